@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# With an NVIDIA GPU the demo also needs PyTorch, through which it times cuBLAS.
+DEMO_PACKAGES := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '-e ".[cpu,cuda]" torch' || echo '-e ".[cpu]"')
+
+.PHONY: test lint demo
+
+test: lint
+	$(BIN)/python -m pytest
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: .venv/demo-installed
+	$(BIN)/warpwave tune benchmarks/demo_shapes.csv --html warpwave-demo.html
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[dev]"
+	touch $@
+
+.venv/demo-installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) $(DEMO_PACKAGES)
+	touch $@

@@ -1,0 +1,20 @@
+"""GPU kernels that are generated for the problem at hand, checked, tuned and remembered."""
+
+from warpwave.api import explain, linear, prepare, variants
+from warpwave.backends import devices
+from warpwave.errors import CompileError, DeviceError, Error, KernelFault, StoreError
+from warpwave.runtime.recording import record
+
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "KernelFault",
+    "StoreError",
+    "devices",
+    "explain",
+    "linear",
+    "prepare",
+    "record",
+    "variants",
+]

@@ -1,0 +1,84 @@
+"""The operations, and the questions that one can ask about a call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.model import Problem
+from warpwave.ops import LINEAR, get_op
+from warpwave.runtime import dispatch
+from warpwave.runtime.call import Call, describe_call
+from warpwave.runtime.launchers import plan_for
+from warpwave.tables.lookup import Lookup, Source
+
+
+def linear(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    activation: str | None = None,
+    out_dtype: Any = None,
+    out: Any = None,
+    device: object = None,
+    variant: str | None = None,
+) -> Any:
+    """`x @ weight.T + bias`, then "relu", "gelu" or "silu", summed in float32 and rounded once.
+
+    `x` is (..., K), `weight` is (N, K) and `bias` is (N,), all bfloat16 or all float16.
+    """
+    return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out, device, variant)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    variant: str
+    source: Source
+    problem: Problem
+    device: str
+
+
+def call_of(op: object, *args: Any, out: Any = None, device: object = None, **kwargs: Any) -> Call:
+    """Describes a call of a public function without making it."""
+    operation = get_op(op)
+    return describe_call(operation, *operation.bind(*args, **kwargs), out, device)
+
+
+def variants(op: object, *args: Any, **kwargs: Any) -> list[str]:
+    """The names of our variants for this call on its device, the most promising first."""
+    call = call_of(op, *args, **kwargs)
+    target = call.device.target
+    chosen = Lookup(call.problem, target).choose(call.problem).variant
+    return list(dict.fromkeys(v.name for v in (chosen, *call.op.candidates(call.problem, target))))
+
+
+def explain(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -> Explanation:
+    """Which variant this call runs, and where that choice comes from."""
+    call = call_of(op, *args, **kwargs)
+    choice = Lookup(call.problem, call.device.target).choose(call.problem)
+    if variant is None:
+        variant = "vendor" if dispatch.vendor_serves(call, choice) else choice.variant.name
+    elif variant != "vendor":
+        variant = (
+            choice.variant if variant == "own" else dispatch.named_variant(call, variant)
+        ).name
+    return Explanation(variant, choice.source, call.problem, call.device.name)
+
+
+def prepare(op: object, *args: Any, max_m: int | None = None, **kwargs: Any) -> None:
+    """Compiles now what this call needs, and what the same call needs with up to `max_m` rows."""
+    if max_m is not None and (not hasattr(max_m, "__index__") or max_m < 1):
+        raise ValueError(f"max_m={max_m!r}: expected a positive whole number")
+    call = call_of(op, *args, **kwargs)
+    operation, target = call.op, call.device.target
+    lookup = Lookup(call.problem, target)
+    kernels = plan_for(call, lookup.choose(call.problem).variant).kernels
+    buckets = set(operation.buckets_up_to(call.problem, max_m or 0))
+    exact = {known for known in lookup.known_problems if operation.bucket(known) in buckets}
+    for problem in buckets | exact:
+        tensors = operation.operands(problem)
+        if tensors["out"].size:
+            kernels += operation.plan(
+                lookup.choose(problem).variant, problem, tensors, target
+            ).kernels
+    for error in call.device.compile_all(kernels).values():
+        raise error

@@ -1,0 +1,117 @@
+"""What every back end provides."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from warpwave.errors import CompileError, DeviceError
+from warpwave.model import Kernel, Plan, Target
+
+# A place in device memory. Adding a count of bytes gives another; 0 is the null address.
+Address = Any
+# The back end's own handle of a queue of work.
+Stream = Any
+# Queues a plan's launches, given the addresses of its buffers. Safe to call from any thread.
+Runner = Callable[[Sequence[Address], Stream], None]
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Device memory, aligned to at least 128 bytes, that is freed when this object is dropped."""
+
+    address: Address
+    owner: object = None
+
+
+class Device(ABC):
+    """A device of one back end. `str(device)` is its name, such as "cuda:0" or "cpu"."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        self.name = name
+        self.target = target
+        self._kernels: dict[Kernel, Any] = {}
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.target.name}>"
+
+    def kernel(self, kernel: Kernel) -> Any:
+        """The back end's handle of a kernel, compiled and loaded on first use."""
+        if kernel not in self._kernels:
+            self._kernels[kernel] = self._load_kernel(kernel)
+        return self._kernels[kernel]
+
+    def compile_all(self, kernels: Iterable[Kernel]) -> dict[Kernel, CompileError]:
+        """Compiles in parallel, and returns the failures."""
+        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._kernels]
+        failures = {}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for kernel, future in [(k, pool.submit(self.kernel, k)) for k in missing]:
+                try:
+                    future.result()
+                except CompileError as error:
+                    failures[kernel] = error
+        return failures
+
+    @property
+    @abstractmethod
+    def stream(self) -> Stream:
+        """The device's own stream, which the methods below work on."""
+
+    @property
+    @abstractmethod
+    def memory_bytes(self) -> int: ...
+
+    @abstractmethod
+    def require_room(self, sizes: Sequence[int]) -> None:
+        """Raises DeviceError unless buffers of these sizes fit at once. Allocates nothing."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    def borrow(self, address: int, extent: tuple[int, int]) -> Address:
+        """Host memory as it stands. The caller keeps it alive."""
+        raise DeviceError(f"{self} does not share the host's memory")
+
+    def as_bytes(self, address: Address, nbytes: int) -> NDArray[Any]:
+        """A buffer as a host array, without a copy."""
+        raise DeviceError(f"{self} does not share the host's memory")
+
+    @abstractmethod
+    def fill(self, address: Address, byte: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: Address, source: NDArray[Any]) -> None:
+        """Copies a contiguous array, and returns when `source` may change again."""
+
+    @abstractmethod
+    def download(self, target: NDArray[Any], address: Address) -> None:
+        """Waits for the queued work, then fills a contiguous array."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def load(self, plan: Plan, names: Sequence[str]) -> Runner:
+        """Compiles and packs a plan. Its runner takes one address for each of `names`."""
+
+    @abstractmethod
+    def timer(self, enqueue: Callable[[], None], graph: bool = True) -> Callable[[], float]:
+        """A function that runs the work of `enqueue` once and returns its microseconds.
+
+        With `graph`, a back end may record the work once and replay it without the host.
+        """
+
+    @abstractmethod
+    def _load_kernel(self, kernel: Kernel) -> Any: ...
+
+
+def format_bytes(nbytes: int) -> str:
+    return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"

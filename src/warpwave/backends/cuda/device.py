@@ -1,0 +1,165 @@
+"""One NVIDIA GPU, in the primary context that PyTorch and CuPy use too."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cuda.core
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from warpwave.backends.base import Buffer, Device, Runner, format_bytes
+from warpwave.backends.cuda.driver import check, current
+from warpwave.backends.cuda.launch import CudaRunner
+from warpwave.errors import DeviceError
+from warpwave.model import Int64, Kernel, Launch, Plan, Target
+from warpwave.toolchains.nvrtc import compile_cubin
+
+_DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph takes
+_DELAY = Launch(
+    Kernel.of(Path(__file__).with_name("delay.cu"), "delay"), 1, 1, (Int64(_DELAY_CYCLES),)
+)
+_OLDEST_DRIVER = 13000
+
+
+def discover() -> list["CudaDevice"]:
+    try:
+        check(driver.cuInit(0))
+    except (RuntimeError, DeviceError):  # the bindings raise the first when there is no driver
+        raise DeviceError("no NVIDIA GPU with a working driver was found") from None
+    if check(driver.cuDriverGetVersion()) < _OLDEST_DRIVER:
+        raise DeviceError("the NVIDIA driver is too old: CUDA 13 needs version 580 or newer")
+    return [CudaDevice(index) for index in range(check(driver.cuDeviceGetCount()))]
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int) -> None:
+        card = cuda.core.Device(index)
+        properties = card.properties
+        target = Target(
+            api="cuda",
+            # Only the "a" target has wgmma.
+            arch="sm_90a" if card.arch == "90" else f"sm_{card.arch}",
+            name=card.name,
+            units=properties.multiprocessor_count,
+            shared_bytes=properties.max_shared_memory_per_block_optin,
+            max_threads=properties.max_threads_per_block,
+        )
+        super().__init__(f"cuda:{index}", target)
+        self.index = index
+        self._handle = check(driver.cuDeviceGet(index))
+        self._modules: list[Any] = []
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        """Made on first use: a context takes hundreds of megabytes on its GPU."""
+        return check(driver.cuDevicePrimaryCtxRetain(self._handle))
+
+    def _call(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+        with current(self._context):
+            return check(function(*arguments))
+
+    @functools.cached_property
+    def stream(self) -> int:
+        non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+        return int(self._call(driver.cuStreamCreate, non_blocking.value))
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(check(driver.cuDeviceTotalMem(self._handle)))
+
+    def require_room(self, sizes: Sequence[int]) -> None:
+        free, _ = self._call(driver.cuMemGetInfo)
+        if sum(sizes) > free:
+            raise DeviceError(
+                f"too large for the memory of {self}: it needs {format_bytes(sum(sizes))}"
+                f" and {format_bytes(free)} are free"
+            )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        buffer = Buffer(int(self._call(driver.cuMemAlloc, max(nbytes, 1))))
+        self._release_with(buffer, driver.cuMemFree, buffer.address)
+        return buffer
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        self._call(driver.cuMemsetD8Async, address, byte, nbytes, self.stream)
+
+    def upload(self, address: int, source: NDArray[Any]) -> None:
+        host = source.ctypes.data
+        self._call(driver.cuMemcpyHtoDAsync, address, host, source.nbytes, self.stream)
+        self.synchronize()
+
+    def download(self, target: NDArray[Any], address: int) -> None:
+        host = target.ctypes.data
+        self._call(driver.cuMemcpyDtoHAsync, host, address, target.nbytes, self.stream)
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        self._call(driver.cuStreamSynchronize, self.stream)
+
+    def load(self, plan: Plan, names: Sequence[str]) -> Runner:
+        launches = [(launch, self.kernel(launch.kernel)) for launch in plan.launches]
+        with current(self._context):
+            return CudaRunner(self._context, launches, names)
+
+    def timer(self, enqueue: Callable[[], None], graph: bool = True) -> Callable[[], float]:
+        start, end, delay = self._stopwatch
+        run = self._captured(enqueue) if graph else enqueue
+
+        def measure() -> float:
+            with current(self._context):
+                delay((), self.stream)
+                check(driver.cuEventRecord(start, self.stream))
+                run()
+                check(driver.cuEventRecord(end, self.stream))
+                check(driver.cuEventSynchronize(end))
+                return 1e3 * float(check(driver.cuEventElapsedTime(start, end)))
+
+        return measure
+
+    @functools.cached_property
+    def _stopwatch(self) -> tuple[Any, Any, Runner]:
+        start, end = (self._call(driver.cuEventCreate, 0) for _ in range(2))
+        return start, end, self.load(Plan((_DELAY,)), ())
+
+    def _captured(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with current(self._context):
+            check(driver.cuStreamBeginCapture(self.stream, relaxed))
+            try:
+                enqueue()
+            finally:
+                ended = driver.cuStreamEndCapture(self.stream)
+            graph = check(ended)
+            executable = check(driver.cuGraphInstantiate(graph, 0))
+            check(driver.cuGraphDestroy(graph))
+            check(driver.cuGraphUpload(executable, self.stream))
+
+        def replay() -> None:
+            check(driver.cuGraphLaunch(executable, self.stream))
+
+        self._release_with(replay, driver.cuGraphExecDestroy, executable)
+        return replay
+
+    def _release_with(self, owner: object, release: Callable[[Any], object], handle: Any) -> None:
+        def finalize() -> None:
+            # Unchecked: after a fault every call fails, and the context goes with the process.
+            driver.cuCtxPushCurrent(self._context)
+            release(handle)
+            driver.cuCtxPopCurrent()
+
+        weakref.finalize(owner, finalize).atexit = False
+
+    def _load_kernel(self, kernel: Kernel) -> Any:
+        module = cuda.core.ObjectCode.from_cubin(compile_cubin(kernel, self.target.arch))
+        self._modules.append(module)
+        attribute = driver.CUfunction_attribute
+        with current(self._context):
+            function = check(driver.cuKernelGetFunction(module.get_kernel(kernel.entry).handle))
+            static = attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+            room = self.target.shared_bytes - check(driver.cuFuncGetAttribute(static, function))
+            dynamic = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            check(driver.cuFuncSetAttribute(function, dynamic, room))
+        return function

@@ -1,0 +1,229 @@
+"""OpenCL devices through PyOpenCL, the host's processor among them."""
+
+import ctypes
+import functools
+import importlib.metadata
+import mmap
+import os
+import struct
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.backends.base import Buffer, Device, Runner, format_bytes
+from warpwave.errors import DeviceError
+from warpwave.model import Kernel, Launch, Plan, Pointer, Scalar, Target
+
+
+def _announce_bundled_runtime() -> None:
+    """The `cpu` extra's runtime has no valid ICD file, so name it before the loader starts."""
+    try:
+        files = importlib.metadata.files("intel-opencl-rt") or []
+    except importlib.metadata.PackageNotFoundError:
+        return
+    named = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
+    named += [os.path.normpath(f.locate()) for f in files if f.name == "libintelocl.so"]
+    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(named))
+
+
+_announce_bundled_runtime()
+
+import pyopencl as cl  # noqa: E402
+
+from warpwave.toolchains.opencl import build_program  # noqa: E402
+
+_pack_offset = struct.Struct("q").pack
+
+
+@dataclass(frozen=True, slots=True)
+class BufferAddress:
+    buffer: Any
+    offset: int = 0
+
+    def __add__(self, nbytes: int) -> "BufferAddress":
+        return BufferAddress(self.buffer, self.offset + nbytes)
+
+
+@functools.cache
+def discover() -> list["OpenCLDevice"]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        raise DeviceError('no OpenCL runtime was found: pip install "warpwave[cpu]"') from None
+    handles = [handle for platform in platforms for handle in platform.get_devices()]
+    # Of several runtimes for the processor, Intel's compiles our kernels best.
+    processors = sorted(
+        filter(_is_processor, handles), key=lambda h: "Intel" not in h.platform.name
+    )
+    return [
+        OpenCLDevice("cpu" if handle in processors[:1] else f"opencl:{index}", handle)
+        for index, handle in enumerate(handles)
+    ]
+
+
+@functools.lru_cache(maxsize=32)
+def device_of(context: Any, handle: Any) -> "OpenCLDevice":
+    """A device in a user's own context, since programs cannot be shared between contexts."""
+    names = [device.name for device in discover() if device.handle == handle]
+    return OpenCLDevice(names[0] if names else "opencl", handle, context)
+
+
+def _is_processor(handle: Any) -> bool:
+    # Simulators such as Oclgrind claim every type at once.
+    return bool(handle.type & ~cl.device_type.DEFAULT == cl.device_type.CPU)
+
+
+def _arch(handle: Any) -> str:
+    if _is_processor(handle):
+        return f"cpu-{handle.native_vector_width_float}"
+    is_gpu = handle.type & ~cl.device_type.DEFAULT == cl.device_type.GPU
+    return f"{'gpu' if is_gpu else 'other'}-{handle.vendor_id:x}"
+
+
+class OpenCLDevice(Device):
+    def __init__(self, name: str, handle: Any, context: Any = None) -> None:
+        target = Target(
+            api="opencl",
+            arch=_arch(handle),
+            name=handle.name.strip(),
+            units=handle.max_compute_units,
+            shared_bytes=handle.local_mem_size,
+            max_threads=handle.max_work_group_size,
+            vector_floats=handle.native_vector_width_float,
+            has_float64="cl_khr_fp64" in handle.extensions,
+        )
+        super().__init__(name, target)
+        self.handle = handle
+        self._given_context = context
+
+    @functools.cached_property
+    def stream(self) -> Any:
+        return cl.CommandQueue(self.context, self.handle)
+
+    @functools.cached_property
+    def context(self) -> Any:
+        return self._given_context or cl.Context([self.handle])
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.handle.global_mem_size)
+
+    def require_room(self, sizes: Sequence[int]) -> None:
+        limits = [
+            (sum(sizes), self.memory_bytes, "the device has"),
+            (max(sizes), self.handle.max_mem_alloc_size, "one buffer may hold"),
+        ]
+        for needed, limit, holder in limits:
+            if needed > limit:
+                raise DeviceError(
+                    f"too large for the memory of {self}: it needs {format_bytes(needed)}"
+                    f" and {holder} {format_bytes(limit)}"
+                )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        try:
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+        except cl.Error as error:
+            raise DeviceError(f"{self} cannot allocate {format_bytes(nbytes)}: {error}") from None
+        return Buffer(BufferAddress(buffer))
+
+    def borrow(self, address: int, extent: tuple[int, int]) -> BufferAddress | int:
+        if extent[0] == extent[1]:
+            return 0
+        # Runtimes copy a buffer that is not aligned, so start at the array's first page.
+        start = (address + extent[0]) // mmap.PAGESIZE * mmap.PAGESIZE
+        memory = (ctypes.c_char * (address + extent[1] - start)).from_address(start)
+        try:
+            buffer = cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+        except cl.Error as error:
+            raise DeviceError(f"{self} cannot use {format_bytes(len(memory))}: {error}") from None
+        return BufferAddress(buffer, address - start)
+
+    def as_bytes(self, address: BufferAddress, nbytes: int) -> NDArray[np.uint8]:
+        flags = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped: NDArray[np.uint8]
+        mapped, _ = cl.enqueue_map_buffer(
+            self.stream, address.buffer, flags, address.offset, nbytes, np.uint8
+        )
+        mapped.base.release(self.stream)  # type: ignore[union-attr]
+        return mapped
+
+    def fill(self, address: BufferAddress, byte: int, nbytes: int) -> None:
+        cl.enqueue_fill_buffer(self.stream, address.buffer, np.uint8(byte), address.offset, nbytes)
+
+    def upload(self, address: BufferAddress, source: NDArray[Any]) -> None:
+        if source.size:
+            raw = source.reshape(-1).view(np.uint8)
+            cl.enqueue_copy(self.stream, address.buffer, raw, dst_offset=address.offset)
+
+    def download(self, target: NDArray[Any], address: BufferAddress) -> None:
+        if target.size:
+            raw = target.reshape(-1).view(np.uint8)
+            cl.enqueue_copy(self.stream, raw, address.buffer, src_offset=address.offset)
+
+    def synchronize(self) -> None:
+        try:
+            self.stream.finish()
+        except cl.Error as error:
+            raise DeviceError(f"{self} failed: {error}") from None
+
+    def load(self, plan: Plan, names: Sequence[str]) -> Runner:
+        steps = [_Step(launch, self.kernel(launch.kernel), names) for launch in plan.launches]
+        lock = threading.Lock()  # arguments are state of the kernel object
+
+        def run(addresses: Sequence[BufferAddress], queue: Any) -> None:
+            with lock:
+                try:
+                    event = None
+                    for step in steps:
+                        event = step.enqueue(addresses, queue, event)
+                except cl.Error as error:
+                    raise DeviceError(f"{self} failed: {error}") from None
+
+        return run
+
+    def timer(self, enqueue: Callable[[], None], graph: bool = True) -> Callable[[], float]:
+        def measure() -> float:
+            self.synchronize()
+            start = time.perf_counter()
+            enqueue()
+            self.synchronize()
+            return 1e6 * (time.perf_counter() - start)
+
+        return measure
+
+    def _load_kernel(self, kernel: Kernel) -> Any:
+        return build_program(kernel, self.context, self.handle)
+
+
+class _Step:
+    """One launch with its scalars set. A pointer is two arguments: buffer and offset."""
+
+    def __init__(self, launch: Launch, program: Any, names: Sequence[str]) -> None:
+        self._kernel = cl.Kernel(program, launch.kernel.entry)
+        self._sizes = (launch.blocks * launch.threads,), (launch.threads,)
+        self._pointers = []
+        position = 0
+        for argument in launch.arguments:
+            if isinstance(argument, Scalar):
+                self._kernel.set_arg(position, struct.pack(argument.format, argument.value))
+                position += 1
+            else:
+                assert isinstance(argument, Pointer), "only CUDA has tensor maps"
+                self._pointers.append((position, names.index(argument.name)))
+                position += 2
+
+    def enqueue(self, addresses: Sequence[BufferAddress], queue: Any, after: Any) -> Any:
+        set_arg = self._kernel.set_arg
+        for position, slot in self._pointers:
+            address = addresses[slot]
+            set_arg(position, address.buffer if address else None)
+            set_arg(position + 1, _pack_offset(address.offset if address else 0))
+        # A user's queue may be out of order.
+        wait_for = None if after is None else [after]
+        return cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes, None, wait_for)

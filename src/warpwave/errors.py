@@ -1,0 +1,36 @@
+"""The exceptions of warpwave. Bad arguments raise ValueError or TypeError instead."""
+
+
+class Error(Exception):
+    """Base class of warpwave's own errors."""
+
+
+class DeviceError(Error):
+    """A device is missing, too small for the problem, or reported a failure."""
+
+
+class CompileError(Error):
+    """A kernel did not compile. `log` holds the compiler's output."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(f"{message}\n{log}".strip())
+        self.log = log
+
+
+class KernelFault(Error):
+    """A kernel misbehaved while it ran. `kind` says how, such as "bounds" or "timeout"."""
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message, kind)
+        self.kind = kind
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class StoreError(Error):
+    """The result store cannot be read or written. The message names the file."""
+
+
+def missing_extra(purpose: str, extra: str) -> DeviceError:
+    return DeviceError(f'{purpose} needs the "{extra}" extra: pip install "warpwave[{extra}]"')

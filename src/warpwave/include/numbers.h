@@ -1,0 +1,50 @@
+// Element types by their NumPy names. 16-bit floats are stored as integers and computed on as
+// float, so no device needs half-precision arithmetic.
+//
+//   WW_TYPE(bfloat16) stored = WW_NARROW(bfloat16, 1.0f);  float value = WW_WIDEN(bfloat16, stored);
+#pragma once
+#include "portable.h"
+
+typedef ww_u16 ww_bfloat16;
+typedef ww_u16 ww_float16;
+typedef float ww_float32;
+
+#define WW_TYPE(name) WW_PASTE(ww_, name)
+#define WW_WIDEN(name, stored) WW_PASTE(ww_widen_, name)(stored)
+#define WW_NARROW(name, value) WW_PASTE(ww_narrow_, name)(value)
+
+WW_FUNCTION float ww_widen_float32(float stored) { return stored; }
+WW_FUNCTION float ww_narrow_float32(float value) { return value; }
+
+WW_FUNCTION float ww_widen_bfloat16(ww_u16 stored) { return ww_float((ww_u32)stored << 16); }
+
+// Rounds to nearest, ties to even. The carry could turn a NaN into a number, hence its own case.
+WW_FUNCTION ww_u16 ww_narrow_bfloat16(float value) {
+  const ww_u32 bits = ww_bits(value);
+  return value != value ? 0x7fff : (ww_u16)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+}
+
+#if defined(__OPENCL_VERSION__)
+WW_FUNCTION float ww_widen_float16(ww_u16 stored) { return vload_half(0, (const half *)&stored); }
+WW_FUNCTION ww_u16 ww_narrow_float16(float value) {
+  ww_u16 stored;
+  vstore_half_rte(value, 0, (half *)&stored);
+  return stored;
+}
+#elif defined(__HIP__)
+WW_FUNCTION float ww_widen_float16(ww_u16 stored) { return __builtin_bit_cast(_Float16, stored); }
+WW_FUNCTION ww_u16 ww_narrow_float16(float value) {
+  return __builtin_bit_cast(ww_u16, (_Float16)value);
+}
+#else
+WW_FUNCTION float ww_widen_float16(ww_u16 stored) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(stored));
+  return value;
+}
+WW_FUNCTION ww_u16 ww_narrow_float16(float value) {
+  ww_u16 stored;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(stored) : "f"(value));
+  return stored;
+}
+#endif

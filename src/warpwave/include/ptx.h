@@ -1,0 +1,43 @@
+// PTX that kernels for NVIDIA's sm_80 and newer share.
+#pragma once
+#include "numbers.h"
+
+#define WW_PTX_TYPE_bfloat16 "bf16"
+#define WW_PTX_TYPE_float16 "f16"
+#define WW_PTX_TYPE(name) WW_PASTE(WW_PTX_TYPE_, name)
+
+WW_FUNCTION ww_u32 shared_address(const void *pointer) {
+  return (ww_u32)__cvta_generic_to_shared(pointer);
+}
+
+// Two floats as one word of two 16-bit floats, `low` at the lower address.
+WW_FUNCTION ww_u32 pack_bfloat16(float low, float high) {
+  ww_u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+WW_FUNCTION ww_u32 pack_float16(float low, float high) {
+  ww_u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+#define WW_PACK(name, low, high) WW_PASTE(pack_, name)(low, high)
+
+// A launch with `overlap` may start while the kernel before it still runs. Until this returns,
+// it may prefetch into L2 but neither load nor store global memory.
+WW_FUNCTION void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has said so, the next launch may start.
+WW_FUNCTION void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+WW_FUNCTION void prefetch_to_l2(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}

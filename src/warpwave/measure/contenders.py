@@ -1,0 +1,119 @@
+"""What can be checked and timed on a workbench: our variants and the libraries' routines."""
+
+import contextlib
+import functools
+import importlib.util
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.backends import Device
+from warpwave.measure.workbench import Verdict, Workbench
+from warpwave.model import Variant, Vendor
+from warpwave.ops import AnyOp
+from warpwave.runtime.libraries import get_library
+
+# Runs the work again and returns the microseconds of one call.
+Stopwatch = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Contender:
+    bench: Workbench
+    enqueue: Callable[[int], object]  # one call, on that copy of the cold operands
+    graphs: bool = True
+    context: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+
+    def check(self) -> Verdict:
+        self.bench.poison()
+        if not self.graphs:  # it may work on the host, outside the device's queue
+            self.bench.device.synchronize()
+        with self.context():
+            self.enqueue(0)
+        return self.bench.judge()
+
+    def stopwatch(self, calls: int) -> Stopwatch:
+        """For `calls` calls in a row, rotating through the cold operands."""
+        bench = self.bench
+        if calls > bench.copies:
+            calls -= calls % bench.copies
+        stays_cold = bench.rotates_fully and calls >= bench.copies
+
+        def enqueue_all() -> None:
+            with self.context():
+                for call in range(calls):
+                    self.enqueue(call % bench.copies)
+
+        timer = bench.device.timer(enqueue_all, self.graphs)
+
+        def measure() -> float:
+            if not stays_cold:
+                bench.evict()
+            return timer() / calls
+
+        return measure
+
+
+def own(bench: Workbench, variant: Variant[Any], overlap: bool = True) -> Contender:
+    op, device = bench.op, bench.device
+    plan = op.plan(variant, bench.problem, bench.tensors, device.target)
+    names = (*op.inputs, "out")
+    run = device.load(plan if overlap else plan.without_overlap(), (*names, *dict(plan.scratch)))
+    scratch = [bench.scratch(name, nbytes) for name, nbytes in plan.scratch]
+
+    def enqueue(copy: int) -> None:
+        run([bench.address(name, copy) for name in names] + scratch, device.stream)
+
+    return Contender(bench, enqueue)
+
+
+def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
+    """The peer on a device when no arrays say which library the user has."""
+    if device.target.is_cpu:
+        return op.vendor("numpy")
+    if device.target.api == "cuda":
+        if importlib.util.find_spec("torch") and importlib.import_module("torch").version.cuda:
+            return op.vendor("torch")
+        if importlib.util.find_spec("cupy"):
+            return op.vendor("cupy")
+    return None
+
+
+def theirs(bench: Workbench, vendor: Vendor[Any]) -> Contender:
+    """Check it before timing it: its first call allocates, which no graph may do."""
+    arrays = _library_arrays(bench, vendor)
+    return Contender(
+        bench,
+        lambda copy: vendor.run(bench.problem, arrays(copy)),
+        vendor.graphs and not bench.device.target.is_cpu,
+        lambda: get_library(vendor.library).on_own_stream(bench.device),
+    )
+
+
+def yardstick(bench: Workbench, vendor: Vendor[Any]) -> Contender | None:
+    """The vendor's harder peer, which can be timed but not checked."""
+    arrays = _library_arrays(bench, vendor)
+    peer = functools.cache(lambda copy: vendor.yardstick(bench.problem, arrays(copy)))
+    if peer(0) is None:
+        return None
+    return Contender(bench, lambda copy: (run := peer(copy)) and run(), graphs=False)
+
+
+def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
+    """The median of each, after a round to warm up. Turns even out the drift of the clocks."""
+    timings = [[stopwatch() for stopwatch in stopwatches] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*timings[1:], strict=True)]
+
+
+def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
+    library = get_library(vendor.library)
+
+    @functools.cache
+    def wrap(name: str, address: Any) -> Any:
+        tensor = bench.tensors[name]
+        return library.wrap(bench.device, address, tensor.extent[1], tensor)
+
+    return functools.cache(
+        lambda copy: {name: wrap(name, bench.address(name, copy)) for name in bench.tensors}
+    )

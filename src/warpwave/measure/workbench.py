@@ -1,0 +1,160 @@
+"""One problem's random operands on a device, and the check of a result against float64."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.backends import Address, Buffer, Device
+from warpwave.model import (
+    Int32,
+    Int64,
+    Kernel,
+    Launch,
+    Plan,
+    Pointer,
+    Problem,
+    Scalar,
+    ceil_div,
+    round_up,
+)
+from warpwave.model.dtypes import numpy_dtype
+from warpwave.ops import get_op
+
+# Five times the H100's L2 cache.
+ROTATION_BYTES = 256 * 2**20
+_MAX_COPIES = 512
+_GUARD_BYTES = 4096
+_POISON = 0xFF  # a NaN in every floating-point type
+_SOURCE = Path(__file__).with_name("measure.cl")
+_THREADS = 64
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float  # the largest, as a share of the tolerance
+    failure: str | None = None
+
+
+class Workbench:
+    """The cold operands have `copies` copies with different values. The first is the checked one.
+
+    Raises DeviceError before anything is allocated if the problem does not fit.
+    """
+
+    def __init__(self, problem: Problem, device: Device, rotation: int = ROTATION_BYTES) -> None:
+        self.op, self.problem, self.device = get_op(problem.op), problem, device
+        self.op.require_supported(problem)
+        self.tensors = self.op.operands(problem)
+        self._cold = self.op.cold or tuple(self.tensors)
+        self.spans = {
+            name: round_up(tensor.misalignment + tensor.extent[1], 256)
+            for name, tensor in self.tensors.items()
+        }
+        self.spans["out"] += 2 * _GUARD_BYTES
+        cold_bytes = sum(self.spans[name] for name in self._cold)
+        self.copies = max(1, min(ceil_div(rotation, cold_bytes), _MAX_COPIES))
+        # Operands too small to fill the rotation need the caches emptied for them.
+        self.rotates_fully = self.copies * cold_bytes >= rotation
+        self._exact_type = np.dtype(np.float64 if device.target.has_float64 else np.float32)
+        self._blocks = 32 * device.target.units
+        sizes = {
+            n: span * (self.copies if n in self._cold else 1) for n, span in self.spans.items()
+        }
+        sizes["exact"] = self.tensors["out"].size * self._exact_type.itemsize
+        sizes["verdicts"] = 8 * self._blocks * _THREADS
+        sizes["ballast"] = max(rotation // 2, 32)
+        device.require_room(list(sizes.values()))
+        self._sizes = sizes
+        self._buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
+        self._scratch: dict[str, tuple[int, Buffer]] = {}
+        self._retired: list[Buffer] = []
+        self._fill_inputs()
+        self._compute_exact()
+        self._compare = self._load_comparison()
+        self._evict = self._load("evict", ("ballast", "verdicts"), Int64(sizes["ballast"] // 32))
+        device.fill(self._base("ballast"), 0, sizes["ballast"])
+
+    def address(self, name: str, copy: int = 0) -> Address:
+        """Of an operand's first element; null for an operand that the problem omits."""
+        if name not in self.tensors:
+            return 0
+        offset = self.tensors[name].misalignment + (_GUARD_BYTES if name == "out" else 0)
+        return self._base(name) + (offset + self.spans[name] * (copy * (name in self._cold)))
+
+    def scratch(self, name: str, nbytes: int) -> Address:
+        """Shared by all candidates, since they take turns."""
+        if name not in self._scratch or self._scratch[name][0] < nbytes:
+            self.device.require_room([nbytes])
+            if name in self._scratch:  # an earlier candidate still points into it
+                self._retired.append(self._scratch[name][1])
+            self._scratch[name] = nbytes, self.device.allocate(nbytes)
+        return self._scratch[name][1].address
+
+    def poison(self) -> None:
+        """So that an unwritten element, or one read from stale scratch, fails the check."""
+        self.device.fill(self._base("out"), _POISON, self.spans["out"])
+        for nbytes, buffer in self._scratch.values():
+            self.device.fill(buffer.address, _POISON, nbytes)
+
+    def judge(self) -> Verdict:
+        """Checks the first copy of "out", and the memory on both sides of it."""
+        device, out = self.device, self.tensors["out"]
+        device.fill(self._base("verdicts"), 0, self._sizes["verdicts"])
+        self._compare([self.address("out"), *map(self._base, ("exact", "verdicts"))], device.stream)
+        verdicts = np.empty((self._blocks * _THREADS, 2), np.float32)
+        device.download(verdicts, self._base("verdicts"))
+        wrong = out.size - int(verdicts[:, 0].sum(dtype=np.float64))
+        error = float(verdicts[:, 1].max())
+        if wrong:
+            return Verdict(error, f"wrong result: {wrong:,} of {out.size:,} elements")
+        guard = np.empty(_GUARD_BYTES, np.uint8)
+        for start in (self._base("out"), self.address("out") + out.extent[1]):
+            device.download(guard, start)
+            if (guard != _POISON).any():
+                return Verdict(error, "wrote outside its result")
+        return Verdict(error)
+
+    def evict(self) -> None:
+        self._evict([self._base("ballast"), self._base("verdicts")], self.device.stream)
+
+    def download(self, name: str) -> NDArray[Any]:
+        tensor = self.tensors[name]
+        memory = np.empty(tensor.extent[1], np.uint8)
+        self.device.download(memory, self.address(name))
+        return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memory, 0, tensor.byte_strides)
+
+    def _base(self, name: str) -> Address:
+        return self._buffers[name].address
+
+    def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, like: str = "out") -> Any:
+        exact = "double" if self._exact_type == np.float64 else "float"
+        kernel = Kernel.of(_SOURCE, entry, ELEMENT=self.tensors[like].dtype, EXACT=exact)
+        launch = Launch(kernel, self._blocks, _THREADS, (*map(Pointer, names), *scalars))
+        return self.device.load(Plan((launch,)), names)
+
+    def _load_comparison(self) -> Any:
+        tolerance = self.op.tolerance(self.problem)
+        limits = Scalar("f", tolerance.relative), Scalar("f", tolerance.absolute)
+        count = Int64(math.prod(self.tensors["out"].shape))
+        return self._load("compare", ("out", "exact", "verdicts"), count, *limits)
+
+    def _fill_inputs(self) -> None:
+        for seed, name in enumerate(name for name in self.op.inputs if name in self.tensors):
+            count = Int64(self._sizes[name] // self.tensors[name].itemsize)
+            deviation = Scalar("f", self.op.input_scale(self.problem, name))
+            fill = self._load("fill_random", (name,), count, Int32(seed + 1), deviation, like=name)
+            fill([self._base(name)], self.device.stream)
+
+    def _compute_exact(self) -> None:
+        device, names = self.device, self.op.inputs
+        if plan := self.op.reference_plan(self.problem, device.target):
+            addresses = [*map(self.address, names), self._base("exact")]
+            device.load(plan, (*names, "out"))(addresses, device.stream)
+        else:
+            inputs = {name: self.download(name) for name in names if name in self.tensors}
+            exact = self.op.reference(self.problem, inputs)
+            device.upload(self._base("exact"), np.ascontiguousarray(exact, self._exact_type))

@@ -1,0 +1,43 @@
+"""The plain data that every other layer speaks: no device API is known here."""
+
+from warpwave.model.op import Op, Tolerance, Vendor
+from warpwave.model.plan import (
+    Arguments,
+    Int32,
+    Int64,
+    Kernel,
+    Launch,
+    Plan,
+    Pointer,
+    Scalar,
+    TensorMap,
+)
+from warpwave.model.problem import FieldError, Problem, UnsupportedError
+from warpwave.model.target import Target
+from warpwave.model.tensor import Tensor, Tensors, ceil_div, round_up
+from warpwave.model.variant import Variant, choice
+
+__all__ = [
+    "Arguments",
+    "FieldError",
+    "Int32",
+    "Int64",
+    "Kernel",
+    "Launch",
+    "Op",
+    "Plan",
+    "Pointer",
+    "Problem",
+    "Scalar",
+    "Target",
+    "Tensor",
+    "TensorMap",
+    "Tensors",
+    "Tolerance",
+    "UnsupportedError",
+    "Variant",
+    "Vendor",
+    "ceil_div",
+    "choice",
+    "round_up",
+]

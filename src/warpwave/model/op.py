@@ -1,0 +1,134 @@
+"""An operation: its meaning, its kernel families, and its counterparts in array libraries."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from numpy.typing import NDArray
+
+from warpwave.model.plan import Plan
+from warpwave.model.target import Target
+from warpwave.model.tensor import Tensor, Tensors
+from warpwave.model.variant import P, Variant
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element is right if it lies within `absolute + relative * |exact|` of the exact value."""
+
+    relative: float
+    absolute: float
+
+
+class Vendor(ABC, Generic[P]):
+    """An array library's own routine for an operation."""
+
+    library: str  # the module's name
+    graphs: bool = False  # whether a CUDA graph can capture `run`
+
+    @abstractmethod
+    def label(self, target: Target) -> str:
+        """What reports call it: the yardstick, if there is one."""
+
+    @abstractmethod
+    def run(self, problem: P, arrays: Mapping[str, Any]) -> None:
+        """Writes `arrays["out"]`."""
+
+    def settings(self) -> str:
+        """All that could change its accuracy. It serves only under those it was checked with."""
+        return ""
+
+    def yardstick(self, problem: P, arrays: Mapping[str, Any]) -> Callable[[], object] | None:
+        """A harder peer for reports, where `run` spends its time on converting the operands."""
+        return None
+
+
+class Op(ABC, Generic[P]):
+    name: str
+    inputs: tuple[str, ...]  # the names of the array arguments
+    typical: P  # what the command line runs when it is given no problem
+    families: Sequence[type[Variant[P]]]
+    vendors: Sequence[Vendor[P]] = ()
+    # The operands that a timing keeps out of the caches; all of them if empty.
+    cold: tuple[str, ...] = ()
+
+    @abstractmethod
+    def bind(self, *args: Any, **kwargs: Any) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
+        """Splits the public function's arguments into the arrays of `inputs` and the options."""
+
+    @abstractmethod
+    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[P, Tensor]:
+        """Validates a call. Returns its problem and the dense result that it would allocate."""
+
+    @abstractmethod
+    def operands(self, problem: P) -> dict[str, Tensor]:
+        """Operands, "out" included and without negative strides, that pose this problem."""
+
+    @abstractmethod
+    def reference(self, problem: P, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        """The result in float64."""
+
+    @abstractmethod
+    def tolerance(self, problem: P) -> Tolerance:
+        """For inputs that are normally distributed with the deviation of `input_scale`."""
+
+    @abstractmethod
+    def flops(self, problem: P) -> int: ...
+
+    def input_scale(self, problem: P, name: str) -> float:
+        return 1.0
+
+    def reference_plan(self, problem: P, target: Target) -> Plan | None:
+        """Writes `reference` to a float64 "out" on the device, where the host would be slow."""
+        return None
+
+    def require_supported(self, problem: P) -> None:
+        """Raises UnsupportedError for a problem that no kernel computes."""
+
+    def plan(self, variant: Variant[P], problem: P, tensors: Tensors, target: Target) -> Plan:
+        return variant.plan(problem, tensors, target)
+
+    def bucket(self, problem: P) -> P:
+        """The problem that stands for this one when there is no exact result to go by."""
+        return problem
+
+    def buckets_up_to(self, problem: P, max_m: int) -> Iterable[P]:
+        """Every bucket that calls like this one can fall in, with at most `max_m` rows."""
+        return [self.bucket(problem)]
+
+    def kin(self, problem: P) -> str:
+        """Equal for the problems whose winners may stand in for each other."""
+        return str(problem)
+
+    def distance(self, problem: P, other: P, target: Target) -> float | None:
+        """How unlike a tuned problem of its kin is; None if too far to go by."""
+        return 0.0
+
+    def default(self, problem: P, target: Target) -> Variant[P]:
+        return self.candidates(problem, target)[0]
+
+    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
+        """The variants worth trying, most promising first."""
+        found = dict.fromkeys(
+            variant
+            for family in self.families
+            if family.runs_on(target)
+            for variant in family.candidates(problem, target)
+            if variant.fits(problem, target)
+        )
+        return sorted(found, key=lambda variant: variant.estimate(problem, target))
+
+    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
+        """The variant of that name, if we would generate it and it can run this problem."""
+        for family in self.families:
+            if family.runs_on(target) and (variant := family.parse(name)):
+                return variant if variant.fits(problem, target) else None
+        return None
+
+    def vendor(self, library: str | None) -> Vendor[P] | None:
+        return next((vendor for vendor in self.vendors if vendor.library == library), None)
+
+    def bytes_moved(self, problem: P) -> int:
+        """The least traffic: every operand read or written once."""
+        return sum(tensor.size * tensor.itemsize for tensor in self.operands(problem).values())

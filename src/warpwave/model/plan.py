@@ -1,0 +1,80 @@
+"""A plan: the launches that compute one problem, with symbolic arguments."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One entry point of a source file, and the macros that configure it."""
+
+    path: Path
+    entry: str
+    macros: tuple[tuple[str, int | str], ...] = ()
+
+    @classmethod
+    def of(cls, path: Path, entry: str, **macros: int | str) -> Self:
+        plain = {name: v if isinstance(v, str) else int(v) for name, v in macros.items()}
+        return cls(path, entry, tuple(sorted(plain.items())))
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The first element of an operand or scratch buffer; null if the call omits that operand."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Scalar:
+    format: str  # a code of the struct module
+    value: int | float
+
+
+def Int32(value: int) -> Scalar:
+    return Scalar("i", value)
+
+
+def Int64(value: int) -> Scalar:
+    return Scalar("q", value)
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A TMA descriptor of a matrix of 16-bit elements, which lands 128-byte swizzled."""
+
+    name: str
+    shape: tuple[int, int]  # rows, columns
+    pitch: int  # bytes from one row to the next
+    box: tuple[int, int]  # rows and columns of one copy
+
+
+Arguments = tuple[Pointer | Scalar | TensorMap, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    blocks: int  # one-dimensional, because a grid's y and z end at 65,535
+    threads: int
+    arguments: Arguments
+    shared_bytes: int = 0  # dynamic shared memory
+    cluster: int = 1
+    overlap: bool = False  # may start early: the kernel itself waits for the one before it
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]
+    scratch: tuple[tuple[str, int], ...] = ()  # name and bytes; uninitialised on every call
+
+    def __add__(self, then: "Plan") -> "Plan":
+        return Plan(self.launches + then.launches, self.scratch + then.scratch)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for launch in self.launches]
+
+    def without_overlap(self) -> "Plan":
+        return replace(self, launches=tuple(replace(one, overlap=False) for one in self.launches))

@@ -1,0 +1,57 @@
+"""The shape and layout of an array, without its data."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from warpwave.model.dtypes import itemsize
+
+# The widest access of any kernel, and so the most alignment that matters.
+FULL_ALIGNMENT = 16
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    return ceil_div(count, step) * step
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements; may be zero or negative
+    dtype: str
+    misalignment: int = 0  # the first element's address modulo FULL_ALIGNMENT
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: str) -> Self:
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(shape, strides, dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return itemsize(self.dtype)
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.itemsize for stride in self.strides)
+
+    @functools.cached_property
+    def extent(self) -> tuple[int, int]:
+        """The half-open range of bytes that it covers, counted from its first element."""
+        if self.size == 0:
+            return 0, 0
+        reach = [(n - 1) * step for n, step in zip(self.shape, self.byte_strides, strict=True)]
+        return sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + self.itemsize
+
+
+# The operands of one call by name. The result is "out"; an omitted input has no entry.
+Tensors = Mapping[str, Tensor]

@@ -1,0 +1,39 @@
+"""The registry of operations. A new one is a folder here and a line at the end of this file."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from warpwave.model import FieldError, Op, Problem
+from warpwave.ops.linear import Linear
+
+AnyOp = Op[Any]
+_O = TypeVar("_O", bound=AnyOp)
+_registry: dict[str, AnyOp] = {}
+
+
+def register(op: _O) -> _O:
+    _registry[op.name] = op
+    return op
+
+
+def all_ops() -> list[AnyOp]:
+    return list(_registry.values())
+
+
+def get_op(op: object) -> AnyOp:
+    """The operation of a public function such as `ww.linear`, or of that name."""
+    if isinstance(op, Op):
+        return op
+    name = str(getattr(op, "__name__", op)).strip().lower()
+    if name not in _registry:
+        raise FieldError("op", op, f"expected one of {', '.join(_registry)}")
+    return _registry[name]
+
+
+def parse_problem(fields: Mapping[str, object]) -> Problem:
+    """From named fields. A blank or missing `op` means linear."""
+    problem: Problem = get_op(str(fields.get("op") or "").strip() or "linear").typical.parse(fields)
+    return problem
+
+
+LINEAR = register(Linear())

@@ -1,0 +1,1 @@
+"""From a caller's arrays to a launch."""

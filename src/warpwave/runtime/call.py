@@ -1,0 +1,89 @@
+"""One call's arguments, validated and described."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.backends import Device, get_device
+from warpwave.model import Problem, Tensor, Vendor
+from warpwave.ops import AnyOp
+from warpwave.runtime.libraries import Library, library_of
+from warpwave.runtime.overlap import overlaps_itself
+
+
+@dataclass(frozen=True)
+class Call:
+    op: AnyOp
+    library: Library
+    device: Device
+    problem: Problem
+    tensors: dict[str, Tensor]  # as the kernels will see them
+    given: dict[str, Tensor]  # as the caller holds them
+    on_host: bool
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether the arrays travel to the device and back."""
+        return self.on_host and not self.device.target.is_cpu
+
+    @property
+    def vendor(self) -> Vendor[Any] | None:
+        return None if self.is_staged else self.op.vendor(self.library.name)
+
+
+def describe_call(
+    op: AnyOp, arrays: Sequence[Any], options: tuple[Any, ...], out: Any, device: object
+) -> Call:
+    pairs = (*zip(op.inputs, arrays, strict=True), ("out", out))
+    named = {name: array for name, array in pairs if array is not None or name == op.inputs[0]}
+    library = _common_library(named)
+    given = {name: library.tensor(array, name) for name, array in named.items()}
+    home = _common_device(library, named)
+    chosen = home or get_device("cpu" if device is None else device)
+    if home and device is not None and get_device(device).name != home.name:
+        raise ValueError(f"device={device!r}: the arrays are on {home}, and run where they live")
+    tensors = dict(given)
+    if home is None and not chosen.target.is_cpu:
+        tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
+    problem, result = op.describe(tensors, options)
+    if out is not None:
+        _require_fitting_out(given["out"], result)
+    return Call(
+        op, library, chosen, problem, {"out": result} | tensors, {"out": result} | given, not home
+    )
+
+
+def _common_library(named: dict[str, Any]) -> Library:
+    libraries = {}
+    for name, array in named.items():
+        if (library := library_of(type(array))) is None:
+            raise TypeError(
+                f"{name} is of type {type(array).__name__}:"
+                " expected a NumPy, PyTorch, CuPy or PyOpenCL array"
+            )
+        libraries[name] = library
+    (first, library), *others = libraries.items()
+    for name, other in others:
+        if other is not library:
+            raise TypeError(f"{name} is a {other.name} array but {first} is a {library.name} array")
+    return library
+
+
+def _common_device(library: Library, named: dict[str, Any]) -> Device | None:
+    (first, home), *others = ((name, library.device(array)) for name, array in named.items())
+    for name, other in others:
+        if other is not home:
+            where = (
+                "in another OpenCL context" if str(other) == str(home) else f"on {other or 'cpu'}"
+            )
+            raise ValueError(f"{first} is on the device {home or 'cpu'} but {name} is {where}")
+    return home
+
+
+def _require_fitting_out(out: Tensor, result: Tensor) -> None:
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}: expected {result.shape}")
+    if out.dtype != result.dtype:
+        raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}, or pass out_dtype")
+    if overlaps_itself(out):
+        raise ValueError(f"out has strides {out.strides}, so that its elements overlap")

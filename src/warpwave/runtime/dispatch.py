@@ -1,0 +1,87 @@
+"""Runs an operation. The first call of a kind looks up and compiles; the rest only launch."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from warpwave.model import Problem, Variant
+from warpwave.ops import AnyOp
+from warpwave.runtime.call import Call, describe_call
+from warpwave.runtime.launchers import Launcher, own_launcher, vendor_launcher
+from warpwave.runtime.libraries import library_of
+from warpwave.tables.lookup import Choice, Lookup
+
+# Every M has an entry. Past this many, start afresh: compiled kernels are kept elsewhere.
+_MAX_WARM_CALLS = 65_536
+_warm: dict[Hashable, Launcher] = {}
+# Each is told the problem of every call that is not warm.
+observers: list[Callable[[Problem], None]] = []
+
+
+def run(
+    op: AnyOp,
+    arrays: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Any = None,
+    device: object = None,
+    variant: str | None = None,
+) -> Any:
+    key: tuple[Any, ...] | None
+    try:
+        signature = library_of(type(arrays[0])).signature  # type: ignore[union-attr]
+        described = [a if a is None else (type(a), signature(a)) for a in (*arrays, out)]
+        key = (op, options, device, variant, *described)
+        launcher = _warm.get(key)
+    except (AttributeError, TypeError, RuntimeError):  # `describe_call` will say what is wrong
+        key = launcher = None
+    if launcher is None:
+        launcher = _prepare(describe_call(op, arrays, options, out, device), variant, arrays[0])
+        if len(_warm) >= _MAX_WARM_CALLS:
+            forget()
+        if key is not None:
+            _warm[key] = launcher
+    return launcher(arrays, out)
+
+
+def forget() -> None:
+    """Makes every call look its variant up again."""
+    _warm.clear()
+
+
+def vendor_serves(call: Call, choice: Choice) -> bool:
+    """Only where it won, for its own arrays, and under the settings that it was checked with."""
+    rival, vendor = choice.faster_rival, call.vendor
+    if not rival or not vendor:
+        return False
+    return rival.library == vendor.library and rival.settings == vendor.settings()
+
+
+def named_variant(call: Call, name: object) -> Variant[Any]:
+    variant = call.op.variant(str(name), call.problem, call.device.target)
+    if variant is None:
+        raise ValueError(
+            f"variant={name!r} cannot run {call.problem} on {call.device}:"
+            " expected 'own', 'vendor' or a name from ww.variants()"
+        )
+    return variant
+
+
+def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
+    if all(getattr(call.problem, size) for size in call.problem.size_names()):
+        for observe in observers:
+            observe(call.problem)
+    vendor = call.vendor
+    if variant == "vendor":
+        if vendor is None:
+            raise ValueError(
+                f"variant='vendor': {call.library.name} has no {call.op.name} on {call.device}"
+            )
+        return vendor_launcher(call, vendor, like)
+    if variant not in (None, "own"):
+        return own_launcher(call, named_variant(call, variant), like)
+    choice = Lookup(call.problem, call.device.target).choose(call.problem)
+    own = own_launcher(call, choice.variant, like)
+    if variant == "own" or vendor is None or choice.faster_rival is None:
+        return own
+    theirs = vendor_launcher(call, vendor, like)
+    # The library's settings can change between any two calls.
+    return lambda arrays, out: (theirs if vendor_serves(call, choice) else own)(arrays, out)

@@ -1,0 +1,136 @@
+"""A call made ready to repeat: all that is left to do is allocate, take addresses and launch."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from warpwave.model import Plan, Tensor, Variant, Vendor
+from warpwave.runtime.call import Call
+from warpwave.runtime.overlap import overlap, view_at
+
+# Takes the input arrays and `out` or None, and returns the result.
+Launcher = Callable[[Sequence[Any], Any], Any]
+# Takes the input arrays and the result's.
+_Writer = Callable[[Sequence[Any], Any], None]
+
+
+def plan_for(call: Call, variant: Variant[Any]) -> Plan:
+    if not call.tensors["out"].size:
+        return Plan(())
+    plan = call.op.plan(variant, call.problem, call.tensors, call.device.target)
+    return plan.without_overlap() if os.environ.get("WARPWAVE_OVERLAP") == "0" else plan
+
+
+def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:
+    plan = plan_for(call, variant)
+    if not plan.launches:
+        return _launcher(call, like, lambda arrays, out: None)
+    if call.on_host:
+        return _launcher(call, like, (_staged if call.is_staged else _in_place)(call, plan))
+    return _launcher(call, like, _resident(call, plan, like))
+
+
+def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
+    def write(arrays: Sequence[Any], out: Any) -> None:
+        vendor.run(call.problem, dict(zip(call.op.inputs, arrays, strict=True), out=out))
+
+    return _launcher(call, like, write)
+
+
+def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
+    result = call.given["out"]
+    allocate = call.library.allocator(like, Tensor.dense(result.shape, result.dtype))
+
+    def launch(arrays: Sequence[Any], out: Any) -> Any:
+        if out is None:
+            out = allocate(arrays[0])
+        else:
+            _require_free_out(call, arrays, out)
+        write(arrays, out)
+        return out
+
+    return launch
+
+
+def _require_free_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
+    if not call.library.is_writable(out):
+        raise ValueError("out is read-only")
+    space, start = call.library.region(out)
+    result = call.given["out"]
+    low, high = result.extent
+    for name, array in zip(call.op.inputs, arrays, strict=True):
+        if array is not None:
+            other_space, other = call.library.region(array)
+            tensor = call.given[name]
+            other_low, other_high = tensor.extent
+            near = start + low < other + other_high and other + other_low < start + high
+            if near and space == other_space and overlap((start, result), (other, tensor)):
+                raise ValueError(f"out overlaps {name} in memory")
+
+
+def _names(call: Call, plan: Plan) -> list[str]:
+    return [*call.op.inputs, "out", *(name for name, _ in plan.scratch)]
+
+
+def _resident(call: Call, plan: Plan, like: Any) -> _Writer:
+    """For arrays on the device. Scratch comes from their library, which knows its streams."""
+    library = call.library
+    run = call.device.load(plan, _names(call, plan))
+    address, after_write = library.address, library.after_write
+    current_stream = library.stream_getter(call.device)
+    scratch = [library.allocator(like, Tensor.dense((n,), "uint8")) for _, n in plan.scratch]
+
+    def write(arrays: Sequence[Any], out: Any) -> None:
+        buffers = [*arrays, out]
+        for allocate in scratch:
+            buffers.append(allocate(arrays[0]))
+        stream = current_stream(buffers)
+        run([0 if array is None else address(array) for array in buffers], stream)
+        if after_write:
+            after_write(out, stream)
+
+    return write
+
+
+def _in_place(call: Call, plan: Plan) -> _Writer:
+    """For host arrays on the host's processor."""
+    device, address = call.device, call.library.address
+    run = device.load(plan, _names(call, plan))
+    extents = [call.given[n].extent if n in call.given else None for n in (*call.op.inputs, "out")]
+
+    def write(arrays: Sequence[Any], out: Any) -> None:
+        scratch = [device.allocate(nbytes) for _, nbytes in plan.scratch]
+        addresses = [
+            device.borrow(address(array), extent) if extent else 0
+            for array, extent in zip((*arrays, out), extents, strict=True)
+        ]
+        try:
+            run(addresses + [buffer.address for buffer in scratch], device.stream)
+        finally:  # the arrays must outlive the kernels, even after Ctrl-C
+            device.synchronize()
+
+    return write
+
+
+def _staged(call: Call, plan: Plan) -> _Writer:
+    """For host arrays on a device with memory of its own."""
+    device, address, names = call.device, call.library.address, _names(call, plan)
+    run = device.load(plan, names)
+    sizes = {name: t.size * t.itemsize for name, t in call.tensors.items()} | dict(plan.scratch)
+
+    def write(arrays: Sequence[Any], out: Any) -> None:
+        device.require_room(list(sizes.values()))
+        buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
+        for name, array in zip(call.op.inputs, arrays, strict=True):
+            if array is not None:
+                source = np.ascontiguousarray(view_at(address(array), call.given[name]))
+                device.upload(buffers[name].address, source)
+        run([buffers[name].address if name in buffers else 0 for name in names], device.stream)
+        target = view_at(address(out), call.given["out"])
+        result = np.empty(target.shape, target.dtype)
+        device.download(result, buffers["out"].address)
+        target[...] = result
+
+    return write

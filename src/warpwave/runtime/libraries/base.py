@@ -1,0 +1,70 @@
+"""What warpwave needs from an array library."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from warpwave.backends import Address, Device, Stream
+from warpwave.model import Tensor
+from warpwave.model.tensor import FULL_ALIGNMENT
+
+
+class Library(ABC):
+    name: str
+    array_type: type
+
+    @abstractmethod
+    def signature(self, array: Any) -> Hashable:
+        """Equal for arrays with the same `tensor` and `device`. Runs on every call."""
+
+    @abstractmethod
+    def tensor(self, array: Any, name: str) -> Tensor:
+        """Raises for an array that no kernel can read. `name` is the argument's."""
+
+    @abstractmethod
+    def device(self, array: Any) -> Device | None:
+        """None for host memory."""
+
+    @abstractmethod
+    def address(self, array: Any) -> Address:
+        """Of the first element."""
+
+    @abstractmethod
+    def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
+        """Makes a new array beside the one that it is given, which is placed as `like` is."""
+
+    def region(self, array: Any) -> tuple[Hashable, int]:
+        """Its address space and its place there, to tell whether two arrays overlap."""
+        return None, self.address(array)
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
+        """Gives the caller's current stream, ordered after the pending work on these arrays."""
+        return lambda arrays: device.stream
+
+    # Optional: told of the array that a launch has just been queued to write.
+    after_write: Callable[[Any, Stream], None] | None = None
+
+    def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
+        """An array over `nbytes` of our own memory, for the library's routine to be timed on."""
+        raise TypeError(f"{self.name} has no routines of its own to time")
+
+    def on_own_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
+        """Sends the library's work to `device.stream`."""
+        return contextlib.nullcontext()
+
+
+def tensor_from_bytes(
+    name: str, shape: tuple[int, ...], strides: Sequence[int], dtype: Any, address: int
+) -> Tensor:
+    """For the libraries that use NumPy's types and count strides in bytes."""
+    size = dtype.itemsize
+    steps = [stride if extent > 1 else 0 for extent, stride in zip(shape, strides, strict=True)]
+    if not dtype.isnative or not size:
+        raise TypeError(f"{name} has dtype {dtype.str}: expected numbers in native byte order")
+    if all(shape) and any(offset % size for offset in (address, *steps)):
+        raise ValueError(f"{name} has elements that do not start at a multiple of {size} bytes")
+    return Tensor(shape, tuple(s // size for s in steps), dtype.name, address % FULL_ALIGNMENT)

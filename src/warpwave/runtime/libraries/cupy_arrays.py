@@ -1,0 +1,59 @@
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import cupy
+
+from warpwave.backends import Address, Device, Stream, get_device
+from warpwave.model import Tensor
+from warpwave.model.dtypes import numpy_dtype
+from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.runtime.libraries.base import Library, tensor_from_bytes
+
+
+class CuPy(Library):
+    name = "cupy"
+    array_type = cupy.ndarray
+
+    def signature(self, array: Any) -> Hashable:
+        data = array.data
+        return array.shape, array.strides, array.dtype, data.device_id, data.ptr % FULL_ALIGNMENT
+
+    def tensor(self, array: Any, name: str) -> Tensor:
+        return tensor_from_bytes(name, array.shape, array.strides, array.dtype, array.data.ptr)
+
+    def device(self, array: Any) -> Device:
+        return get_device(f"cuda:{array.device.id}")
+
+    def address(self, array: Any) -> Address:
+        return array.data.ptr
+
+    def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
+        dtype = numpy_dtype(dense.dtype)
+
+        def allocate(like: Any) -> Any:
+            with like.device:
+                return cupy.empty(dense.shape, dtype)
+
+        return allocate
+
+    def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
+        index = _index(device)
+        return lambda arrays: cupy.cuda.get_current_stream(index).ptr
+
+    def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
+        memory = cupy.cuda.UnownedMemory(address, nbytes, None, _index(device))
+        pointer = cupy.cuda.MemoryPointer(memory, 0)
+        return cupy.ndarray(tensor.shape, numpy_dtype(tensor.dtype), pointer, tensor.byte_strides)
+
+    @contextlib.contextmanager
+    def on_own_stream(self, device: Device) -> Iterator[None]:
+        with cupy.cuda.Device(_index(device)), cupy.cuda.ExternalStream(device.stream):
+            yield
+
+
+def _index(device: Device) -> int:
+    return int(device.name.partition(":")[2])
+
+
+LIBRARY = CuPy()

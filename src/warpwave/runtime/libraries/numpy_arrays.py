@@ -1,0 +1,41 @@
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from warpwave.backends import Address, Device
+from warpwave.model import Tensor
+from warpwave.model.dtypes import numpy_dtype
+from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.runtime.libraries.base import Library, tensor_from_bytes
+
+
+class NumPy(Library):
+    name = "numpy"
+    array_type = np.ndarray
+
+    def signature(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.ctypes.data % FULL_ALIGNMENT
+
+    def tensor(self, array: Any, name: str) -> Tensor:
+        return tensor_from_bytes(name, array.shape, array.strides, array.dtype, array.ctypes.data)
+
+    def device(self, array: Any) -> None:
+        return None
+
+    def address(self, array: Any) -> Address:
+        return array.ctypes.data
+
+    def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
+        dtype = numpy_dtype(dense.dtype)
+        return lambda like: np.empty(dense.shape, dtype)
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+    def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
+        memory = device.as_bytes(address, nbytes)
+        return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memory, 0, tensor.byte_strides)
+
+
+LIBRARY = NumPy()

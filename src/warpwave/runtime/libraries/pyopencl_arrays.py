@@ -1,0 +1,55 @@
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from warpwave.backends import Address, Device, Stream
+from warpwave.backends.opencl import BufferAddress, device_of
+from warpwave.model import Tensor
+from warpwave.model.dtypes import numpy_dtype
+from warpwave.runtime.libraries.base import Library, tensor_from_bytes
+
+# isort: split
+import pyopencl as cl
+import pyopencl.array
+
+
+class PyOpenCL(Library):
+    name = "pyopencl"
+    array_type = pyopencl.array.Array
+
+    def signature(self, array: Any) -> Hashable:
+        place = array.queue and (array.queue.context, array.queue.device)
+        return array.shape, array.strides, array.dtype, array.offset, place
+
+    def tensor(self, array: Any, name: str) -> Tensor:
+        if array.queue is None:
+            raise ValueError(f"{name} has no command queue: give it one with .with_queue()")
+        return tensor_from_bytes(name, array.shape, array.strides, array.dtype, array.offset)
+
+    def device(self, array: Any) -> Device:
+        return device_of(array.queue.context, array.queue.device)
+
+    def address(self, array: Any) -> Address:
+        return BufferAddress(array.base_data, array.offset) if array.size else 0
+
+    def region(self, array: Any) -> tuple[Hashable, int]:
+        return array.base_data, array.offset
+
+    def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
+        dtype = numpy_dtype(dense.dtype)
+        return lambda like: pyopencl.array.empty(like.queue, dense.shape, dtype)
+
+    def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
+        def ordered_queue(arrays: Sequence[Any]) -> Stream:
+            queue = arrays[0].queue
+            if pending := [event for a in arrays if a is not None for event in a.events]:
+                cl.enqueue_barrier(queue, wait_for=pending)
+            return queue
+
+        return ordered_queue
+
+    @staticmethod
+    def after_write(array: Any, queue: Stream) -> None:
+        array.add_event(cl.enqueue_marker(queue))
+
+
+LIBRARY = PyOpenCL()

@@ -1,0 +1,66 @@
+import contextlib
+import types
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from warpwave.backends import Address, Device, Stream, get_device
+from warpwave.model import Tensor
+from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.runtime.libraries.base import Library
+
+
+class Torch(Library):
+    name = "torch"
+    array_type = torch.Tensor
+
+    def signature(self, array: Any) -> Hashable:
+        misalignment = array.data_ptr() % FULL_ALIGNMENT
+        return array.shape, array.stride(), array.dtype, array.device, misalignment
+
+    def tensor(self, array: Any, name: str) -> Tensor:
+        if array.layout != torch.strided or array.is_nested or array.is_neg():
+            raise TypeError(f"{name} is a sparse, nested or lazily negated tensor")
+        if array.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"{name} is on the device {array.device}: expected cpu or cuda")
+        dtype = str(array.dtype).removeprefix("torch.")
+        return Tensor(tuple(array.shape), array.stride(), dtype, array.data_ptr() % FULL_ALIGNMENT)
+
+    def device(self, array: Any) -> Device | None:
+        return get_device(array.device) if array.is_cuda else None
+
+    def address(self, array: Any) -> Address:
+        return array.data_ptr()
+
+    def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
+        dtype, device = getattr(torch, dense.dtype), like.device
+        return lambda like: torch.empty(dense.shape, dtype=dtype, device=device)
+
+    def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
+        # The public torch.cuda.current_stream() costs more than the launch.
+        raw_stream, index = torch._C._cuda_getCurrentRawStream, torch.device(device.name).index
+        return lambda arrays: raw_stream(index)
+
+    def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
+        if device.target.is_cpu:
+            memory = torch.from_numpy(device.as_bytes(address, nbytes))
+        else:
+            interface = {
+                "shape": (nbytes,),
+                "typestr": "|u1",
+                "data": (address, False),
+                "version": 2,
+            }
+            holder = types.SimpleNamespace(__cuda_array_interface__=interface)
+            memory = torch.as_tensor(holder, device=device.name)
+        return memory.view(getattr(torch, tensor.dtype)).as_strided(tensor.shape, tensor.strides)
+
+    def on_own_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
+        context: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        if not device.target.is_cpu:
+            context = torch.cuda.stream(torch.cuda.ExternalStream(device.stream, device.name))
+        return context
+
+
+LIBRARY = Torch()

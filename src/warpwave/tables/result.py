@@ -1,0 +1,47 @@
+"""The outcome of tuning one problem on one device."""
+
+from dataclasses import dataclass
+
+from warpwave.model import Problem
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One candidate of a search: its time, or why it has none."""
+
+    variant: str
+    us: float | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Rival:
+    """An array library's routine, timed in turns with our winner."""
+
+    library: str
+    label: str
+    us: float
+    passed: bool  # whether it met the same check as our kernels
+    settings: str = ""  # `Vendor.settings()` at that check
+    yardstick_us: float | None = None
+
+    @property
+    def peer_us(self) -> float:
+        """What speed-ups are reported against."""
+        return self.yardstick_us or self.us
+
+
+@dataclass(frozen=True)
+class Result:
+    device: str  # `Target.key`
+    problem: Problem
+    variant: str  # the best of our own kernels
+    own_us: float
+    fingerprint: str = ""  # of the winner's source
+    error: float | None = None  # its largest error, as a share of the tolerance
+    rival: Rival | None = None
+    attempts: tuple[Attempt, ...] = ()  # the runners-up and the failures
+
+    @property
+    def vendor_wins(self) -> bool:
+        return self.rival is not None and self.rival.passed and self.rival.us < self.own_us

@@ -1,0 +1,115 @@
+"""The user's results, in SQLite. Each is committed as it arrives."""
+
+import contextlib
+import dataclasses
+import json
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from warpwave.errors import StoreError
+from warpwave.folders import results_folder
+from warpwave.model import Problem, Target
+from warpwave.ops import get_op, parse_problem
+from warpwave.tables.result import Attempt, Result, Rival
+
+FORMAT_VERSION = 1
+_BUSY_SECONDS = 30
+_SCHEMA = (
+    """CREATE TABLE results (
+        op TEXT NOT NULL, kin TEXT NOT NULL, problem TEXT NOT NULL, device TEXT NOT NULL,
+        variant TEXT NOT NULL, own_us REAL NOT NULL, fingerprint TEXT NOT NULL, error REAL,
+        rival TEXT NOT NULL, attempts TEXT NOT NULL,
+        PRIMARY KEY (op, kin, problem, device))""",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+def store_path() -> Path:
+    return results_folder() / "results.sqlite"
+
+
+def save(*results: Result) -> None:
+    """All or none. A later result replaces that of the same problem and device."""
+    with _opened(write=True) as connection:
+        connection.executemany(
+            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            map(_row, results),
+        )
+
+
+def stored_kin(problem: Problem, target: Target) -> list[Result]:
+    """The results for problems of this kin, on any device of the target's kind."""
+    if not _exists():
+        return []
+    with _opened(write=False) as connection:
+        if not _version(connection):
+            return []
+        rows = connection.execute(
+            "SELECT problem, device, variant, own_us, fingerprint, error, rival, attempts"
+            " FROM results WHERE op = ? AND kin = ? AND instr(device, ?) = 1",
+            (problem.op, get_op(problem.op).kin(problem), target.kind + "/"),
+        )
+        return [_result(*row) for row in rows]
+
+
+def _exists() -> bool:
+    try:
+        return store_path().exists()
+    except OSError as error:
+        raise StoreError(f"cannot use the result store {store_path()}: {error}") from None
+
+
+@contextlib.contextmanager
+def _opened(write: bool) -> Iterator[sqlite3.Connection]:
+    path = store_path()
+    try:
+        if write:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        with contextlib.closing(connection), connection:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if write and not _version(connection):
+                for statement in _SCHEMA:
+                    connection.execute(statement)
+            yield connection
+    except (sqlite3.Error, OSError, ValueError, TypeError) as error:
+        raise StoreError(f"cannot use the result store {path}: {error}") from None
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    """0 for a file that holds nothing yet."""
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise ValueError(f"a newer warpwave wrote it (format {version}); upgrade to read it")
+    if not version and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise ValueError("it is another program's database")
+    return version
+
+
+def _row(result: Result) -> tuple[object, ...]:
+    problem = result.problem
+    return (
+        *(problem.op, get_op(problem.op).kin(problem), json.dumps(problem.fields()), result.device),
+        *(result.variant, result.own_us, result.fingerprint, result.error),
+        json.dumps(result.rival, default=dataclasses.asdict),
+        json.dumps(result.attempts, default=dataclasses.asdict),
+    )
+
+
+def _result(
+    problem: str,
+    device: str,
+    variant: str,
+    own_us: float,
+    fingerprint: str,
+    error: float | None,
+    rival: str,
+    attempts: str,
+) -> Result:
+    rival_fields = json.loads(rival)
+    return Result(
+        *(device, parse_problem(json.loads(problem)), variant, own_us, fingerprint, error),
+        Rival(**rival_fields) if rival_fields else None,
+        tuple(Attempt(**fields) for fields in json.loads(attempts)),
+    )

@@ -1,0 +1,39 @@
+"""OpenCL C source to a program, by the device's own compiler."""
+
+from typing import Any
+
+import pyopencl as cl
+
+from warpwave.errors import CompileError
+from warpwave.model import Kernel
+from warpwave.toolchains.cache import cached
+from warpwave.toolchains.sources import source_text
+
+_OPTIONS = b"-cl-std=CL1.2 -w"
+
+
+def build_program(kernel: Kernel, context: Any, device: Any) -> Any:
+    source = source_text(kernel)
+    fresh = None
+
+    # cl.Program would keep a second cache, whose lock file a killed process leaves behind.
+    def built(*code: Any) -> Any:
+        program = cl._cl._Program(context, *code)
+        try:
+            program._build(_OPTIONS, [device])
+        except cl.Error:
+            log = program.get_build_info(device, cl.program_build_info.LOG)
+            raise CompileError(f"{kernel.entry} did not compile for {device.name}", log) from None
+        return program
+
+    def build() -> bytes:
+        nonlocal fresh
+        fresh = built(source)
+        position = fresh.get_info(cl.program_info.DEVICES).index(device)
+        return bytes(fresh.get_info(cl.program_info.BINARIES)[position])
+
+    # Processors of one name can differ in their instruction set; the vector width tells.
+    compiler = (device.platform.version, device.driver_version, _OPTIONS.decode())
+    hardware = (device.name, str(device.native_vector_width_float), device.extensions)
+    binary = cached(("opencl", *compiler, *hardware, source), build)
+    return fresh or built([device], [binary])

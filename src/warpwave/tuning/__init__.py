@@ -1,0 +1,1 @@
+"""Shape files, the search for the best variant, and the workers that run it."""
