@@ -1,0 +1,93 @@
+"""One suite for every device present. `--devices cpu,cuda:0` narrows it down."""
+
+import os
+
+import pytest
+
+import warpwave as ww
+from warpwave.backends import get_device
+from warpwave.runtime import dispatch
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--devices",
+        default=os.environ.get("WARPWAVE_TEST_DEVICES", ""),
+        help="comma-separated devices to test on (default: $WARPWAVE_TEST_DEVICES, else all)",
+    )
+
+
+def pytest_configure(config):
+    # A misspelt name would otherwise skip every test and pass.
+    try:
+        _named_devices(config)
+    except (ValueError, ww.DeviceError) as error:
+        raise pytest.UsageError(f"--devices: {error}") from None
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        absent = pytest.param(None, marks=pytest.mark.skip(reason="needs a device"), id="none")
+        names = [str(device) for device in _devices(metafunc.config)]
+        metafunc.parametrize("device", names or [absent], indirect=True)
+
+
+def _named_devices(config):
+    return [get_device(name.strip()) for name in config.getoption("devices").split(",") if name]
+
+
+def _devices(config):
+    return _named_devices(config) or ww.devices()
+
+
+def _first_device(config, prefix, reason):
+    for device in _devices(config):
+        if device.name.startswith(prefix):
+            return device
+    pytest.skip(reason)
+
+
+@pytest.fixture
+def device(request):
+    return get_device(request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu(pytestconfig):
+    return _first_device(pytestconfig, "cpu", "needs the cpu device (an OpenCL runtime)")
+
+
+@pytest.fixture(scope="session")
+def cuda(pytestconfig):
+    return _first_device(pytestconfig, "cuda", "needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def compiled_kernels(pytestconfig, tmp_path_factory):
+    """Shared by tests, workers and runs. `--cache-clear` starts cold."""
+    if hasattr(pytestconfig, "cache"):
+        return pytestconfig.cache.mkdir("kernels")
+    return tmp_path_factory.mktemp("kernels")
+
+
+def _move_home(patch, tmp_path_factory, compiled_kernels):
+    folder = tmp_path_factory.mktemp("home")
+    (folder / "kernels").symlink_to(compiled_kernels)
+    patch.setenv("WARPWAVE_HOME", str(folder))
+    patch.setenv("WARPWAVE_SHIPPED", "0")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_home(tmp_path_factory, compiled_kernels):
+    """Keeps the fixtures of wider scope out of the user's own folders too."""
+    with pytest.MonkeyPatch.context() as patch:
+        yield _move_home(patch, tmp_path_factory, compiled_kernels)
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch, tmp_path_factory, compiled_kernels):
+    """A WARPWAVE_HOME without results, and no call warm."""
+    dispatch.forget()
+    yield _move_home(monkeypatch, tmp_path_factory, compiled_kernels)
+    dispatch.forget()
