@@ -1,5 +1,6 @@
 """One NVIDIA GPU, in the primary context that PyTorch and CuPy use too."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from warpwave.backends.base import Buffer, Device, Runner, format_bytes
-from warpwave.backends.cuda.driver import check, current
+from warpwave.backends.cuda.driver import API_VERSION, RELAXED_CAPTURE, check, current
 from warpwave.backends.cuda.launch import CudaRunner
 from warpwave.errors import DeviceError
 from warpwave.model import Int64, Kernel, Launch, Plan, Target
@@ -21,7 +22,6 @@ _DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph t
 _DELAY = Launch(
     Kernel.of(Path(__file__).with_name("delay.cu"), "delay"), 1, 1, (Int64(_DELAY_CYCLES),)
 )
-_OLDEST_DRIVER = 13000
 
 
 def discover() -> list["CudaDevice"]:
@@ -29,7 +29,7 @@ def discover() -> list["CudaDevice"]:
         check(driver.cuInit(0))
     except (RuntimeError, DeviceError):  # the bindings raise the first when there is no driver
         raise DeviceError("no NVIDIA GPU with a working driver was found") from None
-    if check(driver.cuDriverGetVersion()) < _OLDEST_DRIVER:
+    if check(driver.cuDriverGetVersion()) < API_VERSION:
         raise DeviceError("the NVIDIA driver is too old: CUDA 13 needs version 580 or newer")
     return [CudaDevice(index) for index in range(check(driver.cuDeviceGetCount()))]
 
@@ -125,9 +125,8 @@ class CudaDevice(Device):
         return start, end, self.load(Plan((_DELAY,)), ())
 
     def _captured(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         with current(self._context):
-            check(driver.cuStreamBeginCapture(self.stream, relaxed))
+            check(driver.cuStreamBeginCapture(self.stream, RELAXED_CAPTURE))
             try:
                 enqueue()
             finally:
@@ -146,9 +145,8 @@ class CudaDevice(Device):
     def _release_with(self, owner: object, release: Callable[[Any], object], handle: Any) -> None:
         def finalize() -> None:
             # Unchecked: after a fault every call fails, and the context goes with the process.
-            driver.cuCtxPushCurrent(self._context)
-            release(handle)
-            driver.cuCtxPopCurrent()
+            with contextlib.suppress(DeviceError), current(self._context):
+                release(handle)
 
         weakref.finalize(owner, finalize).atexit = False
 
@@ -162,4 +160,7 @@ class CudaDevice(Device):
             room = self.target.shared_bytes - check(driver.cuFuncGetAttribute(static, function))
             dynamic = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(driver.cuFuncSetAttribute(function, dynamic, room))
+            if self.target.arch == "sm_90a":  # clusters of up to 16 blocks, where 8 is the rule
+                large = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+                check(driver.cuFuncSetAttribute(function, large, 1))
         return function

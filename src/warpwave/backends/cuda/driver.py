@@ -1,27 +1,47 @@
-"""Error handling and context switching around the driver API."""
+"""Error handling, context switching and the cheapest way into the driver API."""
 
 import contextlib
-from collections.abc import Iterator
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import driver
 
 from warpwave.errors import DeviceError
 
+API_VERSION = 13000
+RELAXED_CAPTURE = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def failure(status: int) -> DeviceError:
+    return DeviceError(f"CUDA failed with {driver.CUresult(status).name}")
+
 
 def check(returned: tuple[Any, ...]) -> Any:
     """Raises for a failed driver call, and otherwise returns what it gave."""
     status, *values = returned
     if status:
-        raise DeviceError(f"CUDA failed with {status.name}")
+        raise failure(status)
     return values[0] if len(values) == 1 else values
+
+
+@functools.cache
+def entry_point(name: str) -> Callable[..., int]:
+    """A driver function that converts nothing: pass pointers as ctypes objects, never as ints."""
+    address, _ = check(driver.cuGetProcAddress(name.encode(), API_VERSION, 0))
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 @contextlib.contextmanager
 def current(context: Any) -> Iterator[None]:
     """Pushes and pops, because setting the context would change the caller's current device."""
     check(driver.cuCtxPushCurrent(context))
+    # Loading a kernel or freeing our own memory must not spoil a graph that the caller captures.
+    _, capture_mode = driver.cuThreadExchangeStreamCaptureMode(RELAXED_CAPTURE)
     try:
         yield
     finally:
+        if capture_mode is not None:  # the call fails after a fault, as the ones inside will say
+            driver.cuThreadExchangeStreamCaptureMode(capture_mode)
         driver.cuCtxPopCurrent()

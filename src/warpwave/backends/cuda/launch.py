@@ -4,18 +4,28 @@ import ctypes
 import struct
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cuda.bindings import driver
 
-from warpwave.backends.cuda.driver import check, current
-from warpwave.model import Launch, Pointer, Scalar, TensorMap
+from warpwave.backends.cuda.driver import current, entry_point, failure
+from warpwave.errors import DeviceError
+from warpwave.model import Launch, Pointer, Scalar, TensorMap, round_up
 
 # Any aligned address will do until the first call supplies the real one.
 _PLACEHOLDER_ADDRESS = 1 << 20
-_launch_kernel = driver.cuLaunchKernelEx
-_replace_address = driver.cuTensorMapReplaceAddress
-_current_context = driver.cuCtxGetCurrent
+# The size of a CUtensorMap, and the alignment that cuda.h declares for it.
+_MAP_BYTES = 128
+_pointer = ctypes.c_void_p.from_param
+
+
+@dataclass(slots=True)
+class _Map:
+    pointer: Any  # to the encoded descriptor
+    slot: int
+    cell: ctypes.c_void_p  # that slot of the address table
+    address: int = _PLACEHOLDER_ADDRESS  # the one that the descriptor holds
 
 
 class CudaRunner:
@@ -24,41 +34,51 @@ class CudaRunner:
     ) -> None:
         self._context = context
         self._context_id = int(context)
+        self._callers_context = ctypes.c_void_p()
+        self._callers_context_pointer = ctypes.byref(self._callers_context)
+        self._get_context = entry_point("cuCtxGetCurrent")
+        self._replace_address = entry_point("cuTensorMapReplaceAddress")
+        self._launch = entry_point("cuLaunchKernelEx")
         self._slots = {name: slot for slot, name in enumerate(names)}
         # Pointer arguments point into this table, so one assignment updates every launch.
-        self._addresses = (ctypes.c_uint64 * len(names))()
-        self._pack_addresses = struct.Struct(f"{len(names)}Q").pack_into
-        self._maps: list[tuple[Any, int]] = []
+        self._table = (ctypes.c_uint64 * len(names))()
+        self._pack_table = struct.Struct(f"{len(names)}Q").pack_into
+        self._maps: list[_Map] = []
         self._storage: list[Any] = []
         self._stream = 0
         # The driver reads the patched arguments with the interpreter's lock released.
         self._lock = threading.Lock()
+        self._configurations = [_configuration(launch) for launch, _ in launches]
         self._steps = [
-            (_configuration(launch), function, self._parameters(launch))
-            for launch, function in launches
+            (_pointer(config.getPtr()), _pointer(int(function)), self._parameters(launch), None)
+            for config, (launch, function) in zip(self._configurations, launches, strict=True)
         ]
 
     def __call__(self, addresses: Sequence[int], stream: int) -> None:
-        if int(_current_context()[1]) != self._context_id:
-            with current(self._context):
-                return self(addresses, stream)
         with self._lock:
-            self._pack_addresses(self._addresses, 0, *addresses)
-            for tensor_map, slot in self._maps:
-                if (status := _replace_address(tensor_map, addresses[slot]))[0]:
-                    check(status)
-            if stream != self._stream:
-                self._stream = stream
-                for configuration, _, _ in self._steps:
-                    configuration.hStream = stream
-            for configuration, function, parameters in self._steps:
-                if (status := _launch_kernel(configuration, function, parameters, 0))[0]:
-                    check(status)
-        return None
+            if status := self._get_context(self._callers_context_pointer):
+                raise failure(status)
+            if self._callers_context.value == self._context_id:
+                self._pack_table(self._table, 0, *addresses)
+                for tensor_map in self._maps:
+                    if (address := addresses[tensor_map.slot]) != tensor_map.address:
+                        if status := self._replace_address(tensor_map.pointer, tensor_map.cell):
+                            raise failure(status)
+                        tensor_map.address = address
+                if stream != self._stream:
+                    for configuration in self._configurations:
+                        configuration.hStream = stream
+                    self._stream = stream
+                for step in self._steps:
+                    if status := self._launch(*step):
+                        raise failure(status)
+                return
+        with current(self._context):
+            self(addresses, stream)
 
-    def _parameters(self, launch: Launch) -> int:
+    def _parameters(self, launch: Launch) -> Any:
         pointers = [self._store(argument) for argument in launch.arguments]
-        return self._keep((ctypes.c_void_p * len(pointers))(*pointers))
+        return _pointer(self._keep((ctypes.c_void_p * len(pointers))(*pointers)))
 
     def _store(self, argument: Pointer | Scalar | TensorMap) -> int:
         """Returns where on the host the argument's value will stand at each launch."""
@@ -67,11 +87,14 @@ class CudaRunner:
                 ctypes.create_string_buffer(struct.pack(argument.format, argument.value))
             )
         slot = self._slots[argument.name]
+        cell = ctypes.c_void_p.from_buffer(self._table, slot * ctypes.sizeof(ctypes.c_uint64))
         if isinstance(argument, Pointer):
-            return ctypes.addressof(self._addresses) + slot * ctypes.sizeof(ctypes.c_uint64)
-        tensor_map = _encode(argument)
-        self._maps.append((tensor_map, slot))
-        return int(tensor_map.getPtr())
+            return ctypes.addressof(cell)
+        # The bindings' own CUtensorMap lies inside a Python object, which is not aligned enough.
+        place = round_up(self._keep(ctypes.create_string_buffer(2 * _MAP_BYTES)), _MAP_BYTES)
+        _encode(place, argument)
+        self._maps.append(_Map(_pointer(place), slot, cell))
+        return place
 
     def _keep(self, value: Any) -> int:
         self._storage.append(value)
@@ -99,19 +122,21 @@ def _configuration(launch: Launch) -> Any:
     return config
 
 
-def _encode(described: TensorMap) -> Any:
-    return check(
-        driver.cuTensorMapEncodeTiled(
-            driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            2,
-            _PLACEHOLDER_ADDRESS,
-            [driver.cuuint64_t(size) for size in reversed(described.shape)],
-            [driver.cuuint64_t(described.pitch)],
-            [driver.cuuint32_t(size) for size in reversed(described.box)],
-            [driver.cuuint32_t(1), driver.cuuint32_t(1)],
-            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+def _encode(place: int, described: TensorMap) -> None:
+    sizes, steps = ctypes.c_uint64 * 2, ctypes.c_uint32 * 2
+    status = entry_point("cuTensorMapEncodeTiled")(
+        _pointer(place),
+        int(driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16),
+        2,
+        _pointer(_PLACEHOLDER_ADDRESS),
+        sizes(*reversed(described.shape)),
+        sizes(described.pitch),
+        steps(*reversed(described.box)),
+        steps(1, 1),
+        int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+        int(driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
+        int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B),
+        int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
     )
+    if status:
+        raise DeviceError(f"{failure(status)} for {described}")
