@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,10 @@ from warpwave.runtime.libraries import get_library
 
 # Runs the work again and returns the microseconds of one call.
 Stopwatch = Callable[[], float]
+
+# Longer than the scheduler's tick, at which the time of other threads is counted.
+_NAP_SECONDS = 0.005
+_MAX_NAPS = 60
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,9 @@ class Contender:
         def measure() -> float:
             if not stays_cold:
                 bench.evict()
+            if bench.device.target.is_cpu:
+                bench.device.synchronize()
+                _wait_for_idle_threads()
             return timer() / calls
 
         return measure
@@ -104,6 +112,15 @@ def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
     """The median of each, after a round to warm up. Turns even out the drift of the clocks."""
     timings = [[stopwatch() for stopwatch in stopwatches] for _ in range(rounds + 1)]
     return [statistics.median(column) for column in zip(*timings[1:], strict=True)]
+
+
+def _wait_for_idle_threads() -> None:
+    """OpenBLAS's threads spin for 0.1 s after a call, on the cores that the next turn needs."""
+    for _ in range(_MAX_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 10:
+            return
 
 
 def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
