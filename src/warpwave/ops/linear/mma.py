@@ -1,1 +1,257 @@
-FAMILIES = ()
+"""The families that use `mma.sync`, on NVIDIA's sm_80 and newer."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from warpwave.model import (
+    Arguments,
+    Int32,
+    Int64,
+    Kernel,
+    Launch,
+    Plan,
+    Target,
+    ceil_div,
+    choice,
+    round_up,
+)
+from warpwave.ops.linear.family import Family, Operands, linear_kernel
+from warpwave.ops.linear.problem import VECTOR, LinearProblem
+
+_WARP = 32
+_ITEM_BYTES = 2
+_UNIT_REGISTERS = 65536
+
+# The cost model: an H100's rates per microsecond and multiprocessor, and times in microseconds.
+_LAUNCH_TIME = 1.5
+_LOAD_LATENCY = 0.6
+_MEMORY_RATE = 3.0e6 / 132  # bytes, when all multiprocessors read
+_L2_RATE = 5.5e6 / 132  # likewise
+_UNIT_RATE = 55e3  # the most bytes that a single one takes in
+_FLOP_RATE = 480e6 / 132
+# The share of its time that a limit other than the tightest still adds.
+_EXPOSED = 0.08
+
+# The values of `release`, as in mma_direct.cu.
+_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS = range(3)
+
+
+@dataclass(frozen=True)
+class _MmaFamily(Family):
+    """A block computes `m` rows by `n` columns of the result."""
+
+    vector_rows: ClassVar[bool] = True
+
+    m: int
+    n: int
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def shared_bytes(self) -> int: ...
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.capability >= 80
+
+    def fits(self, problem: LinearProblem, target: Target) -> bool:
+        in_grid = self._blocks(problem) < 2**31
+        return problem.K > 0 and in_grid and self.shared_bytes <= target.shared_bytes
+
+    def _blocks(self, problem: LinearProblem) -> int:
+        return ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
+
+    def _microseconds(
+        self, problem: LinearProblem, target: Target, resident: int, trips: float, efficiency: float
+    ) -> float:
+        """A multiprocessor holds `resident` blocks, and each waits for memory `trips` times."""
+        blocks = self._blocks(problem)
+        unit_blocks = ceil_div(blocks, target.units)
+        row_bytes = problem.K * _ITEM_BYTES
+        block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
+        limits = (
+            (problem.M + problem.N) * row_bytes / (_MEMORY_RATE * target.units),
+            blocks * block_bytes / (_L2_RATE * target.units),
+            unit_blocks * block_bytes / _UNIT_RATE,
+            unit_blocks * 2 * self.m * self.n * problem.K / (_FLOP_RATE * efficiency),
+            ceil_div(unit_blocks, max(resident, 1)) * trips * _LOAD_LATENCY,
+        )
+        return _LAUNCH_TIME + max(limits) + _EXPOSED * (sum(limits) - max(limits))
+
+    def _launch(
+        self,
+        kernel: Kernel,
+        problem: LinearProblem,
+        operands: Operands,
+        target: Target,
+        *settings: int,
+    ) -> Plan:
+        x, weight = operands.x, operands.weight
+        arguments: Arguments = (
+            *(x.pointer, Int64(x.pitch), weight.pointer, Int64(weight.pitch)),
+            *map(Int32, (problem.M, problem.N, problem.K, *settings)),
+            *operands.epilogue,
+        )
+        blocks, overlap = self._blocks(problem), _overlaps(target)
+        return Plan(
+            (Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, overlap=overlap),)
+        )
+
+
+@dataclass(frozen=True)
+class MmaDirect(_MmaFamily):
+    """For few rows: operands go straight to registers, and the warps of a block split K.
+
+    Only `m` and `n` select the compiled kernel.
+    """
+
+    family: ClassVar[str] = "mma_direct"
+    most_rows: ClassVar[int] = 64  # beyond this, tiles in shared memory move far fewer bytes
+    shapes_tried: ClassVar[int] = 9
+
+    m: int = choice(8, 16, 32)
+    n: int = choice(8, 16, 32)
+    warps: int = choice(4, 8, 16)
+    # KiB of each row of weights to fetch into L2 while the kernel before is still running.
+    prefetch: int = choice(0, 1, 2, 4, 8, 16, 32)
+    release: int = choice(_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS)  # when the next one may start
+
+    @property
+    def threads(self) -> int:
+        return self.warps * _WARP
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.warps * self.m * (self.n + 4) * 4  # each warp's sums, in padded rows
+
+    @property
+    def _steps(self) -> int:
+        """Steps of 32 columns that a warp loads at once. Each takes (m + n) / 2 registers."""
+        return 4 if self.m + self.n <= 32 else 2
+
+    @property
+    def _registers(self) -> int:
+        """A thread's limit. With 64, the next launch's block fits beside one of 16 warps."""
+        return 64 if self.m + self.n <= 24 else 128
+
+    @classmethod
+    def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
+        if problem.M > cls.most_rows:
+            return []
+        space = cls.space()
+        shapes = [
+            cls(m, n, warps, 0, _AFTER_PRODUCTS)
+            for m, n, warps in itertools.product(space["m"], space["n"], space["warps"])
+            if m < 2 * max(problem.M, VECTOR) and m <= 2 * n
+        ]
+        shapes.sort(key=lambda shape: shape.estimate(problem, target))
+        if not _overlaps(target):
+            return shapes
+        # The deep prefetch leaves room in L2 for the weights of the kernel before.
+        shallow, deep = (cls._prefetch_within(problem, mebibytes) for mebibytes in (4, 16))
+        timings = (
+            (deep, _AT_START),
+            (deep, _AFTER_WAIT),
+            (shallow, _AFTER_PRODUCTS),
+            (0, _AFTER_WAIT),
+        )
+        return [
+            replace(shape, prefetch=prefetch, release=release)
+            for shape in shapes[: cls.shapes_tried]
+            for prefetch, release in timings
+        ]
+
+    @classmethod
+    def _prefetch_within(cls, problem: LinearProblem, mebibytes: int) -> int:
+        """The deepest prefetch that fetches no more than that, or the first to cover a row."""
+        depths = [kib for kib in cls.space()["prefetch"] if kib * problem.N <= mebibytes * 1024]
+        return next((kib for kib in depths if kib * 1024 >= problem.K * _ITEM_BYTES), depths[-1])
+
+    def estimate(self, problem: LinearProblem, target: Target) -> float:
+        resident = _UNIT_REGISTERS // (self.threads * self._registers)
+        turns = ceil_div(problem.K, self.warps * self._steps * 32)
+        time = self._microseconds(problem, target, resident, turns, efficiency=0.5)
+        adding_up = 0.005 * self.warps
+        # Without a head start on the weights, the first trip to memory is not hidden.
+        leaves_room = self._blocks(problem) <= (resident - 1) * target.units
+        head_start = self.prefetch and leaves_room and self.release != _AFTER_PRODUCTS
+        return time + adding_up + (0 if head_start else _LOAD_LATENCY / 2)
+
+    def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
+        kernel = linear_kernel(
+            "mma_direct.cu",
+            problem,
+            TILE_M=self.m,
+            TILE_N=self.n,
+            STEPS=self._steps,
+            REGISTERS=self._registers,
+        )
+        prefetch_bytes = min(self.prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
+        return self._launch(kernel, problem, operands, target, prefetch_bytes, self.release)
+
+
+@dataclass(frozen=True)
+class MmaTiled(_MmaFamily):
+    """For any number of rows: slices of both operands pass through a ring in shared memory."""
+
+    family: ClassVar[str] = "mma_tiled"
+    slice_columns: ClassVar[int] = 64
+
+    m: int = choice(32, 64, 128)
+    n: int = choice(64, 128, 256)
+    stages: int = choice(2, 3, 4)
+
+    @property
+    def threads(self) -> int:
+        return 2 * self._warps_across * _WARP
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * (self.m + self.n) * self.slice_columns * _ITEM_BYTES
+
+    @property
+    def _warps_across(self) -> int:
+        return 4 if self.m + self.n >= 256 else 2
+
+    @classmethod
+    def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
+        if target.arch == "sm_90a":  # wgmma is faster there, so more would only lengthen the search
+            return [cls(128, 128, 3)]
+        return [
+            cls(m, n, stages)
+            for m, n, stages in itertools.product(*cls.space().values())
+            if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
+        ]
+
+    def estimate(self, problem: LinearProblem, target: Target) -> float:
+        # Filling the ring and storing the result are a trip each that nothing hides.
+        trips = 2 + ceil_div(problem.K, self.slice_columns) / (self.stages - 1)
+        # Small tiles spend more of their time reading shared memory.
+        efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
+        resident = target.shared_bytes // self.shared_bytes
+        return _LOAD_LATENCY + self._microseconds(problem, target, resident, trips, efficiency)
+
+    def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
+        kernel = linear_kernel(
+            "mma_tiled.cu",
+            problem,
+            TILE_M=self.m,
+            TILE_N=self.n,
+            STAGES=self.stages,
+            WARPS_N=self._warps_across,
+        )
+        return self._launch(kernel, problem, operands, target, int(operands.out.aligned))
+
+
+def _overlaps(target: Target) -> bool:
+    """Whether a launch can start while the one before it still runs."""
+    return target.capability >= 90
+
+
+FAMILIES = (MmaDirect, MmaTiled)
