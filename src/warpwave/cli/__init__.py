@@ -1,0 +1,34 @@
+"""The command line: argument parsing and printing only."""
+
+import importlib.metadata
+from typing import Annotated
+
+import typer
+
+from warpwave.cli.devices import devices
+from warpwave.cli.import_table import import_command
+from warpwave.cli.tune import tune
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("devices")(devices)
+app.command("tune")(tune)
+app.command("import")(import_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"warpwave {importlib.metadata.version('warpwave')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """GPU kernels that are generated for the problem at hand, checked, tuned and remembered."""
+
+
+def main() -> None:
+    app(prog_name="warpwave")

@@ -1,0 +1,141 @@
+"""What the commands share: printing, progress, `--problem`, and how errors end a command."""
+
+import contextlib
+import json
+import math
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Table
+
+from warpwave.errors import Error
+from warpwave.model import Problem
+from warpwave.ops import AnyOp
+
+SOME_FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+MAX_PRINTED_ROWS = 1000
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+HtmlOption = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Write a report that works offline.")
+]
+
+
+def console(stderr: bool = False, width: int | None = None) -> Console:
+    """One that finds no markup in what it prints."""
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a file's text cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    """To stdout. Never call it under `--json`."""
+    console().print(printable(text), style=style, soft_wrap=True)
+
+
+def note(text: str, style: str | None = None) -> None:
+    """To stderr."""
+    console(stderr=True).print(printable(text), style=style, soft_wrap=True)
+
+
+def print_table(
+    columns: Sequence[str], rows: Sequence[Sequence[str]], left: Collection[str] = ()
+) -> None:
+    """Columns are right-aligned but for those in `left`. No cell is ever cut to fit."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        table.add_column(printable(column), justify="left" if column in left else "right")
+    for cells in rows[:MAX_PRINTED_ROWS]:
+        table.add_row(*map(printable, cells))
+    console(width=1000).print(table)
+    if len(rows) > MAX_PRINTED_ROWS:
+        say(f"... and {len(rows) - MAX_PRINTED_ROWS:,} more, which --json lists")
+
+
+def print_json(document: object) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    print(json.dumps(_finite(document), allow_nan=False))
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextlib.contextmanager
+def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on stderr, if that is a terminal. Yields the function that advances it by one."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    with Progress(
+        *(TextColumn(description, markup=False), BarColumn(), MofNCompleteColumn()),
+        *(TimeElapsedColumn(), TimeRemainingColumn()),
+        console=console(stderr=True),
+        transient=True,
+        refresh_per_second=2,  # drawing takes the processor from a timing on `cpu`
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda: bar.advance(task)
+
+
+def parse_problem_option(op: AnyOp, text: str | None) -> Problem:
+    """`--problem M=16,N=4096,K=4096`. Without the option, the operation's typical problem."""
+    typical: Problem = op.typical
+    if text is None:
+        return typical
+    names = {name.casefold(): name for name in typical.fields()}
+    fields: dict[str, str] = {}
+    for pair in filter(str.strip, text.split(",")):
+        given, equals, value = (part.strip() for part in pair.partition("="))
+        name = names.get(given.casefold(), given)
+        if not equals:
+            raise ValueError(f"--problem: {pair!r} is not NAME=VALUE, as in {typical}")
+        if name in fields:
+            raise ValueError(f"--problem: {name} is given twice")
+        fields[name] = value
+    if fields.get("op", op.name).casefold() != op.name:
+        raise ValueError(f"--problem: op={fields['op']!r}, but the command names {op.name}")
+    try:
+        problem = typical.parse(fields)
+        op.require_supported(problem)
+    except ValueError as error:
+        raise ValueError(f"--problem: {error}") from None
+    return problem
+
+
+@contextlib.contextmanager
+def exit_on_error(on_interrupt: str = "Interrupted.") -> Iterator[None]:
+    """Ends the command with one message: status 2 for bad input, 130 for Ctrl-C."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # the reader has left, as `head` does, and Typer ends quietly
+    except (Error, ValueError, OSError) as error:
+        note(f"error: {error}", style="red")
+        raise typer.Exit(BAD_INPUT) from None
+    except KeyboardInterrupt:
+        note(on_interrupt)
+        raise typer.Exit(INTERRUPTED) from None

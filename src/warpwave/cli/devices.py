@@ -1,0 +1,44 @@
+"""`warpwave devices`."""
+
+from warpwave import backends
+from warpwave.backends.base import format_bytes
+from warpwave.cli.common import JsonFlag, exit_on_error, print_json, print_table, say
+
+
+def devices(as_json: JsonFlag = False) -> None:
+    """List the devices that warpwave can use, and why a back end offers none."""
+    with exit_on_error():
+        found, missing = backends.devices(), backends.unavailable_backends()
+        if as_json:
+            print_json({"devices": list(map(_described, found)), "unavailable": missing})
+            return
+        if found:
+            rows = [
+                (
+                    str(d),
+                    d.target.name,
+                    d.target.kind,
+                    str(d.target.units),
+                    format_bytes(d.memory_bytes),
+                )
+                for d in found
+            ]
+            columns = ("device", "hardware", "kind", "units", "memory")
+            print_table(columns, rows, left=columns[:3])
+        else:
+            say("No device found.")
+        for api, reason in missing.items():
+            say(f"No {api} device: {reason}")
+
+
+def _described(device: backends.Device) -> dict[str, object]:
+    target = device.target
+    return {
+        "name": device.name,
+        "hardware": target.name,
+        "api": target.api,
+        "arch": target.arch,
+        "units": target.units,
+        "memory_bytes": device.memory_bytes,
+        "key": target.key,
+    }

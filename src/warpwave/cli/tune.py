@@ -1,0 +1,143 @@
+"""`warpwave tune`."""
+
+import contextlib
+import enum
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warpwave.cli.common import (
+    SOME_FAILED,
+    HtmlOption,
+    JsonFlag,
+    exit_on_error,
+    note,
+    print_json,
+    progress,
+)
+from warpwave.cli.outputs import require_writable, write_output
+from warpwave.cli.tune_display import json_document, print_rows
+from warpwave.report.rows import Row, counted
+from warpwave.tuning.outcome import Outcome
+from warpwave.tuning.run import tune_problems
+from warpwave.tuning.shapes import ShapeRow, read_shapes
+from warpwave.tuning.table import table_text
+from warpwave.tuning.table_aiter import aiter_text, fits_aiter
+
+_RESUME = "Interrupted. The finished rows are stored: run the same command again to resume."
+_RESUME_RETUNE = (
+    "Interrupted. The finished rows are stored: run the command again without --retune to resume."
+    " Rows that it had not reached then keep their older results."
+)
+
+
+class TableFormat(enum.StrEnum):
+    WARPWAVE = "warpwave"
+    AITER = "aiter"
+
+
+def tune(
+    shapes: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SHAPES",
+            help="A CSV with the columns M,N,K, or a file of aiter, TunableOp or warpwave.",
+        ),
+    ],
+    device: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="D", help="Where to tune; repeat it for several. Else the first GPU, else cpu."
+        ),
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="The most to spend on each row.")
+    ] = None,
+    retune: Annotated[bool, typer.Option("--retune", help="Tune stored rows again.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would be tuned, and tune nothing.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="TABLE.csv", help="Write the results as a table.")
+    ] = None,
+    table_format: Annotated[
+        TableFormat, typer.Option("--format", help="The columns of --out.")
+    ] = TableFormat.WARPWAVE,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tune on this Dask cluster.")
+    ] = None,
+    as_json: JsonFlag = False,
+    html: HtmlOption = None,
+) -> None:
+    """Find, check and store the fastest kernel for each problem of a shape file."""
+    with exit_on_error(_RESUME_RETUNE if retune else _RESUME):
+        if budget is not None and not budget > 0:
+            raise ValueError(f"--budget {budget:g}: expected a number of seconds above zero")
+        if table_format is not TableFormat.WARPWAVE and out is None:
+            raise ValueError(f"--format {table_format} needs --out TABLE.csv")
+        require_writable({"--out": out, "--html": html}, [shapes])
+        wanted = read_shapes(shapes)
+        if not wanted:
+            note(f"{shapes} lists no problems, so there is nothing to tune.")
+        outcomes = tune_problems(
+            [shape.problem for shape in wanted if not shape.refusal],
+            devices=device or (),
+            budget=budget,
+            retune=retune,
+            dry_run=dry_run,
+            scheduler=scheduler,
+        )
+        rows = _in_file_order(wanted, outcomes)
+        if as_json:
+            print_json(json_document(rows))
+        else:
+            print_rows(rows)
+        if out and dry_run:
+            note(f"{out} is not written in a dry run.")
+        elif out:
+            _write_table(out, table_format, rows)
+        if html:
+            _write_page(html, shapes, rows)
+    if any(row.status == "failed" for row in rows):
+        raise typer.Exit(SOME_FAILED)
+
+
+def _in_file_order(
+    wanted: Sequence[ShapeRow], outcomes: Generator[Outcome, None, None]
+) -> list[Row]:
+    finished = {}
+    total = sum(not shape.refusal for shape in wanted)
+    with contextlib.closing(outcomes), progress("Tuning", total) as advance:
+        for outcome in outcomes:
+            finished[outcome.problem] = outcome
+            advance()
+    return [
+        Row(shape.problem, "failed", reason=shape.refusal, input_times=shape.input_times)
+        if shape.refusal
+        else Row.of(finished[shape.problem], shape.input_times)
+        for shape in wanted
+    ]
+
+
+def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> None:
+    results = [row.result for row in rows if row.result]
+    if without := len(rows) - len(results):
+        note(f"Left out of {path}: {counted(without, 'failed row')}.")
+    as_aiter = table_format is TableFormat.AITER
+    fitting = [result for result in results if not as_aiter or fits_aiter(result.problem)]
+    if unfit := len(results) - len(fitting):
+        note(f"Left out of {path}: {counted(unfit, 'row')} that aiter's columns cannot express.")
+    if not fitting:
+        note(f"{path} is not written: there is no result to put in it.")
+        return
+    write_output(path, aiter_text(fitting) if as_aiter else table_text(fitting))
+    note(f"Table: {path}")
+
+
+def _write_page(path: Path, shapes: Path, rows: Sequence[Row]) -> None:
+    from warpwave.report.page import render_page  # Matplotlib takes a second to import
+
+    write_output(path, render_page(f"Tuning of {shapes.name}", rows))
+    note(f"Report: {path}")

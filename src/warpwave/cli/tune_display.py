@@ -1,0 +1,109 @@
+"""The rows of a tuning run, as JSON and as a table."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+from warpwave.cli.common import MAX_PRINTED_ROWS, print_table, say
+from warpwave.report.rows import (
+    Row,
+    comparisons,
+    counted,
+    field_cells,
+    format_ratio,
+    format_us,
+    hardware_name,
+    status_counts,
+    telling_fields,
+)
+
+
+def json_document(rows: Sequence[Row]) -> dict[str, object]:
+    counts = Counter(row.status for row in rows)
+    summary = {
+        **{status: counts[status] for status in ("tuned", "cached", "failed", "planned")},
+        "speedups": [dataclasses.asdict(comparison) for comparison in comparisons(rows)],
+    }
+    return {"rows": list(map(_json_row, rows)), "summary": summary}
+
+
+def _json_row(row: Row) -> dict[str, object]:
+    result = row.result
+    rival = result and result.rival
+    vendor_serves = result and result.vendor_wins
+    return {
+        **row.problem.fields(),
+        "status": row.status,
+        "device": row.device,
+        "hardware": result and result.device,
+        "variant": "vendor" if vendor_serves else result and result.variant,
+        "us": rival.us if rival and vendor_serves else result and result.own_us,
+        "own_variant": result and result.variant,
+        "own_us": result and result.own_us,
+        "vendor": rival and rival.label,
+        "vendor_us": rival and rival.us,
+        "peer_us": rival and rival.peer_us,
+        "speedup": row.speedup,
+        "error": result and result.error,
+        "reason": row.reason,
+        "failed_candidates": [
+            {"variant": attempt.variant, "cause": attempt.failure}
+            for attempt in row.failed_candidates
+        ],
+        "input_times": [{"us": time.us, "hardware": time.hardware} for time in row.input_times],
+    }
+
+
+def print_rows(rows: Sequence[Row]) -> None:
+    if rows:
+        _print_table(rows)
+        say()
+    failed = [row for row in rows if row.status == "failed"]
+    for row in failed[:MAX_PRINTED_ROWS]:
+        say(f"{row.problem} failed: {row.reason}", style="red")
+    if faults := sum(len(row.failed_candidates) for row in rows):
+        say(f"{counted(faults, 'candidate')} failed; --html and --json give the causes.")
+    say(status_counts(row.status for row in rows) + ".")
+    for comparison in comparisons(rows):
+        say(
+            f"Our kernels: {format_ratio(comparison.geometric_mean)} {comparison.peer}"
+            f" (geometric mean of {counted(comparison.rows, 'row')},"
+            f" {format_ratio(comparison.worst)} to {format_ratio(comparison.best)})"
+            f" on {hardware_name(comparison.hardware)}.",
+            style="bold",
+        )
+
+
+def _print_table(rows: Sequence[Row]) -> None:
+    fields = telling_fields([row.problem for row in rows[:MAX_PRINTED_ROWS]])
+    peers = {row.result.rival.label for row in rows if row.result and row.result.rival}
+    peer = peers.pop() if len(peers) == 1 else "peer"
+    several_devices = len({row.device for row in rows if row.device}) > 1
+    columns = [*fields, "status", "device", "our kernel", "µs", f"{peer} µs", "speed-up", "serves"]
+    cells = [
+        [*field_cells(row.problem, fields), row.status, row.device or "", *_measured_cells(row)]
+        for row in rows
+    ]
+    shown = [
+        at
+        for at, column in enumerate(columns)
+        if any(row[at] for row in cells) and (column != "device" or several_devices)
+    ]
+    print_table(
+        [columns[at] for at in shown],
+        [[row[at] for at in shown] for row in cells],
+        left=("status", "device", "our kernel", "serves"),
+    )
+
+
+def _measured_cells(row: Row) -> list[str]:
+    result = row.result
+    if not result:
+        return [""] * 5
+    return [
+        result.variant,
+        format_us(result.own_us),
+        format_us(result.rival.peer_us if result.rival else None),
+        format_ratio(row.speedup),
+        "vendor" if result.vendor_wins else "",
+    ]
