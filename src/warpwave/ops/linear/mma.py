@@ -37,6 +37,18 @@ _EXPOSED = 0.08
 
 # The values of `release`, as in mma_direct.cu.
 _AT_START, _AFTER_WAIT, _AFTER_PRODUCTS = range(3)
+# For each tile (m, n) of mma_direct: the steps of 32 columns that a warp loads at once, and the
+# registers that a thread may use. Fewer would spill, and more would crowd out the next launch.
+_DIRECT_TILES = {
+    (8, 8): (4, 64),
+    (8, 16): (4, 80),
+    (8, 32): (4, 128),
+    (16, 8): (4, 80),
+    (16, 16): (4, 128),
+    (16, 32): (2, 128),
+    (32, 16): (2, 128),
+    (32, 32): (2, 128),
+}
 
 
 @dataclass(frozen=True)
@@ -117,7 +129,7 @@ class MmaDirect(_MmaFamily):
 
     m: int = choice(8, 16, 32)
     n: int = choice(8, 16, 32)
-    warps: int = choice(4, 8, 16)
+    warps: int = choice(4, 8, 12, 16)
     # KiB of each row of weights to fetch into L2 while the kernel before is still running.
     prefetch: int = choice(0, 1, 2, 4, 8, 16, 32)
     release: int = choice(_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS)  # when the next one may start
@@ -130,25 +142,17 @@ class MmaDirect(_MmaFamily):
     def shared_bytes(self) -> int:
         return self.warps * self.m * (self.n + 4) * 4  # each warp's sums, in padded rows
 
-    @property
-    def _steps(self) -> int:
-        """Steps of 32 columns that a warp loads at once. Each takes (m + n) / 2 registers."""
-        return 4 if self.m + self.n <= 32 else 2
-
-    @property
-    def _registers(self) -> int:
-        """A thread's limit. With 64, the next launch's block fits beside one of 16 warps."""
-        return 64 if self.m + self.n <= 24 else 128
+    def fits(self, problem: LinearProblem, target: Target) -> bool:
+        return (self.m, self.n) in _DIRECT_TILES and super().fits(problem, target)
 
     @classmethod
     def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
-        if problem.M > cls.most_rows:
+        if cls.most_rows < problem.M:
             return []
-        space = cls.space()
         shapes = [
             cls(m, n, warps, 0, _AFTER_PRODUCTS)
-            for m, n, warps in itertools.product(space["m"], space["n"], space["warps"])
-            if m < 2 * max(problem.M, VECTOR) and m <= 2 * n
+            for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
+            if m < 2 * max(problem.M, VECTOR)
         ]
         shapes.sort(key=lambda shape: shape.estimate(problem, target))
         if not _overlaps(target):
@@ -174,8 +178,9 @@ class MmaDirect(_MmaFamily):
         return next((kib for kib in depths if kib * 1024 >= problem.K * _ITEM_BYTES), depths[-1])
 
     def estimate(self, problem: LinearProblem, target: Target) -> float:
-        resident = _UNIT_REGISTERS // (self.threads * self._registers)
-        turns = ceil_div(problem.K, self.warps * self._steps * 32)
+        steps, registers = _DIRECT_TILES[self.m, self.n]
+        resident = _UNIT_REGISTERS // (self.threads * registers)
+        turns = ceil_div(problem.K, self.warps * steps * 32)
         time = self._microseconds(problem, target, resident, turns, efficiency=0.5)
         adding_up = 0.005 * self.warps
         # Without a head start on the weights, the first trip to memory is not hidden.
@@ -184,13 +189,9 @@ class MmaDirect(_MmaFamily):
         return time + adding_up + (0 if head_start else _LOAD_LATENCY / 2)
 
     def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
+        steps, registers = _DIRECT_TILES[self.m, self.n]
         kernel = linear_kernel(
-            "mma_direct.cu",
-            problem,
-            TILE_M=self.m,
-            TILE_N=self.n,
-            STEPS=self._steps,
-            REGISTERS=self._registers,
+            "mma_direct.cu", problem, TILE_M=self.m, TILE_N=self.n, STEPS=steps, REGISTERS=registers
         )
         prefetch_bytes = min(self.prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
         return self._launch(kernel, problem, operands, target, prefetch_bytes, self.release)

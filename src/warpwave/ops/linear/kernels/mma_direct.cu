@@ -8,9 +8,8 @@
 #include "epilogue.h"
 #include "mma_ptx.h"
 
-constexpr int MAX_THREADS = 512;
-constexpr int WARP_MULTIPLE = 4;      // of a block's number of warps
-constexpr int STEP_K = 4 * VECTOR;    // one load of a warp covers 8 rows of this many columns
+constexpr int MAX_WARPS = 16;
+constexpr int STEP_K = 4 * VECTOR;  // one load of a warp covers 8 rows of this many columns
 constexpr int TURN_K = STEPS * STEP_K;
 constexpr int X_LOADS = TILE_M / 8;
 constexpr int WEIGHT_LOADS = TILE_N / 8;
@@ -28,7 +27,14 @@ template <int LOADS>
 WW_FUNCTION void point_at_rows(const input_t *(&pointers)[LOADS], const input_t *matrix,
                                ww_i64 pitch, int first, int rows) {
 #pragma unroll
-  for (int i = 0; i < LOADS; ++i) pointers[i] = matrix + min(first + 8 * i, rows - 1) * pitch;
+  for (int i = 0; i < LOADS; ++i)
+    pointers[i] = computed_now(matrix + min(first + 8 * i, rows - 1) * pitch);
+}
+
+template <int LOADS>
+WW_FUNCTION void advance(const input_t *(&pointers)[LOADS], int columns) {
+#pragma unroll
+  for (int i = 0; i < LOADS; ++i) pointers[i] += columns;
 }
 
 WW_FUNCTION void multiply_step(Sums &sums, const Vector (&weights)[WEIGHT_LOADS],
@@ -47,8 +53,8 @@ WW_FUNCTION void multiply_step(Sums &sums, const Vector (&weights)[WEIGHT_LOADS]
 }
 
 // Lays one warp's sums out like the result.
-WW_FUNCTION void store_partial(float *partial, const Sums &sums, int lane) {
-  float *corner = partial + lane % 4 * 2 * PARTIAL_PITCH + lane / 4;
+WW_FUNCTION void store_partial(float *partial, const Sums &sums) {
+  float *corner = partial + threadIdx.x % 4 * 2 * PARTIAL_PITCH + threadIdx.x % WARP / 4;
 #pragma unroll
   for (int i = 0; i < WEIGHT_LOADS; ++i)
 #pragma unroll
@@ -58,69 +64,78 @@ WW_FUNCTION void store_partial(float *partial, const Sums &sums, int lane) {
         corner[(8 * j + row) * PARTIAL_PITCH + 8 * i] = sums[i / 2][j][i % 2 * 2 + row];
 }
 
+// All loads first, then a tree: this is on the critical path of a kernel of two microseconds.
 WW_FUNCTION float add_partials(const float *partial, int warps) {
-  float sum = 0.0f;
+  float terms[MAX_WARPS];
 #pragma unroll
-  for (int warp = 0; warp < MAX_THREADS / WARP; ++warp)
-    if (warp / WARP_MULTIPLE * WARP_MULTIPLE < warps) sum += partial[warp * PARTIAL_FLOATS];
-  return sum;
+  for (int i = 0; i < MAX_WARPS; ++i) terms[i] = i < warps ? partial[i * PARTIAL_FLOATS] : 0.0f;
+#pragma unroll
+  for (int i = MAX_WARPS - 1; i > 0; --i) terms[(i - 1) / 2] += terms[i];
+  return terms[0];
 }
 
-extern "C" __global__ __launch_bounds__(MAX_THREADS, 65536 / MAX_THREADS / REGISTERS) void
-linear_mma_direct(const input_t *x, ww_i64 x_pitch, const input_t *weight, ww_i64 weight_pitch,
-                  int M, int N, int K, int prefetch_bytes, int release, EPILOGUE_PARAMETERS) {
+// NVRTC derives a thread's registers from the largest block, which is all that this bound is for.
+extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void linear_mma_direct(
+    const input_t *x, ww_i64 x_pitch, const input_t *weight, ww_i64 weight_pitch, int M, int N,
+    int K, int prefetch_bytes, int release, EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
   if (release == AT_START) release_next_kernel();
 
-  const int threads = blockDim.x, warps = threads / WARP;
-  const int warp = ww_thread() / WARP, lane = ww_thread() % WARP;
+  const int warps = blockDim.x / WARP, warp = threadIdx.x / WARP;
   // Blocks that share weights are neighbours, so that only one of them waits for memory.
   const ww_u32 row_tiles = WW_CEIL_DIV(M, TILE_M);
-  const int first_m = ww_block() % row_tiles * TILE_M, first_n = ww_block() / row_tiles * TILE_N;
+  const int first_m = blockIdx.x % row_tiles * TILE_M, first_n = blockIdx.x / row_tiles * TILE_N;
+
+  // Addresses come first, while the kernel before this one still runs.
+  const int lane_row = threadIdx.x % WARP / 4, lane_k = threadIdx.x % 4 * VECTOR;
+  const int first_k = warp * TURN_K + lane_k, round_k = warps * TURN_K;
+  const input_t *x_rows[X_LOADS], *weight_rows[WEIGHT_LOADS];
+  point_at_rows(x_rows, x + first_k, x_pitch, first_m + lane_row, M);
+  point_at_rows(weight_rows, weight + first_k, weight_pitch, first_n + lane_row, N);
+
+  const int tile_row = threadIdx.x / TILE_N, tile_column = threadIdx.x % TILE_N;
+  const int column = first_n + tile_column, rows = column < N ? min(TILE_M, M - first_m) : 0;
+  output_t *result = computed_now(out + (first_m + tile_row) * out_pitch + column);
 
   if (prefetch_bytes && first_m == 0)
 #pragma unroll 1
     for (int n = first_n + warp; n < min(first_n + TILE_N, N); n += warps)
       prefetch_span_to_l2(weight + n * weight_pitch, prefetch_bytes);
 
-  const int lane_k = lane % 4 * VECTOR;
-  const input_t *x_rows[X_LOADS], *weight_rows[WEIGHT_LOADS];
-  point_at_rows(x_rows, x + lane_k, x_pitch, first_m + lane / 4, M);
-  point_at_rows(weight_rows, weight + lane_k, weight_pitch, first_n + lane / 4, N);
-
   wait_for_previous_kernel();
   if (release == AFTER_WAIT) release_next_kernel();
 
   // Loaded now and first used at the end, so that it costs no trip to memory of its own.
-  const int column = first_n + ww_thread() % TILE_N;
   const input_t stored_bias = HAS_BIAS ? bias[min(column, N - 1) * bias_step] : 0;
 
   Sums sums = {};
 #pragma unroll 1
-  for (int turn = warp * TURN_K; turn < K; turn += warps * TURN_K) {
+  for (int left = K - warp * TURN_K; left > 0; left -= round_k) {
     Vector weights[STEPS][WEIGHT_LOADS], xs[STEPS][X_LOADS];
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
-      const bool inside = turn + lane_k + step * STEP_K < K;
+      const bool inside = step * STEP_K < left - lane_k;
 #pragma unroll
       for (int i = 0; i < WEIGHT_LOADS; ++i)
-        weights[step][i] = stream_or_zero(weight_rows[i] + turn + step * STEP_K, inside);
+        weights[step][i] = stream_or_zero(weight_rows[i] + step * STEP_K, inside);
 #pragma unroll
       for (int j = 0; j < X_LOADS; ++j)
-        xs[step][j] = load_or_zero(x_rows[j] + turn + step * STEP_K, inside);
+        xs[step][j] = load_or_zero(x_rows[j] + step * STEP_K, inside);
     }
+    __syncwarp();  // or the assembler saves registers by holding loads back behind the products
+    advance(weight_rows, round_k);
+    advance(x_rows, round_k);
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) multiply_step(sums, weights[step], xs[step]);
   }
   if (release == AFTER_PRODUCTS) release_next_kernel();
 
-  store_partial(partials + warp * PARTIAL_FLOATS, sums, lane);
+  store_partial(partials + warp * PARTIAL_FLOATS, sums);
   ww_barrier();
-  if (column >= N) return;
+  const int pass_rows = blockDim.x / TILE_N;
 #pragma unroll 1
-  for (int row = ww_thread() / TILE_N; row < min(TILE_M, M - first_m); row += threads / TILE_N) {
-    const float sum = add_partials(partials + row * PARTIAL_PITCH + ww_thread() % TILE_N, warps);
-    out[(first_m + row) * out_pitch + column] =
-        WW_NARROW(OUTPUT, finish(sum, WW_WIDEN(INPUT, stored_bias)));
+  for (int row = tile_row; row < rows; row += pass_rows, result += pass_rows * out_pitch) {
+    const float sum = add_partials(partials + row * PARTIAL_PITCH + tile_column, warps);
+    *result = WW_NARROW(OUTPUT, finish(sum, WW_WIDEN(INPUT, stored_bias)));
   }
 }

@@ -21,6 +21,14 @@ WW_FUNCTION void multiply_add(float (&sum)[4], ww_u32 a0, ww_u32 a1, ww_u32 a2, 
                : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
+// Hides where an address came from, so that the compiler cannot put off computing it.
+template <typename T>
+WW_FUNCTION T *computed_now(T *global_address) {
+  asm volatile("" : "+l"(global_address));
+  __builtin_assume(__isGlobal(global_address));
+  return global_address;
+}
+
 #define LOAD_VECTOR_IF(hints, into, address, wanted)                                          \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;"                                        \
                "  @p ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4]; }"                     \
@@ -44,12 +52,12 @@ WW_FUNCTION Vector stream_or_zero(const void *address, bool wanted) {
 // A whole warp calls this with the same arguments, both multiples of 16.
 WW_FUNCTION void prefetch_span_to_l2(const void *start, int bytes) {
 #if __CUDA_ARCH__ >= 900
-  if (ww_thread() % WARP == 0)
+  if (threadIdx.x % WARP == 0)
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
 #else
   constexpr int LINE = 128;
 #pragma unroll 1
-  for (int at = ww_thread() % WARP * LINE; at < bytes; at += WARP * LINE)
+  for (int at = threadIdx.x % WARP * LINE; at < bytes; at += WARP * LINE)
     prefetch_to_l2((const char *)start + at);
 #endif
 }

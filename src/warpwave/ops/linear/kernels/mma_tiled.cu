@@ -140,7 +140,6 @@ void linear_mma_tiled(const input_t *x, ww_i64 x_pitch, const input_t *weight, w
   load_fragments(fragments[0], buffer(current), warp, 0);
 #pragma unroll 1
   for (int k = 0; k < K; k += SLICE_K) {
-    start_copies(vacant, k + (STAGES - 1) * SLICE_K);
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
       if (step == STEPS - 1) {
@@ -152,6 +151,7 @@ void linear_mma_tiled(const input_t *x, ww_i64 x_pitch, const input_t *weight, w
       }
       // The very last of these loads reads a stale buffer, and is not used.
       load_fragments(fragments[(step + 1) % 2], buffer(current), warp, (step + 1) % STEPS);
+      if (step == 0) start_copies(vacant, k + (STAGES - 1) * SLICE_K);
       multiply_step(sums, fragments[step % 2]);
     }
   }
