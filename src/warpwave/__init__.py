@@ -4,6 +4,7 @@ from warpwave.api import explain, linear, prepare, variants
 from warpwave.backends import devices
 from warpwave.errors import CompileError, DeviceError, Error, KernelFault, StoreError
 from warpwave.runtime.recording import record
+from warpwave.tuning.single import tune
 
 __all__ = [
     "CompileError",
@@ -16,5 +17,6 @@ __all__ = [
     "linear",
     "prepare",
     "record",
+    "tune",
     "variants",
 ]

@@ -38,6 +38,16 @@ def save(*results: Result) -> None:
         )
 
 
+def require_writable() -> None:
+    """Raises StoreError now for what would stop `save` later."""
+    with _opened(write=True) as connection:
+        verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
+        if verdict != "ok":
+            raise ValueError(f"it is damaged ({' '.join(verdict.split())})")
+        # Only a real write finds a full disk or a read-only folder.
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
 def stored_kin(problem: Problem, target: Target) -> list[Result]:
     """The results for problems of this kin, on any device of the target's kind."""
     if not _exists():

@@ -1,0 +1,107 @@
+"""Stations on a Dask cluster. Each Dask worker supervises a worker process, as a local run does."""
+
+import contextlib
+import functools
+import time
+import uuid
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+
+import distributed
+
+from warpwave.backends import default_device, get_device
+from warpwave.errors import DeviceError
+from warpwave.model import Target
+from warpwave.tuning.crew import Station
+from warpwave.tuning.job import Job
+from warpwave.tuning.outcome import Outcome
+from warpwave.tuning.supervisor import Supervisor
+
+_CONNECT_SECONDS = 10
+_CLOSE_SECONDS = 0.7
+_POLL_SECONDS = 1.0
+
+# On a Dask worker: the supervisor of each run that it serves.
+_supervisors: dict[str, Supervisor] = {}
+
+
+class ClusterCrew:
+    patience_seconds = 60.0
+
+    def __init__(self, address: str, devices: Sequence[str]) -> None:
+        if len(set(devices)) > 1:
+            raise ValueError(
+                f"devices={', '.join(devices)}: with a scheduler, name at most one device,"
+                " and start one Dask worker for each GPU"
+            )
+        self._address, self._device = address, devices[0] if devices else None
+        self._run = uuid.uuid4().hex
+        self._known: set[str] = set()
+        self._next_poll = 0.0
+        with self._connected():
+            self._client = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+
+    def recruits(self) -> list[Station]:
+        if time.monotonic() < self._next_poll:
+            return []
+        self._next_poll = time.monotonic() + _POLL_SECONDS
+        with self._connected():
+            present = set(self._client.nthreads())
+            joined, self._known = sorted(present - self._known), present
+            if not joined:
+                return []
+            found = self._client.run(_describe, self._device, workers=joined, on_error="return")
+        stations = []
+        for worker, described in found.items():
+            if isinstance(described, Exception):
+                warnings.warn(f"the Dask worker {worker} cannot tune: {described}", stacklevel=1)
+            else:
+                tune = functools.partial(self._tune, worker, described[0])
+                stations.append(Station(*described, tune))
+        return stations
+
+    def close(self) -> None:
+        # If the scheduler is gone, the worker processes end with their rows.
+        with contextlib.suppress(Exception):
+            self._client.run(_stop, self._run, on_error="ignore", callback_timeout=_CLOSE_SECONDS)
+        with contextlib.suppress(Exception):
+            self._client.close(timeout=_CLOSE_SECONDS)
+
+    def _tune(self, worker: str, device: str, job: Job) -> Outcome:
+        # Pinned, because the job was made for this worker's hardware. So Dask will not move it.
+        try:
+            future = self._client.submit(
+                _tune, self._run, device, job, workers=[worker], pure=False
+            )
+            while worker in self._known:
+                with contextlib.suppress(TimeoutError):
+                    outcome: Outcome = future.result(timeout=_POLL_SECONDS)
+                    return outcome
+        except (Exception, CancelledError) as error:
+            raise DeviceError(f"the Dask worker {worker} failed: {error}") from None
+        future.release()
+        raise DeviceError(f"the Dask worker {worker} was lost")
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Dask's vary with the transport and the moment
+            raise DeviceError(f"cannot reach the Dask scheduler {self._address}: {error}") from None
+
+
+def _describe(name: str | None) -> tuple[str, Target, int]:
+    device = get_device(name) if name else default_device()
+    return device.name, device.target, device.memory_bytes
+
+
+def _tune(run: str, device: str, job: Job) -> Outcome:
+    return _supervisors.setdefault(run, Supervisor(device)).tune(job)
+
+
+def _stop(run: str) -> None:
+    if supervisor := _supervisors.pop(run, None):
+        supervisor.close()

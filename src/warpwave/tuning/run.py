@@ -1,0 +1,157 @@
+"""The coordinator: hands rows to stations, and alone writes to the store."""
+
+import contextlib
+import itertools
+import math
+import numbers
+import queue
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from warpwave.backends.base import format_bytes
+from warpwave.errors import DeviceError, missing_extra
+from warpwave.model import Problem, Target, UnsupportedError
+from warpwave.ops import get_op
+from warpwave.tables import store
+from warpwave.tables.lookup import Lookup, current_result
+from warpwave.tuning.crew import Crew, LocalCrew, Station
+from warpwave.tuning.job import Job
+from warpwave.tuning.outcome import Outcome
+
+_LOOKAHEAD_ROWS = 24
+_POLL_SECONDS = 0.25
+# A row that has been on this many stations when they were lost is taken for the cause.
+_MOST_LOSSES = 3
+
+
+def tune_problems(
+    problems: Iterable[Problem],
+    *,
+    devices: Sequence[str] = (),
+    budget: float | None = None,
+    retune: bool = False,
+    dry_run: bool = False,
+    scheduler: str | None = None,
+) -> Generator[Outcome, None, None]:
+    """One outcome for each problem, as they finish. A result is stored before it is yielded.
+
+    Closing the generator stops the workers.
+    """
+    require_budget(budget)
+    if not dry_run:
+        store.require_writable()
+    with contextlib.closing(_crew(devices, scheduler)) as crew:
+        yield from Coordinator(crew, budget, retune, dry_run).run(problems)
+
+
+def require_budget(budget: object) -> None:
+    if budget is not None and not (isinstance(budget, numbers.Real) and float(budget) > 0):
+        raise ValueError(f"budget={budget!r}: expected a positive number of seconds")
+
+
+def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
+    seeds = Lookup(problem, target).nearest(problem)
+    return Job(get_op(problem.op), problem, budget=budget, seeds=tuple(seeds))
+
+
+def _crew(devices: Sequence[str], scheduler: str | None) -> Crew:
+    if scheduler is None:
+        return LocalCrew(devices)
+    try:
+        from warpwave.tuning.cluster import ClusterCrew
+    except ImportError:
+        raise missing_extra("--scheduler", "cluster") from None
+    return ClusterCrew(scheduler, devices)
+
+
+class Coordinator:
+    def __init__(self, crew: Crew, budget: float | None, retune: bool, dry_run: bool) -> None:
+        self._crew, self._budget, self._retune, self._dry_run = crew, budget, retune, dry_run
+        self._waiting: deque[Problem] = deque()
+        self._idle: deque[Station] = deque()
+        self._busy: dict[Station, Problem] = {}
+        self._finished: queue.SimpleQueue[tuple[Station, Outcome | Exception]] = queue.SimpleQueue()
+        self._kinds: dict[Target, str] = {}  # a station's name for each kind of hardware
+        self._losses: Counter[Problem] = Counter()
+        self._last_loss = "no worker has joined the cluster"
+
+    def run(self, problems: Iterable[Problem]) -> Iterator[Outcome]:
+        self._waiting.extend(problems)
+        give_up = math.inf
+        while self._waiting or self._busy:
+            for station in self._crew.recruits():
+                self._idle.append(station)
+                self._kinds.setdefault(station.target, station.name)
+            if self._idle or self._busy:
+                give_up = math.inf
+            else:
+                give_up = min(give_up, time.monotonic() + self._crew.patience_seconds)
+            is_stranded = time.monotonic() >= give_up
+            while self._waiting and (self._idle or is_stranded):
+                if outcome := self._assign(self._waiting.popleft()):
+                    yield outcome
+            if (self._waiting or self._busy) and (outcome := self._collect()):
+                yield outcome
+
+    def _assign(self, problem: Problem) -> Outcome | None:
+        """Starts a row on a station, unless it can be settled here."""
+        op = get_op(problem.op)
+        try:
+            op.require_supported(problem)
+        except UnsupportedError as error:
+            return Outcome(problem, "failed", reason=str(error))
+        for target, name in () if self._retune else self._kinds.items():
+            if result := current_result(problem, target):
+                return Outcome(problem, "cached", name, result)
+        if not self._idle:
+            return Outcome(problem, "failed", reason=self._last_loss)
+        station = self._idle[0]
+        if (needed := op.bytes_moved(problem)) > station.memory_bytes:
+            reason = (
+                f"too large for the memory of {station.name}: its operands take"
+                f" {format_bytes(needed)} and the device has {format_bytes(station.memory_bytes)}"
+            )
+            return Outcome(problem, "failed", station.name, reason=reason)
+        if self._dry_run:
+            self._idle.rotate(-1)
+            return Outcome(problem, "planned", station.name)
+        upcoming = itertools.islice(self._waiting, _LOOKAHEAD_ROWS)
+        job = replace(
+            job_for(problem, station.target, self._budget),
+            upcoming=tuple(other for other in upcoming if other.op == problem.op),
+        )
+        self._busy[self._idle.popleft()] = problem
+        threading.Thread(target=self._work, args=(station, job), daemon=True).start()
+        return None
+
+    def _work(self, station: Station, job: Job) -> None:
+        try:
+            self._finished.put((station, station.tune(job)))
+        except Exception as error:
+            self._finished.put((station, error))
+
+    def _collect(self) -> Outcome | None:
+        try:
+            station, ending = self._finished.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return None
+        problem = self._busy.pop(station)
+        if isinstance(ending, DeviceError):
+            return self._after_loss(problem, ending)
+        if isinstance(ending, Exception):
+            raise ending
+        if ending.result:
+            store.save(ending.result)
+        self._idle.append(station)
+        return ending
+
+    def _after_loss(self, problem: Problem, error: DeviceError) -> Outcome | None:
+        self._last_loss = str(error)
+        self._losses[problem] += 1
+        if self._losses[problem] >= _MOST_LOSSES:
+            return Outcome(problem, "failed", reason=f"tried {_MOST_LOSSES} times: {error}")
+        self._waiting.appendleft(problem)
+        return None

@@ -1,0 +1,255 @@
+"""The search for one row's fastest variant: shortlist, climb, final, and a fresh timing."""
+
+import contextlib
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from warpwave.backends import Device
+from warpwave.measure.contenders import Stopwatch, default_vendor, in_turns, theirs, yardstick
+from warpwave.model import Kernel, Vendor
+from warpwave.runtime.libraries import get_library
+from warpwave.tables.lookup import variant_fingerprint
+from warpwave.tables.result import Attempt, Result, Rival
+from warpwave.tuning.job import DEFAULT_LIBRARY, HOST_SECONDS, VENDOR, Code, Job, Step
+from warpwave.tuning.outcome import Outcome
+from warpwave.tuning.trials import AnyVariant, Disqualified, Entrant, Trials
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The search's knobs. A ratio is to the best time, or the best estimate, so far."""
+
+    seeds: int = 4  # winners of like problems
+    shortlist: int = 24  # variants taken by their estimate,
+    per_code: int = 3  # at most this many of them with the same kernels,
+    per_family: int = 2  # and at least this many from each family
+    hopeless: float = 4.0  # the ratio of estimates past which a variant is not tried
+    short_us: float = 600  # one replay of a short timing,
+    short_calls: int = 24  # and the most calls in it
+    replays: int = 3
+    loser: float = 1.2  # the ratio past which one replay is enough
+    close: float = 1.08  # the ratio within which a variant is climbed from, or is a finalist
+    gain: float = 1.01  # what counts as a step up
+    patience: int = 3  # climbs in a row without one
+    most_trials: int = 72
+    finalists: int = 5
+    long_us: float = 2000  # one replay of the final and of the fresh timing,
+    long_calls: int = 128  # and the most calls in it, unless the rotation is longer
+    rounds: int = 5
+    turns_seconds: float = 0.2  # slow rows get fewer rounds
+    budget_share: float = 0.6  # of a budget for finding the finalists; the rest times them
+    runners_up: int = 4
+
+
+GPU_EFFORT = Effort()
+# A processor's timings are noisier, and are not replayed from a graph.
+CPU_EFFORT = replace(
+    GPU_EFFORT, short_us=3000, loser=1.6, close=1.25, finalists=3, long_us=10_000, turns_seconds=3
+)
+
+
+def effort_for(device: Device) -> Effort:
+    return CPU_EFFORT if device.target.is_cpu else GPU_EFFORT
+
+
+class Search:
+    def __init__(self, job: Job, device: Device, announce: Callable[[Step], object]) -> None:
+        self._job, self._device, self._target = job, device, device.target
+        self._effort = effort_for(device)
+        self._trials = Trials(job, device, announce)
+        self._vendor = self._import_vendor()
+        self._started = time.monotonic()
+        self._candidates = job.op.candidates(job.problem, device.target)
+        self._times: dict[AnyVariant, float] = {}
+        self._short_calls = 0
+
+    def run(self) -> Outcome:
+        problem, device = self._job.problem, self._device.name
+        # Each turn of this loop puts at least one candidate out.
+        while self._standing() or self._screen_shortlist():
+            with contextlib.suppress(Disqualified):
+                self._climb()
+                return Outcome(problem, "tuned", device, self._conclude())
+        failures = self._failures()
+        reason = f"no kernel can run it on {device}"
+        if failures:
+            reason = f"every candidate failed; {failures[0].variant}: {failures[0].failure}"
+        return Outcome(problem, "failed", device, reason=reason, failures=failures)
+
+    def _import_vendor(self) -> Vendor[Any] | None:
+        job, trials = self._job, self._trials
+        if VENDOR in trials.failures:
+            return None
+        with contextlib.suppress(Disqualified), trials.blamed(Step(HOST_SECONDS, VENDOR)):
+            is_default = job.library == DEFAULT_LIBRARY
+            vendor = (
+                default_vendor(job.op, self._device) if is_default else job.op.vendor(job.library)
+            )
+            if vendor:
+                get_library(vendor.library)
+            return vendor
+        return None
+
+    def _screen_shortlist(self) -> bool:
+        """Goes down the candidates until one stands. False if none does."""
+        while not self._standing():
+            seeds = self._untried(self._job.seeds)[: self._effort.seeds]
+            if not (queue := seeds + self._shortlist(self._untried(self._candidates))):
+                return False
+            self._screen(queue)
+        return True
+
+    def _shortlist(self, ranked: Sequence[AnyVariant]) -> list[AnyVariant]:
+        """The cost model is best at ranking the variants of one kernel, so take a few of many."""
+        effort = self._effort
+        codes: Counter[Code] = Counter()
+        families: Counter[str] = Counter()
+        chosen: list[AnyVariant] = []
+        limit = effort.hopeless * self._estimate(ranked[0]) if ranked else 0
+        for variant in ranked:
+            if chosen and self._estimate(variant) > limit:
+                break
+            is_due = families[variant.family] < effort.per_family
+            if is_due or len(chosen) < effort.shortlist:
+                code = self._trials.code(variant)
+                if is_due or codes[code] < effort.per_code:
+                    chosen.append(variant)
+                    codes[code] += 1
+                    families[variant.family] += 1
+        return chosen
+
+    def _climb(self) -> None:
+        """Tries the neighbours of the best variant whose neighbours have not been tried."""
+        effort, problem = self._effort, self._job.problem
+        climbed: set[AnyVariant] = set()
+        fruitless = 0
+        while fruitless < effort.patience and not self._is_spent():
+            leaders = self._leaders()
+            start = next((variant for variant in leaders if variant not in climbed), None)
+            if start is None:
+                return
+            climbed.add(start)
+            limit = effort.hopeless * self._estimate(leaders[0])
+            fitting = [v for v in start.neighbours() if v.fits(problem, self._target)]
+            self._screen(
+                sorted((v for v in fitting if self._estimate(v) <= limit), key=self._estimate)
+            )
+            gained = self._best_us() * effort.gain < self._times[leaders[0]]
+            fruitless = 0 if gained else fruitless + 1
+
+    def _screen(self, queue: Sequence[AnyVariant]) -> None:
+        queue = self._untried(queue)
+        for position, variant in enumerate(queue):
+            if self._is_spent():
+                return
+            with contextlib.suppress(Disqualified):
+                likely = self._likely_kernels(queue[position:])
+                self._times[variant] = self._short_timing(self._trials.enter(variant, likely))
+
+    def _short_timing(self, entrant: Entrant) -> float:
+        effort = self._effort
+        if not self._short_calls:  # the same for all, since a replay has a cost of its own
+            us = self._trials.stopwatch(entrant, 1)()
+            self._short_calls = _clamp(effort.short_us / us, effort.short_calls)
+        stopwatch = self._trials.stopwatch(entrant, self._short_calls)
+        us = stopwatch()
+        if us < effort.loser * self._best_us() and not self._is_spent():
+            for _ in range(effort.replays - 1):
+                us = min(us, stopwatch())
+        return us
+
+    def _likely_kernels(self, queue: Sequence[AnyVariant]) -> Iterator[Kernel]:
+        for variant in queue:
+            yield from self._trials.code(variant)
+        if self._job.budget is not None:
+            return
+        op, target = self._job.op, self._target
+        for problem in (self._job.problem, *self._job.upcoming):
+            with contextlib.suppress(Exception):  # that row will report it
+                tensors, ranked = op.operands(problem), op.candidates(problem, target)
+                limit = self._effort.hopeless * ranked[0].estimate(problem, target)
+                for variant in ranked[: 4 * self._effort.shortlist]:
+                    if variant.estimate(problem, target) <= limit:
+                        yield from op.plan(variant, problem, tensors, target).kernels
+
+    def _conclude(self) -> Result:
+        effort, trials, problem = self._effort, self._trials, self._job.problem
+        finalists = self._leaders()[: 1 if self._seconds_left() <= 0 else None]
+        us = self._best_us()
+        calls = _clamp(effort.long_us / us, max(effort.long_calls, trials.bench.copies))
+        # A second check, since a race may pass one.
+        entrants = {variant: trials.enter(variant) for variant in finalists}
+        stopwatches = {v: trials.stopwatch(entrant, calls) for v, entrant in entrants.items()}
+        if len(finalists) > 1:
+            times = self._in_turns(list(stopwatches.values()), calls * us)
+            self._times.update(zip(finalists, times, strict=True))
+        winner = min(finalists, key=self._times.__getitem__)
+        # The time that won is biased low, so the one to report is taken afresh.
+        own_us, rival = self._against_vendor(stopwatches[winner], calls)
+        others = [variant for variant in self._standing() if variant != winner]
+        runners_up = [Attempt(v.name, self._times[v]) for v in others[: effort.runners_up]]
+        fingerprint = variant_fingerprint(winner, problem, self._target)
+        return Result(
+            *(self._target.key, problem, winner.name, own_us, fingerprint, entrants[winner].error),
+            *(rival, (*runners_up, *self._failures())),
+        )
+
+    def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[float, Rival | None]:
+        trials, vendor, replay_us = self._trials, self._vendor, calls * self._best_us()
+        if vendor is None or VENDOR in trials.failures:
+            return self._in_turns([ours], replay_us)[0], None
+        bench, call_seconds = trials.bench, 10 * trials.crawl_seconds + 1
+        with trials.blamed(Step(HOST_SECONDS + call_seconds, VENDOR)):
+            routine = theirs(bench, vendor)
+            passed, settings = routine.check().failure is None, vendor.settings()
+            peers = [peer for peer in (routine, yardstick(bench, vendor)) if peer]
+        stopwatches = [trials.stopwatch(Entrant(VENDOR, p, call_seconds), calls) for p in peers]
+        own_us, us, *yardstick_us = self._in_turns([ours, *stopwatches], replay_us)
+        label = vendor.label(self._target)
+        return own_us, Rival(vendor.library, label, us, passed, settings, *yardstick_us)
+
+    def _in_turns(self, stopwatches: Sequence[Stopwatch], replay_us: float) -> list[float]:
+        seconds = min(self._effort.turns_seconds, self._seconds_left() / 2)
+        affordable = 1e6 * seconds / (replay_us * len(stopwatches))
+        return in_turns(stopwatches, _clamp(affordable, self._effort.rounds))
+
+    def _standing(self) -> list[AnyVariant]:
+        """The variants that have a time and no failure, fastest first."""
+        if failures := self._trials.failures:
+            self._times = {v: us for v, us in self._times.items() if v.name not in failures}
+        return sorted(self._times, key=self._times.__getitem__)
+
+    def _leaders(self) -> list[AnyVariant]:
+        limit = self._effort.close * self._best_us()
+        return [v for v in self._standing()[: self._effort.finalists] if self._times[v] <= limit]
+
+    def _best_us(self) -> float:
+        return min(self._times.values(), default=math.inf)
+
+    def _untried(self, variants: Sequence[AnyVariant]) -> list[AnyVariant]:
+        failures = self._trials.failures
+        fresh = (v for v in dict.fromkeys(variants) if v not in self._times)
+        return [variant for variant in fresh if not (failures and variant.name in failures)]
+
+    def _estimate(self, variant: AnyVariant) -> float:
+        return variant.estimate(self._job.problem, self._target)
+
+    def _seconds_left(self, share: float = 1) -> float:
+        budget = self._job.budget
+        return math.inf if budget is None else self._started + share * budget - time.monotonic()
+
+    def _is_spent(self) -> bool:
+        """Never before one candidate stands."""
+        out_of_time = bool(self._times) and self._seconds_left(self._effort.budget_share) <= 0
+        return out_of_time or len(self._times) >= self._effort.most_trials
+
+    def _failures(self) -> tuple[Attempt, ...]:
+        return tuple(Attempt(name, None, cause) for name, cause in self._trials.failures.items())
+
+
+def _clamp(count: float, most: int) -> int:
+    return int(max(1, min(count, most)))

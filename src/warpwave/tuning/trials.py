@@ -1,0 +1,157 @@
+"""Compiles, checks and times one row's candidates, each step under the name of its suspect."""
+
+import contextlib
+import functools
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.backends import Device
+from warpwave.errors import DeviceError, Error, KernelFault
+from warpwave.measure.contenders import Contender, Stopwatch, own
+from warpwave.measure.workbench import Workbench
+from warpwave.model import Kernel, Variant
+from warpwave.tuning.job import HOST_SECONDS, Code, Job, Step
+
+AnyVariant = Variant[Any]
+
+# A call has hung when it takes this many times its estimate, and WARPWAVE_HANG_SECONDS more.
+_HANG_FACTOR = 50
+# Operations and bytes per second and compute unit, for the variants that have no cost model.
+_CRAWL_RATE = 1e9
+_COMPILE_BATCH = min(os.cpu_count() or 1, 16)
+_CAUSE_LENGTH = 400
+
+# Every kernel that this process has sent to a device's compiler, and why it failed if it did.
+_compiled: dict[tuple[Device, Kernel], str | None] = {}
+
+
+class Disqualified(Exception):
+    """The candidate is out, and its cause is on record. The device is still sound."""
+
+
+class _Flaw(Error):
+    """A candidate's failure that the device did not report."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    contender: Contender
+    call_seconds: float  # the most that one call may take
+    code: Code = frozenset()
+    error: float | None = None  # in the check, as a share of the tolerance
+
+
+def cause_of(error: BaseException) -> str:
+    text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())[:_CAUSE_LENGTH]
+
+
+def is_sound(device: Device) -> bool:
+    """False once a kernel has ruined the context: from then on every call fails."""
+    try:
+        device.synchronize()
+    except DeviceError:
+        return False
+    return True
+
+
+class Trials:
+    """Raises KernelFault where the process cannot go on, and Disqualified where it can."""
+
+    def __init__(self, job: Job, device: Device, announce: Callable[[Step], object]) -> None:
+        self._job, self._device, self._announce = job, device, announce
+        self.failures = {fault.variant: str(fault.failure) for fault in job.faults}
+        self._hang_seconds = float(os.environ.get("WARPWAVE_HANG_SECONDS") or 10)
+        self._tensors = job.op.operands(job.problem)
+        self._codes: dict[AnyVariant, Code] = {}
+        work = job.op.flops(job.problem) + job.op.bytes_moved(job.problem)
+        self.crawl_seconds = work / (_CRAWL_RATE * device.target.units)
+
+    @functools.cached_property
+    def bench(self) -> Workbench:
+        self._announce(Step(HOST_SECONDS + _HANG_FACTOR * self.crawl_seconds))
+        bench = Workbench(self._job.problem, self._device)
+        # Waits for the reference, and builds the timer, outside any candidate's time limit.
+        self._device.timer(lambda: None, graph=False)()
+        return bench
+
+    def code(self, variant: AnyVariant) -> Code:
+        """Empty for a variant that cannot be planned: `enter` will record why."""
+        if variant not in self._codes:
+            job = self._job
+            try:
+                plan = job.op.plan(variant, job.problem, self._tensors, self._device.target)
+                self._codes[variant] = frozenset(plan.kernels)
+            except Exception:
+                self._codes[variant] = frozenset()
+        return self._codes[variant]
+
+    def enter(self, variant: AnyVariant, likely: Iterable[Kernel] = ()) -> Entrant:
+        """Compiles and checks a variant. If it needs compiling, so are some `likely` kernels."""
+        job, name, code = self._job, variant.name, self.code(variant)
+        if code in job.shunned:
+            self.failures[name] = "skipped: its kernel has hung or crashed several times this run"
+            raise Disqualified
+        bench = self.bench
+        self._compile(code, likely)
+        with self.blamed(Step(HOST_SECONDS, name, code)):
+            for kernel in code:
+                if failure := _compiled.get((self._device, kernel)):
+                    raise _Flaw(failure)
+            contender = own(bench, variant)
+            estimate = variant.estimate(job.problem, self._device.target) / 1e6
+        call_seconds = min(_HANG_FACTOR * estimate, HOST_SECONDS) + self.crawl_seconds
+        with self.blamed(Step(self._hang_seconds + call_seconds, name, code)):
+            verdict = contender.check()
+            if verdict.failure:
+                del self.bench  # it may have written over the inputs as well
+                raise _Flaw(verdict.failure)
+        return Entrant(name, contender, call_seconds, code, verdict.error)
+
+    def stopwatch(self, entrant: Entrant, calls: int) -> Stopwatch:
+        step = Step(self._hang_seconds + calls * entrant.call_seconds, entrant.name, entrant.code)
+        with self.blamed(step):
+            stopwatch = entrant.contender.stopwatch(calls)
+
+        def measure() -> float:
+            with self.blamed(step):
+                us = stopwatch()
+                if not 0 < us < math.inf:
+                    raise _Flaw(f"the timer returned {us}")
+            return us
+
+        return measure
+
+    @contextlib.contextmanager
+    def blamed(self, step: Step) -> Iterator[None]:
+        self._announce(step)
+        try:
+            yield
+        except Exception as error:
+            if not is_sound(self._device):
+                raise KernelFault(cause_of(error), "bounds") from None
+            self.failures[str(step.suspect)] = cause_of(error)
+            raise Disqualified from None
+
+    def _compile(self, code: Code, likely: Iterable[Kernel]) -> None:
+        """One compilation stalls the search for as long as one on each core does."""
+        device = self._device
+        if self._job.compile_singly or all((device, kernel) in _compiled for kernel in code):
+            return
+        self._announce(Step(HOST_SECONDS))
+        batch = []
+        for kernel in itertools.chain(code, likely):
+            if (device, kernel) not in _compiled:
+                _compiled[device, kernel] = None
+                batch.append(kernel)
+                if len(batch) >= _COMPILE_BATCH:
+                    break
+        # Any other error comes again when that kernel is loaded, and then it has a suspect.
+        with contextlib.suppress(Exception):
+            for kernel, error in device.compile_all(batch).items():
+                _compiled[device, kernel] = cause_of(error)
