@@ -1,0 +1,86 @@
+// Hopper's barriers, tensor copies (TMA) and clusters. Shared memory is named by 32-bit addresses.
+#pragma once
+#include "ptx.h"
+
+struct alignas(64) TensorMap { char opaque[128]; };
+
+// The same in all lanes, in a way that the compiler can see.
+WW_FUNCTION int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+WW_FUNCTION bool elect_one_lane() {
+  int elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
+WW_FUNCTION void barrier_init(ww_u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+// Makes new barriers visible to the copy engine and to the cluster's other blocks.
+WW_FUNCTION void barrier_publish() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+WW_FUNCTION void barrier_arrive(ww_u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+WW_FUNCTION void barrier_arrive_remote(ww_u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+WW_FUNCTION void barrier_expect_bytes(ww_u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+WW_FUNCTION void barrier_wait(ww_u32 barrier, int parity) {
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra again;}" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+WW_FUNCTION void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+WW_FUNCTION void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// The same place in the shared memory of another block of the cluster.
+WW_FUNCTION ww_u32 in_block(ww_u32 address, int rank) {
+  ww_u32 remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+}
+
+// Stores 16 bytes in another block, and counts them on that block's barrier.
+WW_FUNCTION void send(ww_u32 address, const float (&values)[4], ww_u32 barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, [%5];"
+      ::"r"(address), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
+      : "memory");
+}
+
+WW_FUNCTION void tma_prefetch_map(const TensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+WW_FUNCTION void tma_prefetch_to_l2(const TensorMap &map, int row, int column) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];"
+               ::"l"(&map), "r"(column), "r"(row) : "memory");
+}
+
+// Elements outside the matrix arrive as zeros.
+WW_FUNCTION void tma_load(ww_u32 to, const TensorMap &map, int row, int column, ww_u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier)
+      : "memory");
+}
+
+// One read of L2 that lands in both blocks of a cluster of two, and counts on both barriers.
+WW_FUNCTION void tma_load_for_pair(ww_u32 to, const TensorMap &map, int row, int column,
+                                   ww_u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
+      ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"((ww_u16)3) : "memory");
+}

@@ -1,0 +1,83 @@
+// Hopper's warpgroup product: sums (64 x WIDTH) += tall (64 x 16) * wide (WIDTH x 16) transposed.
+//
+// Both operands lie in shared memory as TMA leaves them: rows of 128 bytes, swizzled. A warp holds
+// 16 rows of the sums. Of every 8 columns, a lane holds columns 2 * (lane % 4) and the next, first
+// in row lane / 4 and then 8 rows further down.
+#pragma once
+#include "ptx.h"
+
+// The instruction names every register. Each line adds 8 columns: their index and operand numbers.
+#define WGMMA_GROUPS_8(FIRST, NEXT) FIRST(0, 3, 4, 5, 6)
+#define WGMMA_GROUPS_16(F, N) WGMMA_GROUPS_8(F, N) N(1, 7, 8, 9, 10)
+#define WGMMA_GROUPS_24(F, N) WGMMA_GROUPS_16(F, N) N(2, 11, 12, 13, 14)
+#define WGMMA_GROUPS_32(F, N) WGMMA_GROUPS_24(F, N) N(3, 15, 16, 17, 18)
+#define WGMMA_GROUPS_40(F, N) WGMMA_GROUPS_32(F, N) N(4, 19, 20, 21, 22)
+#define WGMMA_GROUPS_48(F, N) WGMMA_GROUPS_40(F, N) N(5, 23, 24, 25, 26)
+#define WGMMA_GROUPS_56(F, N) WGMMA_GROUPS_48(F, N) N(6, 27, 28, 29, 30)
+#define WGMMA_GROUPS_64(F, N) WGMMA_GROUPS_56(F, N) N(7, 31, 32, 33, 34)
+#define WGMMA_GROUPS_72(F, N) WGMMA_GROUPS_64(F, N) N(8, 35, 36, 37, 38)
+#define WGMMA_GROUPS_80(F, N) WGMMA_GROUPS_72(F, N) N(9, 39, 40, 41, 42)
+#define WGMMA_GROUPS_88(F, N) WGMMA_GROUPS_80(F, N) N(10, 43, 44, 45, 46)
+#define WGMMA_GROUPS_96(F, N) WGMMA_GROUPS_88(F, N) N(11, 47, 48, 49, 50)
+#define WGMMA_GROUPS_104(F, N) WGMMA_GROUPS_96(F, N) N(12, 51, 52, 53, 54)
+#define WGMMA_GROUPS_112(F, N) WGMMA_GROUPS_104(F, N) N(13, 55, 56, 57, 58)
+#define WGMMA_GROUPS_120(F, N) WGMMA_GROUPS_112(F, N) N(14, 59, 60, 61, 62)
+#define WGMMA_GROUPS_128(F, N) WGMMA_GROUPS_120(F, N) N(15, 63, 64, 65, 66)
+#define WGMMA_GROUPS_136(F, N) WGMMA_GROUPS_128(F, N) N(16, 67, 68, 69, 70)
+#define WGMMA_GROUPS_144(F, N) WGMMA_GROUPS_136(F, N) N(17, 71, 72, 73, 74)
+#define WGMMA_GROUPS_152(F, N) WGMMA_GROUPS_144(F, N) N(18, 75, 76, 77, 78)
+#define WGMMA_GROUPS_160(F, N) WGMMA_GROUPS_152(F, N) N(19, 79, 80, 81, 82)
+#define WGMMA_GROUPS_168(F, N) WGMMA_GROUPS_160(F, N) N(20, 83, 84, 85, 86)
+#define WGMMA_GROUPS_176(F, N) WGMMA_GROUPS_168(F, N) N(21, 87, 88, 89, 90)
+#define WGMMA_GROUPS_184(F, N) WGMMA_GROUPS_176(F, N) N(22, 91, 92, 93, 94)
+#define WGMMA_GROUPS_192(F, N) WGMMA_GROUPS_184(F, N) N(23, 95, 96, 97, 98)
+#define WGMMA_GROUPS_200(F, N) WGMMA_GROUPS_192(F, N) N(24, 99, 100, 101, 102)
+#define WGMMA_GROUPS_208(F, N) WGMMA_GROUPS_200(F, N) N(25, 103, 104, 105, 106)
+#define WGMMA_GROUPS_216(F, N) WGMMA_GROUPS_208(F, N) N(26, 107, 108, 109, 110)
+#define WGMMA_GROUPS_224(F, N) WGMMA_GROUPS_216(F, N) N(27, 111, 112, 113, 114)
+#define WGMMA_GROUPS_232(F, N) WGMMA_GROUPS_224(F, N) N(28, 115, 116, 117, 118)
+#define WGMMA_GROUPS_240(F, N) WGMMA_GROUPS_232(F, N) N(29, 119, 120, 121, 122)
+#define WGMMA_GROUPS_248(F, N) WGMMA_GROUPS_240(F, N) N(30, 123, 124, 125, 126)
+#define WGMMA_GROUPS_256(F, N) WGMMA_GROUPS_248(F, N) N(31, 127, 128, 129, 130)
+
+#define WGMMA_FIRST_TEXT(group, a, b, c, d) "%" #a ",%" #b ",%" #c ",%" #d
+#define WGMMA_NEXT_TEXT(group, a, b, c, d) "," WGMMA_FIRST_TEXT(group, a, b, c, d)
+#define WGMMA_OPERANDS(group, a, b, c, d) \
+  , "+f"(sums[group][0]), "+f"(sums[group][1]), "+f"(sums[group][2]), "+f"(sums[group][3])
+#define WGMMA_TEXT_(value) #value
+#define WGMMA_TEXT(value) WGMMA_TEXT_(value)
+
+// Defines `name(sums, tall, wide, add)`; without `add` the sums are overwritten. The inputs are
+// declared as outputs only so that they come first, whatever the count of sums.
+#define DEFINE_WGMMA(name, type, WIDTH)                                                        \
+  WW_FUNCTION void name(float (&sums)[WIDTH / 8][4], ww_i64 tall, ww_i64 wide, int add) {      \
+    asm volatile("{.reg .pred add; setp.ne.b32 add, %2, 0;\n"                                  \
+                 "wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WIDTH) "k16.f32."              \
+                 WW_PTX_TYPE(type) "." WW_PTX_TYPE(type) " {"                                  \
+                 WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)             \
+                 "}, %0, %1, add, 1, 1, 0, 0;}"                                                \
+                 : "+l"(tall), "+l"(wide), "+r"(add)                                           \
+                   WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_OPERANDS, WGMMA_OPERANDS));            \
+  }
+
+// Describes the operand at a shared address: 128-byte swizzle, 1024 bytes to every 8 rows.
+WW_FUNCTION ww_i64 wgmma_operand(ww_u32 address) {
+  return (1ll << 62) | (1024ll / 16 << 32) | (1 << 16) | (address % (1 << 18) / 16);
+}
+
+WW_FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+WW_FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+WW_FUNCTION void wgmma_wait_for_all_but_last() {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
+
+// Stops the compiler from moving a use of the sums across this point.
+template <int GROUPS> WW_FUNCTION void wgmma_pin(float (&sums)[GROUPS][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * GROUPS; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+}
+
+template <int GROUPS> WW_FUNCTION void wgmma_wait(float (&sums)[GROUPS][4]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  wgmma_pin(sums);
+}
