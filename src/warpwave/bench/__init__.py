@@ -1,0 +1,1 @@
+"""Benchmarks: our own kernels beside the vendor's routine and the hardware's floor."""

@@ -1,0 +1,84 @@
+"""One variant beside the vendor's routine on one problem: checked first, then timed in turns."""
+
+import dataclasses
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.backends import Device
+from warpwave.errors import Error
+from warpwave.measure import contenders
+from warpwave.measure.contenders import Contender
+from warpwave.measure.workbench import Workbench
+from warpwave.model import Problem, Variant, Vendor, ceil_div, round_up
+from warpwave.runtime.libraries import get_library
+
+_ROUNDS = 7
+# Enough that the first call, which overlaps with nothing, hardly counts.
+_GRAPH_CALLS = 16
+# Without graphs, a turn must outlast the waking of threads and the jitter of the host's clock.
+_TURN_US = 20_000
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Median microseconds of one call. None where the device or the vendor lacks that case."""
+
+    own_us: float
+    vendor_us: float | None = None
+    no_overlap_us: float | None = None  # ours, when no launch may start before the last has ended
+    # With a small PyTorch kernel after each call, whose time both sides include.
+    interleaved_own_us: float | None = None
+    interleaved_vendor_us: float | None = None
+    # The vendor is timed at its ordinary settings even if those miss our tolerance.
+    vendor_inaccuracy: str | None = None
+
+
+def time_beside_vendor(
+    problem: Problem, variant: Variant[Any], vendor: Vendor[Any] | None, device: Device
+) -> Timing:
+    """Raises Error if our result is wrong. The operands are freed on return."""
+    bench = Workbench(problem, device)
+    ours = contenders.own(bench, variant)
+    if failure := ours.check().failure:
+        raise Error(failure)
+    sides = {"own_us": ours}
+    inaccuracy = None
+    if vendor and (peer := contenders.yardstick(bench, vendor)):
+        sides["vendor_us"] = peer
+    elif vendor:
+        sides["vendor_us"] = contenders.theirs(bench, vendor)
+        inaccuracy = sides["vendor_us"].check().failure
+    if device.target.api == "cuda":
+        sides["no_overlap_us"] = contenders.own(bench, variant, overlap=False)
+        if vendor and vendor.library == "torch":
+            sides["interleaved_own_us"] = _interleaved(ours)
+            sides["interleaved_vendor_us"] = _interleaved(sides["vendor_us"])
+    calls = _calls_per_turn(ours)
+    medians = contenders.in_turns([side.stopwatch(calls) for side in sides.values()], _ROUNDS)
+    return Timing(**dict(zip(sides, medians, strict=True)), vendor_inaccuracy=inaccuracy)
+
+
+def _calls_per_turn(ours: Contender) -> int:
+    bench = ours.bench
+    if bench.device.target.is_cpu:
+        return ceil_div(_TURN_US, max(1, round(ours.stopwatch(1)())))
+    return round_up(_GRAPH_CALLS, bench.copies)
+
+
+def _interleaved(side: Contender) -> Contender:
+    """As in a model, where another library's kernel gives the next launch no early signal."""
+    device = side.bench.device
+
+    def on_our_stream() -> Any:
+        return get_library("torch").on_own_stream(device)
+
+    with on_our_stream():
+        tiny = importlib.import_module("torch").zeros(256, device=device.name)
+        tiny.add_(1)  # loads its kernel before a graph records it
+
+    def enqueue(copy: int) -> None:
+        side.enqueue(copy)
+        tiny.add_(1)
+
+    return dataclasses.replace(side, enqueue=enqueue, context=on_our_stream)

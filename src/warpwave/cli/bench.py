@@ -1,0 +1,163 @@
+"""`warpwave bench`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warpwave.backends import Device, default_device, get_device
+from warpwave.bench.run import Row, benchmark
+from warpwave.bench.summary import Record, summarize
+from warpwave.cli.common import (
+    MAX_PRINTED_ROWS,
+    SOME_FAILED,
+    HtmlOption,
+    JsonFlag,
+    exit_on_error,
+    note,
+    parse_problem_option,
+    print_json,
+    print_table,
+    progress,
+    say,
+)
+from warpwave.cli.outputs import require_writable, write_output
+from warpwave.ops import get_op, parse_problem
+from warpwave.report import rows as report
+from warpwave.tables.result import Result, Rival
+from warpwave.tuning.shapes import ShapeRow, read_shapes
+
+_Table = tuple[list[str], list[list[str]]]
+_TEXT_COLUMNS = ("M range", "status", "our kernel", "source")
+
+
+def bench(
+    op: Annotated[str, typer.Argument(metavar="OP", help="The operation, such as linear.")],
+    device: Annotated[
+        str | None, typer.Option(metavar="D", help="Where to run. Else the first GPU, else cpu.")
+    ] = None,
+    shapes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The problems, as `tune` reads them.")
+    ] = None,
+    problem: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="One problem, such as M=16,N=4096,K=4096.")
+    ] = None,
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Time this kernel, not a call's own choice.")
+    ] = None,
+    as_json: JsonFlag = False,
+    html: HtmlOption = None,
+) -> None:
+    """Check our kernels and time them beside the vendor's routine. Tunes and stores nothing."""
+    with exit_on_error():
+        operation = get_op(op)
+        if shapes and problem is not None:
+            raise ValueError("--shapes and --problem both name the problems: give one of them")
+        require_writable({"--html": html}, [shapes] if shapes else [])
+        if shapes:
+            wanted = read_shapes(shapes)
+        else:
+            wanted = [ShapeRow(parse_problem_option(operation, problem))]
+        where = default_device() if device is None else get_device(device)
+        rows = []
+        with progress("Timing", len(wanted)) as advance:
+            for row in benchmark(operation, wanted, where, variant):
+                rows.append(row)
+                advance()
+        document = summarize(operation, rows, where)
+        if as_json:
+            print_json(document)
+        else:
+            _print_report(rows, document)
+        if html:
+            _write_page(html, f"Benchmark of {operation.name}", rows, document, where)
+    if not all(row.timing for row in rows):
+        raise typer.Exit(SOME_FAILED)
+
+
+def _print_report(rows: Sequence[Row], document: Record) -> None:
+    vendor, ceilings, worst = document["vendor"], document["ceilings"], document["worst"]
+    if rows:
+        print_table(*_rows_table(rows, document), left=_TEXT_COLUMNS)
+        say()
+    if document["summary"]:
+        say("Geometric means", style="bold")
+        print_table(*_means_table(document), left=_TEXT_COLUMNS)
+        say()
+    for row in [row for row in rows if row.reason][:MAX_PRINTED_ROWS]:
+        say(f"{row.problem} failed: {row.reason}", style="red")
+    counts = report.status_counts(record["status"] for record in document["rows"])
+    say(f"{counts}, on {document['device']} ({document['hardware']}).")
+    if worst:
+        fields = {name: worst[name] for name in get_op(worst["op"]).typical.fields()}
+        say(f"Worst row: {report.format_ratio(worst['speedup'])} at {parse_problem(fields)}.")
+    if vendor is None:
+        say("No vendor's routine runs here to compare with. On CUDA that takes PyTorch or CuPy.")
+    if inexact := sum(bool(record["vendor_inaccuracy"]) for record in document["rows"]):
+        say(f"{vendor} missed our tolerance on {report.counted(inexact, 'row')}, and still counts.")
+    if ceilings and ceilings["source"] != "hardware":
+        say("The floor comes from the best rates in this run: the hardware's may be lower.")
+
+
+def _rows_table(rows: Sequence[Row], document: Record) -> _Table:
+    fields = report.telling_fields([row.problem for row in rows])
+    return _without_empty_columns(
+        {
+            **dict(zip(fields, report.field_cells(row.problem, fields), strict=True)),
+            "status": "" if row.timing else "failed",
+            "our kernel": row.variant or "",
+            "source": row.source or "",
+            **_figures(record, document["vendor"]),
+        }
+        for row, record in zip(rows, document["rows"], strict=True)
+    )
+
+
+def _means_table(document: Record) -> _Table:
+    return _without_empty_columns(
+        {"M range": means["group"], "rows": f"{means['rows']:,}"}
+        | _figures(means, document["vendor"])
+        for means in document["summary"]
+    )
+
+
+def _figures(record: Record, vendor: str | None) -> dict[str, str]:
+    return {
+        "µs": report.format_us(record["own_us"]),
+        f"{vendor} µs": report.format_us(record["vendor_us"]),
+        "speed-up": report.format_ratio(record["speedup"]),
+        "overlap off": report.format_ratio(record["speedup_no_overlap"]),
+        "kernel between": report.format_ratio(record["speedup_interleaved"]),
+        "share of floor": f"{record['floor_share']:.0%}" if record["floor_share"] else "",
+    }
+
+
+def _without_empty_columns(cells: Iterable[dict[str, str]]) -> _Table:
+    rows = list(cells)
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    return columns, [[row[name] for name in columns] for row in rows]
+
+
+def _write_page(
+    path: Path, title: str, rows: Sequence[Row], document: Record, device: Device
+) -> None:
+    from warpwave.report.page import Listing, render_page  # Matplotlib takes a second to import
+
+    listings = [Listing("Geometric means", *_means_table(document))] if document["summary"] else []
+    listed = [_report_row(row, document["vendor"], device) for row in rows]
+    write_output(path, render_page(title, listed, listings))
+    note(f"Report: {path}")
+
+
+def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:
+    timing = row.timing
+    if not (timing and row.variant and row.source):
+        return report.Row(row.problem, "failed", device.name, reason=row.reason)
+    rival = None
+    if vendor and timing.vendor_us:
+        # Nothing is stored, so the vendor is a peer here and never wins the right to serve.
+        rival = Rival("", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.vendor_us)
+    result = Result(device.target.key, row.problem, row.variant, timing.own_us, rival=rival)
+    return report.Row(row.problem, row.source, device.name, result)
