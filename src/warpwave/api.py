@@ -1,5 +1,6 @@
 """The operations, and the questions that one can ask about a call."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,12 @@ def linear(
 
     `x` is (..., K), `weight` is (N, K) and `bias` is (N,), all bfloat16 or all float16.
     """
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(x, torch.Tensor):
+        # A plain import is what torch.compile can follow, even on the first call ever.
+        import warpwave.torch.routing as routing
+
+        return routing.linear(x, weight, bias, activation, out_dtype, out, device, variant)
     return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out, device, variant)
 
 
@@ -47,14 +54,14 @@ def variants(op: object, *args: Any, **kwargs: Any) -> list[str]:
     """The names of our variants for this call on its device, the most promising first."""
     call = call_of(op, *args, **kwargs)
     target = call.device.target
-    chosen = Lookup(call.problem, target).choose(call.problem).variant
+    chosen = dispatch.look_up(call).variant
     return list(dict.fromkeys(v.name for v in (chosen, *call.op.candidates(call.problem, target))))
 
 
 def explain(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -> Explanation:
     """Which variant this call runs, and where that choice comes from."""
     call = call_of(op, *args, **kwargs)
-    choice = Lookup(call.problem, call.device.target).choose(call.problem)
+    choice = dispatch.look_up(call)
     if variant is None:
         variant = "vendor" if dispatch.vendor_serves(call, choice) else choice.variant.name
     elif variant != "vendor":
@@ -64,10 +71,14 @@ def explain(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -
     return Explanation(variant, choice.source, call.problem, call.device.name)
 
 
-def prepare(op: object, *args: Any, max_m: int | None = None, **kwargs: Any) -> None:
-    """Compiles now what this call needs, and what the same call needs with up to `max_m` rows."""
+def require_max_m(max_m: Any) -> None:
     if max_m is not None and (not hasattr(max_m, "__index__") or max_m < 1):
         raise ValueError(f"max_m={max_m!r}: expected a positive whole number")
+
+
+def prepare(op: object, *args: Any, max_m: int | None = None, **kwargs: Any) -> None:
+    """Compiles now what this call needs, and what the same call needs with up to `max_m` rows."""
+    require_max_m(max_m)
     call = call_of(op, *args, **kwargs)
     operation, target = call.op, call.device.target
     lookup = Lookup(call.problem, target)

@@ -13,6 +13,8 @@ from warpwave.tables.lookup import Choice, Lookup
 # Every M has an entry. Past this many, start afresh: compiled kernels are kept elsewhere.
 _MAX_WARM_CALLS = 65_536
 _warm: dict[Hashable, Launcher] = {}
+# What the tables said when those calls were looked up, by problem and device.
+_choices: dict[tuple[Problem, str], Choice] = {}
 # Each is told the problem of every call that is not warm.
 observers: list[Callable[[Problem], None]] = []
 
@@ -28,15 +30,17 @@ def run(
     key: tuple[Any, ...] | None
     try:
         signature = library_of(type(arrays[0])).signature  # type: ignore[union-attr]
-        described = [a if a is None else (type(a), signature(a)) for a in (*arrays, out)]
-        key = (op, options, device, variant, *described)
+        described = [op, options, device, variant, None if out is None else signature(out)]
+        for array in arrays:
+            described.append(None if array is None else signature(array))
+        key = tuple(described)
         launcher = _warm.get(key)
-    except (AttributeError, TypeError, RuntimeError):  # `describe_call` will say what is wrong
+    except (AttributeError, TypeError, ValueError, RuntimeError):  # `describe_call` says why
         key = launcher = None
     if launcher is None:
-        launcher = _prepare(describe_call(op, arrays, options, out, device), variant, arrays[0])
         if len(_warm) >= _MAX_WARM_CALLS:
             forget()
+        launcher = _prepare(describe_call(op, arrays, options, out, device), variant, arrays[0])
         if key is not None:
             _warm[key] = launcher
     return launcher(arrays, out)
@@ -45,6 +49,15 @@ def run(
 def forget() -> None:
     """Makes every call look its variant up again."""
     _warm.clear()
+    _choices.clear()
+
+
+def look_up(call: Call) -> Choice:
+    """Reads the tables. If another process has changed their answer, warm calls follow."""
+    choice = Lookup(call.problem, call.device.target).choose(call.problem)
+    if _choices.get((call.problem, call.device.name), choice) != choice:
+        forget()
+    return choice
 
 
 def vendor_serves(call: Call, choice: Choice) -> bool:
@@ -78,7 +91,7 @@ def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
         return vendor_launcher(call, vendor, like)
     if variant not in (None, "own"):
         return own_launcher(call, named_variant(call, variant), like)
-    choice = Lookup(call.problem, call.device.target).choose(call.problem)
+    choice = _choices[call.problem, call.device.name] = look_up(call)
     own = own_launcher(call, choice.variant, like)
     if variant == "own" or vendor is None or choice.faster_rival is None:
         return own

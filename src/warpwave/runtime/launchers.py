@@ -29,7 +29,7 @@ def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:
         return _launcher(call, like, lambda arrays, out: None)
     if call.on_host:
         return _launcher(call, like, (_staged if call.is_staged else _in_place)(call, plan))
-    return _launcher(call, like, _resident(call, plan, like))
+    return _resident(call, plan, like)
 
 
 def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
@@ -39,22 +39,26 @@ def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
     return _launcher(call, like, write)
 
 
-def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
+def _result_allocator(call: Call, like: Any) -> Callable[[Any], Any]:
     result = call.given["out"]
-    allocate = call.library.allocator(like, Tensor.dense(result.shape, result.dtype))
+    return call.library.allocator(like, Tensor.dense(result.shape, result.dtype))
+
+
+def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
+    allocate = _result_allocator(call, like)
 
     def launch(arrays: Sequence[Any], out: Any) -> Any:
         if out is None:
             out = allocate(arrays[0])
         else:
-            _require_free_out(call, arrays, out)
+            _claim_out(call, arrays, out)
         write(arrays, out)
         return out
 
     return launch
 
 
-def _require_free_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
+def _claim_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
     if not call.library.is_writable(out):
         raise ValueError("out is read-only")
     space, start = call.library.region(out)
@@ -68,21 +72,28 @@ def _require_free_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
             near = start + low < other + other_high and other + other_low < start + high
             if near and space == other_space and overlap((start, result), (other, tensor)):
                 raise ValueError(f"out overlaps {name} in memory")
+    call.library.mark_changed(out)
 
 
 def _names(call: Call, plan: Plan) -> list[str]:
     return [*call.op.inputs, "out", *(name for name, _ in plan.scratch)]
 
 
-def _resident(call: Call, plan: Plan, like: Any) -> _Writer:
+def _resident(call: Call, plan: Plan, like: Any) -> Launcher:
     """For arrays on the device. Scratch comes from their library, which knows its streams."""
     library = call.library
     run = call.device.load(plan, _names(call, plan))
     address, after_write = library.address, library.after_write
     current_stream = library.stream_getter(call.device)
     scratch = [library.allocator(like, Tensor.dense((n,), "uint8")) for _, n in plan.scratch]
+    allocate_result = _result_allocator(call, like)
 
-    def write(arrays: Sequence[Any], out: Any) -> None:
+    # One function, not a writer inside `_launcher`: here the host's time is what counts.
+    def launch(arrays: Sequence[Any], out: Any) -> Any:
+        if out is None:
+            out = allocate_result(arrays[0])
+        else:
+            _claim_out(call, arrays, out)
         buffers = [*arrays, out]
         for allocate in scratch:
             buffers.append(allocate(arrays[0]))
@@ -90,8 +101,9 @@ def _resident(call: Call, plan: Plan, like: Any) -> _Writer:
         run([0 if array is None else address(array) for array in buffers], stream)
         if after_write:
             after_write(out, stream)
+        return out
 
-    return write
+    return launch
 
 
 def _in_place(call: Call, plan: Plan) -> _Writer:

@@ -16,7 +16,10 @@ class Library(ABC):
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
-        """Equal for arrays with the same `tensor` and `device`. Runs on every call."""
+        """Equal for arrays with the same `tensor` and `device`. Runs on every call.
+
+        For anything but this library's arrays it differs from theirs, or raises.
+        """
 
     @abstractmethod
     def tensor(self, array: Any, name: str) -> Tensor:
@@ -40,6 +43,9 @@ class Library(ABC):
 
     def is_writable(self, array: Any) -> bool:
         return True
+
+    def mark_changed(self, array: Any) -> None:  # noqa: B027, most libraries keep no count
+        """Told of an `out` that is about to be written."""
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         """Gives the caller's current stream, ordered after the pending work on these arrays."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo import guards
 
 from warpwave.backends import Address, Device, Stream, get_device
 from warpwave.model import Tensor
@@ -17,7 +18,7 @@ class Torch(Library):
 
     def signature(self, array: Any) -> Hashable:
         misalignment = array.data_ptr() % FULL_ALIGNMENT
-        return array.shape, array.stride(), array.dtype, array.device, misalignment
+        return array.shape, array.stride(), array.dtype, array.device, misalignment, array.is_neg()
 
     def tensor(self, array: Any, name: str) -> Tensor:
         if array.layout != torch.strided or array.is_nested or array.is_neg():
@@ -30,12 +31,27 @@ class Torch(Library):
     def device(self, array: Any) -> Device | None:
         return get_device(array.device) if array.is_cuda else None
 
-    def address(self, array: Any) -> Address:
-        return array.data_ptr()
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def mark_changed(self, array: Any) -> None:
+        # So that autograd notices if it has saved the old values.
+        torch.autograd.graph.increment_version(array)
 
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         dtype, device = getattr(torch, dense.dtype), like.device
-        return lambda like: torch.empty(dense.shape, dtype=dtype, device=device)
+        shape, strides = dense.shape, dense.strides
+        # Inductor's own allocation calls skip the dispatcher, and take a third of the time.
+        if not like.is_cuda:
+            return lambda like: guards._empty_strided_cpu(shape, strides, dtype)
+        on_current_device, index = guards._empty_strided_cuda, device.index
+        if torch.cuda.device_count() == 1:
+            return lambda like: on_current_device(shape, strides, dtype)
+        current_device = torch._C._cuda_getDevice
+        return lambda like: (
+            on_current_device(shape, strides, dtype)
+            if current_device() == index
+            else torch.empty(shape, dtype=dtype, device=device)
+        )
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         # The public torch.cuda.current_stream() costs more than the launch.

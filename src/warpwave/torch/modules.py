@@ -1,0 +1,126 @@
+"""`nn.Linear` layers that run through `ww.linear`."""
+
+import functools
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils.parametrize import is_parametrized
+
+from warpwave import api
+from warpwave.backends import get_device
+from warpwave.errors import DeviceError
+from warpwave.torch.routing import PLAIN_TYPES, autocast_type, in_forward_mode, linear
+
+_M = TypeVar("_M", bound=nn.Module)
+_INPUT_TYPES = (torch.bfloat16, torch.float16)
+
+
+class Linear(nn.Linear):  # type: ignore[misc]
+    """Decides on each call, so that it may be moved, cast or quantised like any other layer."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        weight, bias = self.weight, self.bias
+        if not torch.jit.is_scripting():  # noqa: SIM102, TorchScript skips only a plain `if`
+            if _can_serve(input, weight, bias):
+                return linear(input, weight, bias)
+        return nn.functional.linear(input, weight, bias)
+
+
+def swap_linears(model: _M, max_m: int | None = None) -> _M:
+    """Makes the model's `nn.Linear` layers run through `ww.linear`, in place, and returns it.
+
+    With `max_m`, compiles now what they need, as they stand, for up to that many rows.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is of type {type(model).__name__}: expected a torch.nn.Module")
+    api.require_max_m(max_m)
+    for layer in model.modules():
+        if _is_ordinary(layer):
+            # The same object keeps its parameters, its hooks and every reference to it.
+            layer.__class__ = _swapped_class(type(layer))
+    if max_m is not None:
+        _prepare([layer for layer in model.modules() if isinstance(layer, Linear)], max_m)
+    return model
+
+
+def _is_ordinary(layer: nn.Module) -> bool:
+    return (
+        type(layer).forward is nn.Linear.forward
+        and isinstance(layer, nn.Linear)
+        and "forward" not in vars(layer)
+        # These two change their own class later on.
+        and not isinstance(layer, LazyModuleMixin)
+        and not is_parametrized(layer)
+    )
+
+
+@functools.cache
+def _swapped_class(original: type) -> type:
+    if original is nn.Linear:
+        return Linear
+
+    def reduce(layer: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _blank_layer, (original,), layer.__getstate__()
+
+    # Pickle cannot find a class that is made here by its name.
+    return type(original.__name__, (original, Linear), {"__reduce_ex__": reduce})
+
+
+def _blank_layer(original: type) -> object:
+    return object.__new__(_swapped_class(original))
+
+
+def _can_serve(x: Any, weight: Any, bias: Any) -> bool:
+    if not _is_dense(x) or not _is_dense(weight) or not (bias is None or _is_dense(bias)):
+        return False
+    if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[1]:
+        return False
+    device, dtype = x.device, x.dtype
+    operands = (weight,) if bias is None else (weight, bias)
+    if dtype not in _INPUT_TYPES or any(other.dtype != dtype for other in operands):
+        dtype = autocast_type(x)
+        if dtype not in _INPUT_TYPES or any(autocast_type(other) != dtype for other in operands):
+            return False
+    return (
+        weight.device == device
+        and (bias is None or (bias.device == device and bias.shape == weight.shape[:1]))
+        and not in_forward_mode()
+        and not torch._C._are_functorch_transforms_active()
+        and _has_backend(device)
+    )
+
+
+def _is_dense(tensor: Any) -> bool:
+    return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
+
+
+@functools.cache
+def _find_backend(device: torch.device) -> bool:
+    try:
+        return device.type in ("cpu", "cuda") and get_device(device) is not None
+    except DeviceError:
+        return False
+
+
+def _has_backend(device: torch.device) -> bool:
+    return _find_backend(device)
+
+
+# What torch.compiler.assume_constant_result does, without the seconds of importing the compiler.
+_has_backend._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _prepare(layers: list[Linear], max_m: int) -> None:
+    prepared = set()
+    for layer in layers:
+        weight, bias = layer.weight, layer.bias
+        if not _is_dense(weight):
+            continue
+        x, dtype = weight.new_empty(1, weight.shape[-1]), autocast_type(weight)
+        kind = (weight.shape, weight.stride(), weight.device, dtype, bias is None)
+        if kind not in prepared and _can_serve(x, weight, bias):
+            prepared.add(kind)
+            operands = (None if t is None else t.detach().to(dtype) for t in (x, weight, bias))
+            api.prepare(api.linear, *operands, max_m=max_m)

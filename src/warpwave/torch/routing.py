@@ -1,0 +1,146 @@
+"""Sends a call on tensors straight to its kernel, unless a part of PyTorch has to see it."""
+
+from typing import Any
+
+import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from warpwave.model.dtypes import dtype_name
+from warpwave.ops import LINEAR
+from warpwave.runtime import dispatch
+from warpwave.torch.operator import linear_operator
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_OR_NONE = frozenset((*PLAIN_TYPES, type(None)))
+
+
+def linear(
+    x: torch.Tensor,
+    weight: Any,
+    bias: Any = None,
+    activation: Any = None,
+    out_dtype: Any = None,
+    out: Any = None,
+    device: object = None,
+    variant: str | None = None,
+) -> torch.Tensor:
+    if is_dynamo_compiling() or not _is_unobserved(x, weight, bias, out):
+        return _observed(x, weight, bias, activation, out_dtype, out, device, variant)
+    return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out, device, variant)
+
+
+def autocast_type(tensor: torch.Tensor) -> torch.dtype:
+    """The type in which F.linear would take this operand."""
+    kind, dtype = tensor.device.type, tensor.dtype
+    eligible = kind in ("cpu", "cuda") and dtype.is_floating_point and dtype != torch.float64
+    return torch.get_autocast_dtype(kind) if eligible and torch.is_autocast_enabled(kind) else dtype
+
+
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def _is_unobserved(x: torch.Tensor, weight: Any, bias: Any, out: Any) -> bool:
+    """Whether the dispatcher, which costs more than our launch, would only call the kernel."""
+    return (
+        type(x) in _PLAIN_OR_NONE
+        and type(weight) in _PLAIN_OR_NONE
+        and type(bias) in _PLAIN_OR_NONE
+        and type(out) in _PLAIN_OR_NONE
+        and not (
+            _is_torch_function_mode_enabled()
+            or _len_torch_dispatch_stack()
+            or _is_any_autocast_enabled()
+            or _are_functorch_transforms_active()
+            or _is_tracing()
+            or forward_ad._current_level >= 0
+            or x.is_meta
+            or (is_grad_enabled() and _any_requires_grad(x, weight, bias, out))
+        )
+    )
+
+
+def _any_requires_grad(x: Any, weight: Any, bias: Any, out: Any) -> bool:
+    return bool(
+        x.requires_grad
+        or (weight is not None and weight.requires_grad)
+        or (bias is not None and bias.requires_grad)
+        or (out is not None and out.requires_grad)
+    )
+
+
+def _observed(
+    x: torch.Tensor,
+    weight: Any,
+    bias: Any,
+    activation: Any,
+    out_dtype: Any,
+    out: Any,
+    device: object,
+    variant: str | None,
+) -> torch.Tensor:
+    if weight is None:
+        raise TypeError("weight=None: expected an array")
+    if not all(array is None or isinstance(array, torch.Tensor) for array in (weight, bias, out)):
+        return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out)  # raises
+    if out is not None and torch.is_grad_enabled() and _any_requires_grad(x, weight, bias, out):
+        raise ValueError("out= has no gradient, but an argument requires one: use torch.no_grad()")
+    operands = [None if array is None else _autocast(array) for array in (x, weight, bias)]
+    if in_forward_mode() and any(_has_tangent(array) for array in operands):
+        raise ValueError("an argument has a forward-mode tangent: linear has only reverse mode")
+    if not is_dynamo_compiling():
+        with torch._C._DisableAutocast():
+            if _is_unobserved(operands[0], operands[1], operands[2], out):
+                return dispatch.run(LINEAR, operands, (activation, out_dtype), out, device, variant)
+    result = linear_operator(
+        *operands, _text(activation), _torch_type(out_dtype), _text(device), _text(variant)
+    )
+    return result if out is None else _copy(result, out)
+
+
+def _autocast(tensor: torch.Tensor) -> torch.Tensor:
+    dtype = autocast_type(tensor)
+    if dtype == tensor.dtype:
+        return tensor
+    if tensor.is_cuda and type(tensor) is torch.nn.Parameter and not is_dynamo_compiling():
+        # Autocast keeps the cast of a weight until its region ends, but only for its own
+        # operators. This one among them returns its operand.
+        tensor = torch.einsum("...->...", tensor)
+    return tensor.to(dtype)
+
+
+def _has_tangent(tensor: torch.Tensor | None) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _torch_type(out_dtype: Any) -> torch.dtype | None:
+    if out_dtype is None or isinstance(out_dtype, torch.dtype):
+        return out_dtype
+    try:
+        return getattr(torch, dtype_name(out_dtype))
+    except (ValueError, AttributeError):
+        raise TypeError(f"out_dtype={out_dtype!r}: expected a type such as torch.float32") from None
+
+
+def _copy(result: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    """`copy_` alone would broadcast, convert and move."""
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}: expected {tuple(result.shape)}")
+    if out.dtype != result.dtype:
+        raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}, or pass out_dtype")
+    if out.device != result.device:
+        raise ValueError(f"x is on the device {result.device} but out is on {out.device}")
+    return out.copy_(result)

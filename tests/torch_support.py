@@ -1,0 +1,34 @@
+"""What the PyTorch tests share."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+
+@pytest.fixture
+def place(device):
+    """Each device that PyTorch can keep tensors on, as PyTorch names it."""
+    if device.name != "cpu" and not (device.name.startswith("cuda") and torch.cuda.is_available()):
+        pytest.skip(f"PyTorch has no tensors on {device}")
+    torch.manual_seed(0)
+    return torch.device(device.name)
+
+
+def operands(place, rows=(5,), n=24, k=32, dtype=torch.bfloat16, grad=False):
+    """x, weight and bias, whose sums are near 1."""
+    x, bias = torch.randn(*rows, k, device=place), torch.randn(n, device=place)
+    weight = torch.randn(n, k, device=place) / k**0.5
+    return [t.to(dtype).requires_grad_(grad) for t in (x, weight, bias)]
+
+
+def exact(x, weight, bias=None, activation=None):
+    sums = x.double() @ weight.double().t()
+    if bias is not None:
+        sums = sums + bias.double()
+    return getattr(F, activation)(sums) if activation else sums
+
+
+def assert_rounded(result, expected):
+    """Within one rounding, and what summing in float32 loses."""
+    roundoff = torch.finfo(result.dtype).eps / 2
+    torch.testing.assert_close(result.double(), expected, rtol=roundoff + 1e-4, atol=5e-4)
