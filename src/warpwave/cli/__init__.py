@@ -1,10 +1,13 @@
 """The command line: argument parsing and printing only."""
 
 import importlib.metadata
+import io
+import sys
 from typing import Annotated
 
 import typer
 
+from warpwave.cli.bench import bench
 from warpwave.cli.devices import devices
 from warpwave.cli.import_table import import_command
 from warpwave.cli.tune import tune
@@ -13,6 +16,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command("devices")(devices)
 app.command("tune")(tune)
 app.command("import")(import_command)
+app.command("bench")(bench)
 
 
 def _print_version(wanted: bool) -> None:
@@ -31,4 +35,6 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has µ and ×
     app(prog_name="warpwave")

@@ -16,6 +16,7 @@ from warpwave.cli.common import (
     note,
     print_json,
     progress,
+    say,
 )
 from warpwave.cli.outputs import require_writable, write_output
 from warpwave.cli.tune_display import json_document, print_rows
@@ -90,16 +91,21 @@ def tune(
             scheduler=scheduler,
         )
         rows = _in_file_order(wanted, outcomes)
+        # The files come first: a reader such as `head` may end the command while it prints.
+        remarks = []
+        if out and dry_run:
+            remarks.append(f"{out} is not written in a dry run.")
+        elif out:
+            remarks += _write_table(out, table_format, rows)
+        if html:
+            _write_page(html, shapes, rows)
+            remarks.append(f"Report: {html}")
         if as_json:
             print_json(json_document(rows))
         else:
             print_rows(rows)
-        if out and dry_run:
-            note(f"{out} is not written in a dry run.")
-        elif out:
-            _write_table(out, table_format, rows)
-        if html:
-            _write_page(html, shapes, rows)
+        for remark in remarks:
+            (note if as_json else say)(remark)
     if any(row.status == "failed" for row in rows):
         raise typer.Exit(SOME_FAILED)
 
@@ -121,23 +127,27 @@ def _in_file_order(
     ]
 
 
-def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> None:
+def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> list[str]:
+    """Returns what to tell the user."""
     results = [row.result for row in rows if row.result]
-    if without := len(rows) - len(results):
-        note(f"Left out of {path}: {counted(without, 'failed row')}.")
     as_aiter = table_format is TableFormat.AITER
     fitting = [result for result in results if not as_aiter or fits_aiter(result.problem)]
-    if unfit := len(results) - len(fitting):
-        note(f"Left out of {path}: {counted(unfit, 'row')} that aiter's columns cannot express.")
+    left_out = {
+        "failed": len(rows) - len(results),
+        "aiter's columns cannot express": len(results) - len(fitting),
+    }
+    remarks = [
+        f"Left out of {path}: {counted(count, 'row')} that {why}."
+        for why, count in left_out.items()
+        if count
+    ]
     if not fitting:
-        note(f"{path} is not written: there is no result to put in it.")
-        return
+        return [*remarks, f"{path} is not written: there is no result to put in it."]
     write_output(path, aiter_text(fitting) if as_aiter else table_text(fitting))
-    note(f"Table: {path}")
+    return [*remarks, f"Table: {path}"]
 
 
 def _write_page(path: Path, shapes: Path, rows: Sequence[Row]) -> None:
     from warpwave.report.page import render_page  # Matplotlib takes a second to import
 
     write_output(path, render_page(f"Tuning of {shapes.name}", rows))
-    note(f"Report: {path}")

@@ -47,7 +47,7 @@ def speedup_chart(samples: Sequence[Sample], peer: str) -> str:
     label = f"speed-up over {peer}"
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         if len(ratios) <= _MAX_BARS:
-            axes = _axes(height=max(2.4, 1 + 0.32 * len(ratios)))
+            axes = _axes(height=max(3.0, 1 + 0.32 * len(ratios)))
             _draw_bars(axes, ratios)
             axes.set_xlabel(label)
         else:
@@ -86,7 +86,7 @@ def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> 
             axis.set_minor_formatter(NullFormatter())
         axes.set(xlabel="operations per byte", ylabel=unit)
         axes.grid()
-        axes.legend(loc="lower right", frameon=False)
+        axes.legend(loc="lower right")
         return _svg(axes)
 
 
@@ -126,7 +126,7 @@ def _draw_dots(axes: Axes, ratios: Sequence[tuple[Problem, float]]) -> None:
         steps = sorted(by_size)
         means = [statistics.geometric_mean(by_size[size]) for size in steps]
         axes.plot(steps, means, color="black", marker="D", markersize=3.5, label="geometric mean")
-        axes.legend(loc="upper right", frameon=False)
+        axes.legend(loc="upper right")
     axes.axhline(1, color=_INK, linewidth=1, linestyle="--")
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

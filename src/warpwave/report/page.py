@@ -67,6 +67,7 @@ def render_page(title: str, rows: Sequence[Row], listings: Sequence[Listing] = (
         peers=list(dict.fromkeys(c.peer for part in hardware.values() for c in part.comparisons)),
         inputs=inputs[:_MAX_INPUT_COLUMNS],
         more_inputs=len(inputs) > _MAX_INPUT_COLUMNS,
+        searched=any(row.runners_up or row.failed_candidates for row in listed),
         runners_up=_RUNNERS_UP,
         floor_share=lambda row: _floor_share(row, hardware),
     )
@@ -106,6 +107,10 @@ def _floor_share(row: Row, hardware: Mapping[str, _Hardware]) -> float | None:
     return floor_us(row.problem, hardware[result.device].ceilings) / result.own_us
 
 
+def _format_rate(per_us: float, unit: str) -> str:
+    return f"{per_us / 1e6:.4g} T{unit}" if per_us >= 1e6 else f"{per_us / 1e3:.4g} G{unit}"
+
+
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("warpwave.report"),
@@ -116,6 +121,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "us": format_us,
+        "rate": _format_rate,
         "ratio": format_ratio,
         "counted": counted,
         "hardware_name": hardware_name,

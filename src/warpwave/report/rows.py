@@ -75,7 +75,7 @@ def comparisons(rows: Iterable[Row]) -> list[Comparison]:
 def status_counts(statuses: Iterable[str]) -> str:
     """Such as "3 rows: 2 tuned, 1 failed"."""
     counts = Counter(statuses)
-    parts = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    parts = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     return counted(counts.total(), "row") + (f": {parts}" if parts else "")
 
 

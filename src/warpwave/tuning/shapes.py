@@ -21,6 +21,8 @@ def read_shapes(path: str | os.PathLike[str]) -> list[ShapeRow]:
     """The distinct problems, in the file's order. Raises FileError, a ValueError, for bad input."""
     path = Path(path)
     text = read_text(path)
+    if not text.strip():
+        return []  # as `ww.record` leaves its file when no operation ran
     if start := tunableop_start(text):
         return _distinct(read_tunableop(path, text, *start))
     return _distinct(map(_shape_row, read_records(path, text)))
@@ -39,7 +41,7 @@ def _shape_row(record: Record) -> ShapeRow:
 
 
 def _hardware(record: Record) -> str:
-    if units := record.text("cu_num"):
+    if units := record.plain("cu_num").partition(".")[0]:
         return f"{record.text('gfx') or 'AMD GPU'} with {units} compute units"
     return record.text("gfx") or record.text("device")
 

@@ -1,6 +1,7 @@
 """Reads a CSV file as people save it: finds the header, and knows the line of every cell."""
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -8,6 +9,7 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +20,8 @@ MAX_ROWS = 100_000
 MAX_BYTES = 16 * 2**20
 _MAX_TITLE_LINES = 100
 _DELIMITERS = ",;\t "
+_SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,30})?[eE]\+?[0-9]{1,2}")
+_TOTAL_LABELS = {"total", "totals", "total:", "grand total"}
 _T = TypeVar("_T")
 
 Row = tuple[int, list[str]]  # a line's number and its cells
@@ -37,6 +41,7 @@ def quoted(value: str) -> str:
     return shortener.repr(value)
 
 
+@functools.lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """Equal for `out_dtype`, `outdtype` and `Out Dtype`."""
     return re.sub(r"[\s_#-]", "", name).casefold()
@@ -60,9 +65,7 @@ class Record:
 
     def text(self, name: str) -> str:
         """Blank where the column or the cell is missing."""
-        places = self.sheet.columns.get(name)
-        if places is None:
-            places = self.sheet.columns[name] = self.sheet.columns.get(column_key(name), [])
+        places = self.sheet.columns.get(column_key(name))
         if not places:
             return ""
         first, *others = (self.cells[at] if at < len(self.cells) else "" for at in places)
@@ -71,9 +74,14 @@ class Record:
         return first
 
     def plain(self, name: str) -> str:
-        """With a decimal point, where the file's locale writes a comma."""
+        """With a number written the plain way: no decimal comma, and no needless exponent."""
         text = self.text(name)
-        return text if self.sheet.delimiter == "," else text.replace(",", ".")
+        if self.sheet.delimiter != ",":
+            text = text.replace(",", ".")
+        # 4.096e+03 is exact. 4.10E+03 is a spreadsheet's rounding, and stays as it is.
+        if _SCIENTIFIC.fullmatch(text) and int((number := Decimal(text)).as_tuple().exponent) <= 0:
+            return f"{number.normalize():f}"
+        return text
 
     def value(self, name: str, parse: Callable[[str], _T]) -> _T:
         try:
@@ -158,6 +166,11 @@ def read_records(path: Path, text: str) -> list[Record]:
             if surplus:
                 reason = f"the header has {len(header)} columns; write sizes without separators"
                 raise bad_value(path, line, str(at), surplus, reason)
+    for line, cells in body[-1:]:
+        # Its sums would read as sizes.
+        for column, cell in zip(header, cells, strict=False):
+            if cell.casefold() in _TOTAL_LABELS:
+                raise bad_value(path, line, column, cell, "a row of totals: delete or rename it")
     return [Record(sheet, line, cells) for line, cells in body]
 
 
@@ -167,21 +180,20 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    # "#1" or "#REF!" in a row's first cell is data.
-    return cells[0].startswith("#") and not any(cell.strip().isdigit() for cell in cells[1:])
+    # "#1" or "#REF!" in the first cell of a row of sizes is data.
+    if not cells[0].startswith("#"):
+        return False
+    return cells[0].startswith("# ") or not any(cell.strip().isdigit() for cell in cells[1:])
 
 
 def _find_header(path: Path, text: str) -> tuple[int, str]:
-    lines = first_lines(text)
-    if not lines:
-        raise FileError(f"{path} is empty: expected a header such as M,N,K and rows of sizes")
-    most_found, complaint = 0, "no header such as M,N,K at the top, and no TunableOp lines"
-    for delimiter, (number, line) in itertools.product(_DELIMITERS, lines):
+    most_found, complaint = 0, "found no header such as M,N,K: expected a CSV file that has one"
+    for delimiter, (number, line) in itertools.product(_DELIMITERS, first_lines(text)):
         keys = {column_key(cell) for cell in split_line(line[:10_000], delimiter)}
         for op in all_ops():
             sizes = op.typical.size_names()
             missing = [name for name in sizes if column_key(name) not in keys]
-            if not missing or keys == {"op"}:
+            if not missing:
                 return number, delimiter
             if len(sizes) - len(missing) > most_found:
                 most_found = len(sizes) - len(missing)
