@@ -70,7 +70,7 @@ def test_nothing_is_read_outside_an_operand(cpu, variant, dtype):
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_the_default_streams_few_rows_and_packs_many(lanes):
     for m, family in [(1, Stream), (2, Stream), (32, Panels), (256, Panels), (5000, Panels)]:
-        for n, k in [(128, 2048), (4096, 14336)]:
+        for n, k in [(1024, 2048), (4096, 14336)]:
             candidates = LINEAR.candidates(LinearProblem(m, n, k), processor(lanes))
             assert isinstance(candidates[0], family)
             assert sum(isinstance(variant, Stream | Panels) for variant in candidates) <= 6

@@ -17,15 +17,16 @@ _CONTIGUOUS_ROWS = ("rows", "unaligned")
 _INSTRUCTION_RATE = 5_000
 _WEIGHT_RATE = 6_000  # elements from memory
 _LAUNCH_US = 5
+_SECOND_LAUNCH_US = 20  # it waits for every core to finish the first
 
 
 def _lanes(target: Target) -> int:
     return min(max(target.vector_floats, 4), 16)
 
 
-def _sum_registers(target: Target) -> int:
-    """Three quarters of the vector registers: AVX-512 has 32, and the others at least 16."""
-    return 24 if _lanes(target) == 16 else 12
+def _registers(target: Target) -> int:
+    """AVX-512 has 32 vector registers, and the others at least 16."""
+    return 32 if _lanes(target) == 16 else 16
 
 
 def _microseconds(instructions: float, weights: int, blocks: int, target: Target) -> float:
@@ -51,7 +52,7 @@ class Stream(_ProcessorFamily):
     """For few rows: dot products straight from the 16-bit operands, `m` rows of x at a time."""
 
     family: ClassVar[str] = "stream"
-    # One core computes all rows of a column, so a winner for few rows must not stand in for many.
+    # Far behind `Panels` beyond this, where a winner for few rows must not be the nearest match.
     max_rows: ClassVar[int] = 64
 
     m: int = choice(1, 2, 4)
@@ -69,7 +70,7 @@ class Stream(_ProcessorFamily):
         scalar_k = problem.K % _LINE if contiguous else problem.K
         tiles = ceil_div(problem.M, m) * ceil_div(problem.N, n)
         # Each vector of an operand is widened, and each result is a chain of dependent additions.
-        in_vectors = tiles * (problem.K - scalar_k) / _lanes(target) * (m * n + 1.5 * (m + n))
+        in_vectors = tiles * (problem.K - scalar_k) / _lanes(target) * (m * n + 1.25 * (m + n))
         in_scalars = problem.M * problem.N * (20 + 8 * scalar_k)
         blocks = ceil_div(problem.N, self._block_n(problem, target))
         return _microseconds(in_vectors + in_scalars, problem.N * problem.K, blocks, target)
@@ -82,7 +83,8 @@ class Stream(_ProcessorFamily):
         return Plan((Launch(kernel, ceil_div(problem.N, block_n), 1, arguments),))
 
     def _tile_n(self, target: Target) -> int:
-        return min(4, _sum_registers(target) // self.m)
+        # Both operands pass through registers, which leaves half of them for the sums.
+        return min(4, _registers(target) // 2 // self.m)
 
     def _block_n(self, problem: LinearProblem, target: Target) -> int:
         # Several blocks for each core, so that one that starts late can take fewer.
@@ -114,14 +116,16 @@ class Panels(_ProcessorFamily):
     def estimate(self, problem: LinearProblem, target: Target) -> float:
         lanes, n = _lanes(target), self._tile_n(target)
         rows, depth = round_up(problem.M, self.v * lanes), round_up(problem.K, _LINE)
-        # A step loads v + n vectors. At the end of a panel, each sum goes through memory.
-        step = self.v * n * (1 + 8 / self.k) + (self.v + n) / 4
+        products, loads = self.v * n, self.v + n
+        # At the end of a panel, each sum goes through memory.
+        step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
         multiplying = rows // (self.v * lanes) * ceil_div(problem.N, n) * depth * step
         weights = ceil_div(problem.M, self.max_block_m) * problem.N * problem.K
         widening = weights * (4 / lanes if problem.weight_layout in _CONTIGUOUS_ROWS else 4)
         moving = 3 * rows * (depth + problem.N)
         blocks = self._blocks(problem, target)
-        return _LAUNCH_US + _microseconds(multiplying + widening + moving, weights, blocks, target)
+        instructions = multiplying + widening + moving
+        return _SECOND_LAUNCH_US + _microseconds(instructions, weights, blocks, target)
 
     def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
         kernel = linear_kernel(
@@ -160,7 +164,7 @@ class Panels(_ProcessorFamily):
         return Plan(launches, (("panels", nbytes),))
 
     def _tile_n(self, target: Target) -> int:
-        return min(12, _sum_registers(target) // self.v)
+        return min(12, _registers(target) * 3 // 4 // self.v)
 
     def _block(self, problem: LinearProblem, target: Target) -> tuple[int, int]:
         """Blocks of one size, as large as may be, and as many for each core."""

@@ -2,6 +2,18 @@
 // TILE_N side by side, and widens them in registers. Each lane of a sum takes its own share of K.
 #include "cpu_vectors.h"
 
+// The index-th vector of a line. A dot product may take the elements in any order, and bfloat16
+// widens fastest as the even ones and then the odd ones.
+WW_FUNCTION floats part_bfloat16(__global const input_t *line, int index) {
+  typedef WW_PASTE(uint, LANES) __attribute__((aligned(2))) unaligned_pairs;
+  const WW_PASTE(uint, LANES) pairs = ((__global const unaligned_pairs *)line)[index / 2];
+  return WW_PASTE(as_float, LANES)(index % 2 ? pairs & 0xffff0000u : pairs << 16);
+}
+WW_FUNCTION floats part_float16(__global const input_t *line, int index) {
+  return load_float16(line + index * LANES);
+}
+#define load_part WW_PASTE(part_, INPUT)
+
 WW_FUNCTION float add_lanes(floats sums) {
 #if LANES == 16
   const float4 four = (sums.lo.lo + sums.lo.hi) + (sums.hi.lo + sums.hi.hi);
@@ -39,13 +51,13 @@ WW_KERNEL(1) void linear_cpu_stream(int block_n, STRIDED_PARAMETERS) {
 #pragma unroll
         for (int j = 0; j < TILE_N; ++j) fetch_early(weight_rows[j] + TILE_N * weight_pitch + line);
 #pragma unroll
-        for (int k = 0; k < LINE; k += LANES) {
+        for (int part = 0; part < LINE / LANES; ++part) {
           floats left[TILE_M];
 #pragma unroll
-          for (int i = 0; i < TILE_M; ++i) left[i] = load_widened(x_rows[i] + line + k);
+          for (int i = 0; i < TILE_M; ++i) left[i] = load_part(x_rows[i] + line, part);
 #pragma unroll
           for (int j = 0; j < TILE_N; ++j) {
-            const floats right = load_widened(weight_rows[j] + line + k);
+            const floats right = load_part(weight_rows[j] + line, part);
 #pragma unroll
             for (int i = 0; i < TILE_M; ++i) sums[i][j] = fma(left[i], right, sums[i][j]);
           }
