@@ -1,6 +1,7 @@
 """`warpwave bench`."""
 
 import math
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +31,7 @@ from warpwave.tables.result import Result, Rival
 from warpwave.tuning.shapes import ShapeRow, read_shapes
 
 _Table = tuple[list[str], list[list[str]]]
+_BUSY_LOAD = 0.7
 _TEXT_COLUMNS = ("M range", "status", "our kernel", "source")
 
 
@@ -61,6 +63,9 @@ def bench(
         else:
             wanted = [ShapeRow(parse_problem_option(operation, problem))]
         where = default_device() if device is None else get_device(device)
+        # OpenBLAS's threads wait for each other, so it loses far more to a busy core than we do.
+        if where.target.is_cpu and (load := os.getloadavg()[0]) > _BUSY_LOAD:
+            note(f"The processor has been busy (load {load:.1f}). If it stays so, ratios mislead.")
         rows = []
         with progress("Timing", len(wanted)) as advance:
             for row in benchmark(operation, wanted, where, variant):
