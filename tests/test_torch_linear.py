@@ -1,5 +1,7 @@
 """`ww.linear` inside PyTorch: autograd, autocast, the operator and tensor subclasses."""
 
+import weakref
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +13,7 @@ from torch_support import place as place
 
 import warpwave as ww
 import warpwave.torch
+from warpwave.runtime import dispatch
 
 
 def gradients(function, inputs, seed):
@@ -75,6 +78,7 @@ def test_a_warm_call_still_gets_its_gradient(place):
     x, weight, _ = operands(place, grad=True)
     with torch.no_grad():
         assert not ww.linear(x, weight).requires_grad
+    assert not ww.linear(x.detach(), weight.detach()).requires_grad
     assert ww.linear(x, weight).requires_grad
 
 
@@ -108,6 +112,7 @@ def test_inference_mode(place):
 
 def test_a_forward_mode_tangent_is_refused(place):
     x, weight, _ = operands(place)
+    ww.linear(x, weight)
     with forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode"):
         ww.linear(forward_ad.make_dual(x, torch.ones_like(x)), weight)
 
@@ -151,10 +156,10 @@ def test_the_plain_call_goes_round_the_dispatcher(place):
     x, weight, _ = operands(place)
     with torch.autograd.profiler.profile() as plain:
         ww.linear(x, weight)
-    with torch.autograd.profiler.profile() as with_gradient:
-        ww.linear(x.requires_grad_(), weight)
+    with torch.autograd.profiler.profile() as registered:
+        torch.ops.warpwave.linear(x, weight)
     assert "warpwave::linear" not in {event.name for event in plain.function_events}
-    assert "warpwave::linear" in {event.name for event in with_gradient.function_events}
+    assert "warpwave::linear" in {event.name for event in registered.function_events}
 
 
 def test_meta_and_fake_tensors_give_the_shape():
@@ -182,11 +187,44 @@ def test_a_subclass_stays_one(place):
     assert_rounded(result, exact(x, weight))
 
 
-def test_a_lazily_negated_tensor_is_not_taken_for_a_warm_one(place):
-    x, weight, _ = operands(place)
-    ww.linear(x, weight)
+def test_a_warm_call_notices_every_difference(place):
+    x, weight, bias = operands(place, n=32)
+    shifted = torch.cat([bias[:1], x.flatten()])[1:].view_as(x)
+    for inputs in [
+        (x, weight, bias),
+        (x, weight),
+        (x, weight.t()),
+        (x.half(), weight.half()),
+        (shifted, weight),
+        (x, weight, shifted[0]),
+        (x, weight, bias[:1]),
+        (weight, weight),
+    ] * 2:
+        assert_rounded(ww.linear(*inputs), exact(*inputs))
+    with torch.autocast(place.type, torch.float16):
+        assert ww.linear(x, weight).dtype == torch.float16
+    assert "warpwave" in make_fx(lambda x, weight: ww.linear(x, weight))(x, weight).code
     with pytest.raises(TypeError, match="lazily negated"):
         ww.linear(torch._neg_view(x), weight)
+    with pytest.raises(ValueError, match="weight is on the device meta"):
+        ww.linear(x, weight.to("meta"))
+    with pytest.raises(TypeError, match="weight is a numpy array"):
+        ww.linear(x, weight.cpu().float().numpy())
+
+
+def test_a_warm_call_keeps_no_tensor_alive(place):
+    tensors = operands(place)
+    tensors.append(ww.linear(*tensors))
+    references = list(map(weakref.ref, tensors))
+    tensors.clear()
+    assert [reference() for reference in references] == [None] * 4
+
+
+def test_a_repeated_call_takes_the_shortcut(place, monkeypatch):
+    inputs = operands(place)
+    expected = ww.linear(*inputs)
+    monkeypatch.delattr(dispatch, "launcher_for")
+    assert torch.equal(ww.linear(*(t.clone() for t in inputs)), expected)
 
 
 @pytest.mark.parametrize("route", ["plain", "gradient", "meta"])

@@ -120,12 +120,14 @@ def test_a_layer_that_we_cannot_serve_works_as_before(place, ran, kind, change):
         assert type(parametrize.remove_parametrizations(layer, "weight")) is nn.Linear
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_inputs_that_we_cannot_serve_get_torchs_answer(place, ran):
     layer = swap_linears(nn.Linear(32, 24, device=place, dtype=torch.bfloat16))
     x = operands(place)[0]
     before = nn.functional.linear(x, layer.weight, layer.bias)
     assert torch.equal(torch.func.jvp(layer, (x,), (x,))[0], before)
     assert torch.equal(torch.fx.symbolic_trace(layer)(x), before)
+    assert torch.equal(torch.jit.script(layer)(x), before)
     for wrong in (x.half(), x[:, :8]):
         with pytest.raises(RuntimeError):
             layer(wrong)

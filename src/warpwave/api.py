@@ -1,6 +1,8 @@
 """The operations, and the questions that one can ask about a call."""
 
+import functools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,11 +31,19 @@ def linear(
     """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(x, torch.Tensor):
-        # A plain import is what torch.compile can follow, even on the first call ever.
-        import warpwave.torch.routing as routing
-
-        return routing.linear(x, weight, bias, activation, out_dtype, out, device, variant)
+        # torch.compile follows an import, even on the first call ever, but warns of a cache.
+        route = _import_route() if torch.compiler.is_dynamo_compiling() else _cached_route()
+        return route(x, weight, bias, activation, out_dtype, out, device, variant)
     return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out, device, variant)
+
+
+def _import_route() -> Callable[..., Any]:
+    from warpwave.torch.routing import linear
+
+    return linear
+
+
+_cached_route = functools.cache(_import_route)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from warpwave.tables.lookup import Choice, Lookup
 # Every M has an entry. Past this many, start afresh: compiled kernels are kept elsewhere.
 _MAX_WARM_CALLS = 65_536
 _warm: dict[Hashable, Launcher] = {}
+# Launchers under the keys of a caller that recognises its calls faster. Forgotten with the rest.
+shortcuts: dict[Hashable, Any] = {}
 # What the tables said when those calls were looked up, by problem and device.
 _choices: dict[tuple[Problem, str], Choice] = {}
 # Each is told the problem of every call that is not warm.
@@ -27,6 +29,17 @@ def run(
     device: object = None,
     variant: str | None = None,
 ) -> Any:
+    return launcher_for(op, arrays, options, out, device, variant)(arrays, out)
+
+
+def launcher_for(
+    op: AnyOp,
+    arrays: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Any,
+    device: object,
+    variant: str | None,
+) -> Launcher:
     key: tuple[Any, ...] | None
     try:
         signature = library_of(type(arrays[0])).signature  # type: ignore[union-attr]
@@ -43,12 +56,13 @@ def run(
         launcher = _prepare(describe_call(op, arrays, options, out, device), variant, arrays[0])
         if key is not None:
             _warm[key] = launcher
-    return launcher(arrays, out)
+    return launcher
 
 
 def forget() -> None:
     """Makes every call look its variant up again."""
     _warm.clear()
+    shortcuts.clear()
     _choices.clear()
 
 

@@ -98,7 +98,10 @@ def _resident(call: Call, plan: Plan, like: Any) -> Launcher:
         for allocate in scratch:
             buffers.append(allocate(arrays[0]))
         stream = current_stream(buffers)
-        run([0 if array is None else address(array) for array in buffers], stream)
+        addresses = []
+        for array in buffers:  # before Python 3.12, a comprehension is one more call
+            addresses.append(0 if array is None else address(array))
+        run(addresses, stream)
         if after_write:
             after_write(out, stream)
         return out

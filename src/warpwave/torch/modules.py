@@ -11,18 +11,23 @@ from torch.nn.utils.parametrize import is_parametrized
 from warpwave import api
 from warpwave.backends import get_device
 from warpwave.errors import DeviceError
+from warpwave.torch import shortcuts
 from warpwave.torch.routing import PLAIN_TYPES, autocast_type, in_forward_mode, linear
 
 _M = TypeVar("_M", bound=nn.Module)
 _INPUT_TYPES = (torch.bfloat16, torch.float16)
+_NO_OPTIONS = (None, None, None, None)
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
-    """Decides on each call, so that it may be moved, cast or quantised like any other layer."""
+    """Decides on each call, so that it may be moved, cast or given other weights later on."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight, bias = self.weight, self.bias
-        if not torch.jit.is_scripting():  # noqa: SIM102, TorchScript skips only a plain `if`
+        if not torch.jit.is_scripting():
+            launcher = shortcuts.find(input, weight, bias, _NO_OPTIONS)
+            if launcher is not None:
+                return launcher((input, weight, bias), None)
             if _can_serve(input, weight, bias):
                 return linear(input, weight, bias)
         return nn.functional.linear(input, weight, bias)
@@ -73,19 +78,22 @@ def _blank_layer(original: type) -> object:
 
 
 def _can_serve(x: Any, weight: Any, bias: Any) -> bool:
-    if not _is_dense(x) or not _is_dense(weight) or not (bias is None or _is_dense(bias)):
+    if not _is_dense(x) or not _is_dense(weight):
         return False
-    if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[1]:
-        return False
-    device, dtype = x.device, x.dtype
-    operands = (weight,) if bias is None else (weight, bias)
-    if dtype not in _INPUT_TYPES or any(other.dtype != dtype for other in operands):
-        dtype = autocast_type(x)
-        if dtype not in _INPUT_TYPES or any(autocast_type(other) != dtype for other in operands):
-            return False
+    dtype, device, shape = autocast_type(x), x.device, weight.shape
     return (
-        weight.device == device
-        and (bias is None or (bias.device == device and bias.shape == weight.shape[:1]))
+        dtype in _INPUT_TYPES
+        and (autocast_type(weight), weight.device) == (dtype, device)
+        and len(shape) == 2
+        and x.ndim > 0
+        and x.shape[-1] == shape[1]
+        and (
+            bias is None
+            or (
+                _is_dense(bias)
+                and (autocast_type(bias), bias.device, bias.shape) == (dtype, device, shape[:1])
+            )
+        )
         and not in_forward_mode()
         and not torch._C._are_functorch_transforms_active()
         and _has_backend(device)

@@ -103,6 +103,18 @@ def _slope(activation: str, sums: torch.Tensor) -> torch.Tensor:
     return sigmoid * (1 + sums * (1 - sigmoid))
 
 
+class EagerLinear(torch.autograd.Function):  # type: ignore[misc]
+    """The operator for plain tensors, at a fraction of its cost to the host."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> torch.Tensor:
+        output = _run(*inputs)
+        _save(ctx, inputs, output)
+        return output
+
+    backward = staticmethod(_backward)
+
+
 torch.library.impl(_NAME, "default", _run)
 torch.library.register_fake(_NAME, _infer)
 torch.library.register_autograd(_NAME, _backward, setup_context=_save)

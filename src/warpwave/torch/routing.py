@@ -17,7 +17,8 @@ from torch.compiler import is_dynamo_compiling
 from warpwave.model.dtypes import dtype_name
 from warpwave.ops import LINEAR
 from warpwave.runtime import dispatch
-from warpwave.torch.operator import linear_operator
+from warpwave.torch import shortcuts
+from warpwave.torch.operator import EagerLinear, linear_operator
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _PLAIN_OR_NONE = frozenset((*PLAIN_TYPES, type(None)))
@@ -33,26 +34,36 @@ def linear(
     device: object = None,
     variant: str | None = None,
 ) -> torch.Tensor:
-    if is_dynamo_compiling() or not _is_unobserved(x, weight, bias, out):
+    arrays, options = (x, weight, bias), (activation, out_dtype, device, variant)
+    if out is None and (launcher := shortcuts.find(x, weight, bias, options)):
+        return launcher(arrays, None)
+    if not _is_plain(x, weight, bias, out) or _needs_gradient(x, weight, bias, out):
         return _observed(x, weight, bias, activation, out_dtype, out, device, variant)
-    return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out, device, variant)
+    launcher = dispatch.launcher_for(LINEAR, arrays, (activation, out_dtype), out, device, variant)
+    if out is None:
+        shortcuts.add(x, weight, bias, options, launcher)
+    return launcher(arrays, out)
 
 
 def autocast_type(tensor: torch.Tensor) -> torch.dtype:
     """The type in which F.linear would take this operand."""
-    kind, dtype = tensor.device.type, tensor.dtype
-    eligible = kind in ("cpu", "cuda") and dtype.is_floating_point and dtype != torch.float64
-    return torch.get_autocast_dtype(kind) if eligible and torch.is_autocast_enabled(kind) else dtype
+    dtype = tensor.dtype
+    if _is_any_autocast_enabled() and dtype.is_floating_point and dtype != torch.float64:
+        kind = tensor.device.type
+        if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
+            return torch.get_autocast_dtype(kind)
+    return dtype
 
 
 def in_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
-def _is_unobserved(x: torch.Tensor, weight: Any, bias: Any, out: Any) -> bool:
-    """Whether the dispatcher, which costs more than our launch, would only call the kernel."""
+def _is_plain(x: torch.Tensor, weight: Any, bias: Any, out: Any) -> bool:
+    """Whether the dispatcher, which costs more than our launch, would add nothing but autograd."""
     return (
-        type(x) in _PLAIN_OR_NONE
+        not is_dynamo_compiling()
+        and type(x) in _PLAIN_OR_NONE
         and type(weight) in _PLAIN_OR_NONE
         and type(bias) in _PLAIN_OR_NONE
         and type(out) in _PLAIN_OR_NONE
@@ -64,13 +75,12 @@ def _is_unobserved(x: torch.Tensor, weight: Any, bias: Any, out: Any) -> bool:
             or _is_tracing()
             or forward_ad._current_level >= 0
             or x.is_meta
-            or (is_grad_enabled() and _any_requires_grad(x, weight, bias, out))
         )
     )
 
 
-def _any_requires_grad(x: Any, weight: Any, bias: Any, out: Any) -> bool:
-    return bool(
+def _needs_gradient(x: Any, weight: Any, bias: Any, out: Any) -> Any:
+    return is_grad_enabled() and (
         x.requires_grad
         or (weight is not None and weight.requires_grad)
         or (bias is not None and bias.requires_grad)
@@ -92,18 +102,20 @@ def _observed(
         raise TypeError("weight=None: expected an array")
     if not all(array is None or isinstance(array, torch.Tensor) for array in (weight, bias, out)):
         return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out)  # raises
-    if out is not None and torch.is_grad_enabled() and _any_requires_grad(x, weight, bias, out):
+    if out is not None and _needs_gradient(x, weight, bias, out):
         raise ValueError("out= has no gradient, but an argument requires one: use torch.no_grad()")
-    operands = [None if array is None else _autocast(array) for array in (x, weight, bias)]
-    if in_forward_mode() and any(_has_tangent(array) for array in operands):
+    x, weight, bias = _autocast(x), _autocast(weight), None if bias is None else _autocast(bias)
+    if in_forward_mode() and any(_has_tangent(array) for array in (x, weight, bias)):
         raise ValueError("an argument has a forward-mode tangent: linear has only reverse mode")
+    options = _text(activation), _torch_type(out_dtype)
+    placement = _text(device), _text(variant)
     if not is_dynamo_compiling():
         with torch._C._DisableAutocast():
-            if _is_unobserved(operands[0], operands[1], operands[2], out):
-                return dispatch.run(LINEAR, operands, (activation, out_dtype), out, device, variant)
-    result = linear_operator(
-        *operands, _text(activation), _torch_type(out_dtype), _text(device), _text(variant)
-    )
+            if _is_plain(x, weight, bias, out):
+                if _needs_gradient(x, weight, bias, out):
+                    return EagerLinear.apply(x, weight, bias, *options, *placement)
+                return dispatch.run(LINEAR, (x, weight, bias), options, out, *placement)
+    result = linear_operator(x, weight, bias, *options, *placement)
     return result if out is None else _copy(result, out)
 
 

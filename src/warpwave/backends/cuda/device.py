@@ -102,7 +102,7 @@ class CudaDevice(Device):
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
         launches = [(launch, self.kernel(launch.kernel)) for launch in plan.launches]
         with current(self._context):
-            return CudaRunner(self._context, launches, names)
+            return CudaRunner(self._context, launches, names).run
 
     def timer(self, enqueue: Callable[[], None], graph: bool = True) -> Callable[[], float]:
         start, end, delay = self._stopwatch

@@ -27,10 +27,11 @@ def check(returned: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def entry_point(name: str) -> Callable[..., int]:
+def entry_point(name: str, may_block: bool = False) -> Callable[..., int]:
     """A driver function that converts nothing: pass pointers as ctypes objects, never as ints."""
     address, _ = check(driver.cuGetProcAddress(name.encode(), API_VERSION, 0))
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+    # Releasing the interpreter's lock would take longer than the quick functions do.
+    return (ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE)(ctypes.c_int)(int(address))
 
 
 @contextlib.contextmanager

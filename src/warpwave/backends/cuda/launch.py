@@ -38,7 +38,7 @@ class CudaRunner:
         self._callers_context_pointer = ctypes.byref(self._callers_context)
         self._get_context = entry_point("cuCtxGetCurrent")
         self._replace_address = entry_point("cuTensorMapReplaceAddress")
-        self._launch = entry_point("cuLaunchKernelEx")
+        self._launch = entry_point("cuLaunchKernelEx", may_block=True)
         self._slots = {name: slot for slot, name in enumerate(names)}
         # Pointer arguments point into this table, so one assignment updates every launch.
         self._table = (ctypes.c_uint64 * len(names))()
@@ -54,7 +54,7 @@ class CudaRunner:
             for config, (launch, function) in zip(self._configurations, launches, strict=True)
         ]
 
-    def __call__(self, addresses: Sequence[int], stream: int) -> None:
+    def run(self, addresses: Sequence[int], stream: int) -> None:
         with self._lock:
             if status := self._get_context(self._callers_context_pointer):
                 raise failure(status)
@@ -74,7 +74,7 @@ class CudaRunner:
                         raise failure(status)
                 return
         with current(self._context):
-            self(addresses, stream)
+            self.run(addresses, stream)
 
     def _parameters(self, launch: Launch) -> Any:
         pointers = [self._store(argument) for argument in launch.arguments]
