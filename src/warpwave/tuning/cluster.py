@@ -59,8 +59,9 @@ class ClusterCrew:
             if isinstance(described, Exception):
                 warnings.warn(f"the Dask worker {worker} cannot tune: {described}", stacklevel=1)
             else:
-                tune = functools.partial(self._tune, worker, described[0])
-                stations.append(Station(*described, tune))
+                name, target, memory_bytes = described
+                tune = functools.partial(self._tune, worker, name)
+                stations.append(Station(name, target, memory_bytes, tune))
         return stations
 
     def close(self) -> None:

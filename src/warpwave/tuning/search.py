@@ -97,21 +97,22 @@ class Search:
     def _screen_shortlist(self) -> bool:
         """Goes down the candidates until one stands. False if none does."""
         while not self._standing():
-            seeds = self._untried(self._job.seeds)[: self._effort.seeds]
-            if not (queue := seeds + self._shortlist(self._untried(self._candidates))):
+            seeds, ranked = self._untried(self._job.seeds), self._untried(self._candidates)
+            if not (seeds or ranked):
                 return False
-            self._screen(queue)
+            limit = self._effort.hopeless * min(map(self._estimate, seeds + ranked[:1]))
+            seeds = [seed for seed in seeds if self._estimate(seed) <= limit]
+            self._screen(seeds[: self._effort.seeds] + self._shortlist(ranked, limit))
         return True
 
-    def _shortlist(self, ranked: Sequence[AnyVariant]) -> list[AnyVariant]:
+    def _shortlist(self, ranked: Sequence[AnyVariant], limit: float) -> list[AnyVariant]:
         """The cost model is best at ranking the variants of one kernel, so take a few of many."""
         effort = self._effort
         codes: Counter[Code] = Counter()
         families: Counter[str] = Counter()
         chosen: list[AnyVariant] = []
-        limit = effort.hopeless * self._estimate(ranked[0]) if ranked else 0
         for variant in ranked:
-            if chosen and self._estimate(variant) > limit:
+            if self._estimate(variant) > limit:
                 break
             is_due = families[variant.family] < effort.per_family
             if is_due or len(chosen) < effort.shortlist:

@@ -1,0 +1,124 @@
+"""How far the tuner's stored winners are from an exhaustive search, on a sample of rows.
+
+    warpwave tune benchmarks/llm_shapes.csv
+    python benchmarks/search_quality.py benchmarks/llm_shapes.csv --rows 30
+
+Every candidate gets a short timing. The best few are checked and timed in turns, and the best of
+those then meets the stored winner in a fresh timing.
+"""
+
+import argparse
+import random
+import statistics
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from warpwave.backends import Device, default_device, get_device
+from warpwave.errors import Error
+from warpwave.measure.contenders import in_turns, own
+from warpwave.measure.workbench import Workbench
+from warpwave.model import Problem, Variant
+from warpwave.ops import get_op
+from warpwave.tables.lookup import current_result
+from warpwave.tuning.search import effort_for
+from warpwave.tuning.shapes import read_shapes
+
+FINALISTS = 6
+ROUNDS = 7
+
+
+def entrants(problem: Problem, device: Device, hopeless: float) -> list[Variant[Any]]:
+    ranked = get_op(problem.op).candidates(problem, device.target)
+    limit = hopeless * ranked[0].estimate(problem, device.target)
+    return [variant for variant in ranked if variant.estimate(problem, device.target) <= limit]
+
+
+def compile_ahead(field: dict[Problem, list[Variant[Any]]], device: Device) -> None:
+    kernels = []
+    for problem, variants in field.items():
+        op = get_op(problem.op)
+        tensors = op.operands(problem)
+        for variant in variants:
+            kernels += op.plan(variant, problem, tensors, device.target).kernels
+    device.compile_all(kernels)
+
+
+def challenger(
+    bench: Workbench, variants: Sequence[Variant[Any]], stored_us: float
+) -> Variant[Any]:
+    effort = effort_for(bench.device)
+    calls = max(1, min(int(effort.short_us / stored_us), effort.short_calls))
+    times = {}
+    for variant in variants:
+        try:
+            stopwatch = own(bench, variant).stopwatch(calls)
+            times[variant] = stopwatch()
+            if times[variant] < 2 * min(times.values()):
+                times[variant] = min(times[variant], stopwatch())
+        except Error as error:
+            print(f"{bench.problem}: {variant.name} cannot run: {error}", file=sys.stderr)
+    finalists = []
+    for variant in sorted(times, key=times.__getitem__):
+        if len(finalists) < FINALISTS and not own(bench, variant).check().failure:
+            finalists.append(variant)
+    return min(zip(race(bench, finalists, stored_us), finalists, strict=True), key=lambda p: p[0])[
+        1
+    ]
+
+
+def race(bench: Workbench, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
+    effort = effort_for(bench.device)
+    calls = max(1, min(int(effort.long_us / stored_us), max(effort.long_calls, bench.copies)))
+    return in_turns([own(bench, variant).stopwatch(calls) for variant in variants], ROUNDS)
+
+
+def gap(problem: Problem, device: Device, variants: Sequence[Variant[Any]]) -> float:
+    """The stored winner's time over that of the best candidate."""
+    result = current_result(problem, device.target)
+    bench = Workbench(problem, device)
+    stored = bench.op.variant(result.variant, problem, device.target)
+    best = challenger(bench, variants, result.own_us)
+    stored_us, best_us = race(bench, [stored, best], result.own_us)
+    ratio = 1.0 if best == stored else stored_us / best_us
+    print(
+        f"{problem!s:24} {ratio:6.3f}  stored {stored.name} {stored_us:.2f} µs,"
+        f" best of {len(variants)} {best.name} {best_us:.2f} µs",
+        flush=True,
+    )
+    return ratio
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shapes", help="a shape file that has been tuned on this device")
+    parser.add_argument("--rows", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device")
+    parser.add_argument(
+        "--hopeless",
+        type=float,
+        default=20,
+        help="leave out the candidates estimated this many times slower than the best; inf for none",
+    )
+    options = parser.parse_args()
+    device = get_device(options.device) if options.device else default_device()
+    problems = [row.problem for row in read_shapes(options.shapes) if not row.refusal]
+    tuned = [problem for problem in problems if current_result(problem, device.target)]
+    if not tuned:
+        sys.exit(f"no row of {options.shapes} is tuned on {device}: run warpwave tune first")
+    sample = random.Random(options.seed).sample(tuned, min(options.rows, len(tuned)))
+    field = {problem: entrants(problem, device, options.hopeless) for problem in sample}
+    compile_ahead(field, device)
+    ratios = [gap(problem, device, variants) for problem, variants in field.items()]
+    # The climb can find a variant that is no candidate. Such a row must not hide another's loss.
+    behind = statistics.geometric_mean(max(ratio, 1) for ratio in ratios)
+    print(
+        f"{device.target.name}, {len(sample)} of {len(tuned)} tuned rows:"
+        f" gap {behind - 1:.2%} (geometric mean), worst row {max(ratios) - 1:+.1%};"
+        f" {statistics.geometric_mean(ratios) - 1:+.2%} counting the rows where the tuner is ahead"
+    )
+
+
+if __name__ == "__main__":
+    main()
