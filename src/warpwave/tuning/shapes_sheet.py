@@ -20,6 +20,7 @@ MAX_ROWS = 100_000
 MAX_BYTES = 16 * 2**20
 _MAX_TITLE_LINES = 100
 _DELIMITERS = ",;\t "
+_DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
 _SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,30})?[eE]\+?[0-9]{1,2}")
 _TOTAL_LABELS = {"total", "totals", "total:", "grand total"}
 _T = TypeVar("_T")
@@ -76,7 +77,7 @@ class Record:
     def plain(self, name: str) -> str:
         """With a number written the plain way: no decimal comma, and no needless exponent."""
         text = self.text(name)
-        if self.sheet.delimiter != ",":
+        if self.sheet.delimiter != "," and _DECIMAL_COMMA.fullmatch(text):
             text = text.replace(",", ".")
         # 4.096e+03 is exact. 4.10E+03 is a spreadsheet's rounding, and stays as it is.
         if _SCIENTIFIC.fullmatch(text) and int((number := Decimal(text)).as_tuple().exponent) <= 0:
