@@ -22,12 +22,10 @@ WW_FUNCTION void barrier_publish() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-WW_FUNCTION void barrier_arrive(ww_u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
-WW_FUNCTION void barrier_arrive_remote(ww_u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+// The barrier may be another block's.
+WW_FUNCTION void barrier_arrive_if(bool wanted, ww_u32 barrier) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}"
+               ::"r"(barrier), "r"((int)wanted) : "memory");
 }
 
 WW_FUNCTION void barrier_expect_bytes(ww_u32 barrier, int bytes) {
@@ -41,6 +39,9 @@ WW_FUNCTION void barrier_wait(ww_u32 barrier, int parity) {
       "@!done bra again;}" ::"r"(barrier), "r"(parity) : "memory");
 }
 
+WW_FUNCTION ww_u32 cluster_index() { return __clusterIdx().x; }
+WW_FUNCTION ww_u32 cluster_count() { return __clusterGridDimInClusters().x; }
+WW_FUNCTION ww_u32 rank_in_cluster() { return __clusterRelativeBlockRank(); }
 WW_FUNCTION void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 WW_FUNCTION void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
@@ -63,11 +64,6 @@ WW_FUNCTION void tma_prefetch_map(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-WW_FUNCTION void tma_prefetch_to_l2(const TensorMap &map, int row, int column) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];"
-               ::"l"(&map), "r"(column), "r"(row) : "memory");
-}
-
 // Elements outside the matrix arrive as zeros.
 WW_FUNCTION void tma_load(ww_u32 to, const TensorMap &map, int row, int column, ww_u32 barrier) {
   asm volatile(
@@ -76,11 +72,11 @@ WW_FUNCTION void tma_load(ww_u32 to, const TensorMap &map, int row, int column, 
       : "memory");
 }
 
-// One read of L2 that lands in both blocks of a cluster of two, and counts on both barriers.
-WW_FUNCTION void tma_load_for_pair(ww_u32 to, const TensorMap &map, int row, int column,
-                                   ww_u32 barrier) {
+// One read of L2 that lands in each block whose rank is a bit of `blocks`, and counts on its barrier.
+WW_FUNCTION void tma_multicast(ww_u32 to, const TensorMap &map, int row, int column, ww_u32 barrier,
+                               ww_u16 blocks) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
-      ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"((ww_u16)3) : "memory");
+      ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(blocks) : "memory");
 }

@@ -41,3 +41,8 @@ WW_FUNCTION void release_next_kernel() {
 WW_FUNCTION void prefetch_to_l2(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
+
+// From sm_90 on. The address and the count are multiples of 16.
+WW_FUNCTION void bulk_prefetch_to_l2(const void *address, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}

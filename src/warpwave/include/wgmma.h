@@ -48,22 +48,22 @@
 #define WGMMA_TEXT(value) WGMMA_TEXT_(value)
 
 // Defines `name(sums, tall, wide, add)`; without `add` the sums are overwritten. The inputs are
-// declared as outputs only so that they come first, whatever the count of sums.
+// declared as outputs only so that they come first, whatever the count of sums. 0x40000040 is the
+// upper half of both descriptors: 128-byte swizzle, and 1024 bytes to every 8 rows.
 #define DEFINE_WGMMA(name, type, WIDTH)                                                        \
-  WW_FUNCTION void name(float (&sums)[WIDTH / 8][4], ww_i64 tall, ww_i64 wide, int add) {      \
-    asm volatile("{.reg .pred add; setp.ne.b32 add, %2, 0;\n"                                  \
+  WW_FUNCTION void name(float (&sums)[WIDTH / 8][4], ww_u32 tall, ww_u32 wide, int add) {      \
+    asm volatile("{.reg .pred add; .reg .b64 tall, wide; setp.ne.b32 add, %2, 0;\n"            \
+                 "mov.b64 tall, {%0, 0x40000040}; mov.b64 wide, {%1, 0x40000040};\n"           \
                  "wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WIDTH) "k16.f32."              \
                  WW_PTX_TYPE(type) "." WW_PTX_TYPE(type) " {"                                  \
                  WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)             \
-                 "}, %0, %1, add, 1, 1, 0, 0;}"                                                \
-                 : "+l"(tall), "+l"(wide), "+r"(add)                                           \
+                 "}, tall, wide, add, 1, 1, 0, 0;}"                                            \
+                 : "+r"(tall), "+r"(wide), "+r"(add)                                           \
                    WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_OPERANDS, WGMMA_OPERANDS));            \
   }
 
-// Describes the operand at a shared address: 128-byte swizzle, 1024 bytes to every 8 rows.
-WW_FUNCTION ww_i64 wgmma_operand(ww_u32 address) {
-  return (1ll << 62) | (1024ll / 16 << 32) | (1 << 16) | (address % (1 << 18) / 16);
-}
+// The lower half of the descriptor of an operand at this shared address.
+WW_FUNCTION ww_u32 wgmma_operand(ww_u32 address) { return (1 << 16) | (address % (1 << 18) / 16); }
 
 WW_FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 WW_FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

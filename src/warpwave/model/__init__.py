@@ -3,6 +3,7 @@
 from warpwave.model.op import Op, Tolerance, Vendor
 from warpwave.model.plan import (
     Arguments,
+    Divisor,
     Int32,
     Int64,
     Kernel,
@@ -19,6 +20,7 @@ from warpwave.model.variant import Variant, choice
 
 __all__ = [
     "Arguments",
+    "Divisor",
     "FieldError",
     "Int32",
     "Int64",

@@ -40,6 +40,12 @@ def Int64(value: int) -> Scalar:
     return Scalar("q", value)
 
 
+def Divisor(value: int) -> Scalar:
+    """The `Divisor` of divisor.h: the value, and its reciprocal rounded up to 33 bits."""
+    magic = 2 ** (32 + (value - 1).bit_length()) // value + 1 - 2**32
+    return Scalar("Q", magic << 32 | value)
+
+
 @dataclass(frozen=True)
 class TensorMap:
     """A TMA descriptor of a matrix of 16-bit elements, which lands 128-byte swizzled."""

@@ -52,8 +52,7 @@ WW_FUNCTION Vector stream_or_zero(const void *address, bool wanted) {
 // A whole warp calls this with the same arguments, both multiples of 16.
 WW_FUNCTION void prefetch_span_to_l2(const void *start, int bytes) {
 #if __CUDA_ARCH__ >= 900
-  if (threadIdx.x % WARP == 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+  if (threadIdx.x % WARP == 0) bulk_prefetch_to_l2(start, bytes);
 #else
   constexpr int LINE = 128;
 #pragma unroll 1

@@ -1,6 +1,9 @@
-// A ring of stages in shared memory: one thread fills them by TMA, and warpgroups multiply them.
-// A stage holds 64 columns of both operands, and has a barrier for "full" and one for "empty".
+// A ring of stages in shared memory: two threads fill them by TMA, one for each operand, and
+// warpgroups multiply them. A stage holds 64 columns and has barriers for "full" and "empty".
+//
+// A small tile's products take about 100 cycles a stage, so each instruction in these loops shows.
 #pragma once
+#include "divisor.h"
 #include "hopper.h"
 #include "wgmma.h"
 
@@ -8,53 +11,121 @@ constexpr int STEP_K = 64;
 constexpr int ROW_BYTES = 128;
 // The barriers come first. The stages follow, at the alignment that the swizzle needs.
 constexpr int BARRIER_BYTES = 1024;
+constexpr int FULL = 0, EMPTY = 8, BARRIER_PAIR = 16;
 
 extern __shared__ __align__(1024) char shared_memory[];
 
+WW_FUNCTION ww_u32 shared_start() { return shared_address(shared_memory); }
+
 // Each thread has its own copy, which says where in the ring that thread is.
 struct Ring {
-  ww_u32 base;
   int stages, stage_bytes;
   int stage = 0, parity = 0;
 
-  __device__ Ring(int stages, int stage_bytes)
-      : base(shared_address(shared_memory)), stages(stages), stage_bytes(stage_bytes) {}
-
-  __device__ ww_u32 full() const { return base + 16 * stage; }
-  __device__ ww_u32 empty() const { return full() + 8; }
-  __device__ ww_u32 spare_barrier() const { return base + BARRIER_BYTES - 8; }
-  __device__ ww_u32 tiles() const { return base + BARRIER_BYTES + stage * stage_bytes; }
-
   __device__ void init_barriers(int readers) const {
     if (threadIdx.x < stages) {
-      barrier_init(base + 16 * threadIdx.x, 1);
-      barrier_init(base + 16 * threadIdx.x + 8, readers);
+      barrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + FULL, 2);
+      barrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + EMPTY, readers);
       barrier_publish();
     }
   }
 
-  __device__ void wait_until_empty() const { barrier_wait(empty(), parity ^ 1); }
-  __device__ void wait_until_full() const { barrier_wait(full(), parity); }
+  __device__ ww_u32 barrier(int which) const {
+    return shared_start() + BARRIER_PAIR * stage + which;
+  }
 
   __device__ void advance() {
     if (++stage == stages) stage = 0, parity ^= 1;
   }
 };
 
+// Loads one operand's part of each stage.
+struct Loader {
+  Ring ring;
+  const TensorMap &map;
+  int offset;      // of what this block loads, within a stage
+  int bytes;       // of the operand in a stage, whoever loads them
+  ww_u16 sharers;  // the ranks that receive this block's part, as bits; 0 for itself alone
+
+  __device__ __forceinline__ void load(int row, int first_step, int end_step) {
+    const ww_u32 start = shared_start() + BARRIER_BYTES + offset;
+#pragma unroll 1
+    for (int k = first_step * STEP_K; k < end_step * STEP_K; k += STEP_K, ring.advance()) {
+      const ww_u32 to = start + ring.stage * ring.stage_bytes, full = ring.barrier(FULL);
+      barrier_wait(ring.barrier(EMPTY), ring.parity ^ 1);
+      barrier_expect_bytes(full, bytes);
+      if (sharers) tma_multicast(to, map, row, k, full, sharers);
+      else tma_load(to, map, row, k, full);
+    }
+  }
+
+  __device__ void wait_until_all_empty() {
+    for (int stage = 0; stage < ring.stages; ++stage, ring.advance())
+      barrier_wait(ring.barrier(EMPTY), ring.parity ^ 1);
+  }
+};
+
 DEFINE_WGMMA(wgmma, INPUT, WIDTH)
 
-// Starts the products of one stage, and returns when those of the stage before it have finished.
-WW_FUNCTION void multiply_stage(float (&sums)[WIDTH / 8][4], ww_u32 tall, ww_u32 wide, bool add) {
-  const ww_i64 tall_operand = wgmma_operand(tall), wide_operand = wgmma_operand(wide);
-  wgmma_pin(sums);
-  wgmma_begin();
+typedef float Sums[WIDTH / 8][4];
+
+// One warpgroup's walk through the stages.
+struct Multiplier {
+  Ring ring;
+  ww_u32 tall, wide;  // the operands in the first stage
+  ww_u32 empty;       // the first stage's barrier, in the block that this thread reports to
+  bool reports;
+  int previous_stage;
+
+  // The offsets are within a stage. Every block that loads for this one hears when a stage is free.
+  __device__ Multiplier(Ring ring, int tall_offset, int wide_offset, int loading_blocks, int first_rank)
+      : ring(ring),
+        tall(wgmma_operand(shared_start() + BARRIER_BYTES + tall_offset)),
+        wide(wgmma_operand(shared_start() + BARRIER_BYTES + wide_offset)) {
+    const int listener = threadIdx.x % 32 * 4 + threadIdx.x / 32 % 4;
+    reports = listener < loading_blocks;
+    empty = in_block(shared_start() + EMPTY, first_rank + (reports ? listener : 0));
+  }
+
+  __device__ __forceinline__ void first_step(Sums &sums) {
+    start_products(sums, false);
+    advance();
+  }
+
+  __device__ __forceinline__ void next_step(Sums &sums) {
+    start_products(sums, true);
+    wgmma_wait_for_all_but_last();
+    free_previous_stage();
+    advance();
+  }
+
+  __device__ __forceinline__ void finish_steps(Sums &sums) {
+    wgmma_wait(sums);
+    free_previous_stage();
+  }
+
+ private:
+  __device__ __forceinline__ void start_products(Sums &sums, bool add) {
+    const ww_u32 along = ring.stage * (ring.stage_bytes / 16);  // operands count in 16 bytes
+    barrier_wait(ring.barrier(FULL), ring.parity);
+    wgmma_pin(sums);
+    wgmma_begin();
 #pragma unroll
-  for (int k = 0; k < STEP_K / 16; ++k)  // an operand counts its address in 16 bytes
-    wgmma(sums, tall_operand + 2 * k, wide_operand + 2 * k, add || k > 0);
-  wgmma_commit();
-  wgmma_wait_for_all_but_last();
-  wgmma_pin(sums);
-}
+    for (int k = 0; k < STEP_K / 16; ++k)
+      wgmma(sums, tall + along + 2 * k, wide + along + 2 * k, add || k > 0);
+    wgmma_commit();
+    wgmma_pin(sums);
+  }
+
+  __device__ void free_previous_stage() const {
+    barrier_arrive_if(reports, empty + BARRIER_PAIR * previous_stage);
+  }
+
+  __device__ void advance() {
+    previous_stage = ring.stage;
+    ring.advance();
+  }
+};
 
 // Two results as one word. A float32 result never goes this way.
 WW_FUNCTION ww_u32 pack_float32(float, float) { return 0; }

@@ -1,37 +1,40 @@
 // linear for large M on Hopper. Each block stays on its multiprocessor and walks through tiles of
-// 128 rows and WIDTH columns: one warpgroup loads, and two multiply 64 rows each.
+// TILE_M rows and WIDTH columns: two threads load, and each warpgroup multiplies 64 rows.
 //
-// The two blocks of a cluster share one operand's tile, half loaded by each. A finished tile waits
-// in registers, already rounded, and is stored bit by bit during the next tile's products.
+// A cluster works on neighbouring tiles, and each block loads a part of what it shares with the
+// others. A finished tile waits in registers, already rounded, and is stored bit by bit during the
+// next tile's products.
 #include "epilogue.h"
 #include "pipeline.h"
 
-constexpr int TILE_M = 128;
-constexpr int WARPS = 8;  // that multiply
+constexpr int WARPS = TILE_M / 16;  // that multiply
+// Two warpgroups need more registers than a block starts with, and take them from a third.
+constexpr bool TRADES_REGISTERS = WARPS == 8;
+constexpr int THREADS = 32 * WARPS + (TRADES_REGISTERS ? 128 : 64);
 constexpr int X_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = WIDTH * ROW_BYTES;
 // A warp turns 16 rows by 64 columns at a time from the instruction's layout into rows.
 constexpr int CHUNK_COLUMNS = 64, CHUNK_BYTES = 16 * ROW_BYTES;
 constexpr int CHUNKS = WW_CEIL_DIV(WIDTH, CHUNK_COLUMNS);
 
-enum Sharing { NOTHING, WEIGHTS, X };
-
 struct Corner { int row, column; };
 
 // Clusters go down a band of tiles, then across it, so that those at work share much in L2.
 struct TileOrder {
-  int sharing, rank;
-  ww_u32 down, across, band;
-
-  __device__ ww_u32 count() const { return down * across; }
+  ww_u32 count;                        // this and the rest in the tiles of whole clusters
+  Divisor band_tiles, height, last_height;
 
   __device__ Corner corner(ww_u32 index) const {
-    const ww_u32 top = index / (band * across) * band, within = index - top * across;
-    const ww_u32 height = min(band, down - top);
-    const int i = top + within % height, j = within / height;
-    return {(sharing == WEIGHTS ? 2 * i + rank : i) * TILE_M,
-            (sharing == X ? 2 * j + rank : j) * WIDTH};
+    const ww_u32 band = index / band_tiles, within = index % band_tiles;
+    const Divisor rows = (band + 1) * band_tiles.value <= count ? height : last_height;
+    return {(int)(band * height.value + within % rows), (int)(within / rows)};
   }
 };
+
+// With a branch in its place, the compiler would put each load off until its store.
+WW_FUNCTION void store_if(bool wanted, void *address, uint4 words) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}"
+               ::"r"((int)wanted), "l"(address), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+}
 
 WW_FUNCTION void store_matrices(ww_u32 address, const ww_u32 (&left)[2], const ww_u32 (&right)[2]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
@@ -65,7 +68,7 @@ struct Outgoing {
       for (int i = 0; i < 4; ++i) {
         const int row = 4 * i + lane / 8, piece = lane % 8;
         const uint4 values = *(const uint4 *)(buffer + row * ROW_BYTES + 16 * (piece ^ (row % 8)));
-        if (row < rows && 8 * piece < width) *(uint4 *)(to + row * pitch + 8 * piece) = values;
+        store_if(row < rows && 8 * piece < width, to + row * pitch + 8 * piece, values);
       }
     } else {
 #pragma unroll 8
@@ -78,88 +81,91 @@ struct Outgoing {
   }
 };
 
-extern "C" __global__ __launch_bounds__(32 * WARPS + 128, 1) void linear_wgmma_persistent(
+extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 128 ? 2 : 1) void linear_wgmma_persistent(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
-    int K, int stages, int sharing, int tiles_down, int tiles_across, int band, int prefetch_steps,
-    int out_aligned, EPILOGUE_PARAMETERS) {
-  release_next_kernel();
+    int K, int stages, int down_bits, int across_bits, int tiles, Divisor band_tiles, Divisor band,
+    Divisor last_band, int prefetch_bytes, int lead, const input_t *weight_rows,
+    ww_i64 weight_pitch, int out_aligned, EPILOGUE_PARAMETERS) {
+  // A block starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), lane = threadIdx.x % 32;
-  const int cluster_size = sharing == NOTHING ? 1 : 2, rank = blockIdx.x % cluster_size;
-  const ww_u32 first_tile = blockIdx.x / cluster_size, clusters = gridDim.x / cluster_size;
-  const TileOrder order = {sharing, rank, (ww_u32)tiles_down, (ww_u32)tiles_across, (ww_u32)band};
+  const int cluster_down = 1 << down_bits, cluster_across = 1 << across_bits;
+  const ww_u32 cluster_size = cluster_down * cluster_across, rank = rank_in_cluster();
+  const int rank_down = rank & (cluster_down - 1), rank_across = rank >> down_bits;
+  const ww_u32 first_tile = cluster_index(), clusters = cluster_count();
+  const TileOrder order = {(ww_u32)tiles, band_tiles, band, last_band};
+  const auto corner_of = [&](ww_u32 tile) -> Corner {
+    const Corner cluster = order.corner(tile);
+    return {(cluster.row * cluster_down + rank_down) * TILE_M,
+            (cluster.column * cluster_across + rank_across) * WIDTH};
+  };
   const int steps = WW_CEIL_DIV(K, STEP_K);
 
-  Ring ring(stages, X_BYTES + WEIGHT_BYTES);
+  const Ring ring = {stages, X_BYTES + WEIGHT_BYTES};
   if (warp == WARPS && elect_one_lane()) {
     tma_prefetch_map(weight);
     tma_prefetch_map(x);
   }
-  ring.init_barriers(WARPS * cluster_size);
+  ring.init_barriers(WARPS / 4 * cluster_size);
   __syncthreads();
-  if (sharing != NOTHING) {
-    cluster_arrive();
-    cluster_wait();
-  }
+  if (cluster_size > 1) cluster_arrive();
 
   if (warp >= WARPS) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (warp > WARPS || !elect_one_lane()) return;
-    const int x_part = sharing == X ? rank * TILE_M / 2 : 0;
-    const int weight_part = sharing == WEIGHTS ? rank * WIDTH / 2 : 0;
-    Corner corner = order.corner(first_tile);
-    for (int step = 0; step < min(prefetch_steps, steps); ++step)
-      tma_prefetch_to_l2(weight, corner.column + weight_part, step * STEP_K);
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (cluster_size > 1) cluster_wait();
+    if (warp > WARPS + 1 || !elect_one_lane()) return;
+    const bool is_x = warp > WARPS;
+    const ww_u32 first_row_ranks = down_bits == 0 ? 0xff : down_bits == 1 ? 0x55 : 0x11;
+    const ww_u16 sharers = is_x ? (first_row_ranks << rank_down) & ((1 << cluster_size) - 1)
+                                : ((1 << cluster_down) - 1) << (rank - rank_down);
+    const int part = is_x ? rank_across * TILE_M >> across_bits : rank_down * WIDTH >> down_bits;
+    Loader loader = {ring, is_x ? x : weight, (is_x ? 0 : X_BYTES) + part * ROW_BYTES,
+                     is_x ? X_BYTES : WEIGHT_BYTES, sharers == 1 << rank ? (ww_u16)0 : sharers};
+    const int release_step = max(steps - lead, 1);
+    Corner corner = corner_of(first_tile);
     wait_for_previous_kernel();
-    for (ww_u32 tile = first_tile; tile < order.count();) {
-      const int row = corner.row + x_part, column = corner.column + weight_part;
-#pragma unroll 1
-      for (int k = 0; k < K; k += STEP_K, ring.advance()) {
-        const ww_u32 x_to = ring.tiles() + x_part * ROW_BYTES;
-        const ww_u32 weight_to = ring.tiles() + X_BYTES + weight_part * ROW_BYTES;
-        ring.wait_until_empty();
-        barrier_expect_bytes(ring.full(), X_BYTES + WEIGHT_BYTES);
-        if (sharing == WEIGHTS) tma_load_for_pair(weight_to, weight, column, k, ring.full());
-        else tma_load(weight_to, weight, column, k, ring.full());
-        if (sharing == X) tma_load_for_pair(x_to, x, row, k, ring.full());
-        else tma_load(x_to, x, row, k, ring.full());
-      }
-      if ((tile += clusters) < order.count()) corner = order.corner(tile);
+    for (ww_u32 tile = first_tile; tile < order.count;) {
+      const int row = (is_x ? corner.row : corner.column) + part;
+      tile += clusters;
+      loader.load(row, 0, release_step);
+      if (tile >= order.count) release_next_kernel();
+      loader.load(row, release_step, steps);
+      if (tile < order.count) corner = corner_of(tile);
     }
-    // The block must stay until the other one has made its last arrival on these barriers.
-    if (sharing != NOTHING)
-      for (int stage = 0; stage < stages; ++stage, ring.advance()) ring.wait_until_empty();
+    // The block must stay until the others have made their last arrival on these barriers.
+    if (cluster_size > 1) loader.wait_until_all_empty();
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     char *const buffer =
         shared_memory + BARRIER_BYTES + stages * (X_BYTES + WEIGHT_BYTES) + warp * CHUNK_BYTES;
-    const auto release_stage = [&](ww_u32 empty) {
-      if (sharing == NOTHING) {
-        if (lane == 0) barrier_arrive(empty);
-      } else if (lane < 2) {
-        barrier_arrive_remote(in_block(empty, lane));
-      }
-    };
-    float sums[WIDTH / 8][4];
+    Multiplier multiplier(ring, warp / 4 * 64 * ROW_BYTES, X_BYTES, cluster_size, 0);
+    Sums sums;
     Outgoing outgoing;
+    if (prefetch_bytes) {
+      // The blocks that need the same weights share out their rows, to prefetch the start of each.
+      const Corner first = corner_of(first_tile);
+      const int sharer = (ww_u32)first.row / TILE_M >> down_bits;
+      const int i = ((lane * WARPS + warp) * band.value + sharer % band) * cluster_down + rank_down;
+      if (i < min(WIDTH, N - first.column))
+        bulk_prefetch_to_l2(weight_rows + (first.column + i) * weight_pitch, prefetch_bytes);
+    }
+    if (cluster_size > 1) cluster_wait();
     wait_for_previous_kernel();
 
-    for (ww_u32 tile = first_tile; tile < order.count(); tile += clusters) {
-      const Corner corner = order.corner(tile);
-      ww_u32 previous_empty;
-      for (int step = 0; step < steps; ++step, ring.advance()) {
-        ring.wait_until_full();
-        multiply_stage(sums, ring.tiles() + warp / 4 * 64 * ROW_BYTES, ring.tiles() + X_BYTES,
-                       step > 0);
-        if (step > 0) release_stage(previous_empty);
-        previous_empty = ring.empty();
-        if (outgoing.pending()) outgoing.store_chunk(buffer, out_pitch, out_aligned);
+    for (ww_u32 tile = first_tile; tile < order.count; tile += clusters) {
+      const Corner corner = corner_of(tile);
+      multiplier.first_step(sums);
+      int step = 1;
+#pragma unroll 1
+      while (outgoing.pending()) {
+        if (step < steps) multiplier.next_step(sums), ++step;
+        outgoing.store_chunk(buffer, out_pitch, out_aligned);
       }
-      while (outgoing.pending()) outgoing.store_chunk(buffer, out_pitch, out_aligned);
+#pragma unroll 2
+      for (; step < steps; ++step) multiplier.next_step(sums);
       const int row = corner.row + 16 * warp;
       outgoing.start = out + row * out_pitch + corner.column;
       outgoing.rows = M - row, outgoing.columns = min(N - corner.column, WIDTH);
-      wgmma_wait(sums);
-      release_stage(previous_empty);
+      multiplier.finish_steps(sums);
 
 #pragma unroll
       for (int group = 0; group < WIDTH / 8; ++group) {

@@ -6,12 +6,10 @@
 #include "epilogue.h"
 #include "pipeline.h"
 
-constexpr int WARPS = 4 * WARPGROUPS;  // that multiply; one more loads
+constexpr int WARPS = 4 * WARPGROUPS;  // that multiply; two more load
 // A patch is what one warp holds of 16 columns and 8 rows of the result: four sums a lane.
 constexpr int PATCHES_PER_WARP = WIDTH / 8;
 constexpr int PATCH_BYTES = 32 * 16;
-
-enum Release { AT_START, AFTER_WAIT, AFTER_LOADS };
 
 WW_FUNCTION ww_u32 transpose_8x8(ww_u32 pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
@@ -56,59 +54,47 @@ struct Result {
   }
 };
 
-extern "C" __global__ __launch_bounds__(32 * WARPS + 32, WIDTH <= 128 ? 2 : 1) void linear_wgmma_split(
+extern "C" __global__ __launch_bounds__(32 * WARPS + 64, WIDTH <= 128 ? 2 : 1) void linear_wgmma_split(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
-    int K, int tile_n, int stages, int split, int inbox_offset, int prefetch_steps, int release,
-    int mode, const char *raw, ww_i64 raw_pitch, int out_aligned, EPILOGUE_PARAMETERS) {
-  if (release == AT_START) release_next_kernel();
+    int K, int tile_n, int stages, Divisor ranks, Divisor tiles_down, int inbox_offset,
+    int prefetch_bytes, int lead, const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned,
+    EPILOGUE_PARAMETERS) {
   const int warp = warp_index(), lane = threadIdx.x % 32;
-  const ww_u32 tile = blockIdx.x / split, rank = blockIdx.x % split;
-  const ww_u32 tiles_down = WW_CEIL_DIV((ww_u32)M, WIDTH), all_steps = WW_CEIL_DIV(K, STEP_K);
+  const ww_u32 tile = cluster_index(), rank = rank_in_cluster(), split = ranks.value;
+  const ww_u32 all_steps = WW_CEIL_DIV((ww_u32)K, STEP_K);
   const int first_row = tile % tiles_down * WIDTH, first_column = tile / tiles_down * tile_n;
-  const int first_step = rank * all_steps / split, end_step = (rank + 1) * all_steps / split;
+  const int first_step = rank * all_steps / ranks, end_step = (rank + 1) * all_steps / ranks;
 
   // With fewer than 64 rows of weights, the instruction reads on into x. Those sums are dropped.
-  Ring ring(stages, (tile_n + WIDTH) * ROW_BYTES);
-  const int owned_patches = (WARPS * PATCHES_PER_WARP + split - 1 - rank) / split;
-  const ww_u32 inbox_full = ring.spare_barrier();
+  const int weight_bytes = tile_n * ROW_BYTES;
+  const Ring ring = {stages, weight_bytes + WIDTH * ROW_BYTES};
+  const int owned_patches = (WARPS * PATCHES_PER_WARP + split - 1 - rank) / ranks;
+  const ww_u32 inbox_full = shared_start() + BARRIER_BYTES - 8;
   // A large inbox takes the place of the stages, so it opens only when they are done with.
   const bool inbox_is_stages = inbox_offset == BARRIER_BYTES;
 
-  const int prefetch_end = min(first_step + prefetch_steps, end_step);
-  if (warp == WARPS) {
-    if (elect_one_lane()) {
-      tma_prefetch_map(weight);
-      tma_prefetch_map(x);
-      barrier_init(inbox_full, 1);
-      barrier_expect_bytes(inbox_full, owned_patches * split * PATCH_BYTES);
-      barrier_publish();
-    }
+  if (warp == WARPS && elect_one_lane()) {
+    tma_prefetch_map(weight);
+    tma_prefetch_map(x);
+    barrier_init(inbox_full, 1);
+    barrier_expect_bytes(inbox_full, owned_patches * (split - 1) * PATCH_BYTES);
+    barrier_publish();
   }
-  ring.init_barriers(WARPS);
+  ring.init_barriers(WARPGROUPS);
   __syncthreads();
-  if (split > 1 && (warp == WARPS || !inbox_is_stages)) cluster_arrive();
+  if (split > 1 && (warp >= WARPS || !inbox_is_stages)) cluster_arrive();
 
-  if (warp == WARPS) {
+  if (warp >= WARPS) {
     if (elect_one_lane()) {
-      // The blocks that need the same weights take turns at prefetching them.
-      int prefetch = first_step + tile % tiles_down;
-      if (mode == 0 || mode == 2)
-        for (; prefetch < prefetch_end; prefetch += tiles_down)
-          tma_prefetch_to_l2(weight, first_column, prefetch * STEP_K);
+      const bool is_x = warp > WARPS;
+      Loader loader = {ring, is_x ? x : weight, is_x ? weight_bytes : 0,
+                       is_x ? WIDTH * ROW_BYTES : weight_bytes, 0};
+      const int row = is_x ? first_row : first_column;
+      const int release_step = max(end_step - lead, first_step + 1);
       wait_for_previous_kernel();
-      if (release == AFTER_WAIT) release_next_kernel();
-#pragma unroll 1
-      for (int step = first_step; step < end_step; ++step, ring.advance()) {
-        ring.wait_until_empty();
-        barrier_expect_bytes(ring.full(), ring.stage_bytes);
-        tma_load(ring.tiles(), weight, first_column, step * STEP_K, ring.full());
-        tma_load(ring.tiles() + tile_n * ROW_BYTES, x, first_row, step * STEP_K, ring.full());
-        if (mode == 2 && prefetch < end_step && prefetch <= step + prefetch_steps) {
-          tma_prefetch_to_l2(weight, first_column, prefetch * STEP_K);
-          prefetch += tiles_down;
-        }
-      }
-      if (release == AFTER_LOADS) release_next_kernel();
+      loader.load(row, first_step, release_step);
+      release_next_kernel();
+      loader.load(row, release_step, end_step);
     }
     __syncwarp();
     if (split > 1) cluster_wait();
@@ -116,33 +102,24 @@ extern "C" __global__ __launch_bounds__(32 * WARPS + 32, WIDTH <= 128 ? 2 : 1) v
   }
 
   const int end_column = min(N, first_column + tile_n);
-  if (mode == 1 && prefetch_steps) {
-    const int n = first_column + threadIdx.x * tiles_down + tile % tiles_down;
-    const int bytes = (min(prefetch_end * STEP_K, K) - first_step * STEP_K) * 2 / 16 * 16;
-    if (n < end_column && bytes)
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(raw + n * raw_pitch + first_step * 128), "r"(bytes) : "memory");
-  }
-  if (mode == 3 && prefetch_steps) {
-    const int bytes = (min(prefetch_end * STEP_K, K) - first_step * STEP_K) * 2;
-    for (int n = first_column + warp * tiles_down + tile % tiles_down; n < end_column; n += WARPS * tiles_down)
-      for (int at = lane * 128; at < bytes; at += 32 * 128) prefetch_to_l2(raw + n * raw_pitch + first_step * 128 + at);
-  }
+  // The blocks that need the same weights share out their rows, to prefetch the start of each.
+  const ww_i64 own_row =
+      first_column + (ww_i64)(lane * WARPS + warp) * tiles_down.value + tile % tiles_down;
+  const int first_k = first_step * STEP_K;
+  const int own_bytes = 16 * min(prefetch_bytes / 16, (min(end_step * STEP_K, K) - first_k) / 8);
+  if (own_row < end_column && own_bytes)
+    bulk_prefetch_to_l2(weight_rows + own_row * weight_pitch + first_k, own_bytes);
   if (HAS_BIAS && first_column + threadIdx.x < end_column)
     prefetch_to_l2(bias + (first_column + threadIdx.x) * bias_step);
   const bool whole_words = sizeof(output_t) == 2 && out_aligned && end_column % 4 == 0;
   const Result result = {bias, bias_step, out, out_pitch, M, end_column, whole_words};
+  Multiplier multiplier(ring, warp / 4 * 64 * ROW_BYTES, weight_bytes, 1, rank);
   wait_for_previous_kernel();
 
-  float sums[PATCHES_PER_WARP][4];
-  ww_u32 previous_empty;
+  Sums sums;
+  multiplier.first_step(sums);
 #pragma unroll 2
-  for (int step = first_step; step < end_step; ++step, ring.advance()) {
-    ring.wait_until_full();
-    multiply_stage(sums, ring.tiles() + warp / 4 * 64 * ROW_BYTES,
-                   ring.tiles() + tile_n * ROW_BYTES, step > first_step);
-    if (step > first_step && lane == 0) barrier_arrive(previous_empty);
-    previous_empty = ring.empty();
-  }
+  for (int step = first_step + 1; step < end_step; ++step) multiplier.next_step(sums);
   wgmma_wait(sums);
 
   if (split == 1) {
@@ -160,21 +137,24 @@ extern "C" __global__ __launch_bounds__(32 * WARPS + 32, WIDTH <= 128 ? 2 : 1) v
     return;
   }
 
-  // Patches are dealt to the ranks in turn. An inbox has a place for each patch and sender.
+  // Patches are dealt to the ranks in turn. An inbox has a place for each sender and patch.
+  const int slots = (WARPS * PATCHES_PER_WARP + split - 1) / ranks;
+  float4 *const inbox = (float4 *)(shared_memory + inbox_offset) + lane;
+  int owner = warp * PATCHES_PER_WARP % ranks;
+  float4 *place = inbox + 32 * (rank * slots + warp * PATCHES_PER_WARP / ranks);
   if (inbox_is_stages) cluster_arrive();
   cluster_wait();
-  int owner = warp * PATCHES_PER_WARP % split;
-  ww_u32 place = ring.base + inbox_offset + 16 * lane +
-                 (warp * PATCHES_PER_WARP - owner + rank) * PATCH_BYTES;
 #pragma unroll
   for (int i = 0; i < PATCHES_PER_WARP; ++i) {
-    send(in_block(place, owner), sums[i], in_block(inbox_full, owner));
-    if (++owner == split) owner = 0, place += split * PATCH_BYTES;
+    // The network between blocks is slow, even for a block's message to itself.
+    if (owner == rank) *place = {sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
+    else send(in_block(shared_address(place), owner), sums[i], in_block(inbox_full, owner));
+    if (++owner == split) owner = 0, place += 32;
   }
+  asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");  // without the loading warps
 
   // A block must stay until its inbox is full, even if this warp has nothing to add up.
   barrier_wait(inbox_full, 0);
-  const float4 *inbox = (const float4 *)(shared_memory + inbox_offset) + lane;
 #pragma unroll 2
   for (int slot = warp; slot < owned_patches; slot += WARPS) {
     const int patch = slot * split + rank;
@@ -184,7 +164,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS + 32, WIDTH <= 128 ? 2 : 1) v
     float total[4] = {};
 #pragma unroll 4
     for (int sender = 0; sender < split; ++sender) {
-      const float4 part = inbox[32 * (slot * split + sender)];
+      const float4 part = inbox[32 * (sender * slots + slot)];
       total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
     }
     if (whole_words) result.store<true>(total, biases, row, column);
