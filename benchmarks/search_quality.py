@@ -99,7 +99,7 @@ def main() -> None:
         "--hopeless",
         type=float,
         default=20,
-        help="leave out the candidates estimated this many times slower than the best; inf for none",
+        help="skip candidates estimated this many times slower than the best; inf for none",
     )
     options = parser.parse_args()
     device = get_device(options.device) if options.device else default_device()

@@ -21,6 +21,7 @@ A100 = Target("cuda", "sm_80", "NVIDIA A100-SXM4-80GB", 108, 163 * 1024)
 ONE_EACH = {"best": 0, "seeded": 1}  # the `sample` that compiles least
 NAN_BYTE = 0xFF  # a NaN in every floating-point type
 _GUARD_BYTES = 1024
+_DRAWS = 3000  # of a family's configurations, which can number 100,000
 
 
 def operands(m, n, k, dtype=BF16, seed=0):
@@ -77,9 +78,8 @@ def family_of(name):
 @functools.cache
 def shuffled(family):
     """One order for all problems, so that tests meet in the same few kernels."""
-    variants = list(itertools.starmap(family, itertools.product(*family.space().values())))
-    random.Random(family.family).shuffle(variants)
-    return variants
+    pick, space = random.Random(family.family).choice, family.space().values()
+    return list(dict.fromkeys(family(*map(pick, space)) for _ in range(_DRAWS)))
 
 
 def legal(family, problem, target):

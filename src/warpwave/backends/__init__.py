@@ -3,6 +3,7 @@
 import functools
 import importlib
 import re
+import threading
 from collections.abc import Sequence
 
 from warpwave.backends.base import Address, Buffer, Device, Runner, Stream
@@ -22,6 +23,7 @@ __all__ = [
 
 # Each API has a module of its name with `discover()`, and an extra that installs what it imports.
 _BACKENDS = {"cuda": "cuda", "opencl": "cpu"}
+_discovery = threading.Lock()
 
 
 def devices() -> list[Device]:
@@ -68,8 +70,13 @@ def _by_name(name: str) -> Device:
     raise DeviceError(f"no device {name}: {reason or 'found ' + ', '.join(map(str, found))}")
 
 
-@functools.cache
 def _discover(api: str) -> tuple[Sequence[Device], str]:
+    with _discovery:  # devices are compared by identity, so all threads must get the same ones
+        return _discover_once(api)
+
+
+@functools.cache
+def _discover_once(api: str) -> tuple[Sequence[Device], str]:
     try:
         return importlib.import_module(f"{__name__}.{api}").discover(), ""
     except ImportError:

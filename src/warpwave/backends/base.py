@@ -1,11 +1,13 @@
 """What every back end provides."""
 
+import functools
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -18,6 +20,17 @@ Address = Any
 Stream = Any
 # Queues a plan's launches, given the addresses of its buffers. Safe to call from any thread.
 Runner = Callable[[Sequence[Address], Stream], None]
+_T = TypeVar("_T")
+
+
+class made_once(functools.cached_property[_T]):
+    """A cached property that threads agree on: a second context or stream would break ordering."""
+
+    _lock = threading.RLock()
+
+    def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
+        with self._lock:
+            return super().__get__(instance, owner)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.backends.base import Buffer, Device, Runner, format_bytes
+from warpwave.backends.base import Buffer, Device, Runner, format_bytes, made_once
 from warpwave.errors import DeviceError
 from warpwave.model import Kernel, Launch, Plan, Pointer, Scalar, Target
 
@@ -32,6 +32,8 @@ def _announce_bundled_runtime() -> None:
 
 
 _announce_bundled_runtime()
+# PyOpenCL's own cache fails in a read-only home, and ours holds the kernels already.
+os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 import pyopencl as cl  # noqa: E402
 
@@ -101,11 +103,11 @@ class OpenCLDevice(Device):
         self.handle = handle
         self._given_context = context
 
-    @functools.cached_property
+    @made_once
     def stream(self) -> Any:
         return cl.CommandQueue(self.context, self.handle)
 
-    @functools.cached_property
+    @made_once
     def context(self) -> Any:
         return self._given_context or cl.Context([self.handle])
 

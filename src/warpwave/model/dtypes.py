@@ -1,5 +1,6 @@
 """Element types. Inside warpwave a type is its NumPy name, such as "bfloat16"."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -27,7 +28,8 @@ _ALIASES = {
 def dtype_name(dtype: object) -> str:
     """The name of a NumPy or PyTorch type, or of its spelling in a file ("torch.bfloat16")."""
     if isinstance(dtype, type | np.dtype):
-        dtype = np.dtype(dtype).name
+        with contextlib.suppress(TypeError):  # an abstract type, which is refused below
+            dtype = np.dtype(dtype).name
     name = str(dtype).strip().lower().rpartition(".")[2]
     name = _ALIASES.get(name, name)
     if name not in _NAMES:

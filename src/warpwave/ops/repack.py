@@ -22,6 +22,8 @@ class _Axis(NamedTuple):
 def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: Target) -> Plan:
     """The shapes agree, except that the destination may have more columns, which are zeroed."""
     (source_name, given), (destination_name, wanted) = source, destination
+    if not wanted.size:  # no device accepts a grid without blocks
+        return Plan(())
     *outer, columns = map(_Axis, wanted.shape, given.strides, wanted.strides)
     # The kernel takes the longest axes. Any others cost a launch for each of their indices.
     outer = sorted([_Axis(1, 0, 0)] * _OUTER_AXES + outer)

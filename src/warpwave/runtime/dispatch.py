@@ -13,8 +13,8 @@ from warpwave.tables.lookup import Choice, Lookup
 # Every M has an entry. Past this many, start afresh: compiled kernels are kept elsewhere.
 _MAX_WARM_CALLS = 65_536
 _warm: dict[Hashable, Launcher] = {}
-# Launchers under the keys of a caller that recognises its calls faster. Forgotten with the rest.
-shortcuts: dict[Hashable, Any] = {}
+# For a caller that recognises its calls faster: launchers, each with the check of whether it fits.
+shortcuts: dict[Hashable, tuple[tuple[Callable[..., bool], Launcher], ...]] = {}
 # What the tables said when those calls were looked up, by problem and device.
 _choices: dict[tuple[Problem, str], Choice] = {}
 # Each is told the problem of every call that is not warm.

@@ -44,7 +44,8 @@ def swap_linears(model: _M, max_m: int | None = None) -> _M:
     for layer in model.modules():
         if _is_ordinary(layer):
             # The same object keeps its parameters, its hooks and every reference to it.
-            layer.__class__ = _swapped_class(type(layer))
+            original: type = type(layer)
+            layer.__class__ = _swapped_class(original)
     if max_m is not None:
         _prepare([layer for layer in model.modules() if isinstance(layer, Linear)], max_m)
     return model

@@ -33,7 +33,6 @@ def find(x: Any, weight: Any, bias: Any, options: Hashable) -> Launcher | None:
         alike = shortcuts.get((x.shape, weight.shape, bias is None, is_grad_enabled(), options), ())
     except (AttributeError, TypeError, RuntimeError):  # no plain tensors, or unhashable options
         return None
-    launcher: Launcher
     for guard, launcher in alike:
         if bias is None:
             if guard(x, weight) and not (x.data_ptr() | weight.data_ptr()) % FULL_ALIGNMENT:

@@ -15,9 +15,12 @@ class NumPy(Library):
     array_type = np.ndarray
 
     def signature(self, array: Any) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.ctypes.data % FULL_ALIGNMENT
+        misalignment = array.ctypes.data % FULL_ALIGNMENT
+        return type(array), array.shape, array.strides, array.dtype, misalignment
 
     def tensor(self, array: Any, name: str) -> Tensor:
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, whose mask would be lost: use .filled()")
         return tensor_from_bytes(name, array.shape, array.strides, array.dtype, array.ctypes.data)
 
     def device(self, array: Any) -> None:

@@ -1,0 +1,232 @@
+"""Which variant serves a call, and what a call never does: tune, compile late or touch a file."""
+
+import csv
+import sqlite3
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from linear_checks import A100, F16, H100, Guarded, assert_right, libraries_on, operands
+
+import warpwave as ww
+from warpwave.ops import LINEAR
+from warpwave.ops.linear.problem import LinearProblem
+from warpwave.runtime import dispatch
+from warpwave.tables import shipped
+from warpwave.tables.lookup import Lookup, current_result, variant_fingerprint
+from warpwave.tables.result import Result, Rival
+from warpwave.tables.store import save, store_path
+
+PROBLEM = LinearProblem(12, 72, 136, bias=True)
+ARRAYS = operands(12, 72, 136)
+# Variants that are no device's default for it.
+TUNED, SHIPPED, NEAR = "tiled-m64-n64", "tiled-m64-n128", "tiled-m16-n128"
+
+
+def result_for(target, name, problem=PROBLEM, **fields):
+    fingerprint = variant_fingerprint(LINEAR.variant(name, problem, target), problem, target)
+    return replace(Result(target.key, problem, name, 10.0, fingerprint), **fields)
+
+
+def chosen(target=H100, problem=PROBLEM):
+    choice = Lookup(problem, target).choose(problem)
+    return choice.source, choice.variant.name
+
+
+@pytest.fixture
+def ship(monkeypatch, tmp_path):
+    """Puts these results in the place of the package's tables."""
+
+    def write(*results):
+        rows = [
+            {**r.problem.fields(), "device": r.device, "variant": r.variant, "own_us": r.own_us}
+            for r in results
+        ]
+        with (tmp_path / "table.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+        shipped._tables.cache_clear()
+
+    monkeypatch.setattr(shipped, "_FOLDER", tmp_path)
+    monkeypatch.delenv("WARPWAVE_SHIPPED")
+    yield write
+    shipped._tables.cache_clear()
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The names of the variants that have been made ready to run."""
+    names, plan = [], LINEAR.plan
+
+    def noting(variant, *rest):
+        names.append(variant.name)
+        return plan(variant, *rest)
+
+    monkeypatch.setattr(LINEAR, "plan", noting)
+    return names
+
+
+def test_tuned_comes_before_shipped_before_nearest_before_default(device, ship, launched):
+    def serves():
+        dispatch.forget()
+        assert_right(ww.linear(*ARRAYS, device=device), *ARRAYS)
+        ran = launched[-1]
+        explanation = ww.explain(ww.linear, *ARRAYS, device=device)
+        assert explanation.variant == ran == ww.variants(ww.linear, *ARRAYS, device=device)[0]
+        return explanation.source, ran
+
+    target = device.target
+    assert serves()[0] == "default"
+    assert not store_path().exists()  # a call never tunes
+    save(result_for(target, NEAR, replace(PROBLEM, M=16)))
+    assert serves() == ("nearest", NEAR)
+    ship(result_for(target, SHIPPED))
+    assert serves() == ("shipped", SHIPPED)
+    save(result_for(target, TUNED))
+    assert serves() == ("tuned", TUNED)
+
+
+def test_a_named_variant_overrides_the_tables(cpu, launched):
+    save(result_for(cpu.target, TUNED))
+    for name, expected in (("dots-m4", "dots-m4"), ("own", TUNED)):
+        ww.linear(*ARRAYS, variant=name)
+        assert launched[-1] == expected
+        assert ww.explain(ww.linear, *ARRAYS, variant=name).variant == expected
+
+
+def test_variants_lists_distinct_legal_names_of_this_device(device):
+    names = ww.variants(ww.linear, *ARRAYS, device=device)
+    assert len(set(names)) == len(names) > 1
+    assert [LINEAR.variant(name, PROBLEM, device.target).name for name in names] == names
+
+
+def test_the_shipped_tables_can_be_switched_off(ship, monkeypatch):
+    ship(result_for(H100, SHIPPED))
+    assert chosen() == ("shipped", SHIPPED)
+    monkeypatch.setenv("WARPWAVE_SHIPPED", "0")
+    assert chosen()[0] == "default"
+
+
+def test_a_result_of_another_kernel_source_is_only_a_hint():
+    rival = Rival("torch", "cuBLAS", 1.0, True)
+    save(result_for(H100, TUNED, fingerprint="older", rival=rival))
+    assert chosen() == ("nearest", TUNED)
+    assert Lookup(PROBLEM, H100).choose(PROBLEM).faster_rival is None
+    assert current_result(PROBLEM, H100) is None
+
+
+@pytest.mark.parametrize("gone", ["retired-m8", "tiled-m48-n64", "tiled-m64", "vendor"])
+def test_the_next_choice_runs_when_a_kernel_no_longer_exists(cpu, ship, gone):
+    save(result_for(cpu.target, TUNED, variant=gone))
+    assert chosen(cpu.target)[0] == "default"
+    ship(result_for(cpu.target, SHIPPED))
+    assert chosen(cpu.target) == ("shipped", SHIPPED)
+    assert_right(ww.linear(*ARRAYS), *ARRAYS)
+
+
+@pytest.mark.parametrize("sibling", [replace(H100, units=114), replace(H100, name="NVIDIA H200")])
+def test_another_model_of_the_same_chip_is_a_near_match(ship, sibling):
+    ship(result_for(H100, SHIPPED))
+    assert chosen(sibling) == ("nearest", SHIPPED)
+    save(result_for(H100, TUNED, replace(PROBLEM, N=80)))
+    assert chosen(sibling, replace(PROBLEM, N=80)) == ("nearest", TUNED)
+
+
+def test_another_architecture_is_no_match(ship):
+    ship(result_for(H100, SHIPPED))
+    save(result_for(H100, TUNED))
+    assert chosen(A100)[0] == "default"
+
+
+def test_another_epilogue_is_a_near_match():
+    save(result_for(H100, TUNED))
+    assert chosen(problem=replace(PROBLEM, activation="relu")) == ("nearest", TUNED)
+
+
+def test_a_near_match_must_be_legal_on_the_device():
+    small = replace(H100, name="small", max_threads=128)
+    save(result_for(H100, TUNED))
+    assert chosen(small)[0] == "default"
+
+
+@pytest.fixture
+def vendor_calls(monkeypatch):
+    vendor, calls = LINEAR.vendor("numpy"), []
+    run = vendor.run
+    monkeypatch.setattr(vendor, "run", lambda *arguments: calls.append(run(*arguments)))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("rival", "variant", "serves"),
+    [
+        (Rival("numpy", "NumPy", 1.0, True), None, True),
+        (Rival("numpy", "NumPy", 1.0, True), "own", False),
+        (Rival("numpy", "NumPy", 99.0, True), None, False),
+        (Rival("numpy", "NumPy", 1.0, False), None, False),
+        (Rival("numpy", "NumPy", 1.0, True, "other settings"), None, False),
+        (Rival("torch", "PyTorch", 1.0, True), None, False),
+    ],
+    ids=["won", "own asked for", "slower", "failed the check", "other settings", "other library"],
+)
+def test_the_vendor_serves_only_where_it_won(cpu, vendor_calls, rival, variant, serves):
+    save(result_for(cpu.target, TUNED, rival=rival))
+    assert_right(ww.linear(*ARRAYS, variant=variant), *ARRAYS)
+    assert len(vendor_calls) == serves
+    explanation = ww.explain(ww.linear, *ARRAYS, variant=variant)
+    assert explanation.variant == ("vendor" if serves else TUNED)
+
+
+def test_the_vendor_stops_serving_a_warm_call_when_its_settings_change(
+    cpu, vendor_calls, monkeypatch
+):
+    save(result_for(cpu.target, TUNED, rival=Rival("numpy", "NumPy", 1.0, True)))
+    ww.linear(*ARRAYS)
+    monkeypatch.setattr(LINEAR.vendor("numpy"), "settings", lambda: "less accurate")
+    assert_right(ww.linear(*ARRAYS), *ARRAYS)
+    assert len(vendor_calls) == 1
+
+
+@pytest.fixture(scope="module")
+def watchers():
+    """Lists that note each file event. An audit hook cannot be removed, hence just one."""
+    lists = []
+
+    def note(event, arguments):
+        if lists and event.startswith(("open", "os.", "sqlite3.", "glob.", "pathlib.")):
+            lists[-1].append((event, arguments))
+
+    sys.addaudithook(note)
+    return lists
+
+
+def test_a_warm_call_touches_no_file(device, watchers, monkeypatch):
+    def file_events():
+        watchers.append([])
+        try:
+            ww.linear(*arrays)
+        finally:
+            events = watchers.pop()
+        return events
+
+    save(result_for(device.target, TUNED))
+    arrays = [Guarded(array, libraries_on(device)[0], device).array for array in ARRAYS]
+    assert "sqlite3.connect" in dict(file_events())
+    monkeypatch.delattr(sqlite3, "connect")
+    assert file_events() == []
+
+
+@pytest.mark.parametrize("k", [520, 131], ids=["aligned", "repacked"])
+def test_nothing_compiles_after_prepare(device, monkeypatch, k):
+    x, weight, _ = operands(100, 264, k, F16)
+    problem = LinearProblem(37, 264, k, "float16")
+    save(result_for(device.target, "dots-m8", problem))
+    save(result_for(device.target, "dots-m1", replace(problem, M=38)))
+    monkeypatch.setattr(device, "_kernels", {})  # or other tests' kernels would hide a gap
+    ww.prepare(ww.linear, x[:1], weight, max_m=100, device=device)
+    monkeypatch.setattr(device, "_load_kernel", lambda kernel: pytest.fail(f"compiled {kernel}"))
+    results = [ww.linear(x[:m], weight, device=device) for m in range(1, 101)]
+    rows = np.concatenate([x[:m] for m in range(1, 101)])
+    assert_right(np.concatenate(results), rows, weight)
