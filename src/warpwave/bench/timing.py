@@ -2,6 +2,8 @@
 
 import dataclasses
 import importlib
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,8 @@ _ROUNDS = 7
 _GRAPH_CALLS = 16
 # Without graphs, a turn must outlast the waking of threads and the jitter of the host's clock.
 _TURN_US = 20_000
+# A call this long is its own average.
+_SLOW_US = 500_000
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,8 @@ def time_beside_vendor(
         raise Error(failure)
     sides = {"own_us": ours}
     inaccuracy = None
-    if vendor and (peer := contenders.yardstick(bench, vendor)):
-        sides["vendor_us"] = peer
-    elif vendor:
-        sides["vendor_us"] = contenders.theirs(bench, vendor)
-        inaccuracy = sides["vendor_us"].check().failure
+    if vendor:
+        sides["vendor_us"], inaccuracy = peer_of(bench, vendor)
     if device.target.api == "cuda":
         sides["no_overlap_us"] = contenders.own(bench, variant, overlap=False)
         if vendor and vendor.library == "torch":
@@ -57,6 +58,30 @@ def time_beside_vendor(
     calls = _calls_per_turn(ours)
     medians = contenders.in_turns([side.stopwatch(calls) for side in sides.values()], _ROUNDS)
     return Timing(**dict(zip(sides, medians, strict=True)), vendor_inaccuracy=inaccuracy)
+
+
+def peer_of(bench: Workbench, vendor: Vendor[Any]) -> tuple[Contender, str | None]:
+    """What to time for a vendor, and how it missed our tolerance if it did."""
+    if peer := contenders.yardstick(bench, vendor):
+        return peer, None
+    routine = contenders.theirs(bench, vendor)
+    return routine, routine.check().failure
+
+
+def time_in_turns(sides: Sequence[Contender]) -> list[float]:
+    """For sides whose speeds lie far apart: a slow one gets few calls and few turns."""
+    once = [max(side.stopwatch(1)(), 1) for side in sides]
+    calls = [
+        min(_calls_per_turn(side), math.ceil(_TURN_US / us)) if us < _TURN_US else 1
+        for side, us in zip(sides, once, strict=True)
+    ]
+    stopwatches = [side.stopwatch(count) for side, count in zip(sides, calls, strict=True)]
+    quick = [watch for watch, us in zip(stopwatches, once, strict=True) if us < _SLOW_US]
+    medians = iter(contenders.in_turns(quick, _ROUNDS))
+    return [
+        next(medians) if us < _SLOW_US else watch()
+        for watch, us in zip(stopwatches, once, strict=True)
+    ]
 
 
 def _calls_per_turn(ours: Contender) -> int:

@@ -24,6 +24,7 @@ from warpwave.cli.common import (
     progress,
     say,
 )
+from warpwave.cli.ladder import show_ladder
 from warpwave.cli.outputs import require_writable, write_output
 from warpwave.ops import get_op, parse_problem
 from warpwave.report import rows as report
@@ -49,6 +50,9 @@ def bench(
     variant: Annotated[
         str | None, typer.Option(metavar="NAME", help="Time this kernel, not a call's own choice.")
     ] = None,
+    ladder: Annotated[
+        bool, typer.Option("--ladder", help="Time one problem's kernels from naive to tuned.")
+    ] = False,
     as_json: JsonFlag = False,
     html: HtmlOption = None,
 ) -> None:
@@ -57,6 +61,8 @@ def bench(
         operation = get_op(op)
         if shapes and problem is not None:
             raise ValueError("--shapes and --problem both name the problems: give one of them")
+        if shapes and ladder:
+            raise ValueError("--ladder climbs one problem: name it with --problem, not --shapes")
         require_writable({"--html": html}, [shapes] if shapes else [])
         if shapes:
             wanted = read_shapes(shapes)
@@ -66,6 +72,9 @@ def bench(
         # OpenBLAS's threads wait for each other, so it loses far more to a busy core than we do.
         if where.target.is_cpu and (load := os.getloadavg()[0]) > _BUSY_LOAD:
             note(f"The processor has been busy (load {load:.1f}). If it stays so, ratios mislead.")
+        if ladder:
+            is_right = show_ladder(operation, wanted[0].problem, where, variant, as_json, html)
+            raise typer.Exit(0 if is_right else SOME_FAILED)
         rows = []
         with progress("Timing", len(wanted)) as advance:
             for row in benchmark(operation, wanted, where, variant):

@@ -126,6 +126,13 @@ class Op(ABC, Generic[P]):
                 return variant if variant.fits(problem, target) else None
         return None
 
+    def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
+        """Labelled rungs that can run this problem, naive first, each adding one idea.
+
+        `bench --ladder` puts the tuned choice on top. A rung need not be among the candidates.
+        """
+        return ()
+
     def vendor(self, library: str | None) -> Vendor[P] | None:
         return next((vendor for vendor in self.vendors if vendor.library == library), None)
 

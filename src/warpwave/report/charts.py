@@ -16,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from warpwave.measure.floor import Ceilings
 from warpwave.model import Problem
 from warpwave.ops import get_op
+from warpwave.report.rows import format_us
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 _OURS, _BEHIND, _PEER, _INK = "#0072b2", "#d55e00", "#e69f00", "#444444"
@@ -87,6 +88,26 @@ def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> 
         axes.set(xlabel="operations per byte", ylabel=unit)
         axes.grid()
         axes.legend(loc="lower right")
+        return _svg(axes)
+
+
+def ladder_chart(
+    rungs: Sequence[tuple[str, float]], peer: tuple[str, float] | None, floor_us: float
+) -> str:
+    """A bar for the speed of each label and its microseconds, where the floor is 100%."""
+    bars = [*rungs, *([peer] if peer else [])]
+    shares = [100 * floor_us / us for _, us in bars]
+    colours = [_OURS] * len(rungs) + [_PEER] * bool(peer)
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes(height=max(3.0, 1 + 0.36 * len(bars)))
+        labels = [label for label, _ in bars]
+        drawn = axes.barh(range(len(bars)), shares, 0.7, color=colours, tick_label=labels)
+        plate = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+        axes.bar_label(drawn, [f"{format_us(us)} µs" for _, us in bars], padding=3, bbox=plate)
+        axes.axvline(100, color=_INK, linewidth=1, linestyle="--", label="floor")
+        axes.set(xlim=(0, 1.25 * max(100, *shares)), ylim=(len(bars) - 0.4, -0.6))
+        axes.set_xlabel("speed, in % of the floor's")
+        axes.legend(loc="upper right")
         return _svg(axes)
 
 

@@ -34,6 +34,8 @@ class Listing:
     heading: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
+    chart: str | None = None  # an SVG of charts.py
+    remark: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,72 @@
+"""`warpwave bench --ladder`."""
+
+from pathlib import Path
+
+from warpwave.backends import Device
+from warpwave.bench.ladder import climb, rungs_of
+from warpwave.bench.summary import Record
+from warpwave.cli.common import note, print_json, print_table, say
+from warpwave.cli.outputs import write_output
+from warpwave.model import Problem
+from warpwave.ops import AnyOp
+from warpwave.report.rows import format_ratio, format_us
+
+_BAR_CELLS = 32
+_COLUMNS = ("rung", "kernel", "µs", "gain", "speed-up", "share of floor")
+
+
+def show_ladder(
+    op: AnyOp, problem: Problem, device: Device, top: str | None, as_json: bool, html: Path | None
+) -> bool:
+    """Returns whether every rung was right."""
+    document = climb(op, problem, rungs_of(op, problem, device, top), device)
+    title = f"Ladder of {op.name} at {problem}, on {device} ({document['hardware']})"
+    lines = _lines(document)
+    cells = [_cells(line) for line in lines]
+    failed = [rung for rung in document["rungs"] if rung["reason"]]
+    remarks = [f"{rung['rung']} failed: {rung['reason']}" for rung in failed]
+    if document["floor_source"] != "hardware":
+        remarks.append("The floor is the best time of this run: the hardware's may be lower.")
+    if as_json:
+        print_json(document)
+    else:
+        say(title, style="bold")
+        rows = [[*row, _bar(line["floor_share"])] for row, line in zip(cells, lines, strict=True)]
+        print_table([*_COLUMNS, "speed"], rows, left=("rung", "kernel", "speed"))
+        for remark in remarks:
+            say(remark)
+    if html:
+        # Matplotlib takes a second to import.
+        from warpwave.report.charts import ladder_chart
+        from warpwave.report.page import Listing, render_page
+
+        times = [(rung["rung"], rung["own_us"]) for rung in document["rungs"] if rung["own_us"]]
+        peer = (document["vendor"], document["vendor_us"]) if document["vendor"] else None
+        chart = ladder_chart(times, peer, document["floor_us"]) if times else None
+        listing = Listing("Rungs", _COLUMNS, cells, chart, " ".join(remarks))
+        write_output(html, render_page(title, [], [listing]))
+        note(f"Report: {html}")
+    return not failed
+
+
+def _lines(document: Record) -> list[Record]:
+    """The rungs, and then the vendor's routine and the floor in the same form."""
+    floor = document["floor_us"]
+    marks = ((document["vendor"], document["vendor_us"]), ("floor", floor))
+    others = [{"rung": name, "own_us": us, "floor_share": floor / us} for name, us in marks if us]
+    return [*document["rungs"], *others]
+
+
+def _cells(line: Record) -> list[str]:
+    return [
+        line["rung"],
+        line.get("variant", ""),
+        format_us(line["own_us"]) or "failed",
+        format_ratio(line.get("gain")),
+        format_ratio(line.get("speedup")),
+        f"{line['floor_share']:.1%}" if line["floor_share"] else "",
+    ]
+
+
+def _bar(share: float | None) -> str:
+    return "#" * max(1, round(_BAR_CELLS * min(share, 1))) if share else ""
