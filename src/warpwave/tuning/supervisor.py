@@ -138,7 +138,8 @@ class Supervisor:
                 self._worker = worker = _Worker(self._device, environment)
             if not isinstance(greeting := worker.receive(HOST_SECONDS), Fault):
                 return worker
-        raise DeviceError(f"no worker starts on {self._device}: {greeting.cause}")
+            cause = greeting.cause
+        raise DeviceError(f"no worker starts on {self._device}: {cause}")
 
     def _dismiss(self, seconds: float) -> None:
         if self._worker:

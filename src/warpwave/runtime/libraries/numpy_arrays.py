@@ -16,7 +16,7 @@ class NumPy(Library):
 
     def signature(self, array: Any) -> Hashable:
         misalignment = array.ctypes.data % FULL_ALIGNMENT
-        return type(array), array.shape, array.strides, array.dtype, misalignment
+        return array.__class__, array.shape, array.strides, array.dtype, misalignment
 
     def tensor(self, array: Any, name: str) -> Tensor:
         if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
