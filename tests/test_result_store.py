@@ -13,7 +13,7 @@ from linear_checks import A100, H100, assert_right, operands
 import warpwave as ww
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.tables.result import Attempt, Result, Rival
-from warpwave.tables.store import FORMAT_VERSION, save, store_path, stored_kin
+from warpwave.tables.store import FORMAT_VERSION, save, store_path, stored_kin, stored_result
 
 PROBLEM = LinearProblem(12, 72, 136, bias=True)
 RESULT = Result(H100.key, PROBLEM, "dots-m4", 3.5)
@@ -85,6 +85,8 @@ def test_a_result_replaces_only_that_of_its_problem_and_device():
     save(later)
     assert set(stored_kin(PROBLEM, H100)) == {later, other_rows, other_card}
     assert stored_kin(PROBLEM, A100) == [other_kind]
+    assert stored_result(PROBLEM, H100) == later
+    assert stored_result(other_rows.problem, A100) is None
 
 
 def test_several_results_are_saved_all_or_none():
@@ -142,7 +144,7 @@ def test_an_unusable_store_is_named_and_left_as_it_is(device, kind):
 def test_a_damaged_row_is_a_store_error(damage):
     save(RESULT)
     execute(f"UPDATE results SET {damage}")
-    with pytest.raises(ww.StoreError, match=re.escape(str(store_path()))):
+    with pytest.raises(ww.StoreError, match=f"{re.escape(str(store_path()))}: it is damaged"):
         stored_kin(PROBLEM, H100)
 
 

@@ -6,10 +6,12 @@ import math
 import sqlite3
 import subprocess
 import sys
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import pytest
+from files_support import result_for
 from tuning_helpers import causes, doubling, tuned, workers_of  # noqa: F401
 from tuning_toy import Doubling, DoublingProblem
 
@@ -17,6 +19,7 @@ import warpwave as ww
 from warpwave.backends import get_device
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.runtime import dispatch
+from warpwave.tables import store
 from warpwave.tables.store import store_path
 from warpwave.tuning import crew
 from warpwave.tuning.run import Coordinator, tune_problems
@@ -88,6 +91,17 @@ def test_rows_are_planned_then_tuned_then_cached(cpu):
     assert tuned(cpu, problem)[0].result == anew.result
 
 
+def test_a_cached_row_reads_no_other_result_and_a_stale_one_is_tuned_again(cpu, monkeypatch):
+    results = [result_for(LinearProblem(m, 32, 64), cpu.target) for m in range(1, 41)]
+    stale = {"variant": "gone-m1"}, {"fingerprint": "older"}, {"device": cpu.target.key + "0"}
+    results[:3] = (dataclasses.replace(r, **flaw) for r, flaw in zip(results, stale, strict=False))
+    store.save(*results)
+    monkeypatch.setattr(store, "_result", read := mock.Mock(wraps=store._result))
+    outcomes = tuned(cpu, *(result.problem for result in results), dry_run=True)
+    assert [outcome.status for outcome in outcomes] == ["planned"] * 3 + ["cached"] * 37
+    assert read.call_count <= len(results)
+
+
 def test_what_a_worker_prints_stays_off_our_standard_output(cpu, capfd):
     assert tuned(cpu, DoublingProblem(64))[0].status == "tuned"
     assert capfd.readouterr().out == ""
@@ -142,7 +156,7 @@ def _newer(path):
 
 
 def _torn(path):
-    ww.tables.store.require_writable()
+    store.require_writable()
     whole = path.read_bytes()
     path.write_bytes(whole[:4096] + b"\xa5" * (len(whole) - 4096))
 

@@ -15,6 +15,7 @@ from warpwave.tables.result import Attempt, Result, Rival
 
 FORMAT_VERSION = 1
 _BUSY_SECONDS = 30
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _SCHEMA = (
     """CREATE TABLE results (
         op TEXT NOT NULL, kin TEXT NOT NULL, problem TEXT NOT NULL, device TEXT NOT NULL,
@@ -43,13 +44,23 @@ def require_writable() -> None:
     with _opened(write=True) as connection:
         verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
         if verdict != "ok":
-            raise ValueError(f"it is damaged ({' '.join(verdict.split())})")
+            raise _damaged(" ".join(verdict.split()))
         # Only a real write finds a full disk or a read-only folder.
         connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def stored_kin(problem: Problem, target: Target) -> list[Result]:
     """The results for problems of this kin, on any device of the target's kind."""
+    return _select_kin(problem, "instr(device, ?) = 1", target.kind + "/")
+
+
+def stored_result(problem: Problem, target: Target) -> Result | None:
+    """That of this very problem and device. It takes no longer for a kin of thousands."""
+    found = _select_kin(problem, "problem = ? AND device = ?", _problem_text(problem), target.key)
+    return found[0] if found else None
+
+
+def _select_kin(problem: Problem, condition: str, *values: str) -> list[Result]:
     if not _exists():
         return []
     with _opened(write=False) as connection:
@@ -57,10 +68,13 @@ def stored_kin(problem: Problem, target: Target) -> list[Result]:
             return []
         rows = connection.execute(
             "SELECT problem, device, variant, own_us, fingerprint, error, rival, attempts"
-            " FROM results WHERE op = ? AND kin = ? AND instr(device, ?) = 1",
-            (problem.op, get_op(problem.op).kin(problem), target.kind + "/"),
+            f" FROM results WHERE op = ? AND kin = ? AND {condition}",
+            (problem.op, get_op(problem.op).kin(problem), *values),
         )
-        return [_result(*row) for row in rows]
+        try:
+            return [_result(*row) for row in rows]
+        except (ValueError, TypeError) as error:
+            raise _damaged(error) from None
 
 
 def _exists() -> bool:
@@ -84,7 +98,13 @@ def _opened(write: bool) -> Iterator[sqlite3.Connection]:
                     connection.execute(statement)
             yield connection
     except (sqlite3.Error, OSError, ValueError, TypeError) as error:
-        raise StoreError(f"cannot use the result store {path}: {error}") from None
+        is_damage = getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
+        reason = _damaged(error) if is_damage else error
+        raise StoreError(f"cannot use the result store {path}: {reason}") from None
+
+
+def _damaged(finding: object) -> ValueError:
+    return ValueError(f"it is damaged ({finding}); move it away to start a new one")
 
 
 def _version(connection: sqlite3.Connection) -> int:
@@ -97,10 +117,14 @@ def _version(connection: sqlite3.Connection) -> int:
     return version
 
 
+def _problem_text(problem: Problem) -> str:
+    return json.dumps(problem.fields())
+
+
 def _row(result: Result) -> tuple[object, ...]:
     problem = result.problem
     return (
-        *(problem.op, get_op(problem.op).kin(problem), json.dumps(problem.fields()), result.device),
+        *(problem.op, get_op(problem.op).kin(problem), _problem_text(problem), result.device),
         *(result.variant, result.own_us, result.fingerprint, result.error),
         json.dumps(result.rival, default=dataclasses.asdict),
         json.dumps(result.attempts, default=dataclasses.asdict),
@@ -117,9 +141,11 @@ def _result(
     rival: str,
     attempts: str,
 ) -> Result:
+    """SQLite keeps a value of any type in any column, so each is converted."""
     rival_fields = json.loads(rival)
     return Result(
-        *(device, parse_problem(json.loads(problem)), variant, own_us, fingerprint, error),
+        *(str(device), parse_problem(dict(json.loads(problem))), str(variant), float(own_us)),
+        *(str(fingerprint), None if error is None else float(error)),
         Rival(**rival_fields) if rival_fields else None,
         tuple(Attempt(**fields) for fields in json.loads(attempts)),
     )

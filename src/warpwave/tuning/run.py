@@ -16,7 +16,8 @@ from warpwave.errors import DeviceError, missing_extra
 from warpwave.model import Problem, Target, UnsupportedError
 from warpwave.ops import get_op
 from warpwave.tables import store
-from warpwave.tables.lookup import Lookup, current_result
+from warpwave.tables.lookup import Lookup, variant_fingerprint
+from warpwave.tables.result import Result
 from warpwave.tuning.crew import Crew, LocalCrew, Station
 from warpwave.tuning.job import Job
 from warpwave.tuning.outcome import Outcome
@@ -55,6 +56,15 @@ def require_budget(budget: object) -> None:
 def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
     seeds = Lookup(problem, target).nearest(problem)
     return Job(get_op(problem.op), problem, budget=budget, seeds=tuple(seeds))
+
+
+def _finished_result(problem: Problem, target: Target) -> Result | None:
+    """The stored one, unless its winner is gone or has another source by now."""
+    result = store.stored_result(problem, target)
+    if result and (variant := get_op(problem.op).variant(result.variant, problem, target)):
+        is_current = variant_fingerprint(variant, problem, target) == result.fingerprint
+        return result if is_current else None
+    return None
 
 
 def _crew(devices: Sequence[str], scheduler: str | None) -> Crew:
@@ -104,7 +114,7 @@ class Coordinator:
         except UnsupportedError as error:
             return Outcome(problem, "failed", reason=str(error))
         for target, name in () if self._retune else self._kinds.items():
-            if result := current_result(problem, target):
+            if result := _finished_result(problem, target):
                 return Outcome(problem, "cached", name, result)
         if not self._idle:
             return Outcome(problem, "failed", reason=self._last_loss)
