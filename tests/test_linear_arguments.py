@@ -79,6 +79,9 @@ def test_every_function_refuses_alike(cpu, kind, changes, message):
 def test_a_variant_must_be_one_that_we_generate(cpu, name):
     with raises(ValueError, f"variant={name!r} cannot run M=4,N=6,K=8"):
         ww.linear(**GOOD, variant=name)
+    for question in (ww.variants, ww.explain, ww.prepare):
+        with raises(ValueError, f"variant={name!r} cannot run M=4,N=6,K=8"):
+            question(ww.linear, **GOOD, variant=name)
 
 
 def test_the_vendor_does_not_serve_arrays_sent_to_another_device(cuda):

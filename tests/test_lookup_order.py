@@ -230,3 +230,13 @@ def test_nothing_compiles_after_prepare(device, monkeypatch, k):
     results = [ww.linear(x[:m], weight, device=device) for m in range(1, 101)]
     rows = np.concatenate([x[:m] for m in range(1, 101)])
     assert_right(np.concatenate(results), rows, weight)
+
+
+def test_prepare_compiles_a_named_variant(device, monkeypatch):
+    x, weight, _ = operands(20, 264, 64, F16)
+    options = {"device": device, "variant": "dots-m8"}
+    monkeypatch.setattr(device, "_kernels", {})
+    ww.prepare(ww.linear, x[:1], weight, max_m=20, **options)
+    monkeypatch.setattr(device, "_load_kernel", lambda kernel: pytest.fail(f"compiled {kernel}"))
+    assert_right(ww.linear(x, weight, **options), x, weight)
+    assert ww.variants(ww.linear, x, weight, **options)[0] == "dots-m8"

@@ -60,11 +60,11 @@ def call_of(op: object, *args: Any, out: Any = None, device: object = None, **kw
     return describe_call(operation, *operation.bind(*args, **kwargs), out, device)
 
 
-def variants(op: object, *args: Any, **kwargs: Any) -> list[str]:
+def variants(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -> list[str]:
     """The names of our variants for this call on its device, the most promising first."""
     call = call_of(op, *args, **kwargs)
     target = call.device.target
-    chosen = dispatch.look_up(call).variant
+    chosen = dispatch.pinned_variant(call, variant) or dispatch.look_up(call).variant
     return list(dict.fromkeys(v.name for v in (chosen, *call.op.candidates(call.problem, target))))
 
 
@@ -72,13 +72,10 @@ def explain(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -
     """Which variant this call runs, and where that choice comes from."""
     call = call_of(op, *args, **kwargs)
     choice = dispatch.look_up(call)
-    if variant is None:
-        variant = "vendor" if dispatch.vendor_serves(call, choice) else choice.variant.name
-    elif variant != "vendor":
-        variant = (
-            choice.variant if variant == "own" else dispatch.named_variant(call, variant)
-        ).name
-    return Explanation(variant, choice.source, call.problem, call.device.name)
+    own = dispatch.pinned_variant(call, variant) or choice.variant
+    is_vendor = variant == "vendor" or (variant is None and dispatch.vendor_serves(call, choice))
+    name = "vendor" if is_vendor else own.name
+    return Explanation(name, choice.source, call.problem, call.device.name)
 
 
 def require_max_m(max_m: Any) -> None:
@@ -86,20 +83,22 @@ def require_max_m(max_m: Any) -> None:
         raise ValueError(f"max_m={max_m!r}: expected a positive whole number")
 
 
-def prepare(op: object, *args: Any, max_m: int | None = None, **kwargs: Any) -> None:
+def prepare(
+    op: object, *args: Any, max_m: int | None = None, variant: str | None = None, **kwargs: Any
+) -> None:
     """Compiles now what this call needs, and what the same call needs with up to `max_m` rows."""
     require_max_m(max_m)
     call = call_of(op, *args, **kwargs)
     operation, target = call.op, call.device.target
     lookup = Lookup(call.problem, target)
-    kernels = plan_for(call, lookup.choose(call.problem).variant).kernels
+    pinned = dispatch.pinned_variant(call, variant)
+    kernels = plan_for(call, pinned or lookup.choose(call.problem).variant).kernels
     buckets = set(operation.buckets_up_to(call.problem, max_m or 0))
     exact = {known for known in lookup.known_problems if operation.bucket(known) in buckets}
     for problem in buckets | exact:
         tensors = operation.operands(problem)
-        if tensors["out"].size:
-            kernels += operation.plan(
-                lookup.choose(problem).variant, problem, tensors, target
-            ).kernels
+        chosen = pinned or lookup.choose(problem).variant
+        if tensors["out"].size and chosen.fits(problem, target):
+            kernels += operation.plan(chosen, problem, tensors, target).kernels
     for error in call.device.compile_all(kernels).values():
         raise error

@@ -92,19 +92,24 @@ def named_variant(call: Call, name: object) -> Variant[Any]:
     return variant
 
 
+def pinned_variant(call: Call, variant: str | None) -> Variant[Any] | None:
+    """The kernel that a `variant=` names, if it names one. Raises if it cannot serve the call."""
+    if variant == "vendor" and call.vendor is None:
+        raise ValueError(
+            f"variant='vendor': {call.library.name} has no {call.op.name} on {call.device}"
+        )
+    return None if variant in (None, "own", "vendor") else named_variant(call, variant)
+
+
 def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
     if all(getattr(call.problem, size) for size in call.problem.size_names()):
         for observe in observers:
             observe(call.problem)
+    if pinned := pinned_variant(call, variant):
+        return own_launcher(call, pinned, like)
     vendor = call.vendor
-    if variant == "vendor":
-        if vendor is None:
-            raise ValueError(
-                f"variant='vendor': {call.library.name} has no {call.op.name} on {call.device}"
-            )
+    if vendor and variant == "vendor":
         return vendor_launcher(call, vendor, like)
-    if variant not in (None, "own"):
-        return own_launcher(call, named_variant(call, variant), like)
     choice = _choices[call.problem, call.device.name] = look_up(call)
     own = own_launcher(call, choice.variant, like)
     if variant == "own" or vendor is None or choice.faster_rival is None:
