@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -183,6 +184,27 @@ def test_an_older_table_outlives_a_full_disk_and_a_run_without_results(stored, s
     assert "is not written" in tune("--out", older).stdout
     assert older.read_text() == "older"
     assert sorted(shapes.parent.iterdir()) == [shapes, older]
+
+
+def test_a_disk_that_fills_up_mid_run_is_named_and_costs_no_finished_row(cpu, shapes, monkeypatch):
+    monkeypatch.setenv("WARPWAVE_HOME", str(shapes.parent / "home"))
+    shapes.write_text("M,N,K\n" + "".join(f"{m},8,8\n" for m in range(1, 41)))
+    store.require_writable()
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a truncated file
+    # The store cannot gain a page, and no compiled kernel is that small.
+    limit = store.store_path().stat().st_size + 1024
+    run = subprocess.run(
+        [sys.executable, "-m", "warpwave", "tune", shapes, "--device=cpu", "--budget=0.001"],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    *_, warning, error = run.stderr.splitlines()  # the OpenCL runtime may speak first
+    assert run.returncode == 2
+    assert warning.startswith("warning: compiled kernels cannot be kept in")
+    assert error.startswith(f"error: cannot use the result store {store.store_path()}")
+    statuses = [row["status"] for row in json_rows(tune("--dry-run", "--json"))]
+    assert (statuses[0], statuses[-1]) == ("cached", "planned")
 
 
 def test_ctrl_c_says_how_to_resume_and_leaves_no_process(cpu, shapes):

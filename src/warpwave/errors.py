@@ -1,5 +1,7 @@
 """The exceptions of warpwave. Bad arguments raise ValueError or TypeError instead."""
 
+import warnings
+
 
 class Error(Exception):
     """Base class of warpwave's own errors."""
@@ -34,3 +36,8 @@ class StoreError(Error):
 
 def missing_extra(purpose: str, extra: str) -> DeviceError:
     return DeviceError(f'{purpose} needs the "{extra}" extra: pip install "warpwave[{extra}]"')
+
+
+def shorten_warnings() -> None:
+    """For processes of our own, whose users have no use for the line of source that warned."""
+    warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"

@@ -11,6 +11,7 @@ from warpwave.cli.bench import bench
 from warpwave.cli.devices import devices
 from warpwave.cli.import_table import import_command
 from warpwave.cli.tune import tune
+from warpwave.errors import shorten_warnings
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("devices")(devices)
@@ -37,4 +38,5 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has µ and ×
+    shorten_warnings()
     app(prog_name="warpwave")

@@ -12,7 +12,7 @@ import time
 from multiprocessing.connection import Connection
 
 from warpwave.backends import Device, get_device
-from warpwave.errors import KernelFault
+from warpwave.errors import KernelFault, shorten_warnings
 from warpwave.ops import register
 from warpwave.tuning.job import Fault, Job
 from warpwave.tuning.outcome import Outcome
@@ -56,6 +56,7 @@ def _leave_with(parent: int) -> None:
 
 
 def main(device: str, parent: str, descriptor: str) -> None:
+    shorten_warnings()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(int(descriptor), False)
     threading.Thread(target=_leave_with, args=(int(parent),), daemon=True).start()
