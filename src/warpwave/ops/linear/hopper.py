@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.model import (
+    Arguments,
     Divisor,
     Int32,
     Int64,
@@ -17,32 +18,32 @@ from warpwave.model import (
     choice,
     round_up,
 )
+from warpwave.ops.linear import hopper_cost
 from warpwave.ops.linear.family import Family, Matrix, Operands, linear_kernel
-from warpwave.ops.linear.problem import LinearProblem
+from warpwave.ops.linear.hopper_cost import Work, clusters_at_once
+from warpwave.ops.linear.problem import VECTOR, LinearProblem
 
 # As in pipeline.h.
-STEP_K = 64
-ROW_BYTES = 128
+_STEP_K = 64
+_ROW_BYTES = 128
 _BARRIER_BYTES = 1024
 _MAX_STAGES = 32
+_MAX_CLUSTER = 8
 # What the driver keeps of a multiprocessor's shared memory for each block.
 _RESERVED_BYTES = 1024
-
-
-def _tensor_map(matrix: Matrix, rows: int, columns: int, box_rows: int) -> TensorMap:
-    return TensorMap(matrix.name, (rows, columns), 2 * matrix.pitch, (box_rows, STEP_K))
-
-
-def _clusters_at_once(size: int, target: Target) -> int:
-    return max(target.units * (132, 66, 39, 30, 22, 17, 15, 15)[size - 1] // 132, 1)
-
-
-def _prefetch_bytes(mebibytes: int, problem: LinearProblem, split: int) -> int:
-    return min(round_up(mebibytes * 2**20 // (problem.N * split), 256), problem.K // 8 * 16)
+# Weights of fewer elements take so little time that the next launch should start at once.
+_SMALL_WEIGHT = 2**23
 
 
 @dataclass(frozen=True)
-class Hopper(Family):
+class _Hopper(Family):
+    """A block computes tiles of at most `m` rows by `n` columns. Both families also have:
+
+    `share`: how many blocks fit on a multiprocessor. With two, the next launch can start early.
+    `ahead`: the MiB of weights that are fetched into L2 while the kernel before still runs.
+    `lead`: how many steps before a block's last load the next launch may start.
+    """
+
     vector_rows: ClassVar[bool] = True
 
     @classmethod
@@ -51,103 +52,119 @@ class Hopper(Family):
 
 
 @dataclass(frozen=True)
-class Split(Hopper):
-    """Tiles of `m` by `n` results, each computed by a cluster of `split` blocks."""
+class Split(_Hopper):
+    """A cluster of `split` blocks shares the K of each tile.
+
+    Only `m`, and whether `n` passes 64, select the compiled kernel.
+    """
 
     family: ClassVar[str] = "wgmma_split"
 
-    m: int = choice(8, 16, 32, 48, 64, 96, 128, 192, 256)
+    m: int = choice(8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
     n: int = choice(*range(8, 129, 8))
-    split: int = choice(1, 2, 3, 4, 5, 6, 7, 8)
-    # How many blocks fit on a multiprocessor. Room for more lets the next launch start early.
-    share: int = choice(1, 2, 3, 4)
-    ahead: int = choice(0, 2, 4, 8, 16, 32)
-    lead: int = choice(0, 4, 8, 16, 32, 9999)
+    split: int = choice(*range(1, _MAX_CLUSTER + 1))
+    share: int = choice(1, 2)
+    ahead: int = choice(0, 2, 4, 8, 16)
+    lead: int = choice(4, 8, 16, 64)
 
     @classmethod
     def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
         heights = cls.space()["m"]
         tallest = next((m for m in heights if m >= problem.M), heights[-1])
-        for m, split in itertools.product(heights, cls.space()["split"]):
+        lead = 64 if problem.N * problem.K < _SMALL_WEIGHT else 8
+        for m, split, share in itertools.product(heights, cls.space()["split"], (1, 2)):
             if not tallest // 16 <= m <= tallest:
                 continue
-            blocks_per_column = ceil_div(problem.M, m) * split
             widths = {64, 128}
-            for blocks in (target.units, 2 * target.units):
-                if columns := blocks // blocks_per_column:
-                    widths.add(min(round_up(ceil_div(problem.N, columns), 8), 128))
-            for n, share in itertools.product(sorted(widths), (1, 2)):
-                yield cls(m, n, split, share, 4, 9999 if problem.N * problem.K < 2**23 else 8)
+            # The narrowest tiles that still leave one or two blocks for each multiprocessor.
+            for resident in range(1, share + 1):
+                clusters = clusters_at_once(split, resident, target)
+                if columns := clusters // ceil_div(problem.M, m):
+                    widths.add(min(round_up(ceil_div(problem.N, columns), VECTOR), 128))
+            for n in sorted(widths):
+                if n < problem.N + VECTOR or n == min(widths):
+                    yield cls(m, n, split, share, 4, lead)
 
     @property
-    def warpgroups(self) -> int:
+    def _warpgroups(self) -> int:
         return ceil_div(self.n, 64)
 
-    def blocks(self, problem: LinearProblem) -> int:
-        return ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n) * self.split
+    def _tiles(self, problem: LinearProblem) -> tuple[int, int]:
+        return ceil_div(problem.M, self.m), ceil_div(problem.N, self.n)
 
-    def steps(self, problem: LinearProblem) -> int:
-        return ceil_div(problem.K, STEP_K * self.split)
+    def _steps(self, problem: LinearProblem) -> int:
+        return ceil_div(problem.K, _STEP_K * self.split)
 
-    def memory(self, problem: LinearProblem, target: Target) -> tuple[int, int, int]:
+    def _memory(self, problem: LinearProblem, target: Target) -> tuple[int, int, int]:
         """The count of stages, where the inbox starts, and the bytes of shared memory."""
-        room = (target.shared_bytes + _RESERVED_BYTES) // self.share - _RESERVED_BYTES
-        stage = (self.n + self.m) * ROW_BYTES
-        overread = max(64 * self.warpgroups - self.n - self.m, 0) * ROW_BYTES
-        inbox = round_up(self.warpgroups * self.m // 2, self.split) * 512 if self.split > 1 else 0
+        room = _room(self.share, target)
+        stage = (self._width(problem) + self.m) * _ROW_BYTES
+        overread = max(64 * self._warpgroups * _ROW_BYTES - stage, 0)
+        patches = self._warpgroups * self.m // 2
+        inbox = round_up(patches, self.split) * 512 if self.split > 1 else 0
+        # A large inbox takes the place of the stages instead of crowding them out.
         own_inbox = inbox if inbox <= room // 6 else 0
         free = room - _BARRIER_BYTES - overread - own_inbox
-        stages = min(free // stage, self.steps(problem), _MAX_STAGES)
+        stages = min(free // stage, self._steps(problem), _MAX_STAGES)
         end = _BARRIER_BYTES + stages * stage + overread
         start = end if own_inbox else _BARRIER_BYTES
         return stages, start, max(end, start + inbox)
 
+    def _width(self, problem: LinearProblem) -> int:
+        return min(self.n, round_up(problem.N, VECTOR))
+
     def fits(self, problem: LinearProblem, target: Target) -> bool:
-        if self.split > ceil_div(problem.K, STEP_K) or self.blocks(problem) >= 2**31:
+        down, across = self._tiles(problem)
+        if self.split > ceil_div(problem.K, _STEP_K) or down * across * self.split >= 2**31:
             return False
-        stages, _, nbytes = self.memory(problem, target)
-        return stages >= min(2, self.steps(problem)) and nbytes <= target.shared_bytes
+        if self.share > 1 and self.m > 128:  # two such blocks lack the registers
+            return False
+        stages, _, nbytes = self._memory(problem, target)
+        return stages >= min(2, self._steps(problem)) and nbytes <= target.shared_bytes
+
+    def work(self, problem: LinearProblem, target: Target) -> Work:
+        stages, inbox_offset, nbytes = self._memory(problem, target)
+        down, across = self._tiles(problem)
+        return Work(
+            down=down,
+            across=across,
+            cluster=self.split,
+            resident=2 if self.m <= 128 and nbytes <= _room(2, target) else 1,
+            steps=self._steps(problem),
+            stages=stages,
+            tall=64 * self._warpgroups,
+            wide=self.m,
+            rows=ceil_div(problem.M, down),
+            columns=self._width(problem),
+            late_inbox=self.split > 1 and inbox_offset == _BARRIER_BYTES,
+        )
 
     def estimate(self, problem: LinearProblem, target: Target) -> float:
-        waves = ceil_div(
-            self.blocks(problem) // self.split,
-            _clusters_at_once(self.split, target)
-            if self.share == 1
-            else target.units // self.split,
-        )
-        step = (
-            max(0.1, (self.m + self.n) / 1200, self.warpgroups * self.m / 820)
-            + (self.m + self.n) * 2e-4
-        )
-        fixed = (self.split > 1) * 0.5 + self.m * self.n / 16e3 * (1 + (self.split > 1))
-        stream = 2 * problem.N * problem.K / 3e6
-        busy = waves * (self.steps(problem) * step + fixed)
-        return 2 + max(busy, stream) + 0.1 * busy
+        return hopper_cost.split(self.work(problem, target), problem, target)
 
     def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
-        kernel = linear_kernel("wgmma_split.cu", problem, WIDTH=self.m, WARPGROUPS=self.warpgroups)
-        stages, inbox_offset, shared_bytes = self.memory(problem, target)
+        kernel = linear_kernel("wgmma_split.cu", problem, WIDTH=self.m, WARPGROUPS=self._warpgroups)
+        stages, inbox_offset, shared_bytes = self._memory(problem, target)
+        down, across = self._tiles(problem)
+        rows, columns = ceil_div(problem.M, down), self._width(problem)
         arguments = (
-            _tensor_map(operands.x, problem.M, problem.K, self.m),
-            _tensor_map(operands.weight, problem.N, problem.K, self.n),
-            *map(Int32, (problem.M, problem.N, problem.K, self.n, stages)),
-            *map(Divisor, (self.split, ceil_div(problem.M, self.m))),
-            *map(
-                Int32, (inbox_offset, _prefetch_bytes(self.ahead, problem, self.split), self.lead)
-            ),
-            operands.weight.pointer,
-            Int64(operands.weight.pitch),
-            Int32(operands.out.aligned),
-            *operands.epilogue,
+            _tensor_map(operands.x, problem.M, problem.K, rows),
+            _tensor_map(operands.weight, problem.N, problem.K, columns),
+            *map(Int32, (problem.M, problem.N, problem.K, rows, columns, stages)),
+            *map(Divisor, (self.split, down)),
+            Int32(inbox_offset),
+            *_last_arguments(problem, operands, self.ahead * 2**20 // self.split, self.lead),
         )
-        threads = 128 * self.warpgroups + 64
-        blocks = self.blocks(problem)
+        blocks, threads = down * across * self.split, 128 * self._warpgroups + 64
         return Plan((Launch(kernel, blocks, threads, arguments, shared_bytes, self.split, True),))
 
 
 @dataclass(frozen=True)
-class Persistent(Hopper):
-    """One block for each multiprocessor, which walks through tiles of 128 by `n` results."""
+class Persistent(_Hopper):
+    """Blocks stay and walk through the tiles, in clusters of `down` by `across` that share loads.
+
+    Only `m` and `n` select the compiled kernel.
+    """
 
     family: ClassVar[str] = "wgmma_persistent"
 
@@ -155,102 +172,99 @@ class Persistent(Hopper):
     n: int = choice(*range(32, 257, 16))
     down: int = choice(1, 2, 4)
     across: int = choice(1, 2, 4)
-    # Rows of tiles that are finished before the next ones start.
-    band: int = choice(2, 4, 8, 16, 32)
-    # Steps of weights that a block fetches into L2 while the kernel before it still runs.
+    band: int = choice(8, 16, 32)  # rows of tiles that are finished before the next ones start
     share: int = choice(1, 2)
-    ahead: int = choice(0, 2, 4, 8, 16, 32)
-    lead: int = choice(0, 4, 8, 16, 32, 9999)
+    ahead: int = choice(0, 2, 4, 8)
+    lead: int = choice(4, 8, 16, 64)
 
     @classmethod
     def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
-        if problem.M > 32:
-            for m, n, down, across, share in itertools.product(
-                (64, 128), cls.space()["n"], (1, 2, 4), (1, 2, 4), (1, 2)
-            ):
-                if m * (down - 1) < problem.M and n * (across - 1) < problem.N:
-                    yield cls(m, n, down, across, 16, share, 2, 8)
-
-    def memory(self, target: Target) -> tuple[int, int]:
-        room = (target.shared_bytes + _RESERVED_BYTES) // self.share - _RESERVED_BYTES
-        stage, fixed = (self.m + self.n) * ROW_BYTES, _BARRIER_BYTES + self.m * ROW_BYTES
-        stages = (room - fixed) // stage
-        return stages, fixed + stages * stage
+        if problem.M <= 32:
+            return
+        shapes = (cls.space()[name] for name in ("m", "n", "down", "across", "share"))
+        for m, n, down, across, share in itertools.product(*shapes):
+            if m * (down - 1) < problem.M and n * across - 16 * across < max(problem.N, 32):
+                yield cls(m, n, down, across, 16, share, 2, 8)
 
     @property
-    def cluster(self) -> int:
+    def _cluster(self) -> int:
         return self.down * self.across
 
-    def tiles(self, problem: LinearProblem) -> tuple[int, int]:
-        """Down and across, counting those of one cluster as one."""
-        m, n = self.m * self.down, self.n * self.across
-        return ceil_div(problem.M, m), ceil_div(problem.N, n)
+    def _memory(self, target: Target) -> tuple[int, int]:
+        """The count of stages, and the bytes of shared memory."""
+        stage, fixed = (self.m + self.n) * _ROW_BYTES, _BARRIER_BYTES + self.m * _ROW_BYTES
+        stages = (_room(self.share, target) - fixed) // stage
+        return stages, fixed + stages * stage
 
-    def waves(self, problem: LinearProblem, target: Target) -> int:
-        down, across = self.tiles(problem)
-        return ceil_div(down * across, _clusters_at_once(self.cluster, target))
+    def _tiles(self, problem: LinearProblem) -> tuple[int, int]:
+        """Down and across, counting those of one cluster as one."""
+        return ceil_div(problem.M, self.m * self.down), ceil_div(problem.N, self.n * self.across)
 
     def fits(self, problem: LinearProblem, target: Target) -> bool:
-        down, across = self.tiles(problem)
-        if (self.share > 1 and (self.m > 64 or self.n > 128)) or self.memory(target)[0] < 2:
+        down, across = self._tiles(problem)
+        if self.share > 1 and (self.m > 64 or self.n > 128):  # two such blocks lack the registers
             return False
-        return (
-            self.n % (8 * self.down) == 0
-            and self.cluster <= 8
-            and problem.K > 0
-            and down * across < 2**31
-            and target.units >= self.cluster
+        in_grid = self._cluster <= min(_MAX_CLUSTER, target.units) and down * across < 2**31
+        return problem.K > 0 and in_grid and self._memory(target)[0] >= 2
+
+    def work(self, problem: LinearProblem, target: Target) -> Work:
+        down, across = self._tiles(problem)
+        return Work(
+            down=down,
+            across=across,
+            cluster=self._cluster,
+            resident=self.share,
+            steps=ceil_div(problem.K, _STEP_K),
+            stages=self._memory(target)[0],
+            tall=self.m,
+            wide=self.n,
+            # Tiles of even size, of which each block of a cluster can load an equal part.
+            rows=round_up(ceil_div(problem.M, down * self.down), self.across),
+            columns=round_up(ceil_div(problem.N, across * self.across), VECTOR),
         )
 
     def estimate(self, problem: LinearProblem, target: Target) -> float:
-        loaded = self.m / self.across + self.n / self.down
-        step = max(0.11, (self.m + self.n) / 1200, self.n * self.m / 52e3) + loaded * 2e-4
-        busy = self.waves(problem, target) * (ceil_div(problem.K, STEP_K) * step + 0.3)
-        return 2.5 + self.n / 200 + max(busy, 2 * problem.N * problem.K / 3e6) + 0.05 * busy
+        return hopper_cost.persistent(self.work(problem, target), problem, target)
 
     def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
         kernel = linear_kernel("wgmma_persistent.cu", problem, TILE_M=self.m, WIDTH=self.n)
-        stages, shared_bytes = self.memory(target)
-        down, across = self.tiles(problem)
+        work, (stages, shared_bytes) = self.work(problem, target), self._memory(target)
+        tiles = work.down * work.across
+        waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
         # No more blocks than the waves need: the rest would only share the power and the cache.
-        clusters = ceil_div(down * across, self.waves(problem, target))
-        band = min(ceil_div(self.band, self.down), down)
+        blocks = ceil_div(tiles, waves) * self._cluster
+        band = min(ceil_div(self.band, self.down), work.down)
         arguments = (
-            _tensor_map(operands.x, problem.M, problem.K, self.m // self.across),
-            _tensor_map(operands.weight, problem.N, problem.K, self.n // self.down),
-            *map(
-                Int32,
-                (
-                    problem.M,
-                    problem.N,
-                    problem.K,
-                    stages,
-                    self.down // 2,
-                    self.across // 2,
-                    down * across,
-                ),
-            ),
-            *map(Divisor, (band * across, band, down % band or band)),
-            *map(Int32, (_prefetch_bytes(self.ahead, problem, 1), self.lead)),
-            operands.weight.pointer,
-            Int64(operands.weight.pitch),
-            Int32(operands.out.aligned),
-            *operands.epilogue,
+            _tensor_map(operands.x, problem.M, problem.K, work.rows // self.across),
+            _tensor_map(operands.weight, problem.N, problem.K, work.columns // self.down),
+            *map(Int32, (problem.M, problem.N, problem.K, work.rows, work.columns, stages)),
+            *map(Int32, (self.down.bit_length() - 1, self.across.bit_length() - 1, tiles)),
+            *map(Divisor, (band * work.across, band, work.down % band or band)),
+            *_last_arguments(problem, operands, self.ahead * 2**20, self.lead),
         )
-        blocks = clusters * self.cluster
+        threads = 384 if self.m == 128 else 192
         return Plan(
-            (
-                Launch(
-                    kernel,
-                    blocks,
-                    384 if self.m == 128 else 192,
-                    arguments,
-                    shared_bytes,
-                    self.cluster,
-                    True,
-                ),
-            )
+            (Launch(kernel, blocks, threads, arguments, shared_bytes, self._cluster, True),)
         )
+
+
+def _room(share: int, target: Target) -> int:
+    """The shared memory of each block, if a multiprocessor is to hold that many."""
+    return (target.shared_bytes + _RESERVED_BYTES) // share - _RESERVED_BYTES
+
+
+def _tensor_map(matrix: Matrix, rows: int, columns: int, box_rows: int) -> TensorMap:
+    return TensorMap(matrix.name, (rows, columns), 2 * matrix.pitch, (box_rows, _STEP_K))
+
+
+def _last_arguments(problem: LinearProblem, operands: Operands, ahead: int, lead: int) -> Arguments:
+    """The `ahead` bytes are shared out among the rows of weights."""
+    row_bytes = min(round_up(ahead // problem.N, 256), problem.K // VECTOR * 16)
+    weight = operands.weight
+    return (
+        *(Int32(row_bytes), Int32(lead), weight.pointer, Int64(weight.pitch)),
+        *(Int32(operands.out.aligned), *operands.epilogue),
+    )
 
 
 FAMILIES = (Split, Persistent)

@@ -7,7 +7,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from warpwave.model import Op, Plan, Target, Tensor, Tensors, Tolerance, UnsupportedError, round_up
+from warpwave.model import (
+    Op,
+    Plan,
+    Target,
+    Tensor,
+    Tensors,
+    Tolerance,
+    UnsupportedError,
+    Variant,
+    round_up,
+)
 from warpwave.model.dtypes import unit_roundoff
 from warpwave.model.problem import MAX_SIZE
 from warpwave.ops.linear import cpu, hopper, mma, portable, reference
@@ -80,6 +90,10 @@ class Linear(Op[LinearProblem]):
 
     def flops(self, problem: LinearProblem) -> int:
         return 2 * problem.M * problem.N * problem.K
+
+    def candidates(self, problem: LinearProblem, target: Target) -> list[Variant[LinearProblem]]:
+        # An empty result launches nothing, so the kernels for one row or column will do.
+        return super().candidates(replace(problem, M=problem.M or 1, N=problem.N or 1), target)
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
         return replace(problem, M=_bucket_rows(problem.M))

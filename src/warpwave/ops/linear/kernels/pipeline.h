@@ -17,6 +17,20 @@ extern __shared__ __align__(1024) char shared_memory[];
 
 WW_FUNCTION ww_u32 shared_start() { return shared_address(shared_memory); }
 
+// The rows or columns of the result that a tile stores. It loads a whole `step` from `first`.
+struct Span { int first, size; };
+
+// TMA takes several times as long over a row outside the matrix as over a real one. So the last
+// tile moves back until it ends at the edge, and the one before it stores less.
+template <int ALIGNMENT>
+WW_FUNCTION Span span_of(int tile, int step, int extent) {
+  const int start = tile * step, last = max((extent - step + ALIGNMENT - 1) & -ALIGNMENT, 0);
+  if (start < last) return {start, min(step, last - start)};
+  return {last, start < extent ? extent - last : 0};
+}
+WW_FUNCTION Span row_span(int tile, int step, int M) { return span_of<1>(tile, step, M); }
+WW_FUNCTION Span column_span(int tile, int step, int N) { return span_of<8>(tile, step, N); }
+
 // Each thread has its own copy, which says where in the ring that thread is.
 struct Ring {
   int stages, stage_bytes;
@@ -78,7 +92,8 @@ struct Multiplier {
   int previous_stage;
 
   // The offsets are within a stage. Every block that loads for this one hears when a stage is free.
-  __device__ Multiplier(Ring ring, int tall_offset, int wide_offset, int loading_blocks, int first_rank)
+  __device__ Multiplier(Ring ring, int tall_offset, int wide_offset, int loading_blocks,
+                        int first_rank)
       : ring(ring),
         tall(wgmma_operand(shared_start() + BARRIER_BYTES + tall_offset)),
         wide(wgmma_operand(shared_start() + BARRIER_BYTES + wide_offset)) {

@@ -1,5 +1,5 @@
 // linear for large M on Hopper. Each block stays on its multiprocessor and walks through tiles of
-// TILE_M rows and WIDTH columns: two threads load, and each warpgroup multiplies 64 rows.
+// up to TILE_M rows and WIDTH columns: two threads load, and each warpgroup multiplies 64 rows.
 //
 // A cluster works on neighbouring tiles, and each block loads a part of what it shares with the
 // others. A finished tile waits in registers, already rounded, and is stored bit by bit during the
@@ -11,19 +11,21 @@ constexpr int WARPS = TILE_M / 16;  // that multiply
 // Two warpgroups need more registers than a block starts with, and take them from a third.
 constexpr bool TRADES_REGISTERS = WARPS == 8;
 constexpr int THREADS = 32 * WARPS + (TRADES_REGISTERS ? 128 : 64);
+constexpr int BLOCKS_PER_UNIT = !TRADES_REGISTERS && WIDTH <= 128 ? 2 : 1;
 constexpr int X_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = WIDTH * ROW_BYTES;
 // A warp turns 16 rows by 64 columns at a time from the instruction's layout into rows.
 constexpr int CHUNK_COLUMNS = 64, CHUNK_BYTES = 16 * ROW_BYTES;
 constexpr int CHUNKS = WW_CEIL_DIV(WIDTH, CHUNK_COLUMNS);
 
-struct Corner { int row, column; };
+struct Place { int row, column; };
+struct Tile { Span rows, columns; };
 
 // Clusters go down a band of tiles, then across it, so that those at work share much in L2.
 struct TileOrder {
   ww_u32 count;                        // this and the rest in the tiles of whole clusters
   Divisor band_tiles, height, last_height;
 
-  __device__ Corner corner(ww_u32 index) const {
+  __device__ Place place(ww_u32 index) const {
     const ww_u32 band = index / band_tiles, within = index % band_tiles;
     const Divisor rows = (band + 1) * band_tiles.value <= count ? height : last_height;
     return {(int)(band * height.value + within % rows), (int)(within / rows)};
@@ -33,7 +35,8 @@ struct TileOrder {
 // With a branch in its place, the compiler would put each load off until its store.
 WW_FUNCTION void store_if(bool wanted, void *address, uint4 words) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}"
-               ::"r"((int)wanted), "l"(address), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+               ::"r"((int)wanted), "l"(address), "r"(words.x), "r"(words.y), "r"(words.z),
+               "r"(words.w));
 }
 
 WW_FUNCTION void store_matrices(ww_u32 address, const ww_u32 (&left)[2], const ww_u32 (&right)[2]) {
@@ -74,18 +77,19 @@ struct Outgoing {
 #pragma unroll 8
       for (int i = 0; i < 32; ++i) {
         const int row = i / 2, column = i % 2 * 32 + lane;
-        const output_t value = ((const output_t *)(buffer + row * ROW_BYTES))[column ^ (row % 8 * 8)];
+        const output_t *const swizzled = (const output_t *)(buffer + row * ROW_BYTES);
+        const output_t value = swizzled[column ^ (row % 8 * 8)];
         if (row < rows && column < width) to[row * pitch + column] = value;
       }
     }
   }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 128 ? 2 : 1) void linear_wgmma_persistent(
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void linear_wgmma_persistent(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
-    int K, int stages, int down_bits, int across_bits, int tiles, Divisor band_tiles, Divisor band,
-    Divisor last_band, int prefetch_bytes, int lead, const input_t *weight_rows,
-    ww_i64 weight_pitch, int out_aligned, EPILOGUE_PARAMETERS) {
+    int K, int tile_m, int tile_n, int stages, int down_bits, int across_bits, int tiles,
+    Divisor band_tiles, Divisor band, Divisor last_band, int prefetch_bytes, int lead,
+    const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned, EPILOGUE_PARAMETERS) {
   // A block starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), lane = threadIdx.x % 32;
   const int cluster_down = 1 << down_bits, cluster_across = 1 << across_bits;
@@ -93,10 +97,10 @@ extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 1
   const int rank_down = rank & (cluster_down - 1), rank_across = rank >> down_bits;
   const ww_u32 first_tile = cluster_index(), clusters = cluster_count();
   const TileOrder order = {(ww_u32)tiles, band_tiles, band, last_band};
-  const auto corner_of = [&](ww_u32 tile) -> Corner {
-    const Corner cluster = order.corner(tile);
-    return {(cluster.row * cluster_down + rank_down) * TILE_M,
-            (cluster.column * cluster_across + rank_across) * WIDTH};
+  const auto spans_of = [&](ww_u32 tile) -> Tile {
+    const Place cluster = order.place(tile);
+    return {row_span(cluster.row * cluster_down + rank_down, tile_m, M),
+            column_span(cluster.column * cluster_across + rank_across, tile_n, N)};
   };
   const int steps = WW_CEIL_DIV(K, STEP_K);
 
@@ -117,19 +121,20 @@ extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 1
     const ww_u32 first_row_ranks = down_bits == 0 ? 0xff : down_bits == 1 ? 0x55 : 0x11;
     const ww_u16 sharers = is_x ? (first_row_ranks << rank_down) & ((1 << cluster_size) - 1)
                                 : ((1 << cluster_down) - 1) << (rank - rank_down);
-    const int part = is_x ? rank_across * TILE_M >> across_bits : rank_down * WIDTH >> down_bits;
+    const int part = is_x ? rank_across * tile_m >> across_bits : rank_down * tile_n >> down_bits;
     Loader loader = {ring, is_x ? x : weight, (is_x ? 0 : X_BYTES) + part * ROW_BYTES,
-                     is_x ? X_BYTES : WEIGHT_BYTES, sharers == 1 << rank ? (ww_u16)0 : sharers};
+                     (is_x ? tile_m : tile_n) * ROW_BYTES,
+                     sharers == 1 << rank ? (ww_u16)0 : sharers};
     const int release_step = max(steps - lead, 1);
-    Corner corner = corner_of(first_tile);
+    Tile spans = spans_of(first_tile);
     wait_for_previous_kernel();
     for (ww_u32 tile = first_tile; tile < order.count;) {
-      const int row = (is_x ? corner.row : corner.column) + part;
+      const int row = (is_x ? spans.rows.first : spans.columns.first) + part;
       tile += clusters;
       loader.load(row, 0, release_step);
       if (tile >= order.count) release_next_kernel();
       loader.load(row, release_step, steps);
-      if (tile < order.count) corner = corner_of(tile);
+      if (tile < order.count) spans = spans_of(tile);
     }
     // The block must stay until the others have made their last arrival on these barriers.
     if (cluster_size > 1) loader.wait_until_all_empty();
@@ -142,17 +147,16 @@ extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 1
     Outgoing outgoing;
     if (prefetch_bytes) {
       // The blocks that need the same weights share out their rows, to prefetch the start of each.
-      const Corner first = corner_of(first_tile);
-      const int sharer = (ww_u32)first.row / TILE_M >> down_bits;
+      const Span columns = spans_of(first_tile).columns;
+      const int sharer = order.place(first_tile).row;
       const int i = ((lane * WARPS + warp) * band.value + sharer % band) * cluster_down + rank_down;
-      if (i < min(WIDTH, N - first.column))
-        bulk_prefetch_to_l2(weight_rows + (first.column + i) * weight_pitch, prefetch_bytes);
+      if (i < columns.size)
+        bulk_prefetch_to_l2(weight_rows + (columns.first + i) * weight_pitch, prefetch_bytes);
     }
     if (cluster_size > 1) cluster_wait();
     wait_for_previous_kernel();
 
     for (ww_u32 tile = first_tile; tile < order.count; tile += clusters) {
-      const Corner corner = corner_of(tile);
       multiplier.first_step(sums);
       int step = 1;
 #pragma unroll 1
@@ -162,9 +166,9 @@ extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 1
       }
 #pragma unroll 2
       for (; step < steps; ++step) multiplier.next_step(sums);
-      const int row = corner.row + 16 * warp;
-      outgoing.start = out + row * out_pitch + corner.column;
-      outgoing.rows = M - row, outgoing.columns = min(N - corner.column, WIDTH);
+      const auto [rows, columns] = spans_of(tile);
+      outgoing.start = out + (rows.first + 16 * warp) * out_pitch + columns.first;
+      outgoing.rows = rows.size - 16 * warp, outgoing.columns = columns.size;
       multiplier.finish_steps(sums);
 
 #pragma unroll
@@ -174,7 +178,8 @@ extern "C" __global__ __launch_bounds__(THREADS, !TRADES_REGISTERS && WIDTH <= 1
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const int n = column + i % 2, m = lane / 4 + i / 2 * 8;
-          values[i] = finish(sums[group][i], bias_at(bias, bias_step, min(corner.column + n, N - 1)));
+          const float shift = bias_at(bias, bias_step, min(columns.first + n, N - 1));
+          values[i] = finish(sums[group][i], shift);
           if (sizeof(output_t) == 4 && m < outgoing.rows && n < outgoing.columns)
             outgoing.start[m * out_pitch + n] = WW_NARROW(OUTPUT, values[i]);
         }

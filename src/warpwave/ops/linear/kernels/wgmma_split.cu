@@ -1,4 +1,4 @@
-// linear for small and middle M on Hopper. A block computes `tile_n` columns of WIDTH rows.
+// linear for small and middle M on Hopper. A block computes `tile_m` rows by `tile_n` columns.
 //
 // The operands are swapped: weights fill the instruction's 64 rows and x its WIDTH, so few rows of
 // x waste nothing. The `split` blocks of a cluster share K. Each sends its partial sums straight
@@ -7,6 +7,7 @@
 #include "pipeline.h"
 
 constexpr int WARPS = 4 * WARPGROUPS;  // that multiply; two more load
+constexpr int THREADS = 32 * WARPS + 64, BLOCKS_PER_UNIT = WIDTH <= 128 ? 2 : 1;
 // A patch is what one warp holds of 16 columns and 8 rows of the result: four sums a lane.
 constexpr int PATCHES_PER_WARP = WIDTH / 8;
 constexpr int PATCH_BYTES = 32 * 16;
@@ -54,18 +55,20 @@ struct Result {
   }
 };
 
-extern "C" __global__ __launch_bounds__(32 * WARPS + 64, WIDTH <= 128 ? 2 : 1) void linear_wgmma_split(
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void linear_wgmma_split(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
-    int K, int tile_n, int stages, Divisor ranks, Divisor tiles_down, int inbox_offset,
+    int K, int tile_m, int tile_n, int stages, Divisor ranks, Divisor tiles_down, int inbox_offset,
     int prefetch_bytes, int lead, const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned,
     EPILOGUE_PARAMETERS) {
   const int warp = warp_index(), lane = threadIdx.x % 32;
   const ww_u32 tile = cluster_index(), rank = rank_in_cluster(), split = ranks.value;
   const ww_u32 all_steps = WW_CEIL_DIV((ww_u32)K, STEP_K);
-  const int first_row = tile % tiles_down * WIDTH, first_column = tile / tiles_down * tile_n;
+  const Span rows = row_span(tile % tiles_down, tile_m, M);
+  const Span columns = column_span(tile / tiles_down, tile_n, N);
+  const int first_row = rows.first, first_column = columns.first;
   const int first_step = rank * all_steps / ranks, end_step = (rank + 1) * all_steps / ranks;
 
-  // With fewer than 64 rows of weights, the instruction reads on into x. Those sums are dropped.
+  // The instruction reads on past the rows that were loaded. Those sums are dropped.
   const int weight_bytes = tile_n * ROW_BYTES;
   const Ring ring = {stages, weight_bytes + WIDTH * ROW_BYTES};
   const int owned_patches = (WARPS * PATCHES_PER_WARP + split - 1 - rank) / ranks;
@@ -88,7 +91,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS + 64, WIDTH <= 128 ? 2 : 1) v
     if (elect_one_lane()) {
       const bool is_x = warp > WARPS;
       Loader loader = {ring, is_x ? x : weight, is_x ? weight_bytes : 0,
-                       is_x ? WIDTH * ROW_BYTES : weight_bytes, 0};
+                       is_x ? tile_m * ROW_BYTES : weight_bytes, 0};
       const int row = is_x ? first_row : first_column;
       const int release_step = max(end_step - lead, first_step + 1);
       wait_for_previous_kernel();
@@ -101,7 +104,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS + 64, WIDTH <= 128 ? 2 : 1) v
     return;
   }
 
-  const int end_column = min(N, first_column + tile_n);
+  const int end_row = first_row + rows.size, end_column = first_column + columns.size;
   // The blocks that need the same weights share out their rows, to prefetch the start of each.
   const ww_i64 own_row =
       first_column + (ww_i64)(lane * WARPS + warp) * tiles_down.value + tile % tiles_down;
@@ -112,7 +115,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS + 64, WIDTH <= 128 ? 2 : 1) v
   if (HAS_BIAS && first_column + threadIdx.x < end_column)
     prefetch_to_l2(bias + (first_column + threadIdx.x) * bias_step);
   const bool whole_words = sizeof(output_t) == 2 && out_aligned && end_column % 4 == 0;
-  const Result result = {bias, bias_step, out, out_pitch, M, end_column, whole_words};
+  const Result result = {bias, bias_step, out, out_pitch, end_row, end_column, whole_words};
   Multiplier multiplier(ring, warp / 4 * 64 * ROW_BYTES, weight_bytes, 1, rank);
   wait_for_previous_kernel();
 
