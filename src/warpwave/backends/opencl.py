@@ -57,7 +57,8 @@ def discover() -> list["OpenCLDevice"]:
         platforms = cl.get_platforms()
     except cl.Error:
         raise DeviceError('no OpenCL runtime was found: pip install "warpwave[cpu]"') from None
-    handles = [handle for platform in platforms for handle in platform.get_devices()]
+    # The loader lists a runtime once for each place that names it.
+    handles = dict.fromkeys(handle for platform in platforms for handle in platform.get_devices())
     # Of several runtimes for the processor, Intel's compiles our kernels best.
     processors = sorted(
         filter(_is_processor, handles), key=lambda h: "Intel" not in h.platform.name

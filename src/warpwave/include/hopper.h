@@ -24,7 +24,8 @@ WW_FUNCTION void barrier_publish() {
 
 // The barrier may be another block's.
 WW_FUNCTION void barrier_arrive_if(bool wanted, ww_u32 barrier) {
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}"
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0;"
+               " @p mbarrier.arrive.shared::cluster.b64 _, [%0];}"
                ::"r"(barrier), "r"((int)wanted) : "memory");
 }
 
@@ -72,7 +73,7 @@ WW_FUNCTION void tma_load(ww_u32 to, const TensorMap &map, int row, int column, 
       : "memory");
 }
 
-// One read of L2 that lands in each block whose rank is a bit of `blocks`, and counts on its barrier.
+// One read of L2. It lands in each block whose rank is a bit of `blocks`, and signals its barrier.
 WW_FUNCTION void tma_multicast(ww_u32 to, const TensorMap &map, int row, int column, ww_u32 barrier,
                                ww_u16 blocks) {
   asm volatile(

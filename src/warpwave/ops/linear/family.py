@@ -21,6 +21,8 @@ from warpwave.ops.linear.problem import ACTIVATIONS, VECTOR, LinearProblem, as_m
 from warpwave.ops.repack import repack
 
 _KERNELS = Path(__file__).with_name("kernels")
+# Weights of fewer elements take so little time that the next launch should start at once.
+SMALL_WEIGHT = 2**23
 
 
 @dataclass(frozen=True)

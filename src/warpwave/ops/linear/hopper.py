@@ -19,7 +19,7 @@ from warpwave.model import (
     round_up,
 )
 from warpwave.ops.linear import hopper_cost
-from warpwave.ops.linear.family import Family, Matrix, Operands, linear_kernel
+from warpwave.ops.linear.family import SMALL_WEIGHT, Family, Matrix, Operands, linear_kernel
 from warpwave.ops.linear.hopper_cost import Work, clusters_at_once
 from warpwave.ops.linear.problem import VECTOR, LinearProblem
 
@@ -31,8 +31,6 @@ _MAX_STAGES = 32
 _MAX_CLUSTER = 8
 # What the driver keeps of a multiprocessor's shared memory for each block.
 _RESERVED_BYTES = 1024
-# Weights of fewer elements take so little time that the next launch should start at once.
-_SMALL_WEIGHT = 2**23
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Split(_Hopper):
     def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
         heights = cls.space()["m"]
         tallest = next((m for m in heights if m >= problem.M), heights[-1])
-        lead = 64 if problem.N * problem.K < _SMALL_WEIGHT else 8
+        lead = 64 if problem.N * problem.K < SMALL_WEIGHT else 8
         for m, split, share in itertools.product(heights, cls.space()["split"], (1, 2)):
             if not tallest // 16 <= m <= tallest:
                 continue

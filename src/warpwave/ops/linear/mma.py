@@ -3,7 +3,7 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.model import (
@@ -18,7 +18,7 @@ from warpwave.model import (
     choice,
     round_up,
 )
-from warpwave.ops.linear.family import Family, Operands, linear_kernel
+from warpwave.ops.linear.family import SMALL_WEIGHT, Family, Operands, linear_kernel
 from warpwave.ops.linear.problem import VECTOR, LinearProblem
 
 _WARP = 32
@@ -125,13 +125,12 @@ class MmaDirect(_MmaFamily):
 
     family: ClassVar[str] = "mma_direct"
     most_rows: ClassVar[int] = 64  # beyond this, tiles in shared memory move far fewer bytes
-    shapes_tried: ClassVar[int] = 9
 
     m: int = choice(8, 16, 32)
     n: int = choice(8, 16, 32)
     warps: int = choice(4, 8, 12, 16)
     # KiB of each row of weights to fetch into L2 while the kernel before is still running.
-    prefetch: int = choice(0, 1, 2, 4, 8, 16, 32)
+    prefetch: int = choice(0, 1, 2, 4, 8)
     release: int = choice(_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS)  # when the next one may start
 
     @property
@@ -149,33 +148,12 @@ class MmaDirect(_MmaFamily):
     def candidates(cls, problem: LinearProblem, target: Target) -> Iterable[Self]:
         if cls.most_rows < problem.M:
             return []
-        shapes = [
-            cls(m, n, warps, 0, _AFTER_PRODUCTS)
+        release = _AFTER_WAIT if problem.N * problem.K < SMALL_WEIGHT else _AFTER_PRODUCTS
+        return [
+            cls(m, n, warps, int(_overlaps(target)), release)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]
-        shapes.sort(key=lambda shape: shape.estimate(problem, target))
-        if not _overlaps(target):
-            return shapes
-        # The deep prefetch leaves room in L2 for the weights of the kernel before.
-        shallow, deep = (cls._prefetch_within(problem, mebibytes) for mebibytes in (4, 16))
-        timings = (
-            (deep, _AT_START),
-            (deep, _AFTER_WAIT),
-            (shallow, _AFTER_PRODUCTS),
-            (0, _AFTER_WAIT),
-        )
-        return [
-            replace(shape, prefetch=prefetch, release=release)
-            for shape in shapes[: cls.shapes_tried]
-            for prefetch, release in timings
-        ]
-
-    @classmethod
-    def _prefetch_within(cls, problem: LinearProblem, mebibytes: int) -> int:
-        """The deepest prefetch that fetches no more than that, or the first to cover a row."""
-        depths = [kib for kib in cls.space()["prefetch"] if kib * problem.N <= mebibytes * 1024]
-        return next((kib for kib in depths if kib * 1024 >= problem.K * _ITEM_BYTES), depths[-1])
 
     def estimate(self, problem: LinearProblem, target: Target) -> float:
         steps, registers = _DIRECT_TILES[self.m, self.n]
