@@ -190,3 +190,27 @@ def test_tensors_on_two_devices_are_refused(gpu, grad):
     ww.linear(x, weight)
     with pytest.raises(ValueError, match=f"x is on the device {gpu} but weight is on cpu"):
         ww.linear(x, weight.cpu())
+
+
+def test_only_a_captured_call_right_behind_one_of_ours_prefetches(gpu, cuda, monkeypatch):
+    from warpwave.backends.cuda.chain import Chain
+
+    if cuda.target.capability < 90:
+        pytest.skip("needs a GPU whose launches can overlap")
+    x, weight, _ = operands(gpu, (8,), WIDTH, WIDTH)
+    call = functools.partial(
+        ww.linear, x, weight, variant="mma_direct-m8-n8-warps8-prefetch1-release1"
+    )
+    expected, prefetched, join = call(), [], Chain.join
+
+    def watched_join(chain, stream):
+        is_captured = join(chain, stream)
+        prefetched.extend(cell.value for cell, _ in chain._cells)
+        return is_captured
+
+    monkeypatch.setattr(Chain, "join", watched_join)
+    for _ in range(2):  # the end of one graph is nothing to the start of the next
+        graph, results = captured(lambda: [call(), call().clone().neg().neg(), call(), call()])
+        graph.replay()
+        assert all(torch.equal(result, expected) for result in [*results, call()])
+    assert prefetched == [0, 1024, 0, 1024, 0] * 2

@@ -2,8 +2,10 @@
 
 from warpwave.model.op import Op, Tolerance, Vendor
 from warpwave.model.plan import (
+    Argument,
     Arguments,
     Divisor,
+    IfChained,
     Int32,
     Int64,
     Kernel,
@@ -19,9 +21,11 @@ from warpwave.model.tensor import Tensor, Tensors, ceil_div, round_up
 from warpwave.model.variant import Variant, choice
 
 __all__ = [
+    "Argument",
     "Arguments",
     "Divisor",
     "FieldError",
+    "IfChained",
     "Int32",
     "Int64",
     "Kernel",

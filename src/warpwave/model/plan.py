@@ -40,6 +40,17 @@ def Int64(value: int) -> Scalar:
     return Scalar("q", value)
 
 
+@dataclass(frozen=True)
+class IfChained:
+    """A 32-bit integer that is 0 unless a graph has the launch right behind one that overlaps.
+
+    For work that pays only while the kernel before is draining. Behind another library's kernel,
+    which gives no early signal, a prefetch makes the call a microsecond longer.
+    """
+
+    value: int
+
+
 def Divisor(value: int) -> Scalar:
     """The `Divisor` of divisor.h: the value, and its reciprocal rounded up to 33 bits."""
     magic = 2 ** (32 + (value - 1).bit_length()) // value + 1 - 2**32
@@ -56,7 +67,8 @@ class TensorMap:
     box: tuple[int, int]  # rows and columns of one copy
 
 
-Arguments = tuple[Pointer | Scalar | TensorMap, ...]
+Argument = Pointer | Scalar | IfChained | TensorMap
+Arguments = tuple[Argument, ...]
 
 
 @dataclass(frozen=True)

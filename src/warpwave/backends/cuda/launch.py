@@ -9,9 +9,10 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from warpwave.backends.cuda.chain import Chain
 from warpwave.backends.cuda.driver import current, entry_point, failure
 from warpwave.errors import DeviceError
-from warpwave.model import Launch, Pointer, Scalar, TensorMap, round_up
+from warpwave.model import Argument, IfChained, Launch, Pointer, Scalar, TensorMap, round_up
 
 # Any aligned address will do until the first call supplies the real one.
 _PLACEHOLDER_ADDRESS = 1 << 20
@@ -46,6 +47,7 @@ class CudaRunner:
         self._maps: list[_Map] = []
         self._storage: list[Any] = []
         self._stream = 0
+        self._chain = Chain([launch for launch, _ in launches])
         # The driver reads the patched arguments with the interpreter's lock released.
         self._lock = threading.Lock()
         self._configurations = [_configuration(launch) for launch, _ in launches]
@@ -69,23 +71,28 @@ class CudaRunner:
                     for configuration in self._configurations:
                         configuration.hStream = stream
                     self._stream = stream
+                is_captured = self._chain.join(stream)
                 for step in self._steps:
                     if status := self._launch(*step):
                         raise failure(status)
+                if is_captured:
+                    self._chain.extend(stream)
                 return
         with current(self._context):
             self.run(addresses, stream)
 
     def _parameters(self, launch: Launch) -> Any:
-        pointers = [self._store(argument) for argument in launch.arguments]
+        pointers = [self._store(argument, launch) for argument in launch.arguments]
         return _pointer(self._keep((ctypes.c_void_p * len(pointers))(*pointers)))
 
-    def _store(self, argument: Pointer | Scalar | TensorMap) -> int:
+    def _store(self, argument: Argument, launch: Launch) -> int:
         """Returns where on the host the argument's value will stand at each launch."""
         if isinstance(argument, Scalar):
             return self._keep(
                 ctypes.create_string_buffer(struct.pack(argument.format, argument.value))
             )
+        if isinstance(argument, IfChained):
+            return self._keep(self._chain.cell(argument, launch))
         slot = self._slots[argument.name]
         cell = ctypes.c_void_p.from_buffer(self._table, slot * ctypes.sizeof(ctypes.c_uint64))
         if isinstance(argument, Pointer):

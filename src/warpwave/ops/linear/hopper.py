@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 from warpwave.model import (
     Arguments,
     Divisor,
+    IfChained,
     Int32,
     Int64,
     Launch,
@@ -38,7 +39,7 @@ class _Hopper(Family):
     """A block computes tiles of at most `m` rows by `n` columns. Both families also have:
 
     `share`: how many blocks fit on a multiprocessor. With two, the next launch can start early.
-    `ahead`: the MiB of weights that are fetched into L2 while the kernel before still runs.
+    `ahead`: the MiB of weights that are fetched into L2 while our kernel before still runs.
     `lead`: how many steps before a block's last load the next launch may start.
     """
 
@@ -260,7 +261,7 @@ def _last_arguments(problem: LinearProblem, operands: Operands, ahead: int, lead
     row_bytes = min(round_up(ahead // problem.N, 256), problem.K // VECTOR * 16)
     weight = operands.weight
     return (
-        *(Int32(row_bytes), Int32(lead), weight.pointer, Int64(weight.pitch)),
+        *(IfChained(row_bytes), Int32(lead), weight.pointer, Int64(weight.pitch)),
         *(Int32(operands.out.aligned), *operands.epilogue),
     )
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.model import (
+    Argument,
     Arguments,
+    IfChained,
     Int32,
     Int64,
     Kernel,
@@ -102,12 +104,13 @@ class _MmaFamily(Family):
         problem: LinearProblem,
         operands: Operands,
         target: Target,
-        *settings: int,
+        *settings: Argument,
     ) -> Plan:
         x, weight = operands.x, operands.weight
         arguments: Arguments = (
             *(x.pointer, Int64(x.pitch), weight.pointer, Int64(weight.pitch)),
-            *map(Int32, (problem.M, problem.N, problem.K, *settings)),
+            *map(Int32, (problem.M, problem.N, problem.K)),
+            *settings,
             *operands.epilogue,
         )
         blocks, overlap = self._blocks(problem), _overlaps(target)
@@ -129,7 +132,7 @@ class MmaDirect(_MmaFamily):
     m: int = choice(8, 16, 32)
     n: int = choice(8, 16, 32)
     warps: int = choice(4, 8, 12, 16)
-    # KiB of each row of weights to fetch into L2 while the kernel before is still running.
+    # KiB of each row of weights to fetch into L2 while our kernel before is still running.
     prefetch: int = choice(0, 1, 2, 4, 8)
     release: int = choice(_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS)  # when the next one may start
 
@@ -172,7 +175,8 @@ class MmaDirect(_MmaFamily):
             "mma_direct.cu", problem, TILE_M=self.m, TILE_N=self.n, STEPS=steps, REGISTERS=registers
         )
         prefetch_bytes = min(self.prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
-        return self._launch(kernel, problem, operands, target, prefetch_bytes, self.release)
+        settings = IfChained(prefetch_bytes), Int32(self.release)
+        return self._launch(kernel, problem, operands, target, *settings)
 
 
 @dataclass(frozen=True)
@@ -225,7 +229,7 @@ class MmaTiled(_MmaFamily):
             STAGES=self.stages,
             WARPS_N=self._warps_across,
         )
-        return self._launch(kernel, problem, operands, target, int(operands.out.aligned))
+        return self._launch(kernel, problem, operands, target, Int32(operands.out.aligned))
 
 
 def _overlaps(target: Target) -> bool:
