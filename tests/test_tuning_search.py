@@ -4,6 +4,7 @@ import gc
 import math
 import weakref
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import ClassVar
 
 import pytest
@@ -15,7 +16,7 @@ from warpwave.measure.workbench import Workbench
 from warpwave.model import choice
 from warpwave.tuning import trials
 from warpwave.tuning.job import Job
-from warpwave.tuning.search import Search
+from warpwave.tuning.search import GPU_EFFORT, Search
 
 
 @dataclass(frozen=True)
@@ -119,3 +120,29 @@ def test_a_row_frees_its_buffers_without_the_cycle_collector(device, doubling, m
         assert [bench() for bench in benches] == [None]
     finally:
         gc.enable()
+
+
+@dataclass(frozen=True)
+class Other(Grid):
+    family: ClassVar[str] = "other"
+
+
+@pytest.mark.parametrize(("other_us", "winner"), [(102, "other"), (105, "grid")])
+def test_the_time_without_overlap_breaks_only_a_near_tie(
+    cpu,
+    doubling,  # noqa: F811
+    monkeypatch,
+    other_us,
+    winner,
+):
+    doubling.families, own = (Grid, Other), trials.own
+    times = {Grid: {True: 100, False: 130}, Other: {True: other_us, False: 110}}
+
+    def scripted(bench, variant, overlap=True):
+        us = times[type(variant)][overlap]
+        return SimpleNamespace(check=own(bench, variant).check, stopwatch=lambda _: lambda: us)
+
+    monkeypatch.setattr(trials, "own", scripted)
+    monkeypatch.setattr("warpwave.tuning.search.effort_for", lambda device: GPU_EFFORT)
+    outcome = Search(Job(doubling, DoublingProblem(64), library=None), cpu, lambda step: None).run()
+    assert outcome.result.variant.startswith(winner)

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ class Effort:
     replays: int = 3
     loser: float = 1.2  # the ratio past which one replay is enough
     close: float = 1.08  # the ratio within which a variant is climbed from, or is a finalist
+    tie: float = 1.03  # the ratio within which the time without overlap counts as well
     gain: float = 1.01  # what counts as a step up
     patience: int = 3  # climbs in a row without one
     most_trials: int = 72
@@ -48,7 +49,14 @@ class Effort:
 GPU_EFFORT = Effort()
 # A processor's timings are noisier, and are not replayed from a graph.
 CPU_EFFORT = replace(
-    GPU_EFFORT, short_us=3000, loser=1.6, close=1.25, finalists=3, long_us=10_000, turns_seconds=3
+    GPU_EFFORT,
+    short_us=3000,
+    loser=1.6,
+    close=1.25,
+    tie=1,
+    finalists=3,
+    long_us=10_000,
+    turns_seconds=3,
 )
 
 
@@ -179,7 +187,9 @@ class Search:
 
     def _conclude(self) -> Result:
         effort, trials, problem = self._effort, self._trials, self._job.problem
-        finalists = self._leaders()[: 1 if self._seconds_left() <= 0 else None]
+        others = self._family_leaders(self._standing(), effort.close)
+        finalists = list(dict.fromkeys(self._leaders() + others))
+        finalists = finalists[: 1 if self._seconds_left() <= 0 else None]
         us = self._best_us()
         calls = _clamp(effort.long_us / us, max(effort.long_calls, trials.bench.copies))
         # A second check, since a race may pass one.
@@ -188,7 +198,7 @@ class Search:
         if len(finalists) > 1:
             times = self._in_turns(list(stopwatches.values()), calls * us)
             self._times.update(zip(finalists, times, strict=True))
-        winner = min(finalists, key=self._times.__getitem__)
+        winner = self._winner(entrants, calls)
         # The time that won is biased low, so the one to report is taken afresh.
         own_us, rival = self._against_vendor(stopwatches[winner], calls)
         others = [variant for variant in self._standing() if variant != winner]
@@ -198,6 +208,16 @@ class Search:
             *(self._target.key, problem, winner.name, own_us, fingerprint, entrants[winner].error),
             *(rival, (*runners_up, *self._failures())),
         )
+
+    def _winner(self, entrants: dict[AnyVariant, Entrant], calls: int) -> AnyVariant:
+        """In a model few launches overlap, and families that tie here can be a tenth apart."""
+        trials = self._trials
+        tied = self._family_leaders(entrants, self._effort.tie)
+        if len(tied) == 1:
+            return tied[0]
+        apart = [trials.stopwatch(trials.without_overlap(v, entrants[v]), calls) for v in tied]
+        times = dict(zip(tied, self._in_turns(apart, calls * self._best_us()), strict=True))
+        return min(tied, key=lambda variant: self._times[variant] + times[variant])
 
     def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[float, Rival | None]:
         trials, vendor, replay_us = self._trials, self._vendor, calls * self._best_us()
@@ -227,6 +247,13 @@ class Search:
     def _leaders(self) -> list[AnyVariant]:
         limit = self._effort.close * self._best_us()
         return [v for v in self._standing()[: self._effort.finalists] if self._times[v] <= limit]
+
+    def _family_leaders(self, variants: Iterable[AnyVariant], ratio: float) -> list[AnyVariant]:
+        """The fastest of each family that comes within that ratio of the fastest of all."""
+        ranked = sorted(variants, key=self._times.__getitem__)
+        close = [v for v in ranked if self._times[v] <= ratio * self._times[ranked[0]]]
+        leaders = {variant.family: variant for variant in reversed(close)}
+        return [variant for variant in close if variant is leaders[variant.family]]
 
     def _best_us(self) -> float:
         return min(self._times.values(), default=math.inf)

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from warpwave.backends import Device
@@ -112,6 +112,10 @@ class Trials:
                 del self.bench  # it may have written over the inputs as well
                 raise _Flaw(verdict.failure)
         return Entrant(name, contender, call_seconds, code, verdict.error)
+
+    def without_overlap(self, variant: AnyVariant, entrant: Entrant) -> Entrant:
+        with self.blamed(Step(HOST_SECONDS, entrant.name, entrant.code)):
+            return replace(entrant, contender=own(self.bench, variant, overlap=False))
 
     def stopwatch(self, entrant: Entrant, calls: int) -> Stopwatch:
         step = Step(self._hang_seconds + calls * entrant.call_seconds, entrant.name, entrant.code)

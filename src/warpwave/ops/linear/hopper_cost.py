@@ -1,4 +1,8 @@
-"""How long the wgmma kernels take."""
+"""How many microseconds a kernel takes on an H100, one launch overlapping the next.
+
+The constants are least-squares fits to 15,000 timings of 400 problems, with a median error of
+3% to 6%. They rank variants, and say nothing exact about the hardware.
+"""
 
 from typing import NamedTuple
 
@@ -11,40 +15,73 @@ _CLUSTERS = {1: (132, 66, 39, 30, 22, 17, 15, 15), 2: (264, 132, 79, 62, 47, 39,
 
 
 class Work(NamedTuple):
-    down: int
-    across: int
-    cluster: int
-    resident: int
-    steps: int
+    """How a wgmma kernel divides a problem."""
+
+    down: int  # the tiles of whole clusters, along M
+    across: int  # and along N
+    cluster: int  # its blocks
+    resident: int  # blocks that fit on a multiprocessor
+    steps: int  # of 64 columns, for one tile and block
     stages: int
-    tall: int
-    wide: int
-    rows: int
-    columns: int
-    late_inbox: bool = False
+    tall: int  # the rows that a block's instructions cover,
+    wide: int  # and their columns
+    rows: int  # of x that a block loads,
+    columns: int  # and of the weights
+    late_inbox: bool = False  # whether partial sums must wait until the stages are free
 
 
 def clusters_at_once(size: int, resident: int, target: Target) -> int:
     return max(target.units * _CLUSTERS[resident][size - 1] // 132, 1)
 
 
-def _blend(power: float, *times: float) -> float:
+def split(work: Work, problem: LinearProblem, target: Target) -> float:
+    tiles, area = work.down * work.across, work.tall * work.wide
+    at_once = clusters_at_once(work.cluster, work.resident, target)
+    waves, unit_blocks = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
+    shared_reads = 7.79e-6 * work.tall * (64 + work.wide)
+    step = _slowest(3, 7.87e-6 * area, shared_reads, 5.28e-4 * (work.rows + work.columns))
+    steps = work.steps * _slowest(3, unit_blocks * step, waves * 0.066)
+    traffic = _traffic(work, problem, l2=11.2e6, reads=3.2e6, writes=3.08e6)
+    start = 1.35 if unit_blocks < work.resident else 1.57  # with room, the next launch moves in
+    stores = area * (4.71e-5 + 7.88e-5 * (waves - 1))
+    adding_up = 0.162 + 1.5e-4 * area + 0.416 * work.late_inbox + 0.008 * work.cluster
+    return start + _slowest(2, steps, *traffic) + stores + waves * adding_up * (work.cluster > 1)
+
+
+def persistent(work: Work, problem: LinearProblem, target: Target) -> float:
+    tiles, area = work.down * work.across, work.tall * work.wide
+    waves = ceil_div(tiles, clusters_at_once(work.cluster, 1, target))
+    loads = 4.86e-4 * (work.rows + work.columns)
+    steps = waves * work.steps * _slowest(3, 1.57e-5 * area, loads, 0.068, 0.772 / work.stages)
+    traffic = _traffic(work, problem, l2=12.8e6, reads=2.94e6, writes=4.11e6)
+    # The clocks drop when all multiprocessors work.
+    power = 2 * tiles * work.cluster * area * problem.K / 1.15e9
+    start = (1.1 if work.resident > 1 else 1.65) + 0.358 * (work.cluster > 1)
+    stores = 5.18e-5 * area + (waves - 1) * (0.259 + 2.12e-5 * area)
+    return start + _slowest(3.21, steps, power, *traffic) + stores
+
+
+def direct(
+    problem: LinearProblem, target: Target, *, m: int, n: int, warps: int, turns: int, resident: int
+) -> float:
+    """For mma_direct, whose warps each go to memory `turns` times for a tile of `m` by `n`."""
+    unit_blocks = ceil_div(ceil_div(problem.M, m) * ceil_div(problem.N, n), target.units)
+    # Rows of x mostly come from L1.
+    loads = unit_blocks * 2 * problem.K * (0.322 * min(m, problem.M) + n) / 96.4e3
+    waiting = ceil_div(unit_blocks, resident) * (0.463 * turns + 0.198)
+    reads = 2 * problem.N * problem.K / 3.79e6
+    adding_up = unit_blocks * warps * (9.1e-5 * m * n + 2.53e-4)
+    return 0.9 + _slowest(1.34, loads, waiting, reads) + adding_up
+
+
+def _traffic(
+    work: Work, problem: LinearProblem, l2: float, reads: float, writes: float
+) -> tuple[float, ...]:
+    """The times of three flows, given their bytes per microsecond."""
+    loaded = 2 * problem.K * (problem.M * work.across + problem.N * work.down)
+    return loaded / l2, 2 * problem.N * problem.K / reads, 2 * problem.M * problem.N / writes
+
+
+def _slowest(power: float, *times: float) -> float:
+    """A soft maximum: the lower the power, the less one limit hides behind another."""
     return float(sum(time**power for time in times) ** (1 / power))
-
-
-def split(w: Work, p: LinearProblem, target: Target) -> float:
-    cap = clusters_at_once(w.cluster, w.resident, target)
-    waves, u = ceil_div(w.down * w.across, cap), ceil_div(w.down * w.across * w.resident, cap)
-    step = _blend(3, 1.6e-5 * w.tall * w.wide, 1e-3 * (0.25 * w.tall / 64 * (64 + w.wide) + 0.6 * (w.rows + w.columns)))
-    unit = w.steps * _blend(3, u * step, waves * _blend(3, 0.08, 0.5 / w.stages))
-    l2 = 2e-6 * p.K * (p.M * w.across + p.N * w.down) / 11
-    area = w.tall * w.wide / 1e4
-    return 1.4 - 0.28 * (u < w.resident) + _blend(2.3, unit, l2, 2e-6 * p.N * p.K / 3.1) + 0.3 * area + (waves - 1) * 1.2 * area + waves * (w.cluster > 1) * (0.2 + 1.7 * area + 0.5 * w.late_inbox)
-
-
-def persistent(w: Work, p: LinearProblem, target: Target) -> float:
-    waves = ceil_div(w.down * w.across, clusters_at_once(w.cluster, 1, target))
-    step = _blend(3, 1.39e-5 * w.tall * w.wide, 4.8e-4 * (w.rows + w.columns), 0.05, 0.9 / w.stages)
-    l2 = 2e-6 * p.K * (p.M * w.across + p.N * w.down) / 15
-    power = 2e-8 * w.down * w.across * w.cluster * w.tall * w.wide * p.K / 11.9
-    return 1.62 - 0.87 * (w.resident > 1) + _blend(2.47, waves * w.steps * step, l2, 2e-6 * p.N * p.K / 3.2, power) + 0.5 * (w.cluster > 1) + 0.33e-4 * w.tall * w.wide + 0.6 * (waves - 1)

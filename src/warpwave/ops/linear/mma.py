@@ -20,6 +20,7 @@ from warpwave.model import (
     choice,
     round_up,
 )
+from warpwave.ops.linear import hopper_cost
 from warpwave.ops.linear.family import SMALL_WEIGHT, Family, Operands, linear_kernel
 from warpwave.ops.linear.problem import VECTOR, LinearProblem
 
@@ -162,12 +163,11 @@ class MmaDirect(_MmaFamily):
         steps, registers = _DIRECT_TILES[self.m, self.n]
         resident = _UNIT_REGISTERS // (self.threads * registers)
         turns = ceil_div(problem.K, self.warps * steps * 32)
+        if target.arch == "sm_90a":
+            shape = {"m": self.m, "n": self.n, "warps": self.warps}
+            return hopper_cost.direct(problem, target, **shape, turns=turns, resident=resident)
         time = self._microseconds(problem, target, resident, turns, efficiency=0.5)
-        adding_up = 0.005 * self.warps
-        # Without a head start on the weights, the first trip to memory is not hidden.
-        leaves_room = self._blocks(problem) <= (resident - 1) * target.units
-        head_start = self.prefetch and leaves_room and self.release != _AFTER_PRODUCTS
-        return time + adding_up + (0 if head_start else _LOAD_LATENCY / 2)
+        return time + 0.005 * self.warps + _LOAD_LATENCY / 2
 
     def product(self, problem: LinearProblem, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]

@@ -28,6 +28,7 @@ from warpwave.ops.linear.problem import (
     describe,
     matrix_in_layout,
 )
+from warpwave.ops.linear.staples import best_staple
 from warpwave.ops.linear.vendors import CuPyLinear, NumPyLinear, TorchLinear
 
 
@@ -92,8 +93,11 @@ class Linear(Op[LinearProblem]):
         return 2 * problem.M * problem.N * problem.K
 
     def candidates(self, problem: LinearProblem, target: Target) -> list[Variant[LinearProblem]]:
-        # An empty result launches nothing, so the kernels for one row or column will do.
-        return super().candidates(replace(problem, M=problem.M or 1, N=problem.N or 1), target)
+        return super().candidates(_not_empty(problem), target)
+
+    def default(self, problem: LinearProblem, target: Target) -> Variant[LinearProblem]:
+        staple = best_staple(_not_empty(problem), target) if hopper.Split.runs_on(target) else None
+        return staple or super().default(problem, target)
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
         return replace(problem, M=_bucket_rows(problem.M))
@@ -115,6 +119,11 @@ class Linear(Op[LinearProblem]):
         if octaves > 1 and not target.is_cpu:
             return None
         return octaves + (0.01 if replace(other, M=problem.M) != problem else 0)
+
+
+def _not_empty(problem: LinearProblem) -> LinearProblem:
+    """An empty result launches nothing, so the kernels for one row or column will do."""
+    return replace(problem, M=problem.M or 1, N=problem.N or 1)
 
 
 def _bucket_rows(rows: int) -> int:

@@ -74,18 +74,19 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void linear_wg
   const int owned_patches = (WARPS * PATCHES_PER_WARP + split - 1 - rank) / ranks;
   const ww_u32 inbox_full = shared_start() + BARRIER_BYTES - 8;
   // A large inbox takes the place of the stages, so it opens only when they are done with.
-  const bool inbox_is_stages = inbox_offset == BARRIER_BYTES;
+  const bool inbox_is_stages = split > 1 && inbox_offset == BARRIER_BYTES;
 
   if (warp == WARPS && elect_one_lane()) {
     tma_prefetch_map(weight);
     tma_prefetch_map(x);
     barrier_init(inbox_full, 1);
-    barrier_expect_bytes(inbox_full, owned_patches * (split - 1) * PATCH_BYTES);
     barrier_publish();
   }
   ring.init_barriers(WARPGROUPS);
   __syncthreads();
-  if (split > 1 && (warp >= WARPS || !inbox_is_stages)) cluster_arrive();
+  if (threadIdx.x == 0) barrier_expect_bytes(inbox_full, owned_patches * (split - 1) * PATCH_BYTES);
+  __syncwarp();
+  if (split > 1 && !inbox_is_stages) cluster_arrive();
 
   if (warp >= WARPS) {
     if (elect_one_lane()) {
@@ -100,6 +101,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void linear_wg
       loader.load(row, release_step, end_step);
     }
     __syncwarp();
+    if (inbox_is_stages) cluster_arrive();
     if (split > 1) cluster_wait();
     return;
   }
