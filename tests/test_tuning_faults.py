@@ -24,6 +24,7 @@ from warpwave.tuning import supervisor
 from warpwave.tuning.run import tune_problems
 
 pytestmark = pytest.mark.usefixtures("doubling")
+GPU_FAULTS = {"cuda": "CUDA_ERROR_", "opencl": " failed: "}
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_each_fault_is_recorded_against_its_candidate(device, monkeypatch):
     monkeypatch.setenv("WARPWAVE_HANG_SECONDS", "4")
     expected = {
         "hang": "timeout",
-        "crash": "crash: " if device.target.is_cpu else "CUDA_ERROR_",
+        "crash": "crash: " if device.target.is_cpu else GPU_FAULTS[device.target.api],
         "syntax": "did not compile",
         "wrong": "wrong result: 1 of 1,000",
         "silent": "wrong result: 1,000 of 1,000",

@@ -129,6 +129,7 @@ class OpenCLDevice(Device):
                 )
 
     def allocate(self, nbytes: int) -> Buffer:
+        self.require_room([nbytes])  # some runtimes would fail only at the buffer's first use
         try:
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
         except cl.Error as error:

@@ -22,5 +22,7 @@ def compile_cubin(kernel: Kernel, arch: str) -> bytes:
             return bytes(program.compile("cubin", logs=io.StringIO()).code)
         except Exception as error:  # cuda.core does not export its exception classes
             raise CompileError(f"{kernel.entry} did not compile for {arch}", str(error)) from None
+        finally:  # an error would keep it until the interpreter's exit, where closing it fails
+            program.close()
 
     return cached(("nvrtc", str(nvrtc.nvrtcVersion()[1:]), arch, source), build)

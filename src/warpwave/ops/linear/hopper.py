@@ -203,6 +203,8 @@ class Persistent(_Hopper):
         down, across = self._tiles(problem)
         if self.share > 1 and (self.m > 64 or self.n > 128):  # two such blocks lack the registers
             return False
+        if self.share > 1 and self._cluster > 1:  # its time varies by half from graph to graph
+            return False
         in_grid = self._cluster <= min(_MAX_CLUSTER, target.units) and down * across < 2**31
         return problem.K > 0 and in_grid and self._memory(target)[0] >= 2
 
