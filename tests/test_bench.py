@@ -17,7 +17,7 @@ from warpwave.measure.floor import Ceilings, ceilings, floor_us, observed_ceilin
 from warpwave.measure.workbench import Workbench
 from warpwave.model import Plan, Target
 from warpwave.ops import LINEAR
-from warpwave.ops.linear.portable import Tiled
+from warpwave.ops.product.portable import Tiled
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.tables.lookup import Lookup
 from warpwave.tables.store import store_path

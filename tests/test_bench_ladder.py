@@ -11,7 +11,7 @@ from warpwave.cli import app
 from warpwave.measure.workbench import Workbench
 from warpwave.model import Plan
 from warpwave.ops import LINEAR
-from warpwave.ops.linear.portable import Dots, Tiled
+from warpwave.ops.product.portable import Dots, Tiled
 
 
 @pytest.fixture(autouse=True)

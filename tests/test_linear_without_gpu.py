@@ -11,7 +11,7 @@ from linear_checks import A100, H100, sample
 
 from warpwave.model import Target
 from warpwave.ops import LINEAR, get_op, parse_problem
-from warpwave.ops.linear import portable
+from warpwave.ops.product import portable
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.tables import shipped
 from warpwave.tables.lookup import Lookup

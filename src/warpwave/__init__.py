@@ -1,6 +1,6 @@
 """GPU kernels that are generated for the problem at hand, checked, tuned and remembered."""
 
-from warpwave.api import explain, linear, prepare, variants
+from warpwave.api import explain, gemm, linear, matmul, prepare, variants
 from warpwave.backends import devices
 from warpwave.errors import CompileError, DeviceError, Error, KernelFault, StoreError
 from warpwave.runtime.recording import record
@@ -14,7 +14,9 @@ __all__ = [
     "StoreError",
     "devices",
     "explain",
+    "gemm",
     "linear",
+    "matmul",
     "prepare",
     "record",
     "tune",

@@ -6,13 +6,15 @@ import re
 import threading
 from collections.abc import Sequence
 
-from warpwave.backends.base import Address, Buffer, Device, Runner, Stream
+from warpwave.backends.base import NO_NUMBERS, Address, Buffer, Device, Numbers, Runner, Stream
 from warpwave.errors import DeviceError, missing_extra
 
 __all__ = [
+    "NO_NUMBERS",
     "Address",
     "Buffer",
     "Device",
+    "Numbers",
     "Runner",
     "Stream",
     "default_device",

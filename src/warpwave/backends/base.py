@@ -4,10 +4,10 @@ import functools
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
@@ -18,9 +18,17 @@ from warpwave.model import Kernel, Plan, Target
 Address = Any
 # The back end's own handle of a queue of work.
 Stream = Any
-# Queues a plan's launches, given the addresses of its buffers. Safe to call from any thread.
-Runner = Callable[[Sequence[Address], Stream], None]
+# The values of a plan's `Number`s, by name.
+Numbers = Mapping[str, complex]
+NO_NUMBERS: Numbers = {}
 _T = TypeVar("_T")
+
+
+class Runner(Protocol):
+    def __call__(
+        self, addresses: Sequence[Address], stream: Stream, numbers: Numbers = ...
+    ) -> None:
+        """Queues a plan's launches, given its buffers' addresses. Safe to call from any thread."""
 
 
 class made_once(functools.cached_property[_T]):

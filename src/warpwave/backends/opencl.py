@@ -1,5 +1,6 @@
 """OpenCL devices through PyOpenCL, the host's processor among them."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.metadata
@@ -8,16 +9,24 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.backends.base import Buffer, Device, Runner, format_bytes, made_once
+from warpwave.backends.base import (
+    NO_NUMBERS,
+    Buffer,
+    Device,
+    Numbers,
+    Runner,
+    format_bytes,
+    made_once,
+)
 from warpwave.errors import DeviceError
-from warpwave.model import Kernel, Launch, Plan, Pointer, Scalar, Target
+from warpwave.model import Kernel, Launch, Number, Plan, Pointer, Scalar, Target
 
 
 def _announce_bundled_runtime() -> None:
@@ -158,21 +167,32 @@ class OpenCLDevice(Device):
         return mapped
 
     def fill(self, address: BufferAddress, byte: int, nbytes: int) -> None:
-        cl.enqueue_fill_buffer(self.stream, address.buffer, np.uint8(byte), address.offset, nbytes)
+        with self._reporting():
+            cl.enqueue_fill_buffer(
+                self.stream, address.buffer, np.uint8(byte), address.offset, nbytes
+            )
 
     def upload(self, address: BufferAddress, source: NDArray[Any]) -> None:
         if source.size:
             raw = source.reshape(-1).view(np.uint8)
-            cl.enqueue_copy(self.stream, address.buffer, raw, dst_offset=address.offset)
+            with self._reporting():
+                cl.enqueue_copy(self.stream, address.buffer, raw, dst_offset=address.offset)
 
     def download(self, target: NDArray[Any], address: BufferAddress) -> None:
         if target.size:
             raw = target.reshape(-1).view(np.uint8)
-            cl.enqueue_copy(self.stream, raw, address.buffer, src_offset=address.offset)
+            with self._reporting():
+                cl.enqueue_copy(self.stream, raw, address.buffer, src_offset=address.offset)
 
     def synchronize(self) -> None:
-        try:
+        with self._reporting():
             self.stream.finish()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """A kernel's fault shows in whichever call comes next."""
+        try:
+            yield
         except cl.Error as error:
             raise DeviceError(f"{self} failed: {error}") from None
 
@@ -180,14 +200,13 @@ class OpenCLDevice(Device):
         steps = [_Step(launch, self.kernel(launch.kernel), names) for launch in plan.launches]
         lock = threading.Lock()  # arguments are state of the kernel object
 
-        def run(addresses: Sequence[BufferAddress], queue: Any) -> None:
-            with lock:
-                try:
-                    event = None
-                    for step in steps:
-                        event = step.enqueue(addresses, queue, event)
-                except cl.Error as error:
-                    raise DeviceError(f"{self} failed: {error}") from None
+        def run(
+            addresses: Sequence[BufferAddress], stream: Any, numbers: Numbers = NO_NUMBERS
+        ) -> None:
+            with lock, self._reporting():
+                event = None
+                for step in steps:
+                    event = step.enqueue(addresses, numbers, stream, event)
 
         return run
 
@@ -211,19 +230,26 @@ class _Step:
     def __init__(self, launch: Launch, program: Any, names: Sequence[str]) -> None:
         self._kernel = cl.Kernel(program, launch.kernel.entry)
         self._sizes = (launch.blocks * launch.threads,), (launch.threads,)
-        self._pointers = []
+        self._pointers, self._numbers = [], []
         position = 0
         for argument in launch.arguments:
             if isinstance(argument, Scalar):
-                self._kernel.set_arg(position, struct.pack(argument.format, argument.value))
+                self._kernel.set_arg(position, argument.packed)
+                position += 1
+            elif isinstance(argument, Number):
+                self._numbers.append((position, argument))
                 position += 1
             else:
                 assert isinstance(argument, Pointer), "only CUDA has tensor maps"
                 self._pointers.append((position, names.index(argument.name)))
                 position += 2
 
-    def enqueue(self, addresses: Sequence[BufferAddress], queue: Any, after: Any) -> Any:
+    def enqueue(
+        self, addresses: Sequence[BufferAddress], numbers: Numbers, queue: Any, after: Any
+    ) -> Any:
         set_arg = self._kernel.set_arg
+        for position, number in self._numbers:
+            set_arg(position, number.packed(numbers[number.name]))
         for position, slot in self._pointers:
             address = addresses[slot]
             set_arg(position, address.buffer if address else None)

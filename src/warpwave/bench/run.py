@@ -46,15 +46,15 @@ def benchmark(
 
 def _choose(op: AnyOp, shape: ShapeRow, target: Target, requested: str | None) -> Row:
     problem = shape.problem
-    if shape.refusal or problem.op != op.name:
+    if shape.refusal or problem.op != op.typical.op:
         return Row(problem, reason=shape.refusal or f"a problem of {problem.op}, not of {op.name}")
     try:
         op.require_supported(problem)
-    except UnsupportedError as error:
+        if requested is not None:
+            return Row(problem, requested, "requested")
+        choice = Lookup(problem, target).choose(problem)
+    except (UnsupportedError, Error) as error:
         return Row(problem, reason=str(error))
-    if requested is not None:
-        return Row(problem, requested, "requested")
-    choice = Lookup(problem, target).choose(problem)
     return Row(problem, choice.variant.name, choice.source)
 
 

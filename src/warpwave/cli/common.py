@@ -116,7 +116,7 @@ def parse_problem_option(op: AnyOp, text: str | None) -> Problem:
         if name in fields:
             raise ValueError(f"--problem: {name} is given twice")
         fields[name] = value
-    if fields.get("op", op.name).casefold() != op.name:
+    if fields.get("op", op.name).casefold() not in (op.name, typical.op):
         raise ValueError(f"--problem: op={fields['op']!r}, but the command names {op.name}")
     try:
         problem = typical.parse(fields)

@@ -65,19 +65,30 @@ WW_FUNCTION void tma_prefetch_map(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// Elements outside the matrix arrive as zeros.
-WW_FUNCTION void tma_load(ww_u32 to, const TensorMap &map, int row, int column, ww_u32 barrier) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier)
-      : "memory");
+// Elements outside the matrix arrive as zeros. With HAS_ITEMS the map has a third axis, for `item`.
+template <bool HAS_ITEMS>
+WW_FUNCTION void tma_load(ww_u32 to, const TensorMap &map, int item, int row, int column,
+                          ww_u32 barrier) {
+  if constexpr (HAS_ITEMS)
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];"
+                 ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(item), "r"(barrier) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3}], [%4];"
+                 ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier) : "memory");
 }
 
 // One read of L2. It lands in each block whose rank is a bit of `blocks`, and signals its barrier.
-WW_FUNCTION void tma_multicast(ww_u32 to, const TensorMap &map, int row, int column, ww_u32 barrier,
-                               ww_u16 blocks) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
-      ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(blocks) : "memory");
+template <bool HAS_ITEMS>
+WW_FUNCTION void tma_multicast(ww_u32 to, const TensorMap &map, int item, int row, int column,
+                               ww_u32 barrier, ww_u16 blocks) {
+  if constexpr (HAS_ITEMS)
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to), "l"(&map),
+                 "r"(column), "r"(row), "r"(item), "r"(barrier), "h"(blocks) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
+                 "r"(column), "r"(row), "r"(barrier), "h"(blocks) : "memory");
 }

@@ -8,13 +8,29 @@
 typedef ww_u16 ww_bfloat16;
 typedef ww_u16 ww_float16;
 typedef float ww_float32;
+typedef struct WW_ALIGNED(8) { float re, im; } ww_complex64;
 
 #define WW_TYPE(name) WW_PASTE(ww_, name)
 #define WW_WIDEN(name, stored) WW_PASTE(ww_widen_, name)(stored)
 #define WW_NARROW(name, value) WW_PASTE(ww_narrow_, name)(value)
 
-WW_FUNCTION float ww_widen_float32(float stored) { return stored; }
-WW_FUNCTION float ww_narrow_float32(float value) { return value; }
+// The C keyword, of which OpenCL's vector types are made.
+#define WW_C_TYPE(name) WW_PASTE(ww_c_, name)
+#define ww_c_float32 float
+#define ww_c_float64 double
+
+#define WW_STORED_AS_COMPUTED(name)                                            \
+  WW_FUNCTION ww_##name ww_widen_##name(ww_##name stored) { return stored; } \
+  WW_FUNCTION ww_##name ww_narrow_##name(ww_##name value) { return value; }
+WW_STORED_AS_COMPUTED(float32)
+WW_STORED_AS_COMPUTED(complex64)
+
+#ifdef WW_HAS_FLOAT64
+typedef double ww_float64;
+typedef struct WW_ALIGNED(16) { double re, im; } ww_complex128;
+WW_STORED_AS_COMPUTED(float64)
+WW_STORED_AS_COMPUTED(complex128)
+#endif
 
 WW_FUNCTION float ww_widen_bfloat16(ww_u16 stored) { return ww_float((ww_u32)stored << 16); }
 

@@ -3,7 +3,8 @@
 //   WW_KERNEL(threads) void name(WW_ARRAY(const float, x), int n) { WW_OPEN(x); ... }
 //
 // Grids and blocks are one-dimensional. OpenCL cannot point into the middle of a buffer, so there
-// WW_ARRAY also declares an offset, which WW_OPEN applies.
+// WW_ARRAY also declares an offset, which WW_OPEN applies. WW_SHARED declares an array in shared
+// memory, and WW_LOCAL qualifies a pointer into one.
 #pragma once
 
 typedef unsigned short ww_u16;
@@ -13,11 +14,13 @@ typedef unsigned int ww_u32;
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define WW_HAS_FLOAT64
 #endif
 typedef long ww_i64;
 #define WW_KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))
 #define WW_FUNCTION static inline __attribute__((always_inline))
 #define WW_GLOBAL __global
+#define WW_LOCAL __local
 #define WW_SHARED __local
 #define WW_ARRAY(type, name) __global type *name, long name##_offset
 #define WW_OPEN(name) name += name##_offset / (long)sizeof(*name)
@@ -35,6 +38,8 @@ typedef long ww_i64;
 
 typedef long long ww_i64;
 #define WW_GLOBAL
+#define WW_LOCAL
+#define WW_HAS_FLOAT64
 #define WW_ARRAY(type, name) type *name
 #define WW_OPEN(name)
 
@@ -49,7 +54,7 @@ typedef long long ww_i64;
 #define ww_atomic_add(address, value) __atomic_fetch_add(address, value, __ATOMIC_RELAXED)
 #define ww_bits(value) __builtin_bit_cast(ww_u32, value)
 #define ww_float(bits) __builtin_bit_cast(float, bits)
-#define ww_fma(a, b, c) __builtin_fmaf(a, b, c)
+#define ww_fma(a, b, c) __builtin_elementwise_fma(a, b, c)
 #define ww_exp2(value) __builtin_exp2f(value)
 WW_FUNCTION void ww_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -58,6 +63,7 @@ WW_FUNCTION void ww_barrier() {
 }
 #else
 #define WW_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
+#define WW_KERNEL_SHARING(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks)
 #define WW_FUNCTION static __device__ __forceinline__
 #define WW_SHARED __shared__
 #define ww_thread() ((int)threadIdx.x)
@@ -67,12 +73,21 @@ WW_FUNCTION void ww_barrier() {
 #define ww_atomic_add(address, value) atomicAdd(address, value)
 #define ww_bits(value) __float_as_uint(value)
 #define ww_float(bits) __uint_as_float(bits)
-#define ww_fma(a, b, c) fmaf(a, b, c)
+#define ww_fma(a, b, c) fma(a, b, c)
 #define ww_exp2(value) exp2f(value)
 #endif
 
 #endif
 
+// Asks for few enough registers that so many blocks share a compute unit, where one can ask.
+#ifndef WW_KERNEL_SHARING
+#define WW_KERNEL_SHARING(threads, blocks) WW_KERNEL(threads)
+#endif
+
+#define WW_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define WW_UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)
+#define WW_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define WW_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define WW_PASTE_(a, b) a##b
 #define WW_PASTE(a, b) WW_PASTE_(a, b)
 #define WW_CEIL_DIV(count, step) (((count) + (step) - 1) / (step))

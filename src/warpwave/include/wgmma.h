@@ -50,20 +50,29 @@
 // Defines `name(sums, tall, wide, add)`; without `add` the sums are overwritten. The inputs are
 // declared as outputs only so that they come first, whatever the count of sums. 0x40000040 is the
 // upper half of both descriptors: 128-byte swizzle, and 1024 bytes to every 8 rows.
-#define DEFINE_WGMMA(name, type, WIDTH)                                                        \
+#define DEFINE_WGMMA(name, type, WIDTH, TALL_BY_COLUMNS, WIDE_BY_COLUMNS)                      \
   WW_FUNCTION void name(float (&sums)[WIDTH / 8][4], ww_u32 tall, ww_u32 wide, int add) {      \
     asm volatile("{.reg .pred add; .reg .b64 tall, wide; setp.ne.b32 add, %2, 0;\n"            \
                  "mov.b64 tall, {%0, 0x40000040}; mov.b64 wide, {%1, 0x40000040};\n"           \
                  "wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WIDTH) "k16.f32."              \
                  WW_PTX_TYPE(type) "." WW_PTX_TYPE(type) " {"                                  \
                  WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)             \
-                 "}, tall, wide, add, 1, 1, 0, 0;}"                                            \
+                 "}, tall, wide, add, 1, 1, " WGMMA_TEXT(TALL_BY_COLUMNS) ", "                 \
+                 WGMMA_TEXT(WIDE_BY_COLUMNS) ";}"                                              \
                  : "+r"(tall), "+r"(wide), "+r"(add)                                           \
                    WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_OPERANDS, WGMMA_OPERANDS));            \
   }
 
+// An operand that lies by columns comes in slabs: 64 columns of 64 rows, each column 128 bytes.
+constexpr int SLAB_ROWS = 64, SLAB_BYTES = 64 * 128;
+
 // The lower half of the descriptor of an operand at this shared address.
-WW_FUNCTION ww_u32 wgmma_operand(ww_u32 address) { return (1 << 16) | (address % (1 << 18) / 16); }
+WW_FUNCTION ww_u32 wgmma_operand(ww_u32 address, bool by_columns) {
+  return ((by_columns ? SLAB_BYTES / 16 : 1) << 16) | (address % (1 << 18) / 16);
+}
+
+// What to add to that for the next 16 columns.
+WW_FUNCTION ww_u32 wgmma_step(bool by_columns) { return by_columns ? 128 : 2; }
 
 WW_FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 WW_FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -71,7 +71,7 @@ def own(bench: Workbench, variant: Variant[Any], overlap: bool = True) -> Conten
     scratch = [bench.scratch(name, nbytes) for name, nbytes in plan.scratch]
 
     def enqueue(copy: int) -> None:
-        run([bench.address(name, copy) for name in names] + scratch, device.stream)
+        run([bench.address(name, copy) for name in names] + scratch, device.stream, bench.numbers)
 
     return Contender(bench, enqueue)
 
@@ -132,5 +132,7 @@ def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], di
         return library.wrap(bench.device, address, tensor.extent[1], tensor)
 
     return functools.cache(
-        lambda copy: {name: wrap(name, bench.address(name, copy)) for name in bench.tensors}
+        lambda copy: (
+            {name: wrap(name, bench.address(name, copy)) for name in bench.tensors} | bench.numbers
+        )
     )

@@ -10,11 +10,15 @@ from warpwave.ops import get_op
 @dataclass(frozen=True)
 class Ceilings:
     bytes_per_us: float
-    flops_per_us: float
+    flops_per_us: dict[str, float]  # by `Op.arithmetic`
 
 
-# The best rates measured on each card, for reads and for 16-bit products: not the data sheet's.
-_KNOWN = {"NVIDIA H100 80GB HBM3": Ceilings(bytes_per_us=3.15e6, flops_per_us=790e6)}
+# The best rates measured on each card, for reads and for products: not the data sheet's.
+_KNOWN = {
+    "NVIDIA H100 80GB HBM3": Ceilings(
+        3.15e6, {"16-bit": 790e6, "float32": 51.7e6, "float64": 59.7e6}
+    )
+}
 
 
 def ceilings(device_key: str) -> Ceilings | None:
@@ -27,16 +31,17 @@ def observed_ceilings(samples: Iterable[tuple[Problem, float]]) -> Ceilings:
 
     They only bound the hardware's limits from below, so a report must say where they came from.
     """
-    timed = [(get_op(problem.op), problem, us) for problem, us in samples]
-    return Ceilings(
-        max(op.bytes_moved(problem) / us for op, problem, us in timed),
-        max(op.flops(problem) / us for op, problem, us in timed),
-    )
+    bandwidth, rates = 0.0, dict[str, float]()
+    for problem, us in samples:
+        op = get_op(problem.op)
+        bandwidth, kind = max(bandwidth, op.bytes_moved(problem) / us), op.arithmetic(problem)
+        rates[kind] = max(rates.get(kind, 0), op.flops(problem) / us)
+    return Ceilings(bandwidth, rates)
 
 
 def floor_us(problem: Problem, ceilings: Ceilings) -> float:
     op = get_op(problem.op)
     flops = op.flops(problem)
     # An operation that only moves data has no rate of arithmetic to divide by.
-    arithmetic = flops / ceilings.flops_per_us if flops else 0.0
+    arithmetic = flops / ceilings.flops_per_us[op.arithmetic(problem)] if flops else 0.0
     return max(op.bytes_moved(problem) / ceilings.bytes_per_us, arithmetic)

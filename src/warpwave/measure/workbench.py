@@ -1,6 +1,5 @@
 """One problem's random operands on a device, and the check of a result against float64."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from warpwave.model import (
     ceil_div,
     round_up,
 )
-from warpwave.model.dtypes import numpy_dtype
+from warpwave.model.dtypes import itemsize, numpy_dtype, real_dtype
 from warpwave.ops import get_op
 
 # Five times the H100's L2 cache.
@@ -49,6 +48,7 @@ class Workbench:
         self.op, self.problem, self.device = get_op(problem.op), problem, device
         self.op.require_supported(problem)
         self.tensors = self.op.operands(problem)
+        self.numbers = self.op.sample_numbers(problem)
         self._cold = self.op.cold or tuple(self.tensors)
         self.spans = {
             name: round_up(tensor.misalignment + tensor.extent[1], 256)
@@ -60,11 +60,14 @@ class Workbench:
         # Operands too small to fill the rotation need the caches emptied for them.
         self.rotates_fully = self.copies * cold_bytes >= rotation
         self._exact_type = np.dtype(np.float64 if device.target.has_float64 else np.float32)
+        # A complex number is filled and checked as its two parts.
+        out = self.tensors["out"]
+        self._reals = out.size * out.itemsize // itemsize(real_dtype(out.dtype))
         self._blocks = 32 * device.target.units
         sizes = {
             n: span * (self.copies if n in self._cold else 1) for n, span in self.spans.items()
         }
-        sizes["exact"] = self.tensors["out"].size * self._exact_type.itemsize
+        sizes["exact"] = self._reals * self._exact_type.itemsize
         sizes["verdicts"] = 8 * self._blocks * _THREADS
         sizes["ballast"] = max(rotation // 2, 32)
         device.require_room(list(sizes.values()))
@@ -107,10 +110,10 @@ class Workbench:
         self._compare([self.address("out"), *map(self._base, ("exact", "verdicts"))], device.stream)
         verdicts = np.empty((self._blocks * _THREADS, 2), np.float32)
         device.download(verdicts, self._base("verdicts"))
-        wrong = out.size - int(verdicts[:, 0].sum(dtype=np.float64))
+        wrong = self._reals - int(verdicts[:, 0].sum(dtype=np.float64))
         error = float(verdicts[:, 1].max())
         if wrong:
-            return Verdict(error, f"wrong result: {wrong:,} of {out.size:,} elements")
+            return Verdict(error, f"wrong result: {wrong:,} of {self._reals:,} elements")
         guard = np.empty(_GUARD_BYTES, np.uint8)
         for start in (self._base("out"), self.address("out") + out.extent[1]):
             device.download(guard, start)
@@ -132,19 +135,21 @@ class Workbench:
 
     def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, like: str = "out") -> Any:
         exact = "double" if self._exact_type == np.float64 else "float"
-        kernel = Kernel.of(_SOURCE, entry, ELEMENT=self.tensors[like].dtype, EXACT=exact)
+        kernel = Kernel.of(
+            _SOURCE, entry, ELEMENT=real_dtype(self.tensors[like].dtype), EXACT=exact
+        )
         launch = Launch(kernel, self._blocks, _THREADS, (*map(Pointer, names), *scalars))
         return self.device.load(Plan((launch,)), names)
 
     def _load_comparison(self) -> Any:
         tolerance = self.op.tolerance(self.problem)
         limits = Scalar("f", tolerance.relative), Scalar("f", tolerance.absolute)
-        count = Int64(math.prod(self.tensors["out"].shape))
+        count = Int64(self._reals)
         return self._load("compare", ("out", "exact", "verdicts"), count, *limits)
 
     def _fill_inputs(self) -> None:
         for seed, name in enumerate(name for name in self.op.inputs if name in self.tensors):
-            count = Int64(self._sizes[name] // self.tensors[name].itemsize)
+            count = Int64(self._sizes[name] // itemsize(real_dtype(self.tensors[name].dtype)))
             deviation = Scalar("f", self.op.input_scale(self.problem, name))
             fill = self._load("fill_random", (name,), count, Int32(seed + 1), deviation, like=name)
             fill([self._base(name)], self.device.stream)
@@ -153,8 +158,10 @@ class Workbench:
         device, names = self.device, self.op.inputs
         if plan := self.op.reference_plan(self.problem, device.target):
             addresses = [*map(self.address, names), self._base("exact")]
-            device.load(plan, (*names, "out"))(addresses, device.stream)
+            device.load(plan, (*names, "out"))(addresses, device.stream, self.numbers)
         else:
             inputs = {name: self.download(name) for name in names if name in self.tensors}
-            exact = self.op.reference(self.problem, inputs)
-            device.upload(self._base("exact"), np.ascontiguousarray(exact, self._exact_type))
+            exact = np.ascontiguousarray(self.op.reference(self.problem, inputs))
+            device.upload(
+                self._base("exact"), exact.view(exact.real.dtype).astype(self._exact_type)
+            )

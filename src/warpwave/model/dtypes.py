@@ -21,6 +21,8 @@ _ALIASES = {
     **dict.fromkeys(("fp8", "f8", "float8", "fp8_e4m3", "e4m3"), "float8_e4m3fn"),
     **dict.fromkeys(("bf8", "fp8_e5m2", "e5m2"), "float8_e5m2"),
     **dict.fromkeys(("fp4", "fp4x2", "float4_e2m1fn_x2"), "float4_e2m1fn"),
+    **dict.fromkeys(("c64", "cfloat"), "complex64"),
+    **dict.fromkeys(("c128", "cdouble"), "complex128"),
     "i8": "int8",
 }
 
@@ -44,6 +46,11 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def itemsize(name: str) -> int:
     return numpy_dtype(name).itemsize
+
+
+def real_dtype(name: str) -> str:
+    """The type of a complex type's parts. Any other type is its own."""
+    return {"complex64": "float32", "complex128": "float64"}.get(name, name)
 
 
 def unit_roundoff(name: str) -> float:

@@ -33,7 +33,7 @@ class Vendor(ABC, Generic[P]):
 
     @abstractmethod
     def run(self, problem: P, arrays: Mapping[str, Any]) -> None:
-        """Writes `arrays["out"]`."""
+        """Writes `arrays["out"]`. The call's numbers are among the arrays."""
 
     def settings(self) -> str:
         """All that could change its accuracy. It serves only under those it was checked with."""
@@ -52,6 +52,7 @@ class Op(ABC, Generic[P]):
     vendors: Sequence[Vendor[P]] = ()
     # The operands that a timing keeps out of the caches; all of them if empty.
     cold: tuple[str, ...] = ()
+    in_place: str | None = None  # the input that may be the very same array as `out`
 
     @abstractmethod
     def bind(self, *args: Any, **kwargs: Any) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
@@ -75,6 +76,14 @@ class Op(ABC, Generic[P]):
 
     @abstractmethod
     def flops(self, problem: P) -> int: ...
+
+    def arithmetic(self, problem: P) -> str:
+        """Names the units that do its `flops`. Each kind has a peak rate of its own."""
+        return "float32"
+
+    def sample_numbers(self, problem: P) -> dict[str, complex]:
+        """The values of its plans' `Number`s in a check or a timing, and so in `reference`."""
+        return {}
 
     def input_scale(self, problem: P, name: str) -> float:
         return 1.0
@@ -113,7 +122,7 @@ class Op(ABC, Generic[P]):
         found = dict.fromkeys(
             variant
             for family in self.families
-            if family.runs_on(target)
+            if family.runs_on(target) and family.serves(problem)
             for variant in family.candidates(problem, target)
             if variant.fits(problem, target)
         )
@@ -123,7 +132,7 @@ class Op(ABC, Generic[P]):
         """The variant of that name, if we would generate it and it can run this problem."""
         for family in self.families:
             if family.runs_on(target) and (variant := family.parse(name)):
-                return variant if variant.fits(problem, target) else None
+                return variant if family.serves(problem) and variant.fits(problem, target) else None
         return None
 
     def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:

@@ -1,8 +1,11 @@
 """A plan: the launches that compute one problem, with symbolic arguments."""
 
+import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,25 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Scalar:
-    format: str  # a code of the struct module
-    value: int | float
+    format: str  # in the codes of the struct module
+    value: int | float | tuple[int, ...]  # a tuple for a struct
+
+    @property
+    def packed(self) -> bytes:
+        values = self.value if isinstance(self.value, tuple) else (self.value,)
+        return struct.pack(self.format, *values)
+
+
+@dataclass(frozen=True)
+class Number:
+    """A scalar that each call gives anew, so that another value is no other plan."""
+
+    name: str
+    dtype: str
+
+    def packed(self, value: complex) -> bytes:
+        with np.errstate(over="ignore"):
+            return np.array(value, self.dtype).tobytes()
 
 
 def Int32(value: int) -> Scalar:
@@ -65,9 +85,10 @@ class TensorMap:
     shape: tuple[int, int]  # rows, columns
     pitch: int  # bytes from one row to the next
     box: tuple[int, int]  # rows and columns of one copy
+    batch: tuple[int, int] | None = None  # items, and the bytes from one to the next
 
 
-Argument = Pointer | Scalar | IfChained | TensorMap
+Argument = Pointer | Scalar | Number | IfChained | TensorMap
 Arguments = tuple[Argument, ...]
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from warpwave.model.dtypes import itemsize
@@ -31,6 +31,27 @@ class Tensor:
     def dense(cls, shape: tuple[int, ...], dtype: str) -> Self:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(shape, strides, dtype)
+
+    def trailing(self, count: int) -> Self:
+        """Its last axes, at the first index of the others."""
+        start = len(self.shape) - count
+        return replace(self, shape=self.shape[start:], strides=self.strides[start:])
+
+    def transposed(self) -> Self:
+        """With the last two axes exchanged."""
+        shape, strides = ((*t[:-2], t[-1], t[-2]) for t in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def with_axis(self, position: int) -> Self:
+        """With a new axis of one element, at that negative position."""
+        at = len(self.shape) + position + 1
+        shape, strides = ((*t[:at], 1, *t[at:]) for t in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Self:
+        axes = zip(self.shape, self.strides, strict=True)
+        strides = (0,) * (len(shape) - len(self.shape)) + tuple(s * (n != 1) for n, s in axes)
+        return replace(self, shape=shape, strides=strides)
 
     @property
     def size(self) -> int:

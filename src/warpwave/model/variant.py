@@ -14,6 +14,8 @@ from warpwave.model.target import Target
 from warpwave.model.tensor import Tensors
 
 P = TypeVar("P", bound=Problem)
+# A family for a kind of problem serves every narrower kind.
+P_contra = TypeVar("P_contra", bound=Problem, contravariant=True)
 
 
 def choice(*values: int) -> Any:
@@ -22,7 +24,7 @@ def choice(*values: int) -> Any:
 
 
 @dataclass(frozen=True)
-class Variant(ABC, Generic[P]):
+class Variant(ABC, Generic[P_contra]):
     family: ClassVar[str]
 
     @classmethod
@@ -50,15 +52,20 @@ class Variant(ABC, Generic[P]):
         return True
 
     @classmethod
-    def candidates(cls, problem: P, target: Target) -> Iterable[Self]:
+    def serves(cls, problem: P_contra) -> bool:
+        """Whether the family computes this kind of problem. If not, nothing below is asked."""
+        return True
+
+    @classmethod
+    def candidates(cls, problem: P_contra, target: Target) -> Iterable[Self]:
         """Configurations worth a look for this problem. Those that do not fit are dropped."""
         return itertools.starmap(cls, itertools.product(*cls.space().values()))
 
-    def fits(self, problem: P, target: Target) -> bool:
+    def fits(self, problem: P_contra, target: Target) -> bool:
         """Whether it computes this problem correctly within the device's resources."""
         return True
 
-    def estimate(self, problem: P, target: Target) -> float:
+    def estimate(self, problem: P_contra, target: Target) -> float:
         """Expected microseconds. Ranks defaults and prunes the search; never reported."""
         return 1.0
 
@@ -70,4 +77,4 @@ class Variant(ABC, Generic[P]):
                 yield dataclasses.replace(self, **{parameter: value})
 
     @abstractmethod
-    def plan(self, problem: P, tensors: Tensors, target: Target) -> Plan: ...
+    def plan(self, problem: P_contra, tensors: Tensors, target: Target) -> Plan: ...

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from warpwave.model import FieldError, Op, Problem
+from warpwave.ops.gemm import Gemm, Matmul
 from warpwave.ops.linear import Linear
 
 AnyOp = Op[Any]
@@ -37,3 +38,5 @@ def parse_problem(fields: Mapping[str, object]) -> Problem:
 
 
 LINEAR = register(Linear())
+GEMM = register(Gemm())
+MATMUL = register(Matmul())

@@ -24,6 +24,11 @@ def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: 
     (source_name, given), (destination_name, wanted) = source, destination
     if not wanted.size:  # no device accepts a grid without blocks
         return Plan(())
+    if given.itemsize == 16:  # as two words
+        given, wanted = (
+            Tensor((*t.shape, 2), (*(2 * stride for stride in t.strides), 1), "int64")
+            for t in (given, wanted)
+        )
     *outer, columns = map(_Axis, wanted.shape, given.strides, wanted.strides)
     # The kernel takes the longest axes. Any others cost a launch for each of their indices.
     outer = sorted([_Axis(1, 0, 0)] * _OUTER_AXES + outer)

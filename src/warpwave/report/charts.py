@@ -1,6 +1,7 @@
 """The charts of a report, as inline SVG. They take plain numbers, from any kind of run."""
 
 import io
+import itertools
 import re
 import statistics
 from collections import defaultdict
@@ -58,6 +59,12 @@ def speedup_chart(samples: Sequence[Sample], peer: str) -> str:
         return _svg(axes)
 
 
+def peak_rates(samples: Sequence[Sample], ceilings: Ceilings) -> dict[str, float]:
+    """For the kinds of arithmetic that these problems do."""
+    kinds = {get_op(sample.problem.op).arithmetic(sample.problem) for sample in samples}
+    return {kind: rate for kind, rate in ceilings.flops_per_us.items() if rate and kind in kinds}
+
+
 def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> str | None:
     """Rate against arithmetic intensity. None if no problem has any arithmetic."""
     work = [
@@ -67,16 +74,18 @@ def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> 
     ]
     if not work:
         return None
-    unit, per_us = ("TFLOP/s", 1e6) if ceilings.flops_per_us >= 1e6 else ("GFLOP/s", 1e3)
+    peaks = peak_rates(samples, ceilings)
+    unit, per_us = ("TFLOP/s", 1e6) if max(peaks.values()) >= 1e6 else ("GFLOP/s", 1e3)
     ours = [(flops / moved, flops / s.own_us / per_us) for flops, moved, s in work]
     peers = [(flops / moved, flops / s.peer_us / per_us) for flops, moved, s in work if s.peer_us]
-    ridge = ceilings.flops_per_us / ceilings.bytes_per_us
-    intensities = [ridge, *(intensity for intensity, _ in ours)]
-    corners = np.array([min(intensities) / 2, ridge, max(intensities) * 2])
-    roof = np.minimum(corners, ridge) * ceilings.bytes_per_us / per_us
+    ridges = {kind: peak / ceilings.bytes_per_us for kind, peak in peaks.items()}
+    intensities = [*ridges.values(), *(intensity for intensity, _ in ours)]
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         axes = _axes()
-        axes.loglog(corners, roof, color=_INK, linewidth=1.2, label="ceiling")
+        for (kind, ridge), style in zip(ridges.items(), itertools.cycle(("-", "--", ":"))):
+            corners = np.array([min(intensities) / 2, ridge, max(intensities) * 2])
+            roof = np.minimum(corners, ridge) * ceilings.bytes_per_us / per_us
+            axes.loglog(corners, roof, style, color=_INK, linewidth=1.2, label=f"ceiling, {kind}")
         if peers:
             _scatter(axes, peers, color=_PEER, marker="x", label=peer)
         _scatter(axes, ours, color=_OURS, label="our kernels")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from warpwave.measure.floor import Ceilings, ceilings, floor_us, observed_ceilings
-from warpwave.report.charts import Sample, roofline_chart, speedup_chart
+from warpwave.report.charts import Sample, peak_rates, roofline_chart, speedup_chart
 from warpwave.report.rows import (
     Comparison,
     Row,
@@ -45,6 +45,7 @@ class _Hardware:
     name: str
     comparisons: list[Comparison]
     ceilings: Ceilings
+    peak_rates: dict[str, float]
     ceilings_known: bool  # or only the best that this run saw
     speedup_svg: str | None
     roofline_svg: str | None
@@ -87,7 +88,7 @@ def _hardware(key: str, rows: Sequence[Row]) -> _Hardware:
     compared = comparisons(rows)
     peer = " or ".join(comparison.peer for comparison in compared)
     return _Hardware(
-        *(hardware_name(key), compared, limits, known is not None),
+        *(hardware_name(key), compared, limits, peak_rates(samples, limits), known is not None),
         speedup_chart(samples, peer) if compared else None,
         roofline_chart(samples, limits, peer),
     )

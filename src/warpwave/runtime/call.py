@@ -47,7 +47,7 @@ def describe_call(
         tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
     problem, result = op.describe(tensors, options)
     if out is not None:
-        _require_fitting_out(given["out"], result)
+        _require_fitting_out(given["out"], result, "out_dtype" in problem.field_names())
     return Call(
         op, library, chosen, problem, {"out": result} | tensors, {"out": result} | given, not home
     )
@@ -80,10 +80,11 @@ def _common_device(library: Library, named: dict[str, Any]) -> Device | None:
     return home
 
 
-def _require_fitting_out(out: Tensor, result: Tensor) -> None:
+def _require_fitting_out(out: Tensor, result: Tensor, has_out_dtype: bool) -> None:
     if out.shape != result.shape:
         raise ValueError(f"out has shape {out.shape}: expected {result.shape}")
     if out.dtype != result.dtype:
-        raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}, or pass out_dtype")
+        remedy = ", or pass out_dtype" * has_out_dtype
+        raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}{remedy}")
     if overlaps_itself(out):
         raise ValueError(f"out has strides {out.strides}, so that its elements overlap")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.model import Problem, Variant
 from warpwave.ops import AnyOp
 from warpwave.runtime.call import Call, describe_call
@@ -28,8 +29,9 @@ def run(
     out: Any = None,
     device: object = None,
     variant: str | None = None,
+    numbers: Numbers = NO_NUMBERS,
 ) -> Any:
-    return launcher_for(op, arrays, options, out, device, variant)(arrays, out)
+    return launcher_for(op, arrays, options, out, device, variant)(arrays, out, numbers)
 
 
 def launcher_for(
@@ -115,5 +117,9 @@ def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
     if variant == "own" or vendor is None or choice.faster_rival is None:
         return own
     theirs = vendor_launcher(call, vendor, like)
-    # The library's settings can change between any two calls.
-    return lambda arrays, out: (theirs if vendor_serves(call, choice) else own)(arrays, out)
+
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        # The library's settings can change between any two calls.
+        return (theirs if vendor_serves(call, choice) else own)(arrays, out, numbers)
+
+    return launch

@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.model import Plan, Tensor, Variant, Vendor
 from warpwave.runtime.call import Call
 from warpwave.runtime.overlap import overlap, view_at
 
-# Takes the input arrays and `out` or None, and returns the result.
-Launcher = Callable[[Sequence[Any], Any], Any]
-# Takes the input arrays and the result's.
-_Writer = Callable[[Sequence[Any], Any], None]
+# Takes the input arrays, the result's and the numbers.
+_Writer = Callable[[Sequence[Any], Any, Numbers], None]
+
+
+class Launcher(Protocol):
+    def __call__(self, arrays: Sequence[Any], out: Any, numbers: Numbers = ...) -> Any:
+        """Takes the input arrays and `out` or None, and returns the result."""
 
 
 def plan_for(call: Call, variant: Variant[Any]) -> Plan:
@@ -26,15 +30,15 @@ def plan_for(call: Call, variant: Variant[Any]) -> Plan:
 def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:
     plan = plan_for(call, variant)
     if not plan.launches:
-        return _launcher(call, like, lambda arrays, out: None)
+        return _launcher(call, like, lambda arrays, out, numbers: None)
     if call.on_host:
         return _launcher(call, like, (_staged if call.is_staged else _in_place)(call, plan))
     return _resident(call, plan, like)
 
 
 def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
-    def write(arrays: Sequence[Any], out: Any) -> None:
-        vendor.run(call.problem, dict(zip(call.op.inputs, arrays, strict=True), out=out))
+    def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
+        vendor.run(call.problem, dict(zip(call.op.inputs, arrays, strict=True), out=out, **numbers))
 
     return _launcher(call, like, write)
 
@@ -47,12 +51,12 @@ def _result_allocator(call: Call, like: Any) -> Callable[[Any], Any]:
 def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
     allocate = _result_allocator(call, like)
 
-    def launch(arrays: Sequence[Any], out: Any) -> Any:
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
         if out is None:
             out = allocate(arrays[0])
         else:
             _claim_out(call, arrays, out)
-        write(arrays, out)
+        write(arrays, out, numbers)
         return out
 
     return launch
@@ -68,6 +72,8 @@ def _claim_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
         if array is not None:
             other_space, other = call.library.region(array)
             tensor = call.given[name]
+            if name == call.op.in_place and (space, start, result) == (other_space, other, tensor):
+                continue
             other_low, other_high = tensor.extent
             near = start + low < other + other_high and other + other_low < start + high
             if near and space == other_space and overlap((start, result), (other, tensor)):
@@ -89,7 +95,7 @@ def _resident(call: Call, plan: Plan, like: Any) -> Launcher:
     allocate_result = _result_allocator(call, like)
 
     # One function, not a writer inside `_launcher`: here the host's time is what counts.
-    def launch(arrays: Sequence[Any], out: Any) -> Any:
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
         if out is None:
             out = allocate_result(arrays[0])
         else:
@@ -101,7 +107,7 @@ def _resident(call: Call, plan: Plan, like: Any) -> Launcher:
         addresses = []
         for array in buffers:  # before Python 3.12, a comprehension is one more call
             addresses.append(0 if array is None else address(array))
-        run(addresses, stream)
+        run(addresses, stream, numbers)
         if after_write:
             after_write(out, stream)
         return out
@@ -115,14 +121,14 @@ def _in_place(call: Call, plan: Plan) -> _Writer:
     run = device.load(plan, _names(call, plan))
     extents = [call.given[n].extent if n in call.given else None for n in (*call.op.inputs, "out")]
 
-    def write(arrays: Sequence[Any], out: Any) -> None:
+    def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
         scratch = [device.allocate(nbytes) for _, nbytes in plan.scratch]
         addresses = [
             device.borrow(address(array), extent) if extent else 0
             for array, extent in zip((*arrays, out), extents, strict=True)
         ]
         try:
-            run(addresses + [buffer.address for buffer in scratch], device.stream)
+            run(addresses + [buffer.address for buffer in scratch], device.stream, numbers)
         finally:  # the arrays must outlive the kernels, even after Ctrl-C
             device.synchronize()
 
@@ -135,14 +141,18 @@ def _staged(call: Call, plan: Plan) -> _Writer:
     run = device.load(plan, names)
     sizes = {name: t.size * t.itemsize for name, t in call.tensors.items()} | dict(plan.scratch)
 
-    def write(arrays: Sequence[Any], out: Any) -> None:
+    def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
         device.require_room(list(sizes.values()))
         buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
         for name, array in zip(call.op.inputs, arrays, strict=True):
             if array is not None:
                 source = np.ascontiguousarray(view_at(address(array), call.given[name]))
                 device.upload(buffers[name].address, source)
-        run([buffers[name].address if name in buffers else 0 for name in names], device.stream)
+        run(
+            [buffers[name].address if name in buffers else 0 for name in names],
+            device.stream,
+            numbers,
+        )
         target = view_at(address(out), call.given["out"])
         result = np.empty(target.shape, target.dtype)
         device.download(result, buffers["out"].address)

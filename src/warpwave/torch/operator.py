@@ -69,12 +69,13 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     x, weight, bias, output = ctx.saved_tensors
     m, n, k = math.prod(x.shape[:-1]), math.prod(weight.shape[:-1]), x.shape[-1]
     # A gradient of another type would lose range or precision as the operands' type.
-    working_type = x.dtype if grad.dtype == x.dtype else torch.float32
+    sum_type = torch.promote_types(x.dtype, torch.float32)
+    working_type = x.dtype if grad.dtype == x.dtype else sum_type
     if ctx.activation == "relu":
         grad = grad.masked_fill(output <= 0, 0)
     elif ctx.activation:
         # The forward pass never stores the sums, so make them again.
-        sums = linear_operator(x, weight, bias, None, torch.float32, *ctx.placement)
+        sums = linear_operator(x, weight, bias, None, sum_type, *ctx.placement)
         grad = grad * _slope(ctx.activation, sums)
     grad = grad.reshape(m, n)
 
@@ -91,7 +92,7 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     if needed[1]:
         grads[1] = product(rounded.t(), x.reshape(m, k)).reshape(weight.shape)
     if needed[2]:
-        grads[2] = grad.sum(0, dtype=torch.float32).sum_to_size(bias.shape).to(bias.dtype)
+        grads[2] = grad.sum(0, dtype=sum_type).sum_to_size(bias.shape).to(bias.dtype)
     return tuple(grads)
 
 

@@ -1,5 +1,6 @@
 """Sends a call on tensors straight to its kernel, unless a part of PyTorch has to see it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.model.dtypes import dtype_name
-from warpwave.ops import LINEAR
+from warpwave.ops import LINEAR, AnyOp
 from warpwave.runtime import dispatch
 from warpwave.torch import shortcuts
 from warpwave.torch.operator import EagerLinear, linear_operator
@@ -43,6 +45,31 @@ def linear(
     if out is None:
         shortcuts.add(x, weight, bias, options, launcher)
     return launcher(arrays, out)
+
+
+def without_gradient(
+    op: AnyOp,
+    arrays: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Any = None,
+    device: object = None,
+    variant: str | None = None,
+    numbers: Numbers = NO_NUMBERS,
+) -> Any:
+    """For an operation that PyTorch does not know: it computes in the operands' own type."""
+    if is_dynamo_compiling():
+        eagerly = torch.compiler.disable(without_gradient)
+        return eagerly(op, arrays, options, out, device, variant, numbers)
+    for name, array in zip((*op.inputs, "out"), (*arrays, out), strict=True):
+        if isinstance(array, torch.Tensor) and (
+            (array.requires_grad and is_grad_enabled())
+            or (in_forward_mode() and _has_tangent(array))
+        ):
+            raise ValueError(
+                f"{name} requires a gradient, but {op.name} has none: use torch.no_grad()"
+            )
+    with torch._C._DisableAutocast():  # in case PyTorch's own routine serves
+        return dispatch.run(op, arrays, options, out, device, variant, numbers)
 
 
 def autocast_type(tensor: torch.Tensor) -> torch.dtype:

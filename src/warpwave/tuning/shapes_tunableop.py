@@ -6,7 +6,8 @@ from pathlib import Path
 
 from warpwave.model import Tensor
 from warpwave.model.dtypes import dtype_name
-from warpwave.ops.linear.problem import LinearProblem, layout_of
+from warpwave.ops.linear.problem import LinearProblem
+from warpwave.ops.product.problem import layout_of
 from warpwave.tuning.shapes_row import ShapeRow, input_times
 from warpwave.tuning.shapes_sheet import Row, bad_value, first_lines, read_rows, within_limit
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.chain import Chain
 from warpwave.backends.cuda.driver import current, entry_point, failure
 from warpwave.errors import DeviceError
-from warpwave.model import Argument, IfChained, Launch, Pointer, Scalar, TensorMap, round_up
+from warpwave.model import Argument, IfChained, Launch, Number, Pointer, Scalar, TensorMap, round_up
 
 # Any aligned address will do until the first call supplies the real one.
 _PLACEHOLDER_ADDRESS = 1 << 20
@@ -45,6 +46,7 @@ class CudaRunner:
         self._table = (ctypes.c_uint64 * len(names))()
         self._pack_table = struct.Struct(f"{len(names)}Q").pack_into
         self._maps: list[_Map] = []
+        self._numbers: list[tuple[Number, Any]] = []
         self._storage: list[Any] = []
         self._stream = 0
         self._chain = Chain([launch for launch, _ in launches])
@@ -56,12 +58,14 @@ class CudaRunner:
             for config, (launch, function) in zip(self._configurations, launches, strict=True)
         ]
 
-    def run(self, addresses: Sequence[int], stream: int) -> None:
+    def run(self, addresses: Sequence[int], stream: int, numbers: Numbers = NO_NUMBERS) -> None:
         with self._lock:
             if status := self._get_context(self._callers_context_pointer):
                 raise failure(status)
             if self._callers_context.value == self._context_id:
                 self._pack_table(self._table, 0, *addresses)
+                for number, cell in self._numbers:
+                    cell.raw = number.packed(numbers[number.name])
                 for tensor_map in self._maps:
                     if (address := addresses[tensor_map.slot]) != tensor_map.address:
                         if status := self._replace_address(tensor_map.pointer, tensor_map.cell):
@@ -79,7 +83,7 @@ class CudaRunner:
                     self._chain.extend(stream)
                 return
         with current(self._context):
-            self.run(addresses, stream)
+            self.run(addresses, stream, numbers)
 
     def _parameters(self, launch: Launch) -> Any:
         pointers = [self._store(argument, launch) for argument in launch.arguments]
@@ -88,9 +92,10 @@ class CudaRunner:
     def _store(self, argument: Argument, launch: Launch) -> int:
         """Returns where on the host the argument's value will stand at each launch."""
         if isinstance(argument, Scalar):
-            return self._keep(
-                ctypes.create_string_buffer(struct.pack(argument.format, argument.value))
-            )
+            return self._keep(ctypes.create_string_buffer(argument.packed))
+        if isinstance(argument, Number):
+            self._numbers.append((argument, ctypes.create_string_buffer(argument.packed(0))))
+            return ctypes.addressof(self._numbers[-1][1])
         if isinstance(argument, IfChained):
             return self._keep(self._chain.cell(argument, launch))
         slot = self._slots[argument.name]
@@ -130,16 +135,17 @@ def _configuration(launch: Launch) -> Any:
 
 
 def _encode(place: int, described: TensorMap) -> None:
-    sizes, steps = ctypes.c_uint64 * 2, ctypes.c_uint32 * 2
+    sizes, steps = ctypes.c_uint64 * 3, ctypes.c_uint32 * 3
+    items, item_bytes = described.batch or (0, 0)
     status = entry_point("cuTensorMapEncodeTiled")(
         _pointer(place),
         int(driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16),
-        2,
+        3 if described.batch else 2,
         _pointer(_PLACEHOLDER_ADDRESS),
-        sizes(*reversed(described.shape)),
-        sizes(described.pitch),
-        steps(*reversed(described.box)),
-        steps(1, 1),
+        sizes(*reversed(described.shape), items),
+        sizes(described.pitch, item_bytes),
+        steps(*reversed(described.box), 1),
+        steps(1, 1, 1),
         int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
         int(driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
         int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B),

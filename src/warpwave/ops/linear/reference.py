@@ -1,4 +1,4 @@
-"""`linear` in float64: on the host, and on a device for the large problems of a GPU."""
+"""`linear` on the host, in float64 unless another type is asked for."""
 
 import math
 from collections.abc import Mapping
@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from warpwave.model import Arguments, Int32, Int64, Launch, Plan, Pointer, Tensors, ceil_div
-from warpwave.ops.linear.family import linear_kernel
 from warpwave.ops.linear.problem import LinearProblem
-
-_TILE, _THREADS = 64, 256
 
 
 def activate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
@@ -31,21 +27,8 @@ def on_host(
     problem: LinearProblem, inputs: Mapping[str, NDArray[Any]], dtype: DTypeLike = np.float64
 ) -> NDArray[Any]:
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = inputs["x"].astype(dtype) @ inputs["weight"].astype(dtype).T
+        sums = inputs["x"].astype(dtype, copy=False) @ inputs["weight"].astype(dtype, copy=False).T
         if problem.bias:
             bias = inputs["bias"].astype(dtype)
             sums = sums + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))
     return activate(np.asarray(sums), problem.activation)
-
-
-def on_device(problem: LinearProblem, tensors: Tensors) -> Plan:
-    arguments: Arguments = (
-        Pointer("x"),
-        *map(Int64, tensors["x"].strides),
-        Pointer("weight"),
-        *map(Int64, tensors["weight"].strides),
-        *map(Int32, (problem.M, problem.N, problem.K)),
-        *(Pointer("bias"), Pointer("out")),
-    )
-    blocks = ceil_div(problem.M, _TILE) * ceil_div(problem.N, _TILE)
-    return Plan((Launch(linear_kernel("reference.cl", problem), blocks, _THREADS, arguments),))

@@ -9,6 +9,8 @@ import numpy as np
 from warpwave.model import Target, Vendor
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.ops.linear.reference import on_host
+from warpwave.ops.product.peers import CuPyPeer, TorchPeer
+from warpwave.ops.product.problem import NARROW_TYPES
 
 
 class NumPyLinear(Vendor[LinearProblem]):
@@ -17,24 +19,22 @@ class NumPyLinear(Vendor[LinearProblem]):
     library = "numpy"
 
     def label(self, target: Target) -> str:
-        return "NumPy float32"
+        return "NumPy"
 
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         with np.errstate(over="ignore"):
-            arrays["out"][...] = on_host(problem, arrays, np.float32)
+            arrays["out"][...] = on_host(problem, arrays, problem.sum_dtype)
 
-    def yardstick(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> Callable[[], object]:
+    def yardstick(
+        self, problem: LinearProblem, arrays: Mapping[str, Any]
+    ) -> Callable[[], object] | None:
+        if problem.dtype not in NARROW_TYPES:
+            return None
         x, weight = (arrays[name].astype(np.float32) for name in ("x", "weight"))
         return lambda: x @ weight.T
 
 
-class TorchLinear(Vendor[LinearProblem]):
-    library = "torch"
-    graphs = True
-
-    def label(self, target: Target) -> str:
-        return "cuBLAS" if target.api == "cuda" else "PyTorch"
-
+class TorchLinear(TorchPeer[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         torch = importlib.import_module("torch")
         x = arrays["x"].reshape(problem.M, problem.K)
@@ -47,7 +47,9 @@ class TorchLinear(Vendor[LinearProblem]):
             else:
                 torch.addmm(bias, x, weight, out=flat)
             return
-        if x.is_cuda:
+        if problem.dtype not in NARROW_TYPES:
+            sums = torch.mm(x, weight)
+        elif x.is_cuda:
             sums = torch.mm(x, weight, out_dtype=torch.float32)
         else:
             sums = torch.mm(x.float(), weight.float())
@@ -57,37 +59,21 @@ class TorchLinear(Vendor[LinearProblem]):
             sums = getattr(torch.nn.functional, problem.activation)(sums)
         out.copy_(sums.view(out.shape))
 
-    def settings(self) -> str:
-        torch = importlib.import_module("torch")
-        matmul = torch.backends.cuda.matmul
-        return (
-            f"{torch.__version__} {matmul.allow_bf16_reduced_precision_reduction}"
-            f" {matmul.allow_fp16_reduced_precision_reduction} {matmul.allow_fp16_accumulation}"
-        )
 
-
-class CuPyLinear(Vendor[LinearProblem]):
-    library = "cupy"
-
-    def label(self, target: Target) -> str:
-        return "CuPy"
-
+class CuPyLinear(CuPyPeer[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         cupy = importlib.import_module("cupy")
         x = arrays["x"].reshape(problem.M, problem.K)
         weight = arrays["weight"].reshape(problem.N, problem.K).T
         out = arrays["out"]
         if problem.bias or problem.activation or out.dtype != x.dtype:
-            x, weight = x.astype(np.float32), weight.astype(np.float32)
+            x, weight = (one.astype(problem.sum_dtype, copy=False) for one in (x, weight))
         sums = x @ weight
         if problem.bias:
-            sums += arrays["bias"].astype(np.float32)
+            sums += arrays["bias"].astype(problem.sum_dtype)
         if problem.activation == "relu":
             sums = cupy.maximum(sums, 0)
         elif problem.activation:
             special = importlib.import_module("cupyx.scipy.special")
             sums *= special.ndtr(sums) if problem.activation == "gelu" else special.expit(sums)
         out[...] = sums.reshape(out.shape)
-
-    def settings(self) -> str:
-        return str(importlib.import_module("cupy").__version__)

@@ -18,11 +18,14 @@ class Torch(Library):
 
     def signature(self, array: Any) -> Hashable:
         misalignment = array.data_ptr() % FULL_ALIGNMENT
-        return array.shape, array.stride(), array.dtype, array.device, misalignment, array.is_neg()
+        is_lazy = array.is_neg() or array.is_conj()
+        return array.shape, array.stride(), array.dtype, array.device, misalignment, is_lazy
 
     def tensor(self, array: Any, name: str) -> Tensor:
         if array.layout != torch.strided or array.is_nested or array.is_neg():
             raise TypeError(f"{name} is a sparse, nested or lazily negated tensor")
+        if array.is_conj():
+            raise TypeError(f"{name} is a lazily conjugated tensor: use .resolve_conj()")
         if array.device.type not in ("cpu", "cuda"):
             raise ValueError(f"{name} is on the device {array.device}: expected cpu or cuda")
         dtype = str(array.dtype).removeprefix("torch.")

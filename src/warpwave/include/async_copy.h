@@ -1,0 +1,20 @@
+// Copies from global to shared memory that pass no register, for NVIDIA's sm_80 and newer.
+#pragma once
+#include "ptx.h"
+
+// Starts a copy of 8 or 16 BYTES. It reads only the first `valid`, and writes zeros for the rest.
+template <int BYTES> WW_FUNCTION void copy_async(ww_u32 destination, const void *source, int valid) {
+  if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 ::"r"(destination), "l"(source), "r"(valid) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
+                 ::"r"(destination), "l"(source), "r"(valid) : "memory");
+}
+
+WW_FUNCTION void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all but the newest PENDING groups of this thread's copies.
+template <int PENDING> WW_FUNCTION void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}

@@ -1,0 +1,1 @@
+"""The matrix-product kernels behind `linear`, `gemm` and `matmul`."""

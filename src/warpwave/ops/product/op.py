@@ -1,0 +1,116 @@
+"""What the operations that are matrix products share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from warpwave.errors import DeviceError
+from warpwave.model import Launch, Op, Plan, Target, Tolerance, UnsupportedError, Variant, ceil_div
+from warpwave.model.dtypes import itemsize, real_dtype, unit_roundoff
+from warpwave.model.problem import MAX_SIZE
+from warpwave.ops.product import cpu, cpu_packed, hopper, mma, mma_double, pipelined, portable
+from warpwave.ops.product.operands import Operands
+from warpwave.ops.product.pipelined import Pipelined
+from warpwave.ops.product.portable import Naive, Shared, Tiled
+from warpwave.ops.product.problem import NARROW_TYPES, Product
+from warpwave.ops.product.staples import best_staple
+
+P = TypeVar("P", bound=Product)
+
+_MODULES = (hopper, mma, mma_double, cpu, cpu_packed, pipelined, portable)
+
+
+class ProductOp(Op[P]):
+    families = tuple(family for module in _MODULES for family in module.FAMILIES)
+
+    @abstractmethod
+    def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
+        """By the name of a field."""
+
+    def require_supported(self, problem: P) -> None:
+        for name, allowed in self.allowed_types(problem).items():
+            if (value := getattr(problem, name)) not in allowed:
+                raise UnsupportedError(f"{name}={value}: {self.name} supports {', '.join(allowed)}")
+        if max(problem.M, problem.N, problem.K, problem.batch) > MAX_SIZE:
+            raise UnsupportedError(
+                f"too large for memory and for 32-bit indices: a size may be at most {MAX_SIZE:,}"
+            )
+
+    def reference_plan(self, problem: P, target: Target) -> Plan | None:
+        if target.is_cpu or not target.has_float64:
+            return None
+        tensors = self.operands(problem)
+        exact = replace(tensors["out"], dtype="complex128" if problem.is_complex else "float64")
+        return _Reference().plan(problem, tensors | {"out": exact}, target)
+
+    def input_scale(self, problem: P, name: str) -> float:
+        terms = max(problem.K, 1) * (1 + problem.is_complex)
+        return 1 / math.sqrt(terms) if name == problem.names[1] else 1.0
+
+    def tolerance(self, problem: P) -> Tolerance:
+        # Sums are near 1. Tensor cores truncate as they add, so their error grows in step with K.
+        # Wider types round to nearest, and their bound is far too tight for TF32 to pass.
+        roundings = problem.K / 4 if problem.dtype in NARROW_TYPES else 4 * math.sqrt(problem.K)
+        summing = (roundings + 16) * 2 * unit_roundoff(problem.sum_dtype)
+        return Tolerance(unit_roundoff(problem.out_dtype) + summing / 4, summing)
+
+    def flops(self, problem: P) -> int:
+        return 2 * problem.multiply_adds * problem.batch * problem.M * problem.N * problem.K
+
+    def arithmetic(self, problem: P) -> str:
+        return "16-bit" if problem.dtype in NARROW_TYPES else real_dtype(problem.dtype)
+
+    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
+        if _lacks_float64(problem, target):
+            raise DeviceError(
+                f"{target.name} has no float64 arithmetic, which {problem.dtype} needs"
+            )
+        return super().candidates(_not_empty(problem), target)
+
+    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
+        if _lacks_float64(problem, target):
+            return None
+        return super().variant(name, _not_empty(problem), target)
+
+    def default(self, problem: P, target: Target) -> Variant[P]:
+        has_staples = hopper.Split.runs_on(target) and hopper.Split.serves(problem)
+        staple = best_staple(_not_empty(problem), target) if has_staples else None
+        return staple or super().default(problem, target)
+
+    def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
+        side = 128 if itemsize(problem.sum_dtype) == 4 else 64
+        rungs = {
+            "naive": Naive(0),
+            "coalesced": Naive(1),
+            "shared-memory tiles": Shared(1),
+            "thread coarsening": Shared(4),
+            "register tiles": Tiled(side, side),
+            "vector loads, double buffering": Pipelined.of(
+                problem, side, side, side // 16, side // 16, 8
+            ),
+        }
+        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
+
+
+class _Reference(Naive):
+    """Only ever planned, for the operands that every general family gets."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        blocks = problem.batch * ceil_div(problem.M, 64) * ceil_div(problem.N, 64)
+        return Plan((Launch(operands.kernel("reference.cl"), blocks, 256, operands.arguments),))
+
+
+def _lacks_float64(problem: Product, target: Target) -> bool:
+    return real_dtype(problem.dtype) == "float64" and not target.has_float64
+
+
+def _not_empty(problem: P) -> P:
+    """An empty result launches nothing, so the kernels for one row or column will do."""
+    if problem.M and problem.N:
+        return problem
+    return replace(problem, M=problem.M or 1, N=problem.N or 1)  # type: ignore[call-arg]
