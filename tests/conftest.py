@@ -37,7 +37,8 @@ def _named_devices(config):
 
 
 def _devices(config):
-    return _named_devices(config) or ww.devices()
+    """A simulator is far too slow for the whole suite, so it must be asked for."""
+    return _named_devices(config) or [d for d in ww.devices() if "Oclgrind" not in d.target.name]
 
 
 def _first_device(config, prefix, reason):

@@ -94,7 +94,7 @@ def sample(problem, target, best=1, seeded=1, extremes=False, families=LINEAR.fa
     candidates = LINEAR.candidates(problem, target) if best else []
     chosen = []
     for family in families:
-        if family.runs_on(target):
+        if family.runs_on(target) and family.serves(problem):
             own = [variant for variant in candidates if type(variant) is family][:best]
             own += itertools.islice(legal(family, problem, target), seeded)
             if extremes and own:

@@ -17,8 +17,8 @@ from warpwave.measure.floor import Ceilings, ceilings, floor_us, observed_ceilin
 from warpwave.measure.workbench import Workbench
 from warpwave.model import Plan, Target
 from warpwave.ops import LINEAR
-from warpwave.ops.product.portable import Tiled
 from warpwave.ops.linear.problem import LinearProblem
+from warpwave.ops.product.portable import Tiled
 from warpwave.tables.lookup import Lookup
 from warpwave.tables.store import store_path
 
@@ -97,7 +97,7 @@ def test_a_kernel_that_writes_nothing_is_not_timed(cpu, monkeypatch):
 
 
 def test_a_requested_variant_fails_only_the_rows_that_it_cannot_run(cpu, shapes):
-    path = shapes("M,N,K", "999,64,64", "2,64,64")
+    path = shapes("M,N,K", "999,99,64", "2,64,64")
     unfit, timed = bench_json(cpu, "--shapes", path, "--variant", "stream-m2", status=1)["rows"]
     assert unfit["reason"] == "stream-m2 cannot run this problem"
     assert (timed["status"], timed["variant"]) == ("timed", "stream-m2")
@@ -140,7 +140,7 @@ def test_the_table_and_the_page_give_the_means_and_the_failures(cpu, shapes, tmp
     result = bench(cpu, "--shapes", path, "--html", str(page))
     assert result.exit_code == 1
     for text in (result.stdout, page.read_text(encoding="utf-8")):
-        for expected in ("Geometric means", "M ≤ 16", "NumPy float32", "linear supports"):
+        for expected in ("Geometric means", "M ≤ 16", "NumPy", "linear supports"):
             assert expected in text
     assert f"at {SMALL}." in result.stdout
 
@@ -164,4 +164,4 @@ def test_the_floor_is_the_slower_of_memory_and_arithmetic():
 
 def test_observed_ceilings_take_each_rate_from_its_best_row():
     thin, square = LinearProblem(1, 10, 10), LinearProblem(10, 10, 10)
-    assert observed_ceilings([(thin, 1), (square, 5)]) == Ceilings(240, 400)
+    assert observed_ceilings([(thin, 1), (square, 5)]) == Ceilings(240, {"16-bit": 400})

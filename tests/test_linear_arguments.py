@@ -21,7 +21,7 @@ TYPE_ERRORS = [
     ({"weight": None}, "weight=None"),
     ({"bias": 1.5}, "bias is of type float"),
     ({"out": [0]}, "out is of type list"),
-    ({"x": X.astype(F32)}, "x has dtype float32: linear takes bfloat16 or float16"),
+    ({"x": X.astype("F")}, "x has dtype complex64: linear takes bfloat16, float16, float32, "),
     ({"x": X.astype(np.int16)}, "x has dtype int16"),
     ({"x": X.astype(object)}, "x has dtype object"),
     ({"x": X.astype(F16).astype(">f2")}, "x has dtype >f2: expected numbers in native byte order"),
@@ -96,8 +96,8 @@ def test_max_m_is_a_positive_whole_number(cpu, max_m):
 
 
 def test_questions_are_about_our_operations():
-    with pytest.raises(ValueError, match=r"op=.*matmul.*: expected one of .*linear"):
-        ww.variants(np.matmul, X, WEIGHT)
+    with pytest.raises(ValueError, match=r"op=.*dot.*: expected one of .*linear"):
+        ww.variants(np.dot, X, WEIGHT)
 
 
 @pytest.mark.parametrize("name", GOOD)

@@ -14,8 +14,8 @@ from warpwave.measure import contenders
 from warpwave.measure.workbench import Workbench
 from warpwave.model import Target
 from warpwave.ops import LINEAR
-from warpwave.ops.product.cpu import Panels, Stream
 from warpwave.ops.linear.problem import LinearProblem
+from warpwave.ops.product.cpu import Panels, Stream
 
 
 def processor(lanes, units=2):

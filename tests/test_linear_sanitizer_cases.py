@@ -1,4 +1,4 @@
-"""Small cases of each CUDA family with ragged edges, cheap enough for compute-sanitizer:
+"""Small cases of each 16-bit family with ragged edges, cheap enough for compute-sanitizer:
 
     compute-sanitizer --tool memcheck --error-exitcode 1 python -m pytest THIS_FILE
 
@@ -7,12 +7,13 @@ PyTorch is never imported.
 """
 
 import pytest
-from linear_checks import A100, H100, family_of, mismatch, operands, reference, variant_names
+from linear_checks import family_of, mismatch, operands, reference, variant_names
 
 import warpwave as ww
 from warpwave.ops import LINEAR
+from warpwave.ops.product.family import TensorCoreFamily
 
-CUDA_FAMILIES = [f for f in LINEAR.families if f.runs_on(H100) or f.runs_on(A100)]
+CUDA_FAMILIES = [f for f in LINEAR.families if issubclass(f, TensorCoreFamily)]
 # K is long enough to split and to wrap a pipeline round. The last size needs repacking.
 CASES = [
     ((13, 136, 2072), {"extremes": True}),

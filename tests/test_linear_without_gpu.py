@@ -11,8 +11,8 @@ from linear_checks import A100, H100, sample
 
 from warpwave.model import Target
 from warpwave.ops import LINEAR, get_op, parse_problem
-from warpwave.ops.product import portable
 from warpwave.ops.linear.problem import LinearProblem
+from warpwave.ops.product import portable
 from warpwave.tables import shipped
 from warpwave.tables.lookup import Lookup
 from warpwave.toolchains.clang import compile_code_object
@@ -68,7 +68,7 @@ def assert_launchable(variant, problem, target):
         pytest.param(target, family, id=f"{target.arch}-{family.family}")
         for target in (A100, H100, MI300)
         for family in LINEAR.families
-        if family in portable.FAMILIES or family.runs_on(target)
+        if family in portable.FAMILIES or (family.runs_on(target) and family.serves(PROBLEMS[0]))
     ],
 )
 def test_a_family_compiles(target, family):

@@ -12,6 +12,7 @@ from tuning_helpers import doubling  # noqa: F401
 from tuning_toy import DoublingProblem
 
 import warpwave as ww
+from warpwave.ops.gemm.problem import GemmProblem
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.tuning.shapes import FileError, InputTime, read_shapes
 from warpwave.tuning.shapes_sheet import MAX_BYTES, MAX_ROWS
@@ -166,7 +167,7 @@ def test_tunableop_lines_put_n_first(read, line, fields):
 
 
 def test_a_tuned_tunableop_file_gives_microseconds_and_refusals(read):
-    timed, *refused = read(
+    timed, *others, refused = read(
         "Validator,PT_VERSION,2.5.0\nValidator,GCN_ARCH_NAME,gfx942:sramecc+:xnack-\n"
         "GemmTunableOp_Half_TN,tn_8_4_2,Gemm_Hipblaslt_7,0.0125\n"
         "GemmStridedBatchedTunableOp_Half_TN,tn_8_4_2_B_6_ld_2_2_8,Default,0.02\n"
@@ -176,9 +177,12 @@ def test_a_tuned_tunableop_file_gives_microseconds_and_refusals(read):
         "tn_8_4_2_ld_2_2_8_rw_0_bias_None,Default,0.02\n"
     )
     assert (timed.refusal, timed.input_times) == (None, (InputTime(12.5, "gfx942"),))
-    causes = ("batch of 6", "float32", "complex128", "float8_e4m3fnuz")
-    for row, cause in zip(refused, causes, strict=True):
-        assert cause in row.refusal
+    assert [(row.problem, row.refusal) for row in others] == [
+        (GemmProblem(4, 8, 2, "float16", "N", "T", 6), None),
+        (LinearProblem(4, 8, 2, "float32"), None),
+        (GemmProblem(4, 8, 2, "complex128", "N", "T"), None),
+    ]
+    assert "float8_e4m3fnuz" in refused.refusal
 
 
 def test_a_recording_reads_back_as_what_ran(cpu, tmp_path):

@@ -21,7 +21,7 @@ PROBLEM = LinearProblem(4, 64, 32)
 
 @pytest.fixture
 def result(cpu):
-    return result_for(PROBLEM, cpu.target, rival=Rival("numpy", "NumPy float32", 30, True, "", 20))
+    return result_for(PROBLEM, cpu.target, rival=Rival("numpy", "NumPy", 30, True, "", 20))
 
 
 @pytest.fixture

@@ -233,7 +233,7 @@ def test_errors_are_the_same_on_every_route(place, route):
     elsewhere = operands("cpu" if route == "meta" else "meta")[1]
     for error, message, arguments, options in [
         (TypeError, "weight has dtype float16 but x has dtype bfloat16", (x, weight.half()), {}),
-        (TypeError, "x has dtype float32", (x.float(), weight.float()), {}),
+        (TypeError, "x has dtype int32", (x.int(), weight.int()), {}),
         (TypeError, "weight is of type list", (x, [1.0]), {}),
         (TypeError, "weight=None", (x, None), {}),
         (ValueError, "their last sizes differ", (x, weight.t()), {}),

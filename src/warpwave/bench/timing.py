@@ -16,7 +16,7 @@ from warpwave.model import Problem, Variant, Vendor, ceil_div, round_up
 from warpwave.runtime.libraries import get_library
 
 _ROUNDS = 7
-# Enough that the first call, which overlaps with nothing, hardly counts.
+# Enough that the first call, which overlaps with nothing, hardly counts. Long calls need fewer.
 _GRAPH_CALLS = 16
 # Without graphs, a turn must outlast the waking of threads and the jitter of the host's clock.
 _TURN_US = 20_000
@@ -86,9 +86,10 @@ def time_in_turns(sides: Sequence[Contender]) -> list[float]:
 
 def _calls_per_turn(ours: Contender) -> int:
     bench = ours.bench
+    enough = ceil_div(_TURN_US, max(1, round(ours.stopwatch(1)())))
     if bench.device.target.is_cpu:
-        return ceil_div(_TURN_US, max(1, round(ours.stopwatch(1)())))
-    return round_up(_GRAPH_CALLS, bench.copies)
+        return enough
+    return round_up(min(_GRAPH_CALLS, enough), bench.copies)
 
 
 def _interleaved(side: Contender) -> Contender:

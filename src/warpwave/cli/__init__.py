@@ -10,6 +10,7 @@ import typer
 from warpwave.cli.bench import bench
 from warpwave.cli.devices import devices
 from warpwave.cli.import_table import import_command
+from warpwave.cli.source import source
 from warpwave.cli.tune import tune
 from warpwave.errors import shorten_warnings
 
@@ -18,6 +19,7 @@ app.command("devices")(devices)
 app.command("tune")(tune)
 app.command("import")(import_command)
 app.command("bench")(bench)
+app.command("source")(source)
 
 
 def _print_version(wanted: bool) -> None:

@@ -65,7 +65,7 @@ def bench(
             raise ValueError("--ladder climbs one problem: name it with --problem, not --shapes")
         require_writable({"--html": html}, [shapes] if shapes else [])
         if shapes:
-            wanted = read_shapes(shapes)
+            wanted = read_shapes(shapes, operation.name)
         else:
             wanted = [ShapeRow(parse_problem_option(operation, problem))]
         where = default_device() if device is None else get_device(device)

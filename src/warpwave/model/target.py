@@ -33,3 +33,19 @@ class Target:
     def key(self) -> str:
         """Names the hardware that a result was measured on."""
         return f"{self.kind}/{self.name}/{self.units}"
+
+
+# For generating code without the device. The first of each API is its default.
+TYPICAL_TARGETS = (
+    Target("cuda", "sm_90a", "NVIDIA H100 80GB HBM3", 132, 227 * 1024),
+    Target("cuda", "sm_80", "NVIDIA A100", 108, 163 * 1024),
+    Target("cuda", "sm_86", "NVIDIA A10", 72, 99 * 1024),
+    Target("cuda", "sm_89", "NVIDIA L4", 58, 99 * 1024),
+    Target("hip", "gfx942", "AMD Instinct MI300X", 304, 64 * 1024),
+    Target("hip", "gfx950", "AMD Instinct MI355X", 256, 160 * 1024),
+    Target("hip", "gfx1100", "AMD Radeon RX 7900 XTX", 96, 64 * 1024),
+    Target("hip", "gfx900", "AMD Radeon RX Vega 64", 64, 64 * 1024),
+    Target("opencl", "gpu", "any GPU", 64, 32 * 1024, 256),
+    Target("opencl", "cpu-8", "a processor with AVX2", 8, 32 * 1024, vector_floats=8),
+    Target("opencl", "cpu-16", "a processor with AVX-512", 8, 32 * 1024, vector_floats=16),
+)

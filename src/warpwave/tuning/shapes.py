@@ -17,19 +17,22 @@ _AITER_OPTIONS = {"scaleAB": "scaled operands", "bpreshuffle": "pre-shuffled wei
 _TIME_COLUMNS = ("own_us", "us", "soltimes")
 
 
-def read_shapes(path: str | os.PathLike[str]) -> list[ShapeRow]:
-    """The distinct problems, in the file's order. Raises FileError, a ValueError, for bad input."""
+def read_shapes(path: str | os.PathLike[str], op: str | None = None) -> list[ShapeRow]:
+    """The distinct problems, in the file's order. Raises FileError, a ValueError, for bad input.
+
+    `op` is the operation of the rows that name none.
+    """
     path = Path(path)
     text = read_text(path)
     if not text.strip():
         return []  # as `ww.record` leaves its file when no operation ran
     if start := tunableop_start(text):
         return _distinct(read_tunableop(path, text, *start))
-    return _distinct(map(_shape_row, read_records(path, text)))
+    return _distinct(_shape_row(record, op) for record in read_records(path, text))
 
 
-def _shape_row(record: Record) -> ShapeRow:
-    problem = record.problem()
+def _shape_row(record: Record, op: str | None) -> ShapeRow:
+    problem = record.problem(op)
     lacking = [
         f"{column}: {meaning} are not supported"
         for column, meaning in _AITER_OPTIONS.items()

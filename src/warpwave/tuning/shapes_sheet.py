@@ -92,9 +92,10 @@ class Record:
         except ValueError as error:
             raise self.bad(name, error) from None
 
-    def problem(self) -> Problem:
+    def problem(self, op: str | None = None) -> Problem:
+        is_blas = not self.sheet.columns.keys().isdisjoint(("transa", "transb"))
         try:
-            kind = get_op(self.text("op") or "linear").typical
+            kind = get_op(self.text("op") or op or ("gemm" if is_blas else "linear")).typical
             problem: Problem = kind.parse({name: self.plain(name) for name in kind.field_names()})
         except FieldError as error:
             raise self.bad(error.field, error.reason) from None

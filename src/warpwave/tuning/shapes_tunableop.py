@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from warpwave.model import Tensor
+from warpwave.model import Problem, Tensor
 from warpwave.model.dtypes import dtype_name
+from warpwave.ops.gemm.problem import GemmProblem
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.ops.product.problem import layout_of
 from warpwave.tuning.shapes_row import ShapeRow, input_times
@@ -55,7 +56,7 @@ def read_tunableop(path: Path, text: str, delimiter: str, first_line: int) -> It
         yield ShapeRow(*_problem(path, line, operator, sizes), times)
 
 
-def _problem(path: Path, line: int, operator: str, sizes: str) -> tuple[LinearProblem, str | None]:
+def _problem(path: Path, line: int, operator: str, sizes: str) -> tuple[Problem, str | None]:
     named, given = _OPERATOR.fullmatch(operator), _PROBLEM.fullmatch(sizes)
     if not named:
         expected = "expected an operator such as GemmTunableOp_BFloat16_TN"
@@ -69,14 +70,16 @@ def _problem(path: Path, line: int, operator: str, sizes: str) -> tuple[LinearPr
     except ValueError as error:
         raise bad_value(path, line, "1 (operator)", operator, error) from None
     m, n, k = (int(given[name]) for name in "MNK")
+    batch = given["batch"] or given["late_batch"]
+    if named["kind"] in ("Gemm", "GemmStridedBatched") and (batch or dtype.startswith("complex")):
+        letters = given["x"].upper(), given["weight"].upper()
+        return GemmProblem(m, n, k, dtype, *letters, int(batch or 1)), None
     problem = LinearProblem(
         *(m, n, k, dtype),
         bias=named["kind"] == "GemmAndBias",
         x_layout=_layout(m, k, dtype, given["x"] == "n", given["x_pitch"]),
         weight_layout=_layout(n, k, dtype, given["weight"] != "n", given["weight_pitch"]),
     )
-    if batch := given["batch"] or given["late_batch"]:
-        return problem, f"a batch of {batch}: batched products are not supported"
     if named["kind"] not in ("Gemm", "GemmAndBias"):
         return problem, f"{named['kind']}TunableOp is not supported"
     return problem, None

@@ -108,6 +108,14 @@ WW_FUNCTION void read_factors(Factors *f, WW_LOCAL const sum_t *x, WW_LOCAL cons
 #define BUFFER_SIZE (X_SIZE + TILE_K * WEIGHT_PITCH)
 #define EACH_X WW_UNROLLED(pass, PASSES(TILE_M))
 #define EACH_WEIGHT WW_UNROLLED(pass, PASSES(TILE_N))
+// A barrier follows. Loads that came after it, the compiler would put off until their first use.
+#define DELIVER_AND_FETCH(slice, is_more)                             \
+  EACH_X deliver(&xs[pass], left, pass, slice);                       \
+  EACH_WEIGHT deliver(&weights[pass], right, pass, slice + X_SIZE);   \
+  if (is_more) {                                                      \
+    EACH_X fetch_next(&xs[pass], left);                               \
+    EACH_WEIGHT fetch_next(&weights[pass], right);                    \
+  }
 
 WW_KERNEL_SHARING(THREADS, BLOCKS_PER_UNIT) void product_pipelined(PRODUCT_PARAMETERS) {
   WW_SHARED sum_t buffers[BUFFERS * BUFFER_SIZE] WW_ALIGNED(16);
@@ -127,36 +135,29 @@ WW_KERNEL_SHARING(THREADS, BLOCKS_PER_UNIT) void product_pipelined(PRODUCT_PARAM
   EACH_WEIGHT assign(&weights[pass], right, pass, p.weight, tile.n, p.N);
   EACH_X fetch_last(&xs[pass], left, whole_slices * TILE_K, p.K);
   EACH_WEIGHT fetch_last(&weights[pass], right, whole_slices * TILE_K, p.K);
-  EACH_X deliver(&xs[pass], left, pass, buffers);
-  EACH_WEIGHT deliver(&weights[pass], right, pass, buffers + X_SIZE);
+  DELIVER_AND_FETCH(buffers, whole_slices > 0);
   ww_barrier();
 
   sum_t sums[THREAD_M][THREAD_N];
   WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N) sums[i][j] = zero();
   Factors factors[2];
   WW_LOCAL sum_t *slice = buffers;
-  read_factors(&factors[0], slice + row, slice + X_SIZE + column);
-  int current = 0;
+  WW_LOCAL const sum_t *own_x = buffers + row, *own_weights = buffers + X_SIZE + column;
+  read_factors(&factors[0], own_x, own_weights);
+  int to_other = (BUFFERS - 1) * BUFFER_SIZE;
 #pragma unroll 1
   for (int remaining = whole_slices; remaining >= 0; --remaining) {
-    if (remaining) {
-      EACH_X fetch_next(&xs[pass], left);
-      EACH_WEIGHT fetch_next(&weights[pass], right);
-    }
     WW_UNROLLED(k, TILE_K) {
       // The last column's factors are in registers, so its products hide the change of slices.
       // The very last change delivers old packets, which nobody uses.
       if (k == TILE_K - 1) {
         if (BUFFERS == 1) ww_barrier();
-        current = (BUFFERS - 1) * BUFFER_SIZE - current;
-        slice = buffers + current;
-        EACH_X deliver(&xs[pass], left, pass, slice);
-        EACH_WEIGHT deliver(&weights[pass], right, pass, slice + X_SIZE);
+        slice += to_other, own_x += to_other, own_weights += to_other, to_other = -to_other;
+        DELIVER_AND_FETCH(slice, remaining > 1);
         ww_barrier();
       }
       const int next = (k + 1) % TILE_K;
-      read_factors(&factors[next % 2], slice + next * X_PITCH + row,
-                   slice + X_SIZE + next * WEIGHT_PITCH + column);
+      read_factors(&factors[next % 2], own_x + next * X_PITCH, own_weights + next * WEIGHT_PITCH);
       WW_UNROLLED(i, THREAD_M) WW_UNROLLED(step, THREAD_N) {
         const int j = i % 2 ? THREAD_N - 1 - step : step;  // back and forth reuses a register
         sums[i][j] = add_product(sums[i][j], factors[k % 2].x[i / RUN_M].at[i % RUN_M],

@@ -1,0 +1,51 @@
+"""`gemm` through OpenCL beside cuBLAS through CUDA, on the same NVIDIA GPU and in turns.
+
+python benchmarks/gemm_opencl.py benchmarks/gemm_shapes.csv
+"""
+
+import argparse
+import statistics
+import sys
+
+import warpwave as ww
+from warpwave.backends import get_device
+from warpwave.measure import contenders
+from warpwave.measure.workbench import Workbench
+from warpwave.ops import GEMM
+from warpwave.tables.lookup import Lookup
+from warpwave.tuning.shapes import read_shapes
+
+ROUNDS = 7
+# OpenCL is timed by the host's clock, so a turn must outlast its jitter.
+TURN_US = 10_000
+
+
+def speedup(problem, opencl, cuda):
+    choice = Lookup(problem, opencl.target).choose(problem)
+    ours = contenders.own(Workbench(problem, opencl), choice.variant)
+    theirs = contenders.theirs(Workbench(problem, cuda), GEMM.vendor("torch"))
+    if failure := ours.check().failure or theirs.check().failure:
+        sys.exit(f"{problem}: {failure}")
+    calls = max(1, int(TURN_US / theirs.stopwatch(1)()))
+    own_us, their_us = contenders.in_turns([s.stopwatch(calls) for s in (ours, theirs)], ROUNDS)
+    print(f"{problem!s:42} {own_us:9.1f} µs {their_us / own_us:5.2f}×  {choice.source}", flush=True)
+    return their_us / own_us
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shapes", help="a shape file, whose float32 rows are timed")
+    options = parser.parse_args()
+    cuda = get_device("cuda:0")
+    twins = [
+        d for d in ww.devices() if (d.target.api, d.target.name) == ("opencl", cuda.target.name)
+    ]
+    if not twins:
+        sys.exit(f"no OpenCL runtime offers the {cuda.target.name}")
+    problems = [row.problem for row in read_shapes(options.shapes, "gemm")]
+    ratios = [speedup(p, twins[0], cuda) for p in problems if p.dtype == "float32"]
+    print(f"{cuda.target.name}: {statistics.geometric_mean(ratios):.3f}× cuBLAS (geometric mean)")
+
+
+if __name__ == "__main__":
+    main()

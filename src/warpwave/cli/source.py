@@ -1,0 +1,63 @@
+"""`warpwave source`."""
+
+from typing import Annotated
+
+import typer
+
+from warpwave.backends import get_device
+from warpwave.cli.common import exit_on_error, parse_problem_option
+from warpwave.model import Target
+from warpwave.model.target import TYPICAL_TARGETS
+from warpwave.ops import get_op
+from warpwave.tables.lookup import Lookup
+from warpwave.toolchains.export import exported_source
+
+
+def source(
+    op: Annotated[str, typer.Argument(metavar="OP", help="The operation, such as gemm.")],
+    language: Annotated[str, typer.Option(metavar="cuda|hip|opencl", help="What to write.")],
+    problem: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="The problem, such as M=64,N=64,K=64.")
+    ] = None,
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="This kernel, not a call's own choice.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="ARCH", help="Such as sm_80, gfx942, gpu or cpu-8.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="D", help="For this device, with its tuned results.")
+    ] = None,
+) -> None:
+    """Print one self-contained source file for a problem, headed by how to launch it."""
+    with exit_on_error():
+        operation = get_op(op)
+        posed, hardware = (
+            parse_problem_option(operation, problem),
+            _target(language, target, device),
+        )
+        if variant in (None, "own"):
+            chosen = Lookup(posed, hardware).choose(posed).variant
+        elif named := operation.variant(str(variant), posed, hardware):
+            chosen = named
+        else:
+            raise ValueError(f"variant={variant!r} cannot run {posed} on {hardware.arch}")
+        tensors = operation.operands(posed)
+        plan = operation.plan(chosen, posed, tensors, hardware)
+        title = f"warpwave {posed.op} {posed}: {chosen.name}, in {language} for {hardware.arch}"
+        print(exported_source(title, plan, tensors, hardware), end="")
+
+
+def _target(language: str, arch: str | None, device: str | None) -> Target:
+    known = {one.arch: one for one in TYPICAL_TARGETS if one.api == language}
+    if not known:
+        raise ValueError(f"--language {language!r}: expected cuda, hip or opencl")
+    if device is not None:
+        if arch is not None:
+            raise ValueError("--target and --device both name the hardware: give one of them")
+        if (own := get_device(device).target).api != language:
+            raise ValueError(f"--device {device} runs {own.api}, not {language}")
+        return own
+    if arch is not None and arch not in known:
+        raise ValueError(f"--target {arch!r}: expected one of {', '.join(known)} for {language}")
+    return known[arch or next(iter(known))]
