@@ -1,5 +1,7 @@
 """What can be known about the GPU kernels of `gemm` with only their compilers."""
 
+from dataclasses import replace
+
 import pytest
 from gemm_checks import variants_of
 from linear_checks import A100, H100
@@ -8,6 +10,7 @@ from test_linear_without_gpu import MI300, assert_compile, each
 from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import GEMM
 from warpwave.ops.gemm.problem import GemmProblem
+from warpwave.ops.product.problem import ALL_TYPES
 
 PROBLEMS = [
     GemmProblem(304, 296, 237, "bfloat16", "T", "N", 3, "beta"),
@@ -28,6 +31,12 @@ def test_each_family_compiles(target, problem):
     variants = [v for family in GEMM.families for v in variants_of(family, problem, target)[-1:]]
     assert len(variants) >= 5
     assert_compile([k for v in variants for k in plan_of(v, problem, target).kernels], target)
+
+
+@each(H100, MI300)
+def test_the_reference_compiles_for_every_type(target):
+    plans = [GEMM.reference_plan(replace(PROBLEMS[0], dtype=dtype), target) for dtype in ALL_TYPES]
+    assert_compile([kernel for plan in plans for kernel in plan.kernels], target)
 
 
 @each(*TYPICAL_TARGETS)

@@ -4,6 +4,7 @@ A work-group is one work-item, which uses the vector registers.
 """
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -25,10 +26,9 @@ def _share(size: int, parts: int, step: int) -> int:
 
 
 @dataclass(frozen=True)
-class Stream(Family):
-    """For few rows, or few columns: dot products straight from the operands, `m` at a time."""
+class _Thin(Family):
+    """For few rows, or few columns, `m` at a time. The large operand is read once for each."""
 
-    family: ClassVar[str] = "stream"
     dtypes: ClassVar[tuple[str, ...]] = REAL_TYPES
     # Far behind `Panels` beyond this, where a winner for few rows must not be the nearest match.
     max_rows: ClassVar[int] = 64
@@ -48,6 +48,28 @@ class Stream(Family):
         is_thin = self.max_rows >= min(problem.M, problem.N)
         return is_thin and self._blocks(problem, target) < 2**31
 
+    def _launch(self, file: str, operands: Operands, target: Target, **macros: int) -> Plan:
+        problem = operands.problem
+        if problem.M > problem.N:
+            operands = operands.transposed()
+        lanes = processor.lanes(problem, target)
+        kernel = operands.kernel(file, LANES=lanes, TILE_M=self.m, **macros)
+        arguments = (*operands.arguments, Int32(self._block_n(problem, target)))
+        return Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
+
+    @abstractmethod
+    def _block_n(self, problem: Product, target: Target) -> int: ...
+
+    def _blocks(self, problem: Product, target: Target) -> int:
+        return problem.batch * ceil_div(max(problem.M, problem.N), self._block_n(problem, target))
+
+
+@dataclass(frozen=True)
+class Stream(_Thin):
+    """Dot products, where the large operand is contiguous along K."""
+
+    family: ClassVar[str] = "stream"
+
     def product_time(self, problem: Product, target: Target) -> float:
         m, n, lanes = self.m, self._tile_n(target), processor.lanes(problem, target)
         few, many = sorted((problem.M, problem.N))
@@ -61,17 +83,8 @@ class Stream(Family):
         return processor.microseconds(instructions, nbytes, self._blocks(problem, target), target)
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        if problem.M > problem.N:
-            operands = operands.transposed()
-        kernel = operands.kernel(
-            "cpu_stream.cl",
-            LANES=processor.lanes(problem, target),
-            TILE_M=self.m,
-            TILE_N=self._tile_n(target),
-            IS_BFLOAT16=problem.dtype == "bfloat16",
-        )
-        arguments = (*operands.arguments, Int32(self._block_n(problem, target)))
-        return Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
+        macros = {"TILE_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
+        return self._launch("cpu_stream.cl", operands, target, **macros)
 
     def _tile_n(self, target: Target) -> int:
         # Both operands pass through registers, which leaves half of them for the sums.
@@ -82,8 +95,40 @@ class Stream(Family):
         parts = ceil_div(8 * target.units, problem.batch)
         return _share(max(problem.M, problem.N), parts, self._tile_n(target))
 
-    def _blocks(self, problem: Product, target: Target) -> int:
-        return problem.batch * ceil_div(max(problem.M, problem.N), self._block_n(problem, target))
+
+@dataclass(frozen=True)
+class Sweep(_Thin):
+    """Sums of multiples of the large operand's lines, where it is contiguous across K."""
+
+    family: ClassVar[str] = "sweep"
+    max_sum_bytes: ClassVar[int] = 16 * 1024
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        return super().candidates(problem, target) if _lies_by_columns(problem) else []
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        lanes, (few, many) = processor.lanes(problem, target), sorted((problem.M, problem.N))
+        scalars = many % lanes if _lies_by_columns(problem) else many
+        in_vectors = ceil_div(few, self.m) * (many // lanes) * (1.25 * self.m + 2)
+        instructions = problem.batch * ((in_vectors + 8 * few * scalars) * problem.K + few * many)
+        nbytes = problem.batch * ceil_div(few, self.m) * many * problem.K * itemsize(problem.dtype)
+        return processor.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        return self._launch("cpu_sweep.cl", operands, target, MAX_BLOCK_N=self._widest(problem))
+
+    def _widest(self, problem: Product) -> int:
+        return self.max_sum_bytes // (self.m * itemsize(problem.sum_dtype))
+
+    def _block_n(self, problem: Product, target: Target) -> int:
+        # Wide blocks, since memory is fastest in long runs.
+        many, cores = max(problem.M, problem.N), ceil_div(target.units, problem.batch)
+        return _share(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
+
+
+def _lies_by_columns(problem: Product) -> bool:
+    return (problem.x_layout if problem.M > problem.N else problem.weight_layout) == "columns"
 
 
 @dataclass(frozen=True)
@@ -180,4 +225,4 @@ class Panels(NarrowFamily):
         return ceil_div(problem.M, block_m) * ceil_div(problem.N, block_n)
 
 
-FAMILIES = (Stream, Panels)
+FAMILIES = (Stream, Sweep, Panels)

@@ -50,7 +50,9 @@ class Packed(Family):
         elements = (down * rows + across * columns) * depth
         instructions = down * across * (depth * step + 20 * products) + 2 * elements
         blocks = self._blocks(problem, target)
-        time = processor.microseconds(problem.batch * instructions, 0, blocks, target)
+        # The operands are read, written as panels, and read again.
+        nbytes = 3 * problem.operand_bytes
+        time = processor.microseconds(problem.batch * instructions, nbytes, blocks, target)
         return 2 * processor.SECOND_LAUNCH_US + time
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:

@@ -104,6 +104,7 @@ WW_FUNCTION sum_t weight_at(Product p, int n, int k) {
   return conjugate_if(CONJUGATE_WEIGHT, WW_WIDEN(INPUT, stored));
 }
 
+#ifndef HAS_OWN_EPILOGUE
 WW_FUNCTION output_t finished(Product p, int m, int n, sum_t sum) {
   // As in BLAS, a factor of zero hides even a NaN.
   if (SCALED) sum = is_zero(p.alpha) ? zero() : add_product(zero(), p.alpha, sum);
@@ -121,3 +122,4 @@ WW_FUNCTION output_t finished(Product p, int m, int n, sum_t sum) {
 WW_FUNCTION void store(Product p, int m, int n, sum_t sum) {
   if (m < p.M && n < p.N) p.out[m * p.out_pitch + n * p.out_step] = finished(p, m, n, sum);
 }
+#endif

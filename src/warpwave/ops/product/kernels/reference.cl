@@ -1,5 +1,6 @@
 // A product in float64, to check the other kernels against. It shares their addressing, which
 // tests compare with NumPy's, but none of their arithmetic. `out` is float64 or complex128.
+#define HAS_OWN_EPILOGUE
 #include "product.h"
 
 #define TILE 64
@@ -49,9 +50,13 @@ WW_KERNEL(SIDE * SIDE) void product_reference(PRODUCT_PARAMETERS) {
         HAS_ADDEND ? WW_WIDEN(INPUT, p.addend[m * p.addend_pitch + n * p.addend_step]) : zero();
     const double term_re = PART(term, 0), term_im = PART(term, 1);
     double value = alpha_re * re[e] - alpha_im * im[e] + beta_re * term_re - beta_im * term_im;
-    if (ACTIVATION == 1) value = fmax(value, 0.0);
-    if (ACTIVATION == 2) value *= 0.5 * erfc(-value / sqrt(2.0));
-    if (ACTIVATION == 3) value /= 1.0 + exp(-value);
+#if ACTIVATION == 1
+    value = WW_MAX(value, 0.0);
+#elif ACTIVATION == 2
+    value *= 0.5 * erfc(-value / sqrt(2.0));
+#elif ACTIVATION == 3
+    value /= 1.0 + exp(-value);
+#endif
     WW_GLOBAL double *const result = (WW_GLOBAL double *)(p.out + m * p.out_pitch + n);
     result[0] = value;
     if (COMPLEX)
