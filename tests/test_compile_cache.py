@@ -116,7 +116,10 @@ def test_a_failed_compilation_gives_the_log_and_leaves_no_entry(device, tmp_path
     with pytest.raises(ww.CompileError, match="broken did not compile") as caught:
         device.kernel(kernel)
     assert "absent" in caught.value.log
-    assert "broken.cl:3" in caught.value.log or "broken.cl(3)" in caught.value.log
+    # NVIDIA's OpenCL compiler ignores #line, but quotes the line.
+    ignores_lines = device.target.arch == "gpu-10de"
+    places = ("a = absent;",) if ignores_lines else ("broken.cl:3", "broken.cl(3)")
+    assert any(place in caught.value.log for place in places)
     assert list(device.compile_all([kernel])) == [kernel]
     assert not list(kernels_folder().glob("*"))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from gemm_checks import variants_of
 from linear_checks import A100, H100
-from test_linear_without_gpu import MI300, assert_compile, each
+from test_linear_without_gpu import MI300, assert_compile, each, plan_of
 
 from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import GEMM
@@ -19,10 +19,6 @@ PROBLEMS = [
     GemmProblem(300, 293, 237, "complex128", "R", "C", 2, "beta"),
 ]
 SIZES = [(1, 1, 1, 1), (1, 16, 12, 7_200_000), (8, 8, 2**24, 1), (40_960, 128_256, 64, 1)]
-
-
-def plan_of(variant, problem, target):
-    return GEMM.plan(variant, problem, GEMM.operands(problem), target)
 
 
 @each(A100, H100, MI300)

@@ -10,6 +10,7 @@ import pytest
 from linear_checks import A100, H100, sample
 
 from warpwave.model import Target
+from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import LINEAR, get_op, parse_problem
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.ops.product import portable
@@ -38,7 +39,8 @@ def rows_of(path):
 
 
 def plan_of(variant, problem, target):
-    return LINEAR.plan(variant, problem, LINEAR.operands(problem), target)
+    op = get_op(problem.op)
+    return op.plan(variant, problem, op.operands(problem), target)
 
 
 def assert_compile(kernels, target):
@@ -54,7 +56,7 @@ def assert_compile(kernels, target):
 
 
 def assert_launchable(variant, problem, target):
-    assert LINEAR.variant(variant.name, problem, target) == variant, problem
+    assert get_op(problem.op).variant(variant.name, problem, target) == variant, problem
     for launch in plan_of(variant, problem, target).launches:
         assert 0 < launch.blocks < 2**31, (variant, problem)
         assert launch.blocks % launch.cluster == 0, (variant, problem)
@@ -134,7 +136,7 @@ def test_every_shipped_row_is_legal_and_served(monkeypatch, path):
     for row in rows:
         api, arch, name, units = row["device"].split("/")
         target = replace(
-            {card.kind: card for card in (H100, A100, L4, MI300)}[f"{api}/{arch}"],
+            {card.kind: card for card in TYPICAL_TARGETS}[f"{api}/{arch}"],
             name=name,
             units=int(units),
         )

@@ -55,9 +55,14 @@ typedef struct {
 WW_FUNCTION void assign(Courier *c, Side side, int pass, WW_GLOBAL const input_t *operand,
                         int first_row, int end_row) {
   const ww_u32 line = (side.along_k ? TILE_K : side.rows) / PACKET;
-  const ww_u32 index = (pass * THREADS + (ww_u32)ww_thread() % THREADS) % PACKETS(side.rows);
-  c->row = side.along_k ? index / line : index % line * PACKET;
-  c->k = side.along_k ? index % line * PACKET : index / line;
+  const ww_u32 thread = ww_thread(), index = (pass * THREADS + thread) % PACKETS(side.rows);
+  // Passes that cover whole lines differ by a constant. Left to find that out, NVRTC 13.0 drops a
+  // mask from the address in shared memory.
+  const bool is_regular = THREADS % line == 0 && (pass + 1) * THREADS <= PACKETS(side.rows);
+  const int major = is_regular ? thread / line + pass * (THREADS / line) : index / line;
+  const int minor = (is_regular ? thread : index) % line * PACKET;
+  c->row = side.along_k ? major : minor;
+  c->k = side.along_k ? minor : major;
   const int last = end_row - (!side.along_k && side.access == ALIGNED ? PACKET : 1);
   const int row = WW_MIN(first_row + c->row, last);
   c->inside = side.along_k || side.access == ALIGNED ? PACKET : end_row - row;
