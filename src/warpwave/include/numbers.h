@@ -25,6 +25,21 @@ typedef struct WW_ALIGNED(8) { float re, im; } ww_complex64;
 WW_STORED_AS_COMPUTED(float32)
 WW_STORED_AS_COMPUTED(complex64)
 
+#define WW_INTEGER(name, type) typedef type ww_##name; WW_STORED_AS_COMPUTED(name)
+WW_INTEGER(int8, signed char)
+WW_INTEGER(int16, short)
+WW_INTEGER(int32, int)
+WW_INTEGER(int64, ww_i64)
+WW_INTEGER(uint8, ww_u8)
+WW_INTEGER(uint16, ww_u16)
+WW_INTEGER(uint32, ww_u32)
+WW_INTEGER(uint64, ww_u64)
+
+// Some compilers define `bool` as a macro, so this type's name is spelled out.
+typedef ww_u8 ww_boolean;
+WW_FUNCTION ww_u8 ww_widen_boolean(ww_u8 stored) { return stored != 0; }
+WW_FUNCTION ww_u8 ww_narrow_boolean(ww_u64 value) { return value != 0; }
+
 #ifdef WW_HAS_FLOAT64
 typedef double ww_float64;
 typedef struct WW_ALIGNED(16) { double re, im; } ww_complex128;

@@ -4,9 +4,11 @@
 //
 // Grids and blocks are one-dimensional. OpenCL cannot point into the middle of a buffer, so there
 // WW_ARRAY also declares an offset, which WW_OPEN applies. WW_SHARED declares an array in shared
-// memory, and WW_LOCAL qualifies a pointer into one.
+// memory, and WW_LOCAL qualifies a pointer into one. ww_barrier orders a block's accesses to shared
+// memory, and ww_global_barrier those to global memory too.
 #pragma once
 
+typedef unsigned char ww_u8;
 typedef unsigned short ww_u16;
 typedef unsigned int ww_u32;
 
@@ -17,6 +19,7 @@ typedef unsigned int ww_u32;
 #define WW_HAS_FLOAT64
 #endif
 typedef long ww_i64;
+typedef unsigned long ww_u64;
 #define WW_KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))
 #define WW_FUNCTION static inline __attribute__((always_inline))
 #define WW_GLOBAL __global
@@ -28,6 +31,7 @@ typedef long ww_i64;
 #define ww_block() ((int)get_group_id(0))
 #define ww_blocks() ((int)get_num_groups(0))
 #define ww_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define ww_global_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define ww_atomic_add(address, value) atomic_add(address, value)
 #define ww_bits(value) as_uint(value)
 #define ww_float(bits) as_float(bits)
@@ -37,11 +41,13 @@ typedef long ww_i64;
 #else
 
 typedef long long ww_i64;
+typedef unsigned long long ww_u64;
 #define WW_GLOBAL
 #define WW_LOCAL
 #define WW_HAS_FLOAT64
 #define WW_ARRAY(type, name) type *name
 #define WW_OPEN(name)
+#define ww_global_barrier() ww_barrier()
 
 #if defined(__HIP__)
 #define WW_KERNEL(threads) \
@@ -83,6 +89,21 @@ WW_FUNCTION void ww_barrier() {
 #ifndef WW_KERNEL_SHARING
 #define WW_KERNEL_SHARING(threads, blocks) WW_KERNEL(threads)
 #endif
+
+// A launch with `overlap` may start while the kernel before it still runs. Until this returns,
+// it may prefetch into L2 but neither load nor store global memory.
+WW_FUNCTION void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has said so, the next launch may start.
+WW_FUNCTION void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 #define WW_ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define WW_UNROLLED(index, count) _Pragma("unroll") for (int index = 0; index < (count); ++index)

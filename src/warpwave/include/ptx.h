@@ -23,21 +23,6 @@ WW_FUNCTION ww_u32 pack_float16(float low, float high) {
 }
 #define WW_PACK(name, low, high) WW_PASTE(pack_, name)(low, high)
 
-// A launch with `overlap` may start while the kernel before it still runs. Until this returns,
-// it may prefetch into L2 but neither load nor store global memory.
-WW_FUNCTION void wait_for_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-// Once every block has said so, the next launch may start.
-WW_FUNCTION void release_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 WW_FUNCTION void prefetch_to_l2(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

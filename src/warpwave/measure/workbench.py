@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from warpwave.backends import Address, Buffer, Device
 from warpwave.model import (
+    EXACT,
     Int32,
     Int64,
     Kernel,
@@ -39,7 +40,7 @@ class Verdict:
 
 
 class Workbench:
-    """The cold operands have `copies` copies with different values. The first is the checked one.
+    """The cold operands have `copies` copies. The first is the checked one.
 
     Raises DeviceError before anything is allocated if the problem does not fit.
     """
@@ -59,10 +60,14 @@ class Workbench:
         self.copies = max(1, min(ceil_div(rotation, cold_bytes), _MAX_COPIES))
         # Operands too small to fill the rotation need the caches emptied for them.
         self.rotates_fully = self.copies * cold_bytes >= rotation
+        self._tolerance, out = self.op.tolerance(problem), self.tensors["out"]
+        # A complex number is filled and checked as its two parts, and an exact result as words.
+        self._checked_type = real_dtype(out.dtype)
         self._exact_type = np.dtype(np.float64 if device.target.has_float64 else np.float32)
-        # A complex number is filled and checked as its two parts.
-        out = self.tensors["out"]
-        self._reals = out.size * out.itemsize // itemsize(real_dtype(out.dtype))
+        if self._tolerance == EXACT:
+            self._exact_type = np.dtype(f"u{min(out.itemsize, 8)}")
+            self._checked_type = self._exact_type.name
+        self._reals = out.size * out.itemsize // itemsize(self._checked_type)
         self._blocks = 32 * device.target.units
         sizes = {
             n: span * (self.copies if n in self._cold else 1) for n, span in self.spans.items()
@@ -75,8 +80,7 @@ class Workbench:
         self._buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
         self._scratch: dict[str, tuple[int, Buffer]] = {}
         self._retired: list[Buffer] = []
-        self._fill_inputs()
-        self._compute_exact()
+        self._compute_exact(self._fill_inputs())
         self._compare = self._load_comparison()
         self._evict = self._load("evict", ("ballast", "verdicts"), Int64(sizes["ballast"] // 32))
         device.fill(self._base("ballast"), 0, sizes["ballast"])
@@ -133,35 +137,45 @@ class Workbench:
     def _base(self, name: str) -> Address:
         return self._buffers[name].address
 
-    def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, like: str = "out") -> Any:
-        exact = "double" if self._exact_type == np.float64 else "float"
-        kernel = Kernel.of(
-            _SOURCE, entry, ELEMENT=real_dtype(self.tensors[like].dtype), EXACT=exact
-        )
+    def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, dtype: str = "") -> Any:
+        element = dtype or self._checked_type
+        kernel = Kernel.of(_SOURCE, entry, ELEMENT=element, EXACT=f"ww_{self._exact_type}")
         launch = Launch(kernel, self._blocks, _THREADS, (*map(Pointer, names), *scalars))
         return self.device.load(Plan((launch,)), names)
 
     def _load_comparison(self) -> Any:
-        tolerance = self.op.tolerance(self.problem)
-        limits = Scalar("f", tolerance.relative), Scalar("f", tolerance.absolute)
-        count = Int64(self._reals)
-        return self._load("compare", ("out", "exact", "verdicts"), count, *limits)
+        # Words that differ do so by at least 1.
+        absolute = 0.5 if self._tolerance == EXACT else self._tolerance.absolute
+        limits = Scalar("f", self._tolerance.relative), Scalar("f", absolute)
+        return self._load("compare", ("out", "exact", "verdicts"), Int64(self._reals), *limits)
 
-    def _fill_inputs(self) -> None:
+    def _fill_inputs(self) -> dict[str, NDArray[Any]]:
+        """Returns those that were made on the host."""
+        samples = {}
         for seed, name in enumerate(name for name in self.op.inputs if name in self.tensors):
-            count = Int64(self._sizes[name] // itemsize(real_dtype(self.tensors[name].dtype)))
+            if (sample := self.op.sample_input(self.problem, name)) is not None:
+                samples[name] = sample
+                for copy in range(self.copies if name in self._cold else 1):
+                    self.device.upload(self.address(name, copy), sample)
+                continue
+            dtype = real_dtype(self.tensors[name].dtype)
+            count = Int64(self._sizes[name] // itemsize(dtype))
             deviation = Scalar("f", self.op.input_scale(self.problem, name))
-            fill = self._load("fill_random", (name,), count, Int32(seed + 1), deviation, like=name)
+            fill = self._load(
+                "fill_random", (name,), count, Int32(seed + 1), deviation, dtype=dtype
+            )
             fill([self._base(name)], self.device.stream)
+        return samples
 
-    def _compute_exact(self) -> None:
+    def _compute_exact(self, samples: dict[str, NDArray[Any]]) -> None:
         device, names = self.device, self.op.inputs
         if plan := self.op.reference_plan(self.problem, device.target):
             addresses = [*map(self.address, names), self._base("exact")]
             device.load(plan, (*names, "out"))(addresses, device.stream, self.numbers)
-        else:
-            inputs = {name: self.download(name) for name in names if name in self.tensors}
-            exact = np.ascontiguousarray(self.op.reference(self.problem, inputs))
-            device.upload(
-                self._base("exact"), exact.view(exact.real.dtype).astype(self._exact_type)
-            )
+            return
+        drawn = (name for name in names if name in self.tensors and name not in samples)
+        inputs = samples | {name: self.download(name) for name in drawn}
+        exact = np.ascontiguousarray(self.op.reference(self.problem, inputs))
+        if self._tolerance != EXACT:
+            exact = exact.view(exact.real.dtype).astype(self._exact_type, copy=False)
+        device.upload(self._base("exact"), exact)

@@ -1,6 +1,6 @@
 """The plain data that every other layer speaks: no device API is known here."""
 
-from warpwave.model.op import Op, Tolerance, Vendor
+from warpwave.model.op import EXACT, Op, Tolerance, Vendor
 from warpwave.model.plan import (
     Argument,
     Arguments,
@@ -18,10 +18,11 @@ from warpwave.model.plan import (
 )
 from warpwave.model.problem import FieldError, Problem, UnsupportedError
 from warpwave.model.target import Target
-from warpwave.model.tensor import Tensor, Tensors, ceil_div, round_up
+from warpwave.model.tensor import Tensor, Tensors, ceil_div, power_of_two, round_up
 from warpwave.model.variant import Variant, choice
 
 __all__ = [
+    "EXACT",
     "Argument",
     "Arguments",
     "Divisor",
@@ -47,5 +48,6 @@ __all__ = [
     "Vendor",
     "ceil_div",
     "choice",
+    "power_of_two",
     "round_up",
 ]

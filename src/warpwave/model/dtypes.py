@@ -7,9 +7,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+FLOAT_TYPES = ("bfloat16", "float16", "float32", "float64")
+INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+ORDERED_TYPES = ("bool", *INTEGER_TYPES, *FLOAT_TYPES)
+
 _NAMES = {
-    *("bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    *(*ORDERED_TYPES, "complex64", "complex128"),
     *(name for name in dir(ml_dtypes) if name.startswith(("float8", "float6", "float4", "int"))),
 }
 # C's and PyTorch's meaning of "float", since that is where shape lists come from.
@@ -46,6 +49,11 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def itemsize(name: str) -> int:
     return numpy_dtype(name).itemsize
+
+
+def kernel_dtype(name: str) -> str:
+    """What numbers.h calls it."""
+    return "boolean" if name == "bool" else name
 
 
 def real_dtype(name: str) -> str:

@@ -21,6 +21,10 @@ class Tolerance:
     absolute: float
 
 
+# For results that must equal the reference bit for bit, which then has their own type.
+EXACT = Tolerance(0, 0)
+
+
 class Vendor(ABC, Generic[P]):
     """An array library's own routine for an operation."""
 
@@ -52,6 +56,7 @@ class Op(ABC, Generic[P]):
     vendors: Sequence[Vendor[P]] = ()
     # The operands that a timing keeps out of the caches; all of them if empty.
     cold: tuple[str, ...] = ()
+    vendor_may_serve: bool = True  # if not, its routine is only the peer of reports
     in_place: str | None = None  # the input that may be the very same array as `out`
 
     @abstractmethod
@@ -62,17 +67,21 @@ class Op(ABC, Generic[P]):
     def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[P, Tensor]:
         """Validates a call. Returns its problem and the dense result that it would allocate."""
 
+    def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
+        """Views of a call's operands that make its options, such as an axis, plain to `plan`."""
+        return tensors
+
     @abstractmethod
     def operands(self, problem: P) -> dict[str, Tensor]:
         """Operands, "out" included and without negative strides, that pose this problem."""
 
     @abstractmethod
     def reference(self, problem: P, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        """The result in float64."""
+        """The result in float64, or in its own type if the tolerance is `EXACT`."""
 
     @abstractmethod
     def tolerance(self, problem: P) -> Tolerance:
-        """For inputs that are normally distributed with the deviation of `input_scale`."""
+        """For the inputs of `sample_input` and `input_scale`."""
 
     @abstractmethod
     def flops(self, problem: P) -> int: ...
@@ -85,7 +94,12 @@ class Op(ABC, Generic[P]):
         """The values of its plans' `Number`s in a check or a timing, and so in `reference`."""
         return {}
 
+    def sample_input(self, problem: P, name: str) -> NDArray[Any] | None:
+        """A dense input for checks and timings. If None, the device draws normal values."""
+        return None
+
     def input_scale(self, problem: P, name: str) -> float:
+        """The deviation of those normal values."""
         return 1.0
 
     def reference_plan(self, problem: P, target: Target) -> Plan | None:

@@ -59,6 +59,16 @@ class Problem:
                 raise FieldError(declared.name, "", "a size is required")
         return cls(**values)
 
+    @property
+    def is_empty(self) -> bool:
+        return not all(getattr(self, name) for name in self.size_names())
+
+    @property
+    def leading_size(self) -> tuple[str, int]:
+        """What a chart of many problems runs along: the size that varies most in service."""
+        name = self.size_names()[0]
+        return name, getattr(self, name)
+
     def fields(self) -> dict[str, Value]:
         return {"op": self.op, **{name: getattr(self, name) for name in self.field_names()}}
 

@@ -25,6 +25,11 @@ class Target:
         return int(self.arch.removeprefix("sm_").rstrip("af")) if self.api == "cuda" else 0
 
     @property
+    def overlaps_launches(self) -> bool:
+        """Whether a launch can start while the one before it still runs."""
+        return self.capability >= 90
+
+    @property
     def kind(self) -> str:
         """Devices of one kind run the same kernels, so their results are near matches."""
         return f"{self.api}/{self.arch}"

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,6 +18,11 @@ def ceil_div(count: int, step: int) -> int:
 
 def round_up(count: int, step: int) -> int:
     return ceil_div(count, step) * step
+
+
+def power_of_two(least: int) -> int:
+    """The first that is no smaller."""
+    return 1 << max(least - 1, 0).bit_length()
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Tensor:
         """Its last axes, at the first index of the others."""
         start = len(self.shape) - count
         return replace(self, shape=self.shape[start:], strides=self.strides[start:])
+
+    def permuted(self, axes: Sequence[int]) -> Self:
+        shape, strides = (tuple(t[axis] for axis in axes) for t in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
 
     def transposed(self) -> Self:
         """With the last two axes exchanged."""

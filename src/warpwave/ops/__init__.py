@@ -5,7 +5,11 @@ from typing import Any, TypeVar
 
 from warpwave.model import FieldError, Op, Problem
 from warpwave.ops.gemm import Gemm, Matmul
+from warpwave.ops.histogram import Histogram
 from warpwave.ops.linear import Linear
+from warpwave.ops.reduce import Reduce
+from warpwave.ops.scan import Scan
+from warpwave.ops.transpose import Transpose
 
 AnyOp = Op[Any]
 _O = TypeVar("_O", bound=AnyOp)
@@ -40,3 +44,7 @@ def parse_problem(fields: Mapping[str, object]) -> Problem:
 LINEAR = register(Linear())
 GEMM = register(Gemm())
 MATMUL = register(Matmul())
+REDUCE = register(Reduce())
+SCAN = register(Scan())
+HISTOGRAM = register(Histogram())
+TRANSPOSE = register(Transpose())

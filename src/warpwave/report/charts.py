@@ -142,9 +142,8 @@ def _short_label(problem: Problem) -> str:
 
 
 def _draw_dots(axes: Axes, ratios: Sequence[tuple[Problem, float]]) -> None:
-    """Against the first size, which for a matrix product is the one that varies in service."""
-    first_sizes = {problem.size_names()[0] for problem, _ in ratios}
-    sizes = [getattr(problem, problem.size_names()[0]) for problem, _ in ratios]
+    first_sizes = {problem.leading_size[0] for problem, _ in ratios}
+    sizes = [problem.leading_size[1] for problem, _ in ratios]
     values = [ratio for _, ratio in ratios]
     by_size = defaultdict(list)
     for size, value in zip(sizes, values, strict=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warpwave.backends import Device, get_device
-from warpwave.model import Problem, Tensor, Vendor
+from warpwave.model import Problem, Tensor, Tensors, Vendor
 from warpwave.ops import AnyOp
 from warpwave.runtime.libraries import Library, library_of
 from warpwave.runtime.overlap import overlaps_itself
@@ -17,7 +17,7 @@ class Call:
     library: Library
     device: Device
     problem: Problem
-    tensors: dict[str, Tensor]  # as the kernels will see them
+    tensors: Tensors  # as the kernels will see them
     given: dict[str, Tensor]  # as the caller holds them
     on_host: bool
 
@@ -48,9 +48,8 @@ def describe_call(
     problem, result = op.describe(tensors, options)
     if out is not None:
         _require_fitting_out(given["out"], result, "out_dtype" in problem.field_names())
-    return Call(
-        op, library, chosen, problem, {"out": result} | tensors, {"out": result} | given, not home
-    )
+    arranged = op.arrange({"out": result} | tensors, options)
+    return Call(op, library, chosen, problem, arranged, {"out": result} | given, not home)
 
 
 def _common_library(named: dict[str, Any]) -> Library:

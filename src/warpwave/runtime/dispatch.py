@@ -104,7 +104,7 @@ def pinned_variant(call: Call, variant: str | None) -> Variant[Any] | None:
 
 
 def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
-    if all(getattr(call.problem, size) for size in call.problem.size_names()):
+    if not call.problem.is_empty:
         for observe in observers:
             observe(call.problem)
     if pinned := pinned_variant(call, variant):

@@ -37,8 +37,13 @@ def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:
 
 
 def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
+    views = {name: t for name, t in call.tensors.items() if t != call.given[name]}
+
     def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
-        vendor.run(call.problem, dict(zip(call.op.inputs, arrays, strict=True), out=out, **numbers))
+        named = dict(zip(call.op.inputs, arrays, strict=True), out=out, **numbers)
+        for name, tensor in views.items():
+            named[name] = call.library.view(named[name], tensor)
+        vendor.run(call.problem, named)
 
     return _launcher(call, like, write)
 

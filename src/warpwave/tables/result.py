@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from warpwave.model import Problem
+from warpwave.ops import get_op
 
 
 @dataclass(frozen=True)
@@ -44,4 +45,6 @@ class Result:
 
     @property
     def vendor_wins(self) -> bool:
-        return self.rival is not None and self.rival.passed and self.rival.us < self.own_us
+        if self.rival is None or not get_op(self.problem.op).vendor_may_serve:
+            return False
+        return self.rival.passed and self.rival.us < self.own_us

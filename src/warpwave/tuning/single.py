@@ -34,7 +34,7 @@ def tune(op: object, *args: Any, budget: float | None = None, **kwargs: Any) -> 
     require_budget(budget)
     call = call_of(op, *args, **kwargs)
     problem, device = call.problem, call.device
-    if not all(getattr(problem, size) for size in problem.size_names()):
+    if problem.is_empty:
         raise ValueError(f"{problem}: an empty problem has nothing to tune")
     call.op.require_supported(problem)
     store.require_writable()

@@ -114,7 +114,7 @@ class _MmaFamily(TensorCoreFamily):
             *operands.epilogue,
             *(Int64(sum(one.items)) for one in (x, weight, operands.out) if self.batch_axes),
         )
-        blocks, overlap = self._blocks(problem), _overlaps(target)
+        blocks, overlap = self._blocks(problem), target.overlaps_launches
         return Plan(
             (Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, overlap=overlap),)
         )
@@ -154,7 +154,7 @@ class MmaDirect(_MmaFamily):
             return []
         release = _AFTER_WAIT if problem.N * problem.K < SMALL_WEIGHT else _AFTER_PRODUCTS
         return [
-            cls(m, n, warps, int(_overlaps(target)), release)
+            cls(m, n, warps, int(target.overlaps_launches), release)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]
@@ -232,11 +232,6 @@ class MmaTiled(_MmaFamily):
             WARPS_N=self._warps_across,
         )
         return self._launch(kernel, problem, operands, target, Int32(operands.out.aligned))
-
-
-def _overlaps(target: Target) -> bool:
-    """Whether a launch can start while the one before it still runs."""
-    return target.capability >= 90
 
 
 FAMILIES = (MmaDirect, MmaTiled)

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
 from warpwave.backends import Address, Device, Stream
 from warpwave.model import Tensor
 from warpwave.model.tensor import FULL_ALIGNMENT
@@ -37,6 +39,14 @@ class Library(ABC):
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         """Makes a new array beside the one that it is given, which is placed as `like` is."""
 
+    @abstractmethod
+    def from_host(self, like: Any, values: NDArray[Any]) -> Any:
+        """A copy beside `like`."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """Waits for the array's pending work."""
+
     def region(self, array: Any) -> tuple[Hashable, int]:
         """Its address space and its place there, to tell whether two arrays overlap."""
         return None, self.address(array)
@@ -57,6 +67,10 @@ class Library(ABC):
     def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
         """An array over `nbytes` of our own memory, for the library's routine to be timed on."""
         raise TypeError(f"{self.name} has no routines of its own to time")
+
+    def view(self, array: Any, tensor: Tensor) -> Any:
+        """The array's memory in another shape, for the library's routine."""
+        raise TypeError(f"{self.name} has no routines of its own to run")
 
     def on_own_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
         """Sends the library's work to `device.stream`."""

@@ -3,6 +3,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import cupy
+import numpy as np
+from numpy.typing import NDArray
 
 from warpwave.backends import Address, Device, Stream, get_device
 from warpwave.model import Tensor
@@ -36,6 +38,16 @@ class CuPy(Library):
                 return cupy.empty(dense.shape, dtype)
 
         return allocate
+
+    def from_host(self, like: Any, values: NDArray[Any]) -> Any:
+        with like.device:
+            return cupy.asarray(values)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.get())
+
+    def view(self, array: Any, tensor: Tensor) -> Any:
+        return cupy.ndarray(tensor.shape, array.dtype, array.data, tensor.byte_strides)
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         index = _index(device)

@@ -2,6 +2,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warpwave.backends import Address, Device
 from warpwave.model import Tensor
@@ -32,6 +33,18 @@ class NumPy(Library):
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         dtype = numpy_dtype(dense.dtype)
         return lambda like: np.empty(dense.shape, dtype)
+
+    def from_host(self, like: Any, values: NDArray[Any]) -> Any:
+        return values.copy()
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def view(self, array: Any, tensor: Tensor) -> Any:
+        # `as_strided` would lose a type of ml_dtypes.
+        raw = np.asarray(array).view(f"V{tensor.itemsize}")
+        strided = np.lib.stride_tricks.as_strided(raw, tensor.shape, tensor.byte_strides)
+        return strided.view(array.dtype)
 
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.writeable)

@@ -1,6 +1,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from warpwave.backends import Address, Device, Stream
 from warpwave.backends.opencl import BufferAddress, device_of
 from warpwave.model import Tensor
@@ -37,6 +40,12 @@ class PyOpenCL(Library):
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         dtype = numpy_dtype(dense.dtype)
         return lambda like: pyopencl.array.empty(like.queue, dense.shape, dtype)
+
+    def from_host(self, like: Any, values: NDArray[Any]) -> Any:
+        return pyopencl.array.to_device(like.queue, values)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.get())
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         def ordered_queue(arrays: Sequence[Any]) -> Stream:

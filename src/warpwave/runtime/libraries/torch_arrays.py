@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch._C._dynamo import guards
 
 from warpwave.backends import Address, Device, Stream, get_device
@@ -55,6 +56,18 @@ class Torch(Library):
             if current_device() == index
             else torch.empty(shape, dtype=dtype, device=device)
         )
+
+    def from_host(self, like: Any, values: NDArray[Any]) -> Any:
+        return torch.tensor(values, device=like.device)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        values: NDArray[Any] = (array.float() if array.dtype == torch.bfloat16 else array).numpy(
+            force=True
+        )
+        return values
+
+    def view(self, array: Any, tensor: Tensor) -> Any:
+        return array.as_strided(tensor.shape, tensor.strides)
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         # The public torch.cuda.current_stream() costs more than the launch.

@@ -1,100 +1,14 @@
-"""The operations, and the questions that one can ask about a call."""
+"""The questions that one can ask about a call."""
 
-import functools
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.model import Problem
-from warpwave.ops import GEMM, LINEAR, MATMUL, AnyOp, get_op
+from warpwave.ops import get_op
 from warpwave.runtime import dispatch
 from warpwave.runtime.call import Call, describe_call
 from warpwave.runtime.launchers import plan_for
 from warpwave.tables.lookup import Lookup, Source
-
-
-def linear(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    activation: str | None = None,
-    out_dtype: Any = None,
-    out: Any = None,
-    device: object = None,
-    variant: str | None = None,
-) -> Any:
-    """`x @ weight.T + bias`, then "relu", "gelu" or "silu", in float32 or wider and rounded once.
-
-    `x` is (..., K), `weight` is (N, K) and `bias` is (N,), all of one real floating-point type.
-    """
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(x, torch.Tensor):
-        # torch.compile follows an import, even on the first call ever, but warns of a cache.
-        route = _import_route() if torch.compiler.is_dynamo_compiling() else _cached_route()
-        return route(x, weight, bias, activation, out_dtype, out, device, variant)
-    return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out, device, variant)
-
-
-def matmul(
-    a: Any, b: Any, *, out: Any = None, device: object = None, variant: str | None = None
-) -> Any:
-    """`numpy.matmul`, with batches and broadcasting, for one floating-point or complex type."""
-    return _without_gradient(MATMUL, *MATMUL.bind(a, b), out, device, variant)
-
-
-def gemm(
-    a: Any,
-    b: Any,
-    c: Any = None,
-    *,
-    alpha: complex = 1,
-    beta: complex = 0,
-    trans_a: str = "N",
-    trans_b: str = "N",
-    out: Any = None,
-    device: object = None,
-    variant: str | None = None,
-) -> Any:
-    """`alpha * op(a) @ op(b) + beta * c`, where op is "N", "T" or "C" as in BLAS.
-
-    `c` changes only with `out=c`, and is not read when `beta` is 0.
-    """
-    bound = GEMM.bind(a, b, c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
-    numbers = {"alpha": _plain(alpha), "beta": _plain(beta)}
-    return _without_gradient(GEMM, *bound, out, device, variant, numbers)
-
-
-def _plain(number: complex) -> complex:
-    value = complex(number)
-    return value if value.imag else value.real
-
-
-def _without_gradient(
-    op: AnyOp,
-    arrays: tuple[Any, ...],
-    options: tuple[Any, ...],
-    out: Any,
-    device: object,
-    variant: str | None,
-    numbers: Numbers = NO_NUMBERS,
-) -> Any:
-    run = dispatch.run
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(arrays[0], torch.Tensor):
-        from warpwave.torch.routing import without_gradient as run
-    return run(op, arrays, options, out, device, variant, numbers)
-
-
-def _import_route() -> Callable[..., Any]:
-    from warpwave.torch.routing import linear
-
-    return linear
-
-
-_cached_route = functools.cache(_import_route)
 
 
 @dataclass(frozen=True)

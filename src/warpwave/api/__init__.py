@@ -1,0 +1,20 @@
+"""The public functions."""
+
+from warpwave.api.primitives import histogram, reduce, scan, transpose
+from warpwave.api.products import gemm, linear, matmul
+from warpwave.api.questions import call_of, explain, prepare, require_max_m, variants
+
+__all__ = [
+    "call_of",
+    "explain",
+    "gemm",
+    "histogram",
+    "linear",
+    "matmul",
+    "prepare",
+    "reduce",
+    "require_max_m",
+    "scan",
+    "transpose",
+    "variants",
+]

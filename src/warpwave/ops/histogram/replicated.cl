@@ -1,0 +1,50 @@
+// The top rung: vector loads, and COPIES of every counter in shared memory.
+//
+// With 32 copies each lane has a bank of its own, so no input makes a warp's additions conflict.
+// A lone thread takes turns among the copies, so that equal values do not wait for each other.
+// Bytes are counted by value, and only their 256 counts are sorted into bins.
+#include "bins.h"
+#include "packets.h"
+
+#define BY_VALUE (sizeof(input_t) == 1)
+typedef PACKET_OF(input_t) Packet;
+
+WW_FUNCTION int slot_of(Bins bins, input_t element) {
+  return BY_VALUE ? (ww_u8)element : bin_of(bins, element);
+}
+
+WW_FUNCTION void count(WW_LOCAL ww_u32 *counts, int slot, int turn) {
+  if (slot < 0) return;
+  if (THREADS == 1) ++counts[slot * COPIES + turn % COPIES];
+  else ww_atomic_add(counts + (slot * COPIES + (ww_u32)ww_thread() % COPIES), 1u);
+}
+
+WW_KERNEL(THREADS) void histogram_replicated(HISTOGRAM_PARAMETERS) {
+  SHARED_COUNTS(counts, SLOTS * COPIES);
+  const int slots = BY_VALUE ? 256 : (int)run.bins, thread = ww_thread();
+  for (int at = thread; at < slots * COPIES; at += THREADS) counts[at] = 0;
+  ww_barrier();
+  OPEN_HISTOGRAM(bins);
+
+  const ww_i64 step = STEP(X_ACCESS, run.step), first = run.head + ww_block() * run.share;
+  const int own = (int)WW_MIN(run.count - first, run.share);
+  WW_GLOBAL const input_t *source = x + first * step;
+  int done = 0;
+  for (; done + DEPTH * THREADS * PACKET <= own; done += DEPTH * THREADS * PACKET) {
+    Packet packets[DEPTH];
+    WW_UNROLLED(d, DEPTH)
+      LOAD_PACKET(Packet, packets[d], X_ACCESS, source + (done + (d * THREADS + thread) * PACKET) * step, step);
+    WW_UNROLLED(d, DEPTH) WW_UNROLLED(e, PACKET) count(counts, slot_of(bins, packets[d].at[e]), e);
+  }
+  for (int at = done + thread; at < own; at += THREADS) count(counts, slot_of(bins, source[at * step]), 0);
+  if (ww_block() == 0)
+    for (int at = thread; at < (int)run.head; at += THREADS) count(counts, slot_of(bins, x[at]), 0);
+  ww_barrier();
+
+  for (int slot = thread; slot < slots; slot += THREADS) {
+    ww_u32 total = 0;
+    WW_UNROLLED(copy, COPIES) total += counts[slot * COPIES + (ww_u32)(copy + thread) % COPIES];
+    const int bin = BY_VALUE ? bin_of(bins, (input_t)slot) : slot;
+    if (total && bin >= 0) add_to_count(out + bin, total);
+  }
+}

@@ -1,0 +1,159 @@
+"""`reduce` as the registry sees it, and what `scan` shares with it."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.model import EXACT, Target, Tensor, Tensors, Tolerance, Variant
+from warpwave.model.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
+from warpwave.ops.axes import axis_index, axis_indices, element_count
+from warpwave.ops.reduce.passes import Lines
+from warpwave.ops.reduce.problem import REDUCTIONS, LinesProblem, ReduceProblem, result_type
+from warpwave.ops.reduce.variants import Shuffles, Tree, split_axes
+from warpwave.ops.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
+
+P = TypeVar("P", bound=LinesProblem)
+
+
+class LinesOp(StreamingOp[P]):
+    def sizes(self, problem: P) -> tuple[int, ...]:
+        return problem.outer, problem.length, problem.inner
+
+    def types(self, problem: P) -> dict[str, str]:
+        return {"dtype": problem.dtype, "out_dtype": problem.out_dtype}
+
+    def kin(self, problem: P) -> str:
+        return f"{problem.dtype} {problem.reduction} {problem.out_dtype} {problem.inner > 1}"
+
+    def sample_input(self, problem: P, name: str) -> NDArray[Any]:
+        x = self.operands(problem)["x"]
+        if problem.is_exact or problem.dtype in FLOAT_TYPES:
+            is_cast_to_integer = problem.out_dtype not in FLOAT_TYPES
+            return random_values(x, 100 if is_cast_to_integer else _scale(problem))
+        # Few and small, so that the sums stay near those of floats.
+        bits = random_values(replace(x, dtype="uint32"))
+        return (bits < 2**32 / math.sqrt(2 * problem.length)).astype(numpy_dtype(problem.dtype))
+
+    def tolerance(self, problem: P) -> Tolerance:
+        if problem.is_exact:
+            return EXACT
+        # Far below one element, up to billions of them: an element that is left out fails.
+        summing = 32 * unit_roundoff(problem.number)
+        typical_sum = _scale(problem) * math.sqrt(problem.length)
+        return Tolerance(unit_roundoff(problem.out_dtype) + summing / 4, summing * typical_sum)
+
+    def exact_terms(self, problem: P, x: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+        """The elements for a reference, and the type that it computes in."""
+        if not problem.is_exact:
+            return x, np.longdouble if problem.number == "float64" else np.float64
+        if problem.reduction == "sum" and problem.dtype in FLOAT_TYPES:
+            x = x.astype(np.bool_ if problem.out_dtype == "bool" else np.int64)
+        return x, numpy_dtype(problem.out_dtype)
+
+
+class _ArrayReduce(ArrayPeer[ReduceProblem]):
+    def run(self, problem: ReduceProblem, arrays: Mapping[str, Any]) -> None:
+        x, out = arrays["x"], arrays["out"]
+        axes = tuple(axis for axis in range(x.ndim) if x.shape[axis] != out.shape[axis])
+        if not axes:  # PyTorch would take that for all of them
+            x, out, axes = x[None], out[None], (0,)
+        if problem.finds_place:
+            routine = getattr(self.module, problem.reduction)
+            out[...] = routine(x, axes[0] if len(axes) == 1 else None, keepdims=True)
+        elif problem.reduction == "sum":
+            self.module.sum(x, axes, dtype=out.dtype, keepdims=True, out=out)
+        elif out.dtype == x.dtype:
+            getattr(self.module, f"a{problem.reduction}")(x, axes, keepdims=True, out=out)
+        else:
+            out[...] = getattr(self.module, f"a{problem.reduction}")(x, axes, keepdims=True)
+
+
+class Reduce(LinesOp[ReduceProblem]):
+    name = "reduce"
+    typical = ReduceProblem(2**26)
+    families = (Shuffles, Tree)
+    vendors = tuple(map(_ArrayReduce, ("numpy", "torch", "cupy")))
+
+    def bind(
+        self, x: Any, op: str = "sum", axis: Any = None, *, dtype: Any = None, keepdims: Any = False
+    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
+        return (x,), (op, axis, dtype, keeps_unsigned(x), bool(keepdims))
+
+    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[ReduceProblem, Tensor]:
+        x, (reduction, axis, dtype, unsigned, keepdims) = tensors["x"], options
+        require_reduction(reduction, REDUCTIONS)
+        require_ordered(x)
+        axes = _reduced_axes(axis, len(x.shape), reduction)
+        if reduction != "sum" and not all(x.shape[axis] for axis in axes):
+            raise ValueError(f"x has shape {x.shape}: the {reduction} of no elements is undefined")
+        out_dtype = result_type(x.dtype, reduction, dtype, unsigned)
+        shape = tuple(1 if at in axes else n for at, n in enumerate(x.shape))
+        squeezed = tuple(n for at, n in enumerate(x.shape) if at not in axes)
+        result = Tensor.dense(shape if keepdims else squeezed, out_dtype)
+        if not result.size:
+            return ReduceProblem(1, 0, 1, x.dtype, reduction, out_dtype), result
+        out = Tensor.dense(shape, out_dtype)
+        (*others, along), kept = split_axes(x, out, reduction.startswith("arg"))
+        sizes = Lines.of(along, kept + others).sizes
+        if others and reduction.startswith("arg"):
+            sizes = element_count([*others, along]), 1, 1
+        return ReduceProblem(*sizes, x.dtype, reduction, out_dtype), result
+
+    def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
+        """`out` as if with `keepdims`."""
+        out, rank, (reduction, axis, *_) = tensors["out"], len(tensors["x"].shape), options
+        if len(out.shape) < rank:
+            for at in sorted(_reduced_axes(axis, rank, reduction), reverse=True):
+                out = out.with_axis(at - rank)
+        return {**tensors, "out": out}
+
+    def operands(self, problem: ReduceProblem) -> dict[str, Tensor]:
+        return {
+            "x": Tensor.dense(self.sizes(problem), problem.dtype),
+            "out": Tensor.dense((problem.outer, 1, problem.inner), problem.out_dtype),
+        }
+
+    def reference(self, problem: ReduceProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        x, dtype = self.exact_terms(problem, inputs["x"])
+        if problem.reduction == "sum":
+            return np.asarray(x.sum(1, dtype))
+        return np.asarray(getattr(x, problem.reduction)(1), dtype)
+
+    def ladder(
+        self, problem: ReduceProblem, target: Target
+    ) -> Sequence[tuple[str, Variant[ReduceProblem]]]:
+        rungs = {
+            "divergent tree": Tree(0, 0, 2),
+            "convergent tree": Tree(1, 0, 2),
+            "shared memory": Tree(1, 1, 2),
+            "coarsened": Tree(1, 1, 32),
+            "warp shuffles, vector loads": Shuffles(256, 32),
+        }
+        return self.runnable(rungs, problem, target)
+
+
+def keeps_unsigned(array: Any) -> bool:
+    """Whether its library sums unsigned integers without a sign. PyTorch's types say if signed."""
+    return not hasattr(getattr(array, "dtype", None), "is_signed")
+
+
+def require_reduction(reduction: object, allowed: Sequence[str]) -> None:
+    if not isinstance(reduction, str) or reduction not in allowed:
+        raise ValueError(f"op={reduction!r}: expected one of {', '.join(map(repr, allowed))}")
+
+
+def _reduced_axes(axis: Any, rank: int, reduction: str) -> list[int]:
+    if axis is None or (rank == 0 and axis in (0, -1)):
+        return list(range(rank))
+    if isinstance(axis, tuple) and not reduction.startswith("arg"):
+        return axis_indices(axis, rank, "axis")
+    return [axis_index(axis, rank)]
+
+
+def _scale(problem: LinesProblem) -> float:
+    """Of the sample's floats, so that no sum leaves the range of float16."""
+    return min(1, 4096 / math.sqrt(problem.length)) if problem.out_dtype == "float16" else 1

@@ -1,0 +1,17 @@
+// A thread's columns in one row of a strip. A GPU's thread has one packet of them in registers.
+// A processor's are RAGGED: up to PACKET, which is thousands, in a loop that the compiler vectorises.
+// The caller declares `width` and `step`.
+#pragma once
+#include "pass.h"
+
+#if RAGGED
+#define EACH_COLUMN(e) for (int e = 0; e < width; ++e)
+#define OPEN_ROW(name, address) WW_GLOBAL const input_t *name = address
+#define ELEMENT(name, e) name[e * step]
+#define UNROLL_ROWS
+#else
+#define EACH_COLUMN(e) WW_UNROLLED(e, PACKET)
+#define OPEN_ROW(name, address) Packet name; LOAD_PACKET(Packet, name, X_ACCESS, address, step)
+#define ELEMENT(name, e) name.at[e]
+#define UNROLL_ROWS _Pragma("unroll 4")
+#endif

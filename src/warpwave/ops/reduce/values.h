@@ -1,0 +1,78 @@
+// What a reduction or a scan carries, and how two such values combine.
+//
+// Elements of type INPUT become numbers of type NUMBER, and results are stored as OUTPUT. A pass
+// that READS_PARTIALS or WRITES_PARTIALS has whole values on that side instead.
+#pragma once
+#include "numbers.h"
+
+// The values of REDUCTION, in the order of REDUCTIONS in problem.py.
+#define SUM 0
+#define MINIMUM 1
+#define MAXIMUM 2
+#define ARGMIN 3
+#define ARGMAX 4
+#define FINDS_PLACE (REDUCTION >= ARGMIN)
+#define FINDS_LEAST (REDUCTION == MINIMUM || REDUCTION == ARGMIN)
+
+typedef WW_TYPE(NUMBER) number_t;
+#define IS_FLOAT ((number_t)0.5f != 0)
+
+// What every number beats or equals. The limits are those of an integer of RANGE_BITS bits.
+WW_FUNCTION number_t worst_number() {
+  if (IS_FLOAT) return (number_t)ww_float(FINDS_LEAST ? 0x7f800000u : 0xff800000u);
+  const ww_u64 highest = ~(ww_u64)0 >> (64 - RANGE_BITS + IS_SIGNED);
+  return (number_t)(FINDS_LEAST ? highest : IS_SIGNED ? ~highest : 0);
+}
+
+// As in NumPy, a NaN beats every number.
+WW_FUNCTION bool beats(number_t a, number_t b) {
+  return (FINDS_LEAST ? a < b : a > b) | (a != a);
+}
+
+WW_FUNCTION number_t number_of(WW_TYPE(INPUT) element) {
+  if (COUNTS_NONZERO) return WW_WIDEN(INPUT, element) != 0;
+  // A negative float has no unsigned value, but a negative integer has.
+  if (!IS_FLOAT) return (number_t)(ww_i64)WW_WIDEN(INPUT, element);
+  return (number_t)WW_WIDEN(INPUT, element);
+}
+
+#if FINDS_PLACE
+typedef struct { number_t number; ww_i64 index; } value_t;
+
+WW_FUNCTION value_t value_of(number_t number, ww_i64 index) {
+  const value_t value = {number, index};
+  return value;
+}
+WW_FUNCTION value_t identity() { return value_of(worst_number(), ~(ww_u64)0 >> 1); }
+WW_FUNCTION value_t combine(value_t a, value_t b) {
+  const bool a_wins = beats(a.number, b.number), b_wins = beats(b.number, a.number);
+  const bool is_a = a_wins == b_wins ? a.index < b.index : a_wins;
+  return value_of(is_a ? a.number : b.number, is_a ? a.index : b.index);
+}
+#define ANSWER(value) (value).index
+#else
+typedef number_t value_t;
+
+WW_FUNCTION value_t value_of(number_t number, ww_i64 index) { return number; }
+WW_FUNCTION value_t identity() { return REDUCTION == SUM ? 0 : worst_number(); }
+WW_FUNCTION value_t combine(value_t a, value_t b) {
+  return REDUCTION == SUM ? a + b : beats(a, b) ? a : b;
+}
+#define ANSWER(value) (value)
+#endif
+
+#if READS_PARTIALS
+typedef value_t input_t;
+WW_FUNCTION value_t lift(input_t element, ww_i64 index) { return element; }
+#else
+typedef WW_TYPE(INPUT) input_t;
+WW_FUNCTION value_t lift(input_t element, ww_i64 index) { return value_of(number_of(element), index); }
+#endif
+
+#if WRITES_PARTIALS
+typedef value_t output_t;
+WW_FUNCTION output_t finish(value_t value) { return value; }
+#else
+typedef WW_TYPE(OUTPUT) output_t;
+WW_FUNCTION output_t finish(value_t value) { return WW_NARROW(OUTPUT, ANSWER(value)); }
+#endif

@@ -1,0 +1,5 @@
+"""`scan`: running sums and extremes."""
+
+from warpwave.ops.scan.op import Scan
+
+__all__ = ["Scan"]

@@ -1,0 +1,60 @@
+// A team's scan of CHUNK consecutive elements, in registers.
+//
+// Each warp has one stretch of the chunk, and reads it in PACKETS rounds of one packet a lane, so
+// that accesses coalesce without a detour through shared memory.
+#pragma once
+#include "scan.h"
+
+#define LANES WW_MIN(TEAM, WARP)
+#define CHUNK (TEAM * PACKETS * PACKET)
+
+typedef struct {
+  value_t sums[PACKETS][PACKET];  // inclusive, within each packet
+  value_t before[PACKETS];        // of the warp's earlier packets
+  Share share;
+} Chunk;
+
+// Where in the chunk a packet of this thread starts.
+WW_FUNCTION int start_of(int packet) {
+  const ww_u32 member = (ww_u32)ww_thread() % TEAM;
+  return ((member / LANES * PACKETS + packet) * LANES + member % LANES) * PACKET;
+}
+
+// `count` elements are left of the line, which may be none.
+WW_FUNCTION void scan_chunk(Chunk *c, WW_GLOBAL const input_t *source, ww_i64 stride, int count,
+                            WW_LOCAL value_t *board) {
+  const ww_i64 step = STEP(X_ACCESS, stride);
+  if (count >= CHUNK) {
+    Packet packets[PACKETS];
+    WW_UNROLLED(p, PACKETS) LOAD_PACKET(Packet, packets[p], X_ACCESS, source + start_of(p) * step, step);
+    WW_UNROLLED(p, PACKETS) WW_UNROLLED(e, PACKET) c->sums[p][e] = lift(packets[p].at[e], 0);
+  } else {
+    WW_UNROLLED(p, PACKETS) WW_UNROLLED(e, PACKET) {
+      const int at = start_of(p) + e;
+      c->sums[p][e] = at < count ? lift(source[at * step], 0) : identity();
+    }
+  }
+  value_t running = identity();
+  WW_UNROLLED(p, PACKETS) {
+    WW_UNROLLED(e, PACKET - 1) c->sums[p][e + 1] = combine(c->sums[p][e], c->sums[p][e + 1]);
+    const value_t up_to_here = warp_scan(c->sums[p][PACKET - 1], LANES, board);
+    c->before[p] = combine(running, from_earlier(up_to_here, 1, LANES, board));
+    running = combine(running, from_last(up_to_here, LANES, board));
+  }
+  c->share = across_warps(running, TEAM, board);
+}
+
+// `carry` is the total of all that comes before the chunk.
+WW_FUNCTION void store_chunk(const Chunk *c, WW_GLOBAL output_t *target, ww_i64 stride, int count,
+                             value_t carry) {
+  const ww_i64 step = STEP(OUT_ACCESS, stride);
+  WW_UNROLLED(p, PACKETS) {
+    const value_t base = combine(carry, combine(c->share.before, c->before[p]));
+    Results results;
+    WW_UNROLLED(e, PACKET)
+      results.at[e] = finish(e < EXCLUSIVE ? base : combine(base, c->sums[p][WW_MAX(e - EXCLUSIVE, 0)]));
+    const int at = start_of(p);
+    if (at + PACKET <= count) STORE_PACKET(Results, results, OUT_ACCESS, target + at * step, step);
+    else WW_UNROLLED(e, PACKET) if (at + e < count) target[(at + e) * step] = results.at[e];
+  }
+}

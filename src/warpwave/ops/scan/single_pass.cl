@@ -1,0 +1,83 @@
+// The fourth rung: every element is read once. A block scans one chunk, posts its total, and finds
+// its carry among the posts of earlier blocks.
+//
+// The posts form a tree: the last of each RADIX chunks also posts their sum, one level up, and so
+// on. A carry takes fewer than RADIX posts from each level, always the same ones, so the bits do
+// not depend on which block ran when. A post waits only for those below it, never for a carry.
+//
+// Blocks draw their chunks in the order in which they start, so they wait only for running blocks.
+#include "chunk.h"
+#include "atomics.h"
+
+// A post is one word for every 32 bits of the value, with this flag in each.
+#define WORDS (sizeof(value_t) / 4)
+#define POSTED ((ww_u64)1 << 32)
+
+typedef union { value_t value; ww_u32 halves[WORDS]; } Halves;
+typedef struct { ww_u64 words[WORDS]; } Post;
+
+WW_FUNCTION void post(WW_GLOBAL Post *slot, value_t value) {
+  const Halves both = {value};
+  WW_UNROLLED(i, WORDS) publish(&slot->words[i], POSTED | both.halves[i]);
+}
+
+WW_FUNCTION Post glance(WW_GLOBAL Post *slot) {
+  Post seen;
+  WW_UNROLLED(i, WORDS) seen.words[i] = published(&slot->words[i]);
+  return seen;
+}
+
+WW_FUNCTION value_t await(WW_GLOBAL Post *slot, Post seen) {
+  while (!(seen.words[0] & seen.words[WORDS - 1] & POSTED)) seen = glance(slot);
+  Halves both;
+  WW_UNROLLED(i, WORDS) both.halves[i] = (ww_u32)seen.words[i];
+  return both.value;
+}
+
+// Each of the first RADIX threads fetches one post of every level, and gets the carry.
+WW_FUNCTION value_t look_back(WW_GLOBAL Post *posts, ww_u32 part, ww_u32 parts, value_t total,
+                              WW_LOCAL value_t *board) {
+  const ww_u32 thread = ww_thread();
+  WW_GLOBAL Post *slots[LEVELS];
+  Post seen[LEVELS];
+  ww_u32 digits[LEVELS];
+  if (thread == 0) post(posts + part, total);
+  WW_UNROLLED(level, LEVELS) {
+    digits[level] = part % RADIX;
+    slots[level] = posts + (part - digits[level] + thread);
+    if (thread < digits[level]) seen[level] = glance(slots[level]);
+    posts += parts, part /= RADIX, parts = parts / RADIX + 1;
+  }
+  value_t carry = identity();
+  bool ends_group = true;
+  WW_UNROLLED(level, LEVELS) {
+    if (level > 0 && ends_group && thread == 0) post(slots[level] + digits[level], combine(carry, total));
+    const value_t earlier = thread < digits[level] ? await(slots[level], seen[level]) : identity();
+    carry = combine(warp_reduce(earlier, RADIX, board), carry);
+    ends_group = ends_group && digits[level] == RADIX - 1;
+  }
+  return carry;
+}
+
+// `state` is all zeros: the count of chunks drawn, then `line_posts` posts for each line.
+WW_KERNEL(THREADS) void scan_single_pass(PASS_PARAMETERS, WW_ARRAY(Post, state), ww_i64 line_posts) {
+  WW_SHARED value_t board[BOARD_SIZE], carry;
+  WW_SHARED ww_u32 ticket;
+  WW_OPEN(state);
+  OPEN_PASS;
+  if (ww_thread() == 0) ticket = ww_atomic_add((WW_GLOBAL ww_u32 *)state, 1u);
+  ww_barrier();
+  const Job job = job_of(pass, ticket);
+  Chunk chunk;
+  scan_chunk(&chunk, x + job.line.source + job.first * pass.along.source, pass.along.source,
+             job.count, board);
+  // Without shuffles, the other warps must come along to the barriers.
+  if (ww_thread() < WARP || !HAS_SHUFFLES) {
+    WW_GLOBAL Post *posts = state + TICKET_POSTS + ticket / (ww_u32)pass.parts * line_posts;
+    const value_t found = look_back(posts, job.part, pass.parts, chunk.share.total, board);
+    if (ww_thread() == 0) carry = found;
+  }
+  ww_barrier();
+  store_chunk(&chunk, out + job.line.target + job.first * pass.along.target, pass.along.target,
+              job.count, carry);
+}

@@ -1,0 +1,186 @@
+"""The kernel families of `transpose`, each a way to copy between two strided views."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+from warpwave.model import Kernel, Plan, Target, Tensors, Variant, ceil_div, choice, power_of_two
+from warpwave.model.dtypes import itemsize
+from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.ops.axes import (
+    Axis,
+    Operand,
+    access,
+    at_least_one,
+    element_count,
+    in_source_order,
+    in_target_order,
+    merged,
+    packed,
+    paired,
+)
+from warpwave.ops.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, launched, passes_us
+from warpwave.ops.transpose.problem import TransposeProblem
+
+_FOLDER = Path(__file__).parent
+# The words that make a block worth starting on a processor.
+_CORE_WORDS = 8192
+# With its padding, a tile then fits the 32 KiB of shared memory that every device has.
+_TILE_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Copier(Variant[TransposeProblem]):
+    threads: int = choice(*THREAD_COUNTS)
+
+    @abstractmethod
+    def copy(self, x: Operand, out: Operand, target: Target) -> Plan:
+        """The two have the same shape and type."""
+
+    def fits(self, problem: TransposeProblem, target: Target) -> bool:
+        return fits_threads(self.threads, target)
+
+    def plan(self, problem: TransposeProblem, tensors: Tensors, target: Target) -> Plan:
+        return self.copy(Operand("x", tensors["x"]), Operand("out", tensors["out"]), target)
+
+    def _time(self, passes: float, problem: TransposeProblem, target: Target) -> float:
+        nbytes = 2 * math.prod(problem.sizes) * itemsize(problem.dtype)
+        return passes_us(passes, nbytes, self.threads, target)
+
+
+@dataclass(frozen=True)
+class Gather(Copier):
+    """A thread copies `items` words. Rows that stay whole go in words of up to 16 bytes."""
+
+    family: ClassVar[str] = "gather"
+
+    items: int = choice(1, 2, 4, 8)
+
+    def fits(self, problem: TransposeProblem, target: Target) -> bool:
+        return super().fits(problem, target) and (self.threads > 1 or self.items == 1)
+
+    def estimate(self, problem: TransposeProblem, target: Target) -> float:
+        passes = 1 + abs(math.log2(self.items / 4)) / 50
+        return self._time(passes if problem.keeps_rows else 5 * passes, problem, target)
+
+    def copy(self, x: Operand, out: Operand, target: Target) -> Plan:
+        size, (*outer, last) = _widened(x, out)
+        if self.threads == 1:
+            team, items = 1, _CORE_WORDS
+        else:
+            team = min(power_of_two(ceil_div(last.size, self.items)), self.threads)
+            team, items = team if self.items > 1 else 1, self.items
+        runs = ceil_div(last.size, team * items)
+        jobs, teams = element_count(outer) * runs, self.threads // team
+        rounds = ceil_div(_CORE_WORDS, last.size) if self.threads == 1 else 1
+        rounds = max(rounds, ceil_div(jobs, teams * MAX_BLOCKS))
+        kernel = Kernel.of(
+            _FOLDER / "gather.cl",
+            "transpose_gather",
+            THREADS=self.threads,
+            TEAM=team,
+            ITEMS=items,
+            BYTES=size,
+            RANK=len(at_least_one(outer)),
+        )
+        shape = packed(*at_least_one(outer), last, runs, jobs, rounds)
+        blocks = ceil_div(jobs, teams * rounds)
+        return launched(kernel, blocks, self.threads, target, x.pointer, out.pointer, shape)
+
+
+@dataclass(frozen=True)
+class Tiled(Copier):
+    """A tile has the area of a square of that `side`, and is narrower where an axis is short."""
+
+    family: ClassVar[str] = "tile"
+
+    side: int = choice(32, 64, 128)
+    pad: int = choice(0, 1)
+    vector: int = choice(1, 2, 4)
+
+    @classmethod
+    def serves(cls, problem: TransposeProblem) -> bool:
+        return not problem.keeps_rows
+
+    @classmethod
+    def candidates(cls, problem: TransposeProblem, target: Target) -> Iterable[Self]:
+        return (variant for variant in super().candidates(problem, target) if variant.pad)
+
+    @classmethod
+    def widest(cls, threads: int, size: int) -> Self:
+        side = next(side for side in (128, 64, 32) if side * side * size <= _TILE_BYTES)
+        return cls(threads, side, 1, min(FULL_ALIGNMENT // size, 4))
+
+    def fits(self, problem: TransposeProblem, target: Target) -> bool:
+        widest = self.widest(self.threads, itemsize(problem.dtype))
+        is_small = self.side <= widest.side and self.vector <= widest.vector
+        return is_small and super().fits(problem, target)
+
+    def estimate(self, problem: TransposeProblem, target: Target) -> float:
+        widest = self.widest(self.threads, itemsize(problem.dtype))
+        shortfall = widest.side * widest.vector / (self.side * self.vector)
+        return self._time(2 - self.pad + math.log2(shortfall) / 10, problem, target)
+
+    def copy(self, x: Operand, out: Operand, target: Target) -> Plan:
+        *outer, down = _axes(x, out)
+        if not outer:
+            return Gather(self.threads, 1).copy(x, out, target)
+        across = outer.pop(outer.index(in_source_order(outer)[-1]))
+        packet = math.gcd(self.vector, across.size, down.size)
+        area = self.side**2
+        height = min(power_of_two(down.size), max(self.side, area // power_of_two(across.size)))
+        # A tile one packet high would be half padding.
+        width, pad = min(power_of_two(across.size), area // height), self.pad * (height > packet)
+        x_strides = (axis.source for axis in (*outer, down))
+        out_strides = (axis.target for axis in (*outer, across))
+        kernel = Kernel.of(
+            _FOLDER / "tiled.cl",
+            "transpose_tiled",
+            THREADS=self.threads,
+            TILE_ACROSS=width,
+            TILE_DOWN=height,
+            PAD=pad,
+            PACKET=packet,
+            BYTES=x.tensor.itemsize,
+            RANK=len(at_least_one(outer)),
+            X_ACCESS=access(x.tensor, packet, across.source, x_strides),
+            OUT_ACCESS=access(out.tensor, packet, down.target, out_strides),
+        )
+        tiles = ceil_div(across.size, width), ceil_div(down.size, height)
+        blocks = element_count(outer) * math.prod(tiles)
+        # A plane of a few elements would leave most of its block idle.
+        if blocks > MAX_BLOCKS or (height * width < area // 32 and blocks > 32 * target.units):
+            return Gather(self.threads, 1).copy(x, out, target)
+        shape = packed(*at_least_one(outer), across, down, *tiles)
+        return launched(kernel, blocks, self.threads, target, x.pointer, out.pointer, shape)
+
+
+def strided_copy(x: Operand, out: Operand, target: Target) -> Plan:
+    """For an operation whose kernels cannot take a view as it lies."""
+    if not x.tensor.size:
+        return Plan(())
+    threads = 1 if target.is_cpu else min(256, target.max_threads)
+    if TransposeProblem.of(paired(x.tensor, out.tensor), x.tensor.dtype).keeps_rows:
+        return Gather(threads, 4).copy(x, out, target)
+    return Tiled.widest(threads, x.tensor.itemsize).copy(x, out, target)
+
+
+def _axes(x: Operand, out: Operand) -> tuple[Axis, ...]:
+    return at_least_one(merged(in_target_order(paired(x.tensor, out.tensor))))
+
+
+def _widened(x: Operand, out: Operand) -> tuple[int, tuple[Axis, ...]]:
+    """The bytes of the widest word that both arrays can be cut into, and the axes in such words."""
+    *outer, last = axes = _axes(x, out)
+    size = x.tensor.itemsize
+    if (last.source, last.target) != (1, 1):
+        return size, axes
+    spans = (last.size, *(stride for axis in outer for stride in axis[1:]))
+    starts = (x.tensor.misalignment, out.tensor.misalignment)
+    word = math.gcd(FULL_ALIGNMENT, *starts, *(size * span for span in spans))
+    factor = word // size
+    outer = [Axis(axis.size, axis.source // factor, axis.target // factor) for axis in outer]
+    return word, at_least_one(merged([*outer, Axis(last.size // factor, 1, 1)]))

@@ -1,0 +1,10 @@
+// An element as BYTES bytes without a meaning.
+#pragma once
+#include "portable.h"
+
+typedef ww_u8 word1;
+typedef ww_u16 word2;
+typedef ww_u32 word4;
+typedef ww_u64 word8;
+typedef struct WW_ALIGNED(16) { ww_u64 low, high; } word16;
+typedef WW_PASTE(word, BYTES) word_t;
