@@ -4,6 +4,7 @@ Every buffer has its exact size, so those tools see any overrun. PyTorch is neve
 """
 
 import os
+import re
 import subprocess
 import sys
 
@@ -75,7 +76,7 @@ def under_oclgrind(*arguments):
     environment = os.environ | {"OCLGRIND_DATA_RACES": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout, done.stderr
+    return done.stdout, re.sub(r"\d+ warnings? generated\.\n", "", done.stderr)  # it ignores -w
 
 
 def test_the_portable_kernels_are_clean_under_oclgrind():

@@ -26,7 +26,7 @@ from warpwave.cli.common import (
 )
 from warpwave.cli.ladder import show_ladder
 from warpwave.cli.outputs import require_writable, write_output
-from warpwave.ops import get_op, parse_problem
+from warpwave.ops import AnyOp, get_op, parse_problem
 from warpwave.report import rows as report
 from warpwave.tables.result import Result, Rival
 from warpwave.tuning.shapes import ShapeRow, read_shapes
@@ -65,7 +65,7 @@ def bench(
             raise ValueError("--ladder climbs one problem: name it with --problem, not --shapes")
         require_writable({"--html": html}, [shapes] if shapes else [])
         if shapes:
-            wanted = read_shapes(shapes, operation.name)
+            wanted = _rows_of(operation, shapes)
         else:
             wanted = [ShapeRow(parse_problem_option(operation, problem))]
         where = default_device() if device is None else get_device(device)
@@ -89,6 +89,15 @@ def bench(
             _write_page(html, f"Benchmark of {operation.name}", rows, document, where)
     if not all(row.timing for row in rows):
         raise typer.Exit(SOME_FAILED)
+
+
+def _rows_of(op: AnyOp, shapes: Path) -> list[ShapeRow]:
+    """A file with no row of this operation is a mistake, so then its rows stay, and fail."""
+    rows = read_shapes(shapes, op.name)
+    own = [row for row in rows if row.problem.op == op.typical.op] or rows
+    if others := len(rows) - len(own):
+        note(f"Left out: {report.counted(others, 'row')} of other operations.")
+    return own
 
 
 def _print_report(rows: Sequence[Row], document: Record) -> None:

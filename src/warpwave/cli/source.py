@@ -45,7 +45,8 @@ def source(
         tensors = operation.operands(posed)
         plan = operation.plan(chosen, posed, tensors, hardware)
         title = f"warpwave {posed.op} {posed}: {chosen.name}, in {language} for {hardware.arch}"
-        print(exported_source(title, plan, tensors, hardware), end="")
+        numbers = operation.sample_numbers(posed)
+        print(exported_source(title, plan, tensors, numbers, hardware), end="")
 
 
 def _target(language: str, arch: str | None, device: str | None) -> Target:

@@ -36,6 +36,7 @@ typedef unsigned long ww_u64;
 #define ww_bits(value) as_uint(value)
 #define ww_float(bits) as_float(bits)
 #define ww_fma(a, b, c) fma(a, b, c)
+#define ww_abs(value) fabs(value)
 #define ww_exp2(value) exp2(value)
 
 #else
@@ -61,6 +62,7 @@ typedef unsigned long long ww_u64;
 #define ww_bits(value) __builtin_bit_cast(ww_u32, value)
 #define ww_float(bits) __builtin_bit_cast(float, bits)
 #define ww_fma(a, b, c) __builtin_elementwise_fma(a, b, c)
+#define ww_abs(value) __builtin_elementwise_abs(value)
 #define ww_exp2(value) __builtin_exp2f(value)
 WW_FUNCTION void ww_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -80,6 +82,7 @@ WW_FUNCTION void ww_barrier() {
 #define ww_bits(value) __float_as_uint(value)
 #define ww_float(bits) __uint_as_float(bits)
 #define ww_fma(a, b, c) fma(a, b, c)
+#define ww_abs(value) fabs(value)
 #define ww_exp2(value) exp2f(value)
 #endif
 

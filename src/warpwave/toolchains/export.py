@@ -23,7 +23,10 @@ _C_TYPES = {"i": "int32", "q": "int64", "Q": "uint64", "f": "float32", "d": "flo
 _LINE_DIRECTIVE = re.compile(r"^#line .*\n", re.MULTILINE)
 
 
-def exported_source(title: str, plan: Plan, tensors: Tensors, target: Target) -> str:
+def exported_source(
+    title: str, plan: Plan, tensors: Tensors, numbers: Mapping[str, complex], target: Target
+) -> str:
+    """`numbers` are examples for the arguments that each call gives anew."""
     kernels = list(dict.fromkeys(plan.kernels))
     lines = [title, "", "Buffers, each aligned to 16 bytes. Strides count elements."]
     lines += [f"  {name}: {_described(tensor)}" for name, tensor in tensors.items()]
@@ -35,7 +38,9 @@ def exported_source(title: str, plan: Plan, tensors: Tensors, target: Target) ->
     for number, launch in enumerate(plan.launches, 1):
         option = f", compiled with -DKERNEL={kernels.index(launch.kernel) + 1}" * (len(kernels) > 1)
         lines += ["", f"Launch {number}: {launch.kernel.entry}{option}", *_geometry(launch, target)]
-        values = [text for one in launch.arguments for text in _values(one, buffers, target)]
+        values = [
+            text for one in launch.arguments for text in _values(one, buffers, numbers, target)
+        ]
         lines += [f"  argument {at}: {text}" for at, text in enumerate(values)]
     bodies = [_LINE_DIRECTIVE.sub("", source_text(kernel)) for kernel in kernels]
     if len(bodies) > 1:
@@ -58,7 +63,9 @@ def _geometry(launch: Launch, target: Target) -> Iterator[str]:
         yield f"  clusters of {launch.cluster} blocks"
 
 
-def _values(argument: Argument, buffers: Mapping[str, int], target: Target) -> list[str]:
+def _values(
+    argument: Argument, buffers: Mapping[str, int], numbers: Mapping[str, complex], target: Target
+) -> list[str]:
     """One line for each of the kernel's parameters that the argument fills."""
     match argument:
         case Pointer(name):
@@ -67,7 +74,7 @@ def _values(argument: Argument, buffers: Mapping[str, int], target: Target) -> l
                 return [place, f"int64 {start}"]
             return [place + f" plus {start} bytes" * bool(start)]
         case Number(name, dtype):
-            return [f"{dtype} {name}, of your choice"]
+            return [f"{dtype} {name}, such as {numbers[name]}"]
         case IfChained():
             return ["int32 0"]
         case Scalar():

@@ -12,9 +12,9 @@ WW_KERNEL(THREADS) void histogram_atomic(HISTOGRAM_PARAMETERS) {
   SHARED_COUNTS(counts, SLOTS);
   for (int bin = ww_thread(); bin < (int)run.bins; bin += THREADS) counts[bin] = 0;
   ww_barrier();
-#define ADD(bin, amount) if (bin >= 0) ww_atomic_add(counts + bin, amount)
+#define ADD(bin, amount) if (is_bin(bins, bin)) ww_atomic_add(counts + bin, amount)
 #else
-#define ADD(bin, amount) if (bin >= 0) add_to_count(out + bin, amount)
+#define ADD(bin, amount) if (is_bin(bins, bin)) add_to_count(out + bin, amount)
 #endif
   OPEN_HISTOGRAM(bins);
   const ww_i64 first = ww_block() * run.share, end = WW_MIN(first + run.share, run.count);

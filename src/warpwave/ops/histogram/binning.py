@@ -63,9 +63,9 @@ def measured(dtype: str, edges: NDArray[Any], ends: tuple[Any, Any] | None = Non
     with np.errstate(all="ignore"):
         distances = edges.astype(number) - edges[0].astype(number)
         scale = numpy_dtype(number).type(count) / distances[-1]
-        # A compiler may fuse the product with what follows, which saves one rounding.
         margin = abs(distances * scale - np.arange(count + 1.0)).max()
-        margin += 2 * count * np.finfo(number).eps
+        # The kernel adds 1, with a rounding of its own or fused with the product.
+        margin += 2 * (count + 2) * np.finfo(number).eps
         if ends:
             found |= _line(edges, *map(float, ends))
     if not margin < _WIDEST_MARGIN:

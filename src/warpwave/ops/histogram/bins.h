@@ -37,25 +37,40 @@ WW_FUNCTION number_t edge_at(WW_GLOBAL const edge_t *edges, int index) {
   return (number_t)WW_WIDEN(EDGE, edges[index]);
 }
 
-// -1 for an element outside them all, or a NaN.
-WW_FUNCTION int bin_of(Bins b, input_t element) {
-  const number_t number = (number_t)WW_WIDEN(INPUT, element);
-  bool is_inside = (number >= b.first) & (number <= b.last);
-  if (HAS_LIMITS) is_inside &= (element >= b.lowest) & (element <= b.highest);
+// Bins -1 and `count` take the elements that are in none.
+typedef struct { int bin, nearest_edge; bool is_sure; } Guess;
+
+WW_FUNCTION Guess guess_bin(Bins b, input_t element) {
+  Guess guess = {0, 0, false};
 #if IS_EVEN
-  const number_t place = is_inside ? (number - b.first) * b.scale : 0.5f;
-  const int nearest = (int)(place + 0.5f);
-  const number_t beyond = place - nearest;
-  bool is_below = beyond < 0;
-  if ((is_below ? -beyond : beyond) <= b.margin) is_below = number < edge_at(b.edges, nearest);
-  const int bin = WW_MIN(nearest - is_below, b.count - 1);
+  // Counted from 1, and held to the middle of the spare bins. A NaN goes to the first.
+  const number_t unbounded = ((number_t)WW_WIDEN(INPUT, element) - b.first) * b.scale + 1;
+  const number_t place = WW_MIN(WW_MAX(unbounded, 0.5f), b.count + (number_t)1.5f);
+  const int whole = (int)place;
+  const number_t off_centre = place - whole - 0.5f;
+  guess.bin = whole - 1, guess.nearest_edge = whole - (off_centre < 0);
+  guess.is_sure = ww_abs(off_centre) < 0.5f - b.margin;
+#endif
+  if (HAS_LIMITS && (element < b.lowest || element > b.highest)) guess.bin = -1, guess.is_sure = true;
+  return guess;
+}
+
+WW_FUNCTION int bin_of(Bins b, input_t element) {
+  const Guess guess = guess_bin(b, element);
+  if (guess.is_sure) return guess.bin;
+  const number_t number = (number_t)WW_WIDEN(INPUT, element);
+#if IS_EVEN
+  const number_t edge = edge_at(b.edges, guess.nearest_edge);
+  return guess.nearest_edge - (guess.nearest_edge == b.count ? number <= edge : number < edge);
 #else
   int bin = 0;
   for (int left = b.count; left > 1; left -= left / 2)
     bin += number >= edge_at(b.edges, bin + left / 2) ? left / 2 : 0;
+  return number >= b.first && number <= b.last ? bin : -1;
 #endif
-  return is_inside ? bin : -1;
 }
+
+WW_FUNCTION bool is_bin(Bins b, int bin) { return (ww_u32)bin < (ww_u32)b.count; }
 
 // CUDA gives a block more than 48 KiB of shared memory only if the launch asks for it.
 #ifdef __CUDA_ARCH__

@@ -9,19 +9,33 @@
 #define BY_VALUE (sizeof(input_t) == 1)
 typedef PACKET_OF(input_t) Packet;
 
+// Elements outside the bins have a slot on each side, which is cheaper than a branch.
 WW_FUNCTION int slot_of(Bins bins, input_t element) {
-  return BY_VALUE ? (ww_u8)element : bin_of(bins, element);
+  return BY_VALUE ? (ww_u8)element : bin_of(bins, element) + 1;
 }
 
 WW_FUNCTION void count(WW_LOCAL ww_u32 *counts, int slot, int turn) {
-  if (slot < 0) return;
   if (THREADS == 1) ++counts[slot * COPIES + turn % COPIES];
   else ww_atomic_add(counts + (slot * COPIES + (ww_u32)ww_thread() % COPIES), 1u);
 }
 
+// Few elements lie near an edge. One branch for a packet skips their code; one for each element
+// would be turned into instructions that every element waits for.
+WW_FUNCTION void count_packet(WW_LOCAL ww_u32 *counts, Bins bins, Packet packet) {
+  int slots[PACKET];
+  bool is_sure = !BY_VALUE;
+  WW_UNROLLED(e, PACKET) {
+    const Guess guess = guess_bin(bins, packet.at[e]);
+    slots[e] = guess.bin + 1, is_sure &= guess.is_sure;
+  }
+  if (!is_sure) WW_UNROLLED(e, PACKET) slots[e] = slot_of(bins, packet.at[e]);
+  WW_UNROLLED(e, PACKET) count(counts, slots[e], e);
+}
+
 WW_KERNEL(THREADS) void histogram_replicated(HISTOGRAM_PARAMETERS) {
   SHARED_COUNTS(counts, SLOTS * COPIES);
-  const int slots = BY_VALUE ? 256 : (int)run.bins, thread = ww_thread();
+  const int slots = BY_VALUE ? 256 : (int)run.bins + 2, thread = ww_thread();
+#pragma unroll 4
   for (int at = thread; at < slots * COPIES; at += THREADS) counts[at] = 0;
   ww_barrier();
   OPEN_HISTOGRAM(bins);
@@ -34,17 +48,19 @@ WW_KERNEL(THREADS) void histogram_replicated(HISTOGRAM_PARAMETERS) {
     Packet packets[DEPTH];
     WW_UNROLLED(d, DEPTH)
       LOAD_PACKET(Packet, packets[d], X_ACCESS, source + (done + (d * THREADS + thread) * PACKET) * step, step);
-    WW_UNROLLED(d, DEPTH) WW_UNROLLED(e, PACKET) count(counts, slot_of(bins, packets[d].at[e]), e);
+    WW_UNROLLED(d, DEPTH) count_packet(counts, bins, packets[d]);
   }
+#pragma unroll 1
   for (int at = done + thread; at < own; at += THREADS) count(counts, slot_of(bins, source[at * step]), 0);
-  if (ww_block() == 0)
-    for (int at = thread; at < (int)run.head; at += THREADS) count(counts, slot_of(bins, x[at]), 0);
+#pragma unroll 1
+  for (int at = thread; ww_block() == 0 && at < (int)run.head; at += THREADS)
+    count(counts, slot_of(bins, x[at]), 0);
   ww_barrier();
 
   for (int slot = thread; slot < slots; slot += THREADS) {
     ww_u32 total = 0;
     WW_UNROLLED(copy, COPIES) total += counts[slot * COPIES + (ww_u32)(copy + thread) % COPIES];
-    const int bin = BY_VALUE ? bin_of(bins, (input_t)slot) : slot;
-    if (total && bin >= 0) add_to_count(out + bin, total);
+    const int bin = BY_VALUE ? bin_of(bins, (input_t)slot) : slot - 1;
+    if (total && is_bin(bins, bin)) add_to_count(out + bin, total);
   }
 }

@@ -36,7 +36,7 @@ _PLAIN_THREADS = 256
 _LARGEST_SHARE = 2**30
 _COUNTER_BYTES = 4
 # What the copies of the counters may take: more would leave a compute unit too few blocks.
-_COPIES_BYTES = 32 * 1024
+_COPIES_BYTES = 33 * 1024
 _DEPTH = 4
 
 
@@ -154,7 +154,7 @@ class Replicated(Counter):
     def estimate(self, problem: HistogramProblem, target: Target) -> float:
         # Every block pays for each counter, and few fit a compute unit when there are many.
         slots = self._slots(problem)
-        blocks, threads = (8, 512) if slots <= 1024 else (4, 512) if slots <= 8192 else (1, 1024)
+        blocks, threads = (8, 512) if slots < 2048 else (4, 512) if slots < 12288 else (1, 1024)
         handicap = 1 + abs(math.log2(self.blocks / blocks)) / 50
         handicap += 0 if target.is_cpu else abs(math.log2(self.threads / threads)) / 10
         return passes_us(handicap, problem.length * itemsize(problem.dtype), self.threads, target)
@@ -181,7 +181,7 @@ class Replicated(Counter):
         )
 
     def _slots(self, problem: HistogramProblem) -> int:
-        return 256 if itemsize(problem.dtype) == 1 else _slots(problem.bins)
+        return 256 if itemsize(problem.dtype) == 1 else _slots(problem.bins) + 2
 
 
 def _start(problem: HistogramProblem, target: Target) -> Plan:

@@ -38,10 +38,10 @@ DEPTH = 4
 # The steps that one block gets through in the time of a second launch.
 _FEW_STEPS = 16
 _BLOCKS_PER_UNIT = 4
-# On a processor: the elements that make a block worth starting, the bytes of sums that stay in
-# registers, and the columns whose sums stay in the first cache.
+# On a processor: the elements that make a block worth starting, the most lanes of core.cl,
+# and the columns whose sums stay in the first cache.
 _CORE_ELEMENTS = 32768
-_CORE_SUM_BYTES = 128
+_CORE_LANES = 256
 _CORE_COLUMNS = 2048
 
 
@@ -155,9 +155,8 @@ def for_reduction(work: Pass, length: int) -> Pass:
         packet = strip_packet(work, size)
         across = min(power_of_two(ceil_div(lines.inner.size, packet)), work.threads, 32)
         return replace(work, team=work.threads, packet=packet, strip=across * packet)
-    if work.threads == 1:
-        packet = _CORE_SUM_BYTES // min(size, 4)
-        return replace(work, packet=min(packet, power_of_two(length // 8)))
+    if _is_for_core(work, length):
+        return replace(work, packet=min(_CORE_LANES, power_of_two(length // 4)))
     packet = FULL_ALIGNMENT // size
     team = min(power_of_two(ceil_div(length, packet * DEPTH)), work.threads)
     return replace(work, team=team, packet=packet)
@@ -179,18 +178,25 @@ def reduction_stride(work: Pass) -> int:
 
 
 def reduction_launch(work: Pass, target: Target) -> Plan:
-    is_core = work.threads == 1
     if work.lines.has_strips:
         across = work.strip // work.packet
-        return work.launch(FOLDER / "columns.cl", target, ACROSS=across, RAGGED=is_core)
-    sums, depth = (work.packet, 1) if is_core else (min(work.packet, 2), DEPTH)
-    return work.launch(FOLDER / "rows.cl", target, TEAM=work.team, SUMS=sums, DEPTH=depth)
+        return work.launch(FOLDER / "columns.cl", target, ACROSS=across, RAGGED=work.threads == 1)
+    if work.packet > FULL_ALIGNMENT:  # more than any load
+        return work.launch(FOLDER / "core.cl", target, LEVELS=work.packet.bit_length() - 1)
+    sums = work.packet if work.threads == 1 else min(work.packet, 2)
+    return work.launch(FOLDER / "rows.cl", target, TEAM=work.team, SUMS=sums, DEPTH=DEPTH)
 
 
 def partials_name(work: Pass) -> str:
     """A new one for each level."""
     level = int(work.x.name.removeprefix("partials")) + 1 if _is_partial(work.x) else 1
     return f"partials{level}"
+
+
+def _is_for_core(work: Pass, length: int) -> bool:
+    """A short line has too few elements for a processor's lanes, and places come with no number."""
+    has_places = work.problem.finds_place and _is_partial(work.x)
+    return work.threads == 1 and length >= _CORE_LANES and not has_places
 
 
 def _is_partial(operand: Operand) -> bool:

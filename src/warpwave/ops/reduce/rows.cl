@@ -28,9 +28,10 @@ WW_KERNEL(THREADS) void reduce_rows(PASS_PARAMETERS) {
         sums[e % SUMS] = combine(sums[e % SUMS], lift(packets[d].at[e], index));         \
       }                                                                                  \
     }
-    if (DEPTH > 1) { ADD_PACKETS(DEPTH) }
+    ADD_PACKETS(DEPTH)
     ADD_PACKETS(1)
     value_t rest = identity();
+#pragma unroll 1
     for (; at < job.count; ++at) rest = combine(rest, lift(source[at * step], job.first + at));
 
 #pragma unroll

@@ -17,8 +17,9 @@
 typedef WW_TYPE(NUMBER) number_t;
 #define IS_FLOAT ((number_t)0.5f != 0)
 
-// What every number beats or equals. The limits are those of an integer of RANGE_BITS bits.
-WW_FUNCTION number_t worst_number() {
+// Zero, or what every number beats or equals: for integers, a limit of RANGE_BITS bits.
+WW_FUNCTION number_t neutral_number() {
+  if (REDUCTION == SUM) return 0;
   if (IS_FLOAT) return (number_t)ww_float(FINDS_LEAST ? 0x7f800000u : 0xff800000u);
   const ww_u64 highest = ~(ww_u64)0 >> (64 - RANGE_BITS + IS_SIGNED);
   return (number_t)(FINDS_LEAST ? highest : IS_SIGNED ? ~highest : 0);
@@ -27,6 +28,10 @@ WW_FUNCTION number_t worst_number() {
 // As in NumPy, a NaN beats every number.
 WW_FUNCTION bool beats(number_t a, number_t b) {
   return (FINDS_LEAST ? a < b : a > b) | (a != a);
+}
+
+WW_FUNCTION number_t merge(number_t a, number_t b) {
+  return REDUCTION == SUM ? a + b : beats(a, b) ? a : b;
 }
 
 WW_FUNCTION number_t number_of(WW_TYPE(INPUT) element) {
@@ -43,7 +48,7 @@ WW_FUNCTION value_t value_of(number_t number, ww_i64 index) {
   const value_t value = {number, index};
   return value;
 }
-WW_FUNCTION value_t identity() { return value_of(worst_number(), ~(ww_u64)0 >> 1); }
+WW_FUNCTION value_t identity() { return value_of(neutral_number(), ~(ww_u64)0 >> 1); }
 WW_FUNCTION value_t combine(value_t a, value_t b) {
   const bool a_wins = beats(a.number, b.number), b_wins = beats(b.number, a.number);
   const bool is_a = a_wins == b_wins ? a.index < b.index : a_wins;
@@ -54,10 +59,8 @@ WW_FUNCTION value_t combine(value_t a, value_t b) {
 typedef number_t value_t;
 
 WW_FUNCTION value_t value_of(number_t number, ww_i64 index) { return number; }
-WW_FUNCTION value_t identity() { return REDUCTION == SUM ? 0 : worst_number(); }
-WW_FUNCTION value_t combine(value_t a, value_t b) {
-  return REDUCTION == SUM ? a + b : beats(a, b) ? a : b;
-}
+WW_FUNCTION value_t identity() { return neutral_number(); }
+WW_FUNCTION value_t combine(value_t a, value_t b) { return merge(a, b); }
 #define ANSWER(value) (value)
 #endif
 

@@ -9,8 +9,7 @@
 #define CHUNK (TEAM * PACKETS * PACKET)
 
 typedef struct {
-  value_t sums[PACKETS][PACKET];  // inclusive, within each packet
-  value_t before[PACKETS];        // of the warp's earlier packets
+  value_t sums[PACKETS][PACKET];  // from the start of the warp's stretch
   Share share;
 } Chunk;
 
@@ -36,9 +35,12 @@ WW_FUNCTION void scan_chunk(Chunk *c, WW_GLOBAL const input_t *source, ww_i64 st
   }
   value_t running = identity();
   WW_UNROLLED(p, PACKETS) {
-    WW_UNROLLED(e, PACKET - 1) c->sums[p][e + 1] = combine(c->sums[p][e], c->sums[p][e + 1]);
-    const value_t up_to_here = warp_scan(c->sums[p][PACKET - 1], LANES, board);
-    c->before[p] = combine(running, from_earlier(up_to_here, 1, LANES, board));
+    value_t own[PACKET + 1];
+    own[0] = identity(), own[1] = c->sums[p][0];
+    WW_UNROLLED(e, PACKET - 1) own[e + 2] = combine(own[e + 1], c->sums[p][e + 1]);
+    const value_t up_to_here = warp_scan(own[PACKET], LANES, board);
+    const value_t before = combine(running, from_earlier(up_to_here, 1, LANES, board));
+    WW_UNROLLED(e, PACKET) c->sums[p][e] = combine(before, own[e + !EXCLUSIVE]);
     running = combine(running, from_last(up_to_here, LANES, board));
   }
   c->share = across_warps(running, TEAM, board);
@@ -48,11 +50,10 @@ WW_FUNCTION void scan_chunk(Chunk *c, WW_GLOBAL const input_t *source, ww_i64 st
 WW_FUNCTION void store_chunk(const Chunk *c, WW_GLOBAL output_t *target, ww_i64 stride, int count,
                              value_t carry) {
   const ww_i64 step = STEP(OUT_ACCESS, stride);
+  const value_t base = combine(carry, c->share.before);
   WW_UNROLLED(p, PACKETS) {
-    const value_t base = combine(carry, combine(c->share.before, c->before[p]));
     Results results;
-    WW_UNROLLED(e, PACKET)
-      results.at[e] = finish(e < EXCLUSIVE ? base : combine(base, c->sums[p][WW_MAX(e - EXCLUSIVE, 0)]));
+    WW_UNROLLED(e, PACKET) results.at[e] = finish(combine(base, c->sums[p][e]));
     const int at = start_of(p);
     if (at + PACKET <= count) STORE_PACKET(Results, results, OUT_ACCESS, target + at * step, step);
     else WW_UNROLLED(e, PACKET) if (at + e < count) target[(at + e) * step] = results.at[e];

@@ -60,7 +60,9 @@ WW_FUNCTION value_t look_back(WW_GLOBAL Post *posts, ww_u32 part, ww_u32 parts, 
 }
 
 // `state` is all zeros: the count of chunks drawn, then `line_posts` posts for each line.
-WW_KERNEL(THREADS) void scan_single_pass(PASS_PARAMETERS, WW_ARRAY(Post, state), ww_i64 line_posts) {
+// Blocks spend much of their time waiting, so as many share a compute unit as registers allow.
+WW_KERNEL_SHARING(THREADS, (WORDS * PACKETS > 8 ? 512 : 1024) / THREADS)
+void scan_single_pass(PASS_PARAMETERS, WW_ARRAY(Post, state), ww_i64 line_posts) {
   WW_SHARED value_t board[BOARD_SIZE], carry;
   WW_SHARED ww_u32 ticket;
   WW_OPEN(state);

@@ -108,9 +108,9 @@ class Phases(Scanner):
         return fits_threads(self.threads, target) and self.threads * self.packets <= 2048
 
     def estimate(self, problem: ScanProblem, target: Target) -> float:
-        chunk = self.threads * self.packets * FULL_ALIGNMENT // itemsize(problem.dtype)
+        chunk = self.threads * self.packets * FULL_ALIGNMENT // itemsize(problem.number)
         has_many_lines = problem.outer >= 4 * target.units and problem.length <= 16 * chunk
-        is_whole = problem.length <= 2 * chunk or has_many_lines
+        is_whole = problem.length <= 2 * chunk or has_many_lines or problem.inner > 1
         handicap = 1 + abs(math.log2(self.packets / (2 if target.is_cpu else 4))) / 50
         return passes_us(handicap * (1 if is_whole else 1.5), _bytes(problem), self.threads, target)
 
@@ -217,7 +217,7 @@ def _in_place(axis: Axis) -> Axis:
 
 def _widest(work: Pass) -> int:
     """Sums in registers count too."""
-    return max(work.x.tensor.itemsize, work.out.tensor.itemsize, itemsize(work.problem.number) // 2)
+    return max(work.x.tensor.itemsize, work.out.tensor.itemsize, itemsize(work.problem.number))
 
 
 def _packet(work: Pass) -> int:

@@ -1,0 +1,87 @@
+"""Reduce, scan and histogram beside CUB, and transpose beside a plain copy kernel. Needs nvcc.
+
+python benchmarks/cub_peers.py benchmarks/streaming_shapes.csv
+"""
+
+import argparse
+import ctypes
+import math
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from warpwave.backends import get_device
+from warpwave.bench.timing import time_in_turns
+from warpwave.measure import contenders
+from warpwave.measure.workbench import Workbench
+from warpwave.tables.lookup import Lookup
+from warpwave.tuning.shapes import read_shapes
+
+SCRATCH_BYTES = 2**27
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("x", "out", "scratch")),
+        ("scratch_bytes", ctypes.c_size_t),
+        ("length", ctypes.c_int),
+        ("bins", ctypes.c_int),
+        ("stream", ctypes.c_void_p),
+    )
+
+
+def built_peers(arch):
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_suffix(".cu"), Path(folder, "peers.so")
+        options = ["-O3", "-shared", "-Xcompiler=-fPIC", f"-arch={arch}"]
+        subprocess.run(["nvcc", *options, source, "-o", library], check=True)
+        return ctypes.CDLL(library)
+
+
+def peer_name(problem):
+    """None for a problem that has no peer here."""
+    if problem.op == "histogram":
+        return f"histogram_of_{problem.dtype}" if problem.dtype in ("uint8", "float32") else None
+    if problem.dtype != "float32":
+        return None
+    if problem.op == "transpose":
+        return "copy"
+    is_plain_sum = (problem.reduction, problem.size) == ("sum", problem.length)
+    return {"reduce": "sum", "scan": "scan"}[problem.op] if is_plain_sum else None
+
+
+def compare(problem, routine, device):
+    bench, scratch = Workbench(problem, device), device.allocate(SCRATCH_BYTES)
+    choice = Lookup(problem, device.target).choose(problem)
+    ours = contenders.own(bench, choice.variant)
+    if failure := ours.check().failure:
+        sys.exit(f"{problem}: {failure}")
+    sizes = math.prod(bench.op.sizes(problem)), getattr(problem, "bins", 0)
+
+    def enqueue(copy):
+        operands = bench.address("x", copy), bench.address("out", copy)
+        if status := routine(
+            Call(*operands, scratch.address, SCRATCH_BYTES, *sizes, device.stream)
+        ):
+            sys.exit(f"{problem}: the peer failed with status {status}")
+
+    own_us, their_us = time_in_turns([ours, contenders.Contender(bench, enqueue)])
+    print(
+        f"{problem.op:10}{problem!s:64} {own_us:9.1f} µs {their_us / own_us:6.2f}×  {choice.source}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shapes", help="a shape file; rows without such a peer are left out")
+    options = parser.parse_args()
+    device = get_device("cuda:0")
+    peers = built_peers(device.target.arch)
+    for row in read_shapes(options.shapes):
+        if name := peer_name(row.problem):
+            compare(row.problem, getattr(peers, name), device)
+
+
+if __name__ == "__main__":
+    main()

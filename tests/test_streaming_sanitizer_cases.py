@@ -1,0 +1,61 @@
+"""Small cases of each family of reduce, scan, histogram and transpose, for compute-sanitizer and
+Oclgrind. Every buffer has its exact size, so those tools see any overrun.
+"""
+
+import numpy as np
+import pytest
+from test_gemm_sanitizer_cases import under_oclgrind
+
+from warpwave.model.dtypes import numpy_dtype
+from warpwave.ops import get_op, parse_problem
+
+# Ragged, and long enough for several passes.
+PROBLEMS = [
+    "op=reduce,length=20011",
+    "op=reduce,length=701,inner=12,dtype=bfloat16,reduction=argmax",
+    "op=reduce,length=37,outer=9,dtype=int8",
+    "op=scan,length=20011",
+    "op=scan,length=301,outer=3,dtype=int32,exclusive=1",
+    "op=scan,length=301,inner=6,dtype=float16,reduction=min",
+    "op=histogram,length=9001,bins=100",
+    "op=histogram,length=40001,bins=7,dtype=int8,values=equal",
+    "op=histogram,length=3001,dtype=int64,spacing=uneven",
+    "op=transpose,shape=3x68x76,axes=0x2x1",
+    "op=transpose,shape=5x7x9,axes=1x0x2,dtype=complex128",
+]
+
+
+def problem_of(fields):
+    return parse_problem(dict(pair.split("=") for pair in fields.split(",")))
+
+
+def one_of_each_family(problem, target):
+    ranked = get_op(problem.op).candidates(problem, target)
+    return list({variant.family: variant for variant in reversed(ranked)}.values())
+
+
+@pytest.mark.parametrize("fields", PROBLEMS)
+def test_ragged_edges(device, fields):
+    problem = problem_of(fields)
+    op = get_op(problem.op)
+    tensors, tolerance = op.operands(problem), op.tolerance(problem)
+    inputs = {name: op.sample_input(problem, name) for name in op.inputs}
+    exact = op.reference(problem, inputs).ravel()
+    for variant in one_of_each_family(problem, device.target):
+        plan = op.plan(variant, problem, tensors, device.target)
+        memory = inputs | {"out": np.ones(exact.size, numpy_dtype(tensors["out"].dtype))}
+        sizes = {name: values.nbytes for name, values in memory.items()} | dict(plan.scratch)
+        buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
+        for name, values in memory.items():
+            device.upload(buffers[name].address, values)
+        addresses = [buffer.address for buffer in buffers.values()]
+        device.load(plan, list(buffers))(addresses, device.stream, op.sample_numbers(problem))
+        device.download(memory["out"], buffers["out"].address)
+        assert np.allclose(memory["out"], exact, tolerance.relative, tolerance.absolute, True)
+
+
+def test_the_kernels_are_clean_under_oclgrind():
+    tests = f"{__file__}::test_ragged_edges"
+    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", tests)
+    assert f"{len(PROBLEMS)} passed" in output
+    assert not errors
