@@ -31,7 +31,7 @@ def value(words):
         return buffers.get(rest)
     if kind == "struct":
         return b"".join(map(value, rest.removeprefix("of ").split("; ")))
-    if rest.endswith("of your choice"):
+    if "such as" in rest:
         return arrays[rest.partition(",")[0]].astype(kind).tobytes()
     return np.array(rest.split(", "), kind).tobytes()
 for launch in text.partition("\n\n")[0].split("// Launch ")[1:]:
