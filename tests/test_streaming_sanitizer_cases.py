@@ -8,6 +8,7 @@ from test_gemm_sanitizer_cases import under_oclgrind
 
 from warpwave.model.dtypes import numpy_dtype
 from warpwave.ops import get_op, parse_problem
+from warpwave.ops.streaming import random_values
 
 # Ragged, and long enough for several passes.
 PROBLEMS = [
@@ -34,24 +35,37 @@ def one_of_each_family(problem, target):
     return list({variant.family: variant for variant in reversed(ranked)}.values())
 
 
-@pytest.mark.parametrize("fields", PROBLEMS)
-def test_ragged_edges(device, fields):
-    problem = problem_of(fields)
+def check_in_exact_buffers(problem, device):
     op = get_op(problem.op)
     tensors, tolerance = op.operands(problem), op.tolerance(problem)
-    inputs = {name: op.sample_input(problem, name) for name in op.inputs}
-    exact = op.reference(problem, inputs).ravel()
+    inputs = {name: _sample(op, problem, name) for name in tensors if name != "out"}
+    exact = op.reference(problem, inputs).transpose(tensors["out"].memory_order).ravel()
+    stored = {
+        n: np.ascontiguousarray(v.transpose(tensors[n].memory_order)) for n, v in inputs.items()
+    }
     for variant in one_of_each_family(problem, device.target):
         plan = op.plan(variant, problem, tensors, device.target)
-        memory = inputs | {"out": np.ones(exact.size, numpy_dtype(tensors["out"].dtype))}
+        memory = stored | {"out": np.ones(exact.size, numpy_dtype(tensors["out"].dtype))}
         sizes = {name: values.nbytes for name, values in memory.items()} | dict(plan.scratch)
         buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
         for name, values in memory.items():
             device.upload(buffers[name].address, values)
-        addresses = [buffer.address for buffer in buffers.values()]
-        device.load(plan, list(buffers))(addresses, device.stream, op.sample_numbers(problem))
+        addresses = dict.fromkeys(op.inputs, 0) | {n: b.address for n, b in buffers.items()}
+        run = device.load(plan, list(addresses))
+        run(list(addresses.values()), device.stream, op.sample_numbers(problem))
         device.download(memory["out"], buffers["out"].address)
-        assert np.allclose(memory["out"], exact, tolerance.relative, tolerance.absolute, True)
+        result = memory["out"].astype(exact.dtype)
+        assert np.allclose(result, exact, tolerance.relative, tolerance.absolute, True), variant
+
+
+def _sample(op, problem, name):
+    drawn = random_values(op.operands(problem)[name], op.input_scale(problem, name))
+    return drawn if (sample := op.sample_input(problem, name)) is None else sample
+
+
+@pytest.mark.parametrize("fields", PROBLEMS)
+def test_ragged_edges(device, fields):
+    check_in_exact_buffers(problem_of(fields), device)
 
 
 def test_the_kernels_are_clean_under_oclgrind():

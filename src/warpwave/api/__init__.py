@@ -1,20 +1,25 @@
 """The public functions."""
 
+from warpwave.api.grids import conv2d, correlate, life, stencil
 from warpwave.api.primitives import histogram, reduce, scan, transpose
 from warpwave.api.products import gemm, linear, matmul
 from warpwave.api.questions import call_of, explain, prepare, require_max_m, variants
 
 __all__ = [
     "call_of",
+    "conv2d",
+    "correlate",
     "explain",
     "gemm",
     "histogram",
+    "life",
     "linear",
     "matmul",
     "prepare",
     "reduce",
     "require_max_m",
     "scan",
+    "stencil",
     "transpose",
     "variants",
 ]

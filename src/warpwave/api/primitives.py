@@ -1,12 +1,11 @@
 """Reduce, scan, histogram and transpose."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from warpwave.api.questions import call_of
-from warpwave.api.running import without_gradient
+from warpwave.api.running import is_traced, untraced, without_gradient
 from warpwave.model import Tensor
 from warpwave.ops import HISTOGRAM, REDUCE, SCAN, TRANSPOSE
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for
@@ -73,9 +72,8 @@ def histogram(
 
     A number of bins without a range waits for the device, to learn the extremes of `x`.
     """
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        eagerly = torch.compiler.disable(histogram)
+    if is_traced():
+        eagerly = untraced(histogram)
         return eagerly(x, bins, range, device=device, variant=variant)  # type: ignore[no-any-return]
     library, dtype = library_of(type(x)), type_of(x)
     if library is None or dtype is None:

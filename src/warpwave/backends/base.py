@@ -19,7 +19,7 @@ Address = Any
 # The back end's own handle of a queue of work.
 Stream = Any
 # The values of a plan's `Number`s, by name.
-Numbers = Mapping[str, complex]
+Numbers = Mapping[str, Any]
 NO_NUMBERS: Numbers = {}
 _T = TypeVar("_T")
 

@@ -197,7 +197,8 @@ class OpenCLDevice(Device):
             raise DeviceError(f"{self} failed: {error}") from None
 
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
-        steps = [_Step(launch, self.kernel(launch.kernel), names) for launch in plan.launches]
+        step_of = functools.cache(lambda launch: _Step(launch, self.kernel(launch.kernel), names))
+        steps = list(map(step_of, plan.launches))  # a simulation repeats a few launches many times
         lock = threading.Lock()  # arguments are state of the kernel object
 
         def run(

@@ -72,6 +72,8 @@ def bench(
         # OpenBLAS's threads wait for each other, so it loses far more to a busy core than we do.
         if where.target.is_cpu and (load := os.getloadavg()[0]) > _BUSY_LOAD:
             note(f"The processor has been busy (load {load:.1f}). If it stays so, ratios mislead.")
+        if where.target.is_cpu and (core := os.environ.get("OPENBLAS_CORETYPE")):
+            note(f"OPENBLAS_CORETYPE={core} may keep NumPy from its fastest matrix products.")
         if ladder:
             is_right = show_ladder(operation, wanted[0].problem, where, variant, as_json, html)
             raise typer.Exit(0 if is_right else SOME_FAILED)

@@ -84,10 +84,10 @@ def _finite(value: object) -> object:
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on stderr, if that is a terminal. Yields the function that advances it by one."""
+def progress(description: str, total: int) -> Iterator[Callable[..., None]]:
+    """A bar on stderr, if that is a terminal. Yields the function that advances it."""
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield lambda count=1: None
         return
     with Progress(
         *(TextColumn(description, markup=False), BarColumn(), MofNCompleteColumn()),
@@ -98,7 +98,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(description, total=total)
-        yield lambda: bar.advance(task)
+        yield lambda count=1: bar.advance(task, count)
 
 
 def parse_problem_option(op: AnyOp, text: str | None) -> Problem:

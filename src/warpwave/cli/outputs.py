@@ -1,10 +1,12 @@
 """The files that a command writes: refused before the work starts, and replaced in one step."""
 
+import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from warpwave.tables.store import store_path
 
@@ -23,13 +25,19 @@ def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[Path] 
 
 
 def write_output(given: Path, text: str) -> None:
+    with replacing(given) as file:
+        file.write(text.encode(errors="replace"))
+
+
+@contextlib.contextmanager
+def replacing(given: Path) -> Iterator[BinaryIO]:
     """If it fails, an older file of that name is as it was."""
     path = _real(given)
     try:
         with tempfile.TemporaryDirectory(prefix=".warpwave-", dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             if path.exists():

@@ -3,13 +3,15 @@
 #include "ptx.h"
 
 // Starts a copy of 8 or 16 BYTES. It reads only the first `valid`, and writes zeros for the rest.
-template <int BYTES> WW_FUNCTION void copy_async(ww_u32 destination, const void *source, int valid) {
-  if constexpr (BYTES == 16)
+// Only one of 16 can go past L1.
+template <int BYTES, bool THROUGH_L1 = (BYTES < 16)>
+WW_FUNCTION void copy_async(ww_u32 destination, const void *source, int valid) {
+  if constexpr (!THROUGH_L1)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  ::"r"(destination), "l"(source), "r"(valid) : "memory");
   else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
-                 ::"r"(destination), "l"(source), "r"(valid) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                 ::"r"(destination), "l"(source), "r"(valid), "n"(BYTES) : "memory");
 }
 
 WW_FUNCTION void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

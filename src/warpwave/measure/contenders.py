@@ -91,12 +91,7 @@ def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
 def theirs(bench: Workbench, vendor: Vendor[Any]) -> Contender:
     """Check it before timing it: its first call allocates, which no graph may do."""
     arrays = _library_arrays(bench, vendor)
-    return Contender(
-        bench,
-        lambda copy: vendor.run(bench.problem, arrays(copy)),
-        vendor.graphs and not bench.device.target.is_cpu,
-        lambda: get_library(vendor.library).on_own_stream(bench.device),
-    )
+    return _of_library(bench, vendor, lambda copy: vendor.run(bench.problem, arrays(copy)))
 
 
 def yardstick(bench: Workbench, vendor: Vendor[Any]) -> Contender | None:
@@ -105,7 +100,10 @@ def yardstick(bench: Workbench, vendor: Vendor[Any]) -> Contender | None:
     peer = functools.cache(lambda copy: vendor.yardstick(bench.problem, arrays(copy)))
     if peer(0) is None:
         return None
-    return Contender(bench, lambda copy: (run := peer(copy)) and run(), graphs=False)
+    contender = _of_library(bench, vendor, lambda copy: (run := peer(copy)) and run())
+    with contender.context():
+        contender.enqueue(0)  # it may search, compile or allocate, which no graph may do
+    return contender
 
 
 def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
@@ -123,6 +121,13 @@ def _wait_for_idle_threads() -> None:
             return
 
 
+def _of_library(
+    bench: Workbench, vendor: Vendor[Any], enqueue: Callable[[int], object]
+) -> Contender:
+    graphs, library = vendor.graphs and not bench.device.target.is_cpu, get_library(vendor.library)
+    return Contender(bench, enqueue, graphs, lambda: library.on_own_stream(bench.device))
+
+
 def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
     library = get_library(vendor.library)
 
@@ -132,7 +137,8 @@ def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], di
         return library.wrap(bench.device, address, tensor.extent[1], tensor)
 
     return functools.cache(
-        lambda copy: (
-            {name: wrap(name, bench.address(name, copy)) for name in bench.tensors} | bench.numbers
-        )
+        lambda copy: {
+            **{name: wrap(name, bench.address(name, copy)) for name in bench.tensors},
+            **bench.numbers,
+        }
     )

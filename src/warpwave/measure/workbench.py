@@ -171,11 +171,14 @@ class Workbench:
         device, names = self.device, self.op.inputs
         if plan := self.op.reference_plan(self.problem, device.target):
             addresses = [*map(self.address, names), self._base("exact")]
-            device.load(plan, (*names, "out"))(addresses, device.stream, self.numbers)
+            addresses += [self.scratch(name, nbytes) for name, nbytes in plan.scratch]
+            run = device.load(plan, (*names, "out", *dict(plan.scratch)))
+            run(addresses, device.stream, self.numbers)
             return
         drawn = (name for name in names if name in self.tensors and name not in samples)
         inputs = samples | {name: self.download(name) for name in drawn}
-        exact = np.ascontiguousarray(self.op.reference(self.problem, inputs))
+        exact, out = self.op.reference(self.problem, inputs), self.tensors["out"]
+        exact = np.ascontiguousarray(exact.reshape(out.shape).transpose(out.memory_order))
         if self._tolerance != EXACT:
             exact = exact.view(exact.real.dtype).astype(self._exact_type, copy=False)
         device.upload(self._base("exact"), exact)

@@ -31,6 +31,11 @@ class Vendor(ABC, Generic[P]):
     library: str  # the module's name
     graphs: bool = False  # whether a CUDA graph can capture `run`
 
+    @property
+    def is_installed(self) -> bool:
+        """For a routine that is not in the array library's own package."""
+        return True
+
     @abstractmethod
     def label(self, target: Target) -> str:
         """What reports call it: the yardstick, if there is one."""
@@ -65,7 +70,7 @@ class Op(ABC, Generic[P]):
 
     @abstractmethod
     def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[P, Tensor]:
-        """Validates a call. Returns its problem and the dense result that it would allocate."""
+        """Validates a call. Returns its problem and the result, without gaps, to allocate."""
 
     def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
         """Views of a call's operands that make its options, such as an axis, plain to `plan`."""
@@ -90,7 +95,7 @@ class Op(ABC, Generic[P]):
         """Names the units that do its `flops`. Each kind has a peak rate of its own."""
         return "float32"
 
-    def sample_numbers(self, problem: P) -> dict[str, complex]:
+    def sample_numbers(self, problem: P) -> Mapping[str, Any]:
         """The values of its plans' `Number`s in a check or a timing, and so in `reference`."""
         return {}
 
@@ -128,6 +133,9 @@ class Op(ABC, Generic[P]):
         """How unlike a tuned problem of its kin is; None if too far to go by."""
         return 0.0
 
+    def families_for(self, problem: P) -> Sequence[type[Variant[P]]]:
+        return self.families
+
     def default(self, problem: P, target: Target) -> Variant[P]:
         return self.candidates(problem, target)[0]
 
@@ -135,7 +143,7 @@ class Op(ABC, Generic[P]):
         """The variants worth trying, most promising first."""
         found = dict.fromkeys(
             variant
-            for family in self.families
+            for family in self.families_for(problem)
             if family.runs_on(target) and family.serves(problem)
             for variant in family.candidates(problem, target)
             if variant.fits(problem, target)
@@ -144,7 +152,7 @@ class Op(ABC, Generic[P]):
 
     def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
         """The variant of that name, if we would generate it and it can run this problem."""
-        for family in self.families:
+        for family in self.families_for(problem):
             if family.runs_on(target) and (variant := family.parse(name)):
                 return variant if family.serves(problem) and variant.fits(problem, target) else None
         return None
@@ -157,7 +165,7 @@ class Op(ABC, Generic[P]):
         return ()
 
     def vendor(self, library: str | None) -> Vendor[P] | None:
-        return next((vendor for vendor in self.vendors if vendor.library == library), None)
+        return next((v for v in self.vendors if v.library == library and v.is_installed), None)
 
     def bytes_moved(self, problem: P) -> int:
         """The least traffic: every operand read or written once."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,15 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Number:
-    """A scalar that each call gives anew, so that another value is no other plan."""
+    """A scalar, or a struct of `count`, that each call gives anew: no value is another plan."""
 
     name: str
     dtype: str
+    count: int = 1
 
-    def packed(self, value: complex) -> bytes:
+    def packed(self, value: ArrayLike) -> bytes:
         with np.errstate(over="ignore"):
-            return np.array(value, self.dtype).tobytes()
+            return np.full(self.count, value, self.dtype).tobytes()
 
 
 def Int32(value: int) -> Scalar:

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 # Kernels count rows and columns in 32 bits, and round them up to whole tiles.
 MAX_SIZE = 2**31 - 2**16
@@ -93,6 +93,26 @@ def parse_size(value: object) -> int:
     if not match or int(match[1]) < 1:
         raise ValueError("expected a positive whole number without separators, such as 4096")
     return int(match[1])
+
+
+def parse_pair(value: object) -> str:
+    """Down and across, as in 3x5. A single number is both."""
+    match = re.fullmatch(r"(\d{1,9})(?:\.0|\s*[x×]\s*(\d{1,9}))?", str(value).strip().lower(), re.A)
+    if not match:
+        raise ValueError("expected a whole number, or two as in 3x5")
+    return f"{int(match[1])}x{int(match[2] or match[1])}"
+
+
+class Pair(NamedTuple):
+    y: int
+    x: int
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        return cls(*map(int, text.split("x")))
+
+    def __str__(self) -> str:
+        return f"{self.y}x{self.x}"
 
 
 def parse_flag(value: object) -> bool:

@@ -46,6 +46,17 @@ class Tensor:
         shape, strides = (tuple(t[axis] for axis in axes) for t in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
+    def compact(self) -> Self:
+        """Without gaps, and with its axes in the same order in memory."""
+        order = self.memory_order
+        dense = self.dense(self.permuted(order).shape, self.dtype)
+        return dense.permuted([order.index(axis) for axis in range(len(order))])
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes, with the one that runs fastest last."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))
+
     def transposed(self) -> Self:
         """With the last two axes exchanged."""
         shape, strides = ((*t[:-2], t[-1], t[-2]) for t in (self.shape, self.strides))

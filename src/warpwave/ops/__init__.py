@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from warpwave.model import FieldError, Op, Problem
+from warpwave.ops.conv2d import Conv2d
+from warpwave.ops.correlate import Correlate
 from warpwave.ops.gemm import Gemm, Matmul
 from warpwave.ops.histogram import Histogram
+from warpwave.ops.life import Life
 from warpwave.ops.linear import Linear
 from warpwave.ops.reduce import Reduce
 from warpwave.ops.scan import Scan
+from warpwave.ops.stencil import Stencil
 from warpwave.ops.transpose import Transpose
 
 AnyOp = Op[Any]
@@ -48,3 +52,7 @@ REDUCE = register(Reduce())
 SCAN = register(Scan())
 HISTOGRAM = register(Histogram())
 TRANSPOSE = register(Transpose())
+CONV2D = register(Conv2d())
+CORRELATE = register(Correlate())
+STENCIL = register(Stencil())
+LIFE = register(Life())

@@ -1,4 +1,4 @@
-"""What the operations that are bound by memory share: reduce, scan, histogram and transpose."""
+"""What the operations that are bound by memory share."""
 
 import importlib
 import math
@@ -42,6 +42,7 @@ _NEAR_OCTAVES = 3
 class StreamingOp(Op[P]):
     inputs: tuple[str, ...] = ("x",)
     vendor_may_serve = False
+    dtypes: tuple[str, ...] = ORDERED_TYPES
 
     @abstractmethod
     def sizes(self, problem: P) -> tuple[int, ...]:
@@ -53,8 +54,8 @@ class StreamingOp(Op[P]):
 
     def require_supported(self, problem: P) -> None:
         for name, dtype in self.types(problem).items():
-            if dtype not in ORDERED_TYPES:
-                allowed = ", ".join(ORDERED_TYPES)
+            if dtype not in self.dtypes:
+                allowed = ", ".join(self.dtypes)
                 raise UnsupportedError(f"{name}={dtype}: {self.name} supports {allowed}")
         if math.prod(self.sizes(problem)) > MAX_ELEMENTS:
             raise UnsupportedError(f"too large for memory: at most {MAX_ELEMENTS:,} elements")

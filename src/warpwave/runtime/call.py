@@ -49,6 +49,8 @@ def describe_call(
     if out is not None:
         _require_fitting_out(given["out"], result, "out_dtype" in problem.field_names())
     arranged = op.arrange({"out": result} | tensors, options)
+    if tensors != given:  # on the host, the result's layout may follow an input's
+        result = op.describe(given, options)[1]
     return Call(op, library, chosen, problem, arranged, {"out": result} | given, not home)
 
 

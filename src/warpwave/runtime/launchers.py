@@ -50,7 +50,10 @@ def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
 
 def _result_allocator(call: Call, like: Any) -> Callable[[Any], Any]:
     result = call.given["out"]
-    return call.library.allocator(like, Tensor.dense(result.shape, result.dtype))
+    dense = Tensor.dense(result.shape, result.dtype)
+    if result.strides == dense.strides or not result.size:
+        return call.library.allocator(like, dense)
+    return call.library.permuted_allocator(like, result.compact())
 
 
 def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:

@@ -3,6 +3,9 @@
 import re
 import struct
 from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
 
 from warpwave.model import (
     Argument,
@@ -24,7 +27,7 @@ _LINE_DIRECTIVE = re.compile(r"^#line .*\n", re.MULTILINE)
 
 
 def exported_source(
-    title: str, plan: Plan, tensors: Tensors, numbers: Mapping[str, complex], target: Target
+    title: str, plan: Plan, tensors: Tensors, numbers: Mapping[str, Any], target: Target
 ) -> str:
     """`numbers` are examples for the arguments that each call gives anew."""
     kernels = list(dict.fromkeys(plan.kernels))
@@ -64,7 +67,7 @@ def _geometry(launch: Launch, target: Target) -> Iterator[str]:
 
 
 def _values(
-    argument: Argument, buffers: Mapping[str, int], numbers: Mapping[str, complex], target: Target
+    argument: Argument, buffers: Mapping[str, int], numbers: Mapping[str, Any], target: Target
 ) -> list[str]:
     """One line for each of the kernel's parameters that the argument fills."""
     match argument:
@@ -73,8 +76,9 @@ def _values(
             if target.api == "opencl":
                 return [place, f"int64 {start}"]
             return [place + f" plus {start} bytes" * bool(start)]
-        case Number(name, dtype):
-            return [f"{dtype} {name}, such as {numbers[name]}"]
+        case Number(name, dtype, count):
+            examples = ", ".join(map(str, np.ravel(numbers[name])))
+            return [f"{f'struct of {count} ' * (count > 1)}{dtype} {name}, such as {examples}"]
         case IfChained():
             return ["int32 0"]
         case Scalar():

@@ -52,11 +52,13 @@ class CudaRunner:
         self._chain = Chain([launch for launch, _ in launches])
         # The driver reads the patched arguments with the interpreter's lock released.
         self._lock = threading.Lock()
-        self._configurations = [_configuration(launch) for launch, _ in launches]
-        self._steps = [
-            (_pointer(config.getPtr()), _pointer(int(function)), self._parameters(launch), None)
-            for config, (launch, function) in zip(self._configurations, launches, strict=True)
-        ]
+        functions = dict(launches)  # a simulation repeats a few launches many times
+        self._configurations = list(map(_configuration, functions))
+        steps = {
+            one: (_pointer(config.getPtr()), _pointer(int(function)), self._parameters(one), None)
+            for config, (one, function) in zip(self._configurations, functions.items(), strict=True)
+        }
+        self._steps = [steps[launch] for launch, _ in launches]
 
     def run(self, addresses: Sequence[int], stream: int, numbers: Numbers = NO_NUMBERS) -> None:
         with self._lock:

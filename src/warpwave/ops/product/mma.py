@@ -75,17 +75,17 @@ class _MmaFamily(TensorCoreFamily):
         return target.capability >= 80
 
     def fits(self, problem: Product, target: Target) -> bool:
-        in_grid = self._blocks(problem) < 2**31
+        in_grid = self.blocks(problem) < 2**31
         return problem.K > 0 and in_grid and self.shared_bytes <= target.shared_bytes
 
-    def _blocks(self, problem: Product) -> int:
+    def blocks(self, problem: Product) -> int:
         return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
 
     def _microseconds(
         self, problem: Product, target: Target, resident: int, trips: float, efficiency: float
     ) -> float:
         """A multiprocessor holds `resident` blocks, and each waits for memory `trips` times."""
-        blocks = self._blocks(problem)
+        blocks = self.blocks(problem)
         unit_blocks = ceil_div(blocks, target.units)
         row_bytes = problem.K * _ITEM_BYTES
         block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
@@ -114,7 +114,7 @@ class _MmaFamily(TensorCoreFamily):
             *operands.epilogue,
             *(Int64(sum(one.items)) for one in (x, weight, operands.out) if self.batch_axes),
         )
-        blocks, overlap = self._blocks(problem), target.overlaps_launches
+        blocks, overlap = self.blocks(problem), target.overlaps_launches
         return Plan(
             (Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, overlap=overlap),)
         )
@@ -200,6 +200,12 @@ class MmaTiled(_MmaFamily):
         return self.stages * (self.m + self.n) * self.slice_columns * _ITEM_BYTES
 
     @property
+    def macros(self) -> dict[str, int]:
+        """For mma_tile.h."""
+        tile = {"TILE_M": self.m, "TILE_N": self.n}
+        return tile | {"STAGES": self.stages, "WARPS_N": self._warps_across}
+
+    @property
     def _warps_across(self) -> int:
         return 4 if self.m + self.n >= 256 else 2
 
@@ -223,14 +229,7 @@ class MmaTiled(_MmaFamily):
         return _LOAD_LATENCY + self._microseconds(problem, target, resident, trips, efficiency)
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        kernel = operands.kernel(
-            "mma_tiled.cu",
-            BATCHED=problem.batch > 1,
-            TILE_M=self.m,
-            TILE_N=self.n,
-            STAGES=self.stages,
-            WARPS_N=self._warps_across,
-        )
+        kernel = operands.kernel("mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)
         return self._launch(kernel, problem, operands, target, Int32(operands.out.aligned))
 
 

@@ -20,14 +20,21 @@ from warpwave.ops.product.staples import best_staple
 P = TypeVar("P", bound=Product)
 
 _MODULES = (hopper, mma, mma_double, cpu, cpu_packed, pipelined, portable)
+PRODUCT_FAMILIES = tuple(family for module in _MODULES for family in module.FAMILIES)
 
 
 class ProductOp(Op[P]):
-    families = tuple(family for module in _MODULES for family in module.FAMILIES)
+    families: Sequence[type[Variant[P]]] = PRODUCT_FAMILIES
 
     @abstractmethod
     def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
         """By the name of a field."""
+
+    def not_empty(self, problem: P) -> P:
+        """An empty result launches nothing, so the kernels for one row or column will do."""
+        if problem.M and problem.N:
+            return problem
+        return replace(problem, M=problem.M or 1, N=problem.N or 1)  # type: ignore[call-arg]
 
     def require_supported(self, problem: P) -> None:
         for name, allowed in self.allowed_types(problem).items():
@@ -67,16 +74,17 @@ class ProductOp(Op[P]):
             raise DeviceError(
                 f"{target.name} has no float64 arithmetic, which {problem.dtype} needs"
             )
-        return super().candidates(_not_empty(problem), target)
+        return super().candidates(self.not_empty(problem), target)
 
     def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
         if _lacks_float64(problem, target):
             return None
-        return super().variant(name, _not_empty(problem), target)
+        return super().variant(name, self.not_empty(problem), target)
 
     def default(self, problem: P, target: Target) -> Variant[P]:
         has_staples = hopper.Split.runs_on(target) and hopper.Split.serves(problem)
-        staple = best_staple(_not_empty(problem), target) if has_staples else None
+        has_staples &= hopper.Split in self.families_for(problem)
+        staple = best_staple(self.not_empty(problem), target) if has_staples else None
         return staple or super().default(problem, target)
 
     def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
@@ -107,10 +115,3 @@ class _Reference(Naive):
 
 def _lacks_float64(problem: Product, target: Target) -> bool:
     return real_dtype(problem.dtype) == "float64" and not target.has_float64
-
-
-def _not_empty(problem: P) -> P:
-    """An empty result launches nothing, so the kernels for one row or column will do."""
-    if problem.M and problem.N:
-        return problem
-    return replace(problem, M=problem.M or 1, N=problem.N or 1)  # type: ignore[call-arg]

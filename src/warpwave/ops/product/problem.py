@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from warpwave.model import Problem, Tensor, Tensors
 from warpwave.model.dtypes import itemsize
@@ -27,9 +27,11 @@ class Views(NamedTuple):
 class Product(Problem):
     """out = activation(alpha * x @ weight.T + beta * addend), for each item of a batch."""
 
-    names: ClassVar[tuple[str, str, str]]  # of the arguments that are x, weight and addend
-
     if TYPE_CHECKING:  # a subclass has each as a field or derives it
+
+        @property
+        def names(self) -> tuple[str, str, str]:
+            """Of the arguments that are x, weight and addend."""
 
         @property
         def M(self) -> int: ...

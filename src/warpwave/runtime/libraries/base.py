@@ -39,6 +39,13 @@ class Library(ABC):
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         """Makes a new array beside the one that it is given, which is placed as `like` is."""
 
+    def permuted_allocator(self, like: Any, compact: Tensor) -> Callable[[Any], Any]:
+        """The same, for axes that lie in memory in another order."""
+        order = compact.memory_order
+        allocate = self.allocator(like, compact.permuted(order))
+        axes = [order.index(axis) for axis in range(len(order))]
+        return lambda like: allocate(like).transpose(axes)
+
     @abstractmethod
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         """A copy beside `like`."""

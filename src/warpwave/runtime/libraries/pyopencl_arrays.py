@@ -45,7 +45,8 @@ class PyOpenCL(Library):
         return pyopencl.array.to_device(like.queue, values)
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        return np.asarray(array.get())
+        order = self.tensor(array, "array").memory_order  # `get` takes only rows or columns
+        return np.asarray(array.transpose(order).get()).transpose(np.argsort(order))
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         def ordered_queue(arrays: Sequence[Any]) -> Stream:

@@ -57,6 +57,8 @@ class Torch(Library):
             else torch.empty(shape, dtype=dtype, device=device)
         )
 
+    permuted_allocator = allocator  # type: ignore[assignment]
+
     def from_host(self, like: Any, values: NDArray[Any]) -> Any:
         return torch.tensor(values, device=like.device)
 

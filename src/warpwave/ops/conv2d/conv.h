@@ -1,0 +1,60 @@
+// What the convolutions share. Reads the macros INPUT, OUTPUT, REAL (the type of sums), HAS_ADDEND
+// (for a bias), CHANNELS (of one group), and along y and x WINDOW_, STRIDE_ and DILATION_.
+#pragma once
+#include "../product/kernels/elements.h"
+
+#define TERMS (WINDOW_Y * WINDOW_X * CHANNELS)
+
+typedef struct { ww_i64 item, channel, y, x; } Strides;  // an item is an image or a filter
+typedef struct {
+  Strides x, weight, out;
+  ww_i64 bias_step;
+  int images, height, width, out_height, out_width, top, left, groups, filters;  // of one group
+  int pixels;  // of all results
+} Conv;
+
+#define CONV_PARAMETERS(weight_type)                                                          \
+  WW_ARRAY(const input_t, x), WW_ARRAY(const weight_type, weight), WW_ARRAY(const input_t, bias), \
+      WW_ARRAY(output_t, out), Conv c
+#define OPEN_CONV \
+  WW_OPEN(x); WW_OPEN(weight); WW_OPEN(bias); WW_OPEN(out); wait_for_previous_kernel(); release_next_kernel()
+#define OFFSET(strides, item_, channel_, y_, x_) \
+  ((item_) * strides.item + (channel_) * strides.channel + (y_) * strides.y + (x_) * strides.x)
+
+// A pixel of the result: its window's corner in the image, and its offsets at the first channel.
+typedef struct { int y, x; ww_i64 source, target; } Pixel;
+
+WW_FUNCTION Pixel pixel_at(Conv c, int image, int row, int column) {
+  const int y = row * STRIDE_Y - c.top, x = column * STRIDE_X - c.left;
+  const Pixel pixel = {y, x, OFFSET(c.x, image, 0, y, x), OFFSET(c.out, image, 0, row, column)};
+  return pixel;
+}
+
+// Those past the end repeat the last one.
+WW_FUNCTION Pixel nth_pixel(Conv c, int index) {
+  const ww_u32 at = WW_MIN(index, c.pixels - 1), line = at / c.out_width;
+  return pixel_at(c, line / c.out_height, line % c.out_height, at % c.out_width);
+}
+
+// A term of a sum, counted with the channels running fastest.
+typedef struct { int channel, y, x; } Term;
+
+WW_FUNCTION Term nth_term(ww_u32 index) {
+  const ww_u32 tap = index / WW_MAX(CHANNELS, 1);
+  const Term term = {(int)(index - tap * CHANNELS), (int)(tap / WINDOW_X), (int)(tap % WINDOW_X)};
+  return term;
+}
+
+WW_FUNCTION bool is_in_image(Conv c, Pixel pixel, Term term) {
+  return (ww_u32)(pixel.y + term.y * DILATION_Y) < (ww_u32)c.height &&
+         (ww_u32)(pixel.x + term.x * DILATION_X) < (ww_u32)c.width;
+}
+
+// From a pixel's `source`.
+WW_FUNCTION ww_i64 term_offset(Conv c, Term term) {
+  return OFFSET(c.x, 0, term.channel, term.y * DILATION_Y, term.x * DILATION_X);
+}
+
+WW_FUNCTION output_t biased(real_t sum, WW_GLOBAL const input_t *bias, Conv c, ww_i64 filter) {
+  return WW_NARROW(OUTPUT, HAS_ADDEND ? sum + WW_WIDEN(INPUT, bias[filter * c.bias_step]) : sum);
+}

@@ -1,0 +1,63 @@
+"""The family of `conv2d` for processors."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from warpwave.model import Int32, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice
+from warpwave.ops.axes import Operand
+from warpwave.ops.conv2d.operands import Operands
+from warpwave.ops.conv2d.problem import Conv2dProblem
+from warpwave.ops.product import processor
+from warpwave.ops.streaming import MAX_BLOCKS, launched
+
+_TILES = 32  # of a block
+
+
+@dataclass(frozen=True)
+class Core(Variant[Conv2dProblem]):
+    """A tile of registers has `pixels` pixels and `v` vectors of filters."""
+
+    family: ClassVar[str] = "core"
+
+    pixels: int = choice(4, 6, 8)
+    v: int = choice(1, 2, 3, 4)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    def fits(self, problem: Conv2dProblem, target: Target) -> bool:
+        has_registers = (self.pixels + 1) * self.v < processor.registers(target)
+        return problem.K > 0 and has_registers and self._blocks(problem, target) <= MAX_BLOCKS
+
+    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
+        panels, products = self._panels(problem, target), self.pixels * self.v
+        step = max(products, 1.25 * (self.pixels + self.v)) + (self.pixels + self.v) / 8
+        tile = problem.K * step + self.pixels * (8 * problem.taps + 40 + 8 * self.v)
+        packing = 4 * problem.K * self.v * processor.lanes(problem, target)
+        instructions = panels * (ceil_div(problem.M, self.pixels) * tile + packing)
+        time = processor.microseconds(instructions, 0, self._blocks(problem, target), target)
+        return processor.SECOND_LAUNCH_US + time
+
+    def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
+        given, lanes = Operands.of(problem, tensors), processor.lanes(problem, target)
+        count = self._panels(problem, target)
+        shape = (count * self.v * lanes, *given.weight.tensor.shape[1:])
+        panels = Operand("panels", Tensor.dense(shape, "float32"))
+        pack = given.kernel("core_pack.cl", PANEL=self.v * lanes)
+        packing = launched(
+            pack, count, 1, target, given.weight.pointer, panels.pointer, given.geometry
+        )
+        is_adjacent = given.out.tensor.strides[1] == 1
+        kernel = given.kernel(
+            "core.cl", PIXELS=self.pixels, VECTORS=self.v, LANES=lanes, IS_OUT_ADJACENT=is_adjacent
+        )
+        arguments = (*replace(given, weight=panels).arguments, Int32(_TILES))
+        blocks = self._blocks(problem, target)
+        return panels.as_scratch + packing + launched(kernel, blocks, 1, target, *arguments)
+
+    def _panels(self, problem: Conv2dProblem, target: Target) -> int:
+        return problem.groups * ceil_div(problem.N, self.v * processor.lanes(problem, target))
+
+    def _blocks(self, problem: Conv2dProblem, target: Target) -> int:
+        return self._panels(problem, target) * ceil_div(problem.M, _TILES * self.pixels)

@@ -1,0 +1,130 @@
+"""`conv2d` as the registry sees it."""
+
+import math
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.model import Plan, Target, Tensor, Tensors, UnsupportedError, Variant
+from warpwave.model.problem import Pair
+from warpwave.ops.conv2d import arguments
+from warpwave.ops.conv2d.cpu import Core
+from warpwave.ops.conv2d.mma import MmaImplicit
+from warpwave.ops.conv2d.portable import Direct, Implicit, Plain
+from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout
+from warpwave.ops.conv2d.vendors import NumPyConv2d, TorchConv2d, on_host
+from warpwave.ops.product.op import PRODUCT_FAMILIES, ProductOp
+
+_FAMILIES = (MmaImplicit, Implicit, Core, Direct, Plain)
+# So that a place in a padded image, and a few strides past it, fit in 32 bits.
+_MAX_SIDE, _MAX_SETTING = 2**30, 2**20
+# The octaves of pixels within which another problem's winner beats the cost model.
+_NEAR_OCTAVES = 2
+
+
+class Conv2d(ProductOp[Conv2dProblem]):
+    name = "conv2d"
+    inputs = ("x", "weight", "bias")
+    typical = Conv2dProblem(16, 128, 28, 28, 128, "3x3", padding="1x1", layout="nhwc")
+    families = (*_FAMILIES, *PRODUCT_FAMILIES)
+    vendors = (NumPyConv2d(), TorchConv2d())
+
+    def bind(
+        self,
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
+        if not arguments.is_whole(groups):
+            raise TypeError(f"groups={groups!r}: expected a whole number")
+        if groups < 1:
+            raise ValueError(f"groups={groups}: expected 1 or more")
+        stride, dilation = map(arguments.pair_text, ("stride", "dilation"), (stride, dilation))
+        options = (stride, arguments.padding_text(padding), dilation, operator.index(groups))
+        return (x, weight, bias), options
+
+    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[Conv2dProblem, Tensor]:
+        problem, result = arguments.describe(tensors, *options)
+        self.require_supported(problem)
+        return problem, result
+
+    def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
+        return {name: arguments.batched(tensor) for name, tensor in tensors.items()}
+
+    def allowed_types(self, problem: Conv2dProblem) -> dict[str, tuple[str, ...]]:
+        return {"dtype": CONV_TYPES}
+
+    def require_supported(self, problem: Conv2dProblem) -> None:
+        settings = (*problem.reach, *problem.margin, *Pair.of(problem.stride))
+        if max(problem.height, problem.width) > _MAX_SIDE or max(settings) > _MAX_SETTING:
+            raise UnsupportedError(
+                f"too large for 32-bit indices: an image's side may be at most {_MAX_SIDE:,},"
+                f" and a stride, a padding or a dilated window {_MAX_SETTING:,}"
+            )
+        super().require_supported(problem)
+
+    def not_empty(self, problem: Conv2dProblem) -> Conv2dProblem:
+        if problem.images and problem.filters:
+            return problem
+        return replace(
+            problem, images=problem.images or 1, filters=problem.filters or problem.groups
+        )
+
+    def families_for(self, problem: Conv2dProblem) -> Sequence[type[Variant[Conv2dProblem]]]:
+        return PRODUCT_FAMILIES if problem.is_pointwise else _FAMILIES
+
+    def operands(self, problem: Conv2dProblem) -> dict[str, Tensor]:
+        p, is_last = problem, problem.layout == "nhwc"
+        x = in_layout((p.images, p.channels, p.height, p.width), p.dtype, is_last)
+        if p.layout == "strided":
+            x = replace(Tensor.dense((*x.shape[:3], p.width + 1), p.dtype), shape=x.shape)
+        return {
+            "x": x,
+            "weight": in_layout(
+                (p.filters, p.group_channels, *Pair.of(p.window)), p.dtype, is_last
+            ),
+            **({"bias": Tensor.dense((p.filters,), p.dtype)} if p.bias else {}),
+            "out": in_layout((p.images, p.filters, *p.out_sides), p.dtype, is_last),
+        }
+
+    def reference(self, problem: Conv2dProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        return on_host(problem, inputs, np.float64)
+
+    def reference_plan(self, problem: Conv2dProblem, target: Target) -> Plan | None:
+        if target.is_cpu or not target.has_float64:
+            return None
+        tensors = self.operands(problem)
+        exact = replace(tensors["out"], dtype="float64")
+        return Plain().plan(problem, tensors | {"out": exact}, target)
+
+    def kin(self, problem: Conv2dProblem) -> str:
+        p = problem
+        return f"{p.channels} {p.filters} {p.window} {p.stride} {p.groups} {p.dtype} {p.layout}"
+
+    def distance(
+        self, problem: Conv2dProblem, other: Conv2dProblem, target: Target
+    ) -> float | None:
+        own, theirs = (max(p.images * p.height * p.width, 1) for p in (problem, other))
+        octaves = abs(math.log2(own / theirs))
+        return octaves + 0.01 * (problem != other) if octaves <= _NEAR_OCTAVES else None
+
+    def ladder(
+        self, problem: Conv2dProblem, target: Target
+    ) -> Sequence[tuple[str, Variant[Conv2dProblem]]]:
+        if problem.is_pointwise:
+            return super().ladder(problem, target)
+        rungs = {
+            "naive": Plain(),
+            "several pixels a thread": Direct(4, 1),
+            "implicit product": Implicit(128, 64),
+            "tensor cores": MmaImplicit(128, 128, 3, 1),
+        }
+        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]

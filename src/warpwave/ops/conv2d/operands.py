@@ -1,0 +1,60 @@
+"""A convolution's operands as conv.h describes them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from warpwave.model import Arguments, Kernel, Pointer, Scalar, Tensors
+from warpwave.model.problem import Pair
+from warpwave.ops.axes import Operand
+from warpwave.ops.conv2d.problem import Conv2dProblem
+
+_FOLDER = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Operands:
+    problem: Conv2dProblem
+    x: Operand
+    weight: Operand
+    out: Operand
+    bias_step: int
+
+    @classmethod
+    def of(cls, problem: Conv2dProblem, tensors: Tensors) -> Self:
+        # Broadcasting takes the stride from an axis of one element, where it could spoil alignment.
+        x, weight, out = (
+            Operand(name, tensors[name].broadcast_to(tensors[name].shape))
+            for name in ("x", "weight", "out")
+        )
+        return cls(problem, x, weight, out, tensors["bias"].strides[0] if problem.bias else 0)
+
+    def kernel(self, file: str, **macros: int | str) -> Kernel:
+        problem, result = self.problem, self.out.tensor.dtype
+        for name in ("window", "stride", "dilation"):
+            pair = Pair.of(getattr(problem, name))
+            macros |= {f"{name.upper()}_Y": pair.y, f"{name.upper()}_X": pair.x}
+        return Kernel.of(
+            _FOLDER / file,
+            f"conv_{Path(file).stem}",
+            INPUT=problem.dtype,
+            OUTPUT=result,
+            REAL="float64" if result == "float64" else "float32",
+            ACTIVATION=0,
+            HAS_ADDEND=problem.bias,
+            CHANNELS=self.weight.tensor.shape[1],
+            CHANNELS_LAST=problem.layout == "nhwc",
+            **macros,
+        )
+
+    @property
+    def geometry(self) -> Scalar:
+        p, sides = self.problem, self.problem.out_sides
+        strides = [s for one in (self.x, self.weight, self.out) for s in one.tensor.strides]
+        counts = (p.images, p.height, p.width, *sides, *p.margin, p.groups, p.filters // p.groups)
+        return Scalar("13q10i", (*strides, self.bias_step, *counts, p.images * sides.y * sides.x))
+
+    @property
+    def arguments(self) -> Arguments:
+        """For CONV_PARAMETERS."""
+        return self.x.pointer, self.weight.pointer, Pointer("bias"), self.out.pointer, self.geometry

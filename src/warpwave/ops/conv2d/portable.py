@@ -1,0 +1,156 @@
+"""The families of `conv2d` that run on every device."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from warpwave.model import Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
+from warpwave.model.dtypes import itemsize
+from warpwave.model.problem import Pair
+from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.ops.axes import Access, Operand, access
+from warpwave.ops.conv2d.operands import Operands
+from warpwave.ops.conv2d.problem import Conv2dProblem
+from warpwave.ops.streaming import MAX_BLOCKS, launched
+from warpwave.ops.transpose.variants import strided_copy
+
+# For estimates: the instructions of one thread that a compute unit gets through in a microsecond.
+_GPU_RATE = 200_000
+_CPU_RATE = 8_000
+_LAUNCH_US = 2
+
+
+def _microseconds(instructions: float, blocks: int, target: Target) -> float:
+    """For so many in each block."""
+    rate = _CPU_RATE if target.is_cpu else _GPU_RATE
+    return _LAUNCH_US + ceil_div(blocks, target.units) * instructions / rate
+
+
+def _access(tensor: Tensor, packet: int, axis: int = 1) -> Access:
+    others = tensor.strides[:axis] + tensor.strides[axis + 1 :]
+    return access(tensor, packet, tensor.strides[axis], others)
+
+
+@dataclass(frozen=True)
+class Plain(Variant[Conv2dProblem]):
+    family: ClassVar[str] = "plain"
+    threads: ClassVar[int] = 64
+
+    def fits(self, problem: Conv2dProblem, target: Target) -> bool:
+        return self._blocks(problem) <= MAX_BLOCKS
+
+    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
+        return _microseconds(self.threads * (200 + 40 * problem.K), self._blocks(problem), target)
+
+    def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
+        operands = Operands.of(problem, tensors)
+        kernel = operands.kernel("plain.cl", THREADS=self.threads)
+        return launched(kernel, self._blocks(problem), self.threads, target, *operands.arguments)
+
+    def _blocks(self, problem: Conv2dProblem) -> int:
+        return ceil_div(problem.batch * problem.M * problem.N, self.threads)
+
+
+@dataclass(frozen=True)
+class Direct(Variant[Conv2dProblem]):
+    """A thread has `pixels` neighbours in a row, for each of `filters` depthwise filters."""
+
+    family: ClassVar[str] = "direct"
+    threads: ClassVar[int] = 128
+
+    pixels: int = choice(1, 2, 4, 7, 8)
+    filters: int = choice(1, 2, 4, 8)
+
+    def fits(self, problem: Conv2dProblem, target: Target) -> bool:
+        is_depthwise = problem.groups == problem.channels == problem.filters
+        has_packets = (
+            is_depthwise and problem.layout == "nhwc" and not problem.groups % self.filters
+        )
+        window = Pair.of(problem.window)
+        return (
+            (self.filters == 1 or has_packets)
+            and self.filters * itemsize(problem.dtype) <= FULL_ALIGNMENT
+            and self.filters * (self.pixels + window.x) <= 128  # the registers
+            and self._span(problem) <= 64  # the unrolled code
+            and self._blocks(problem) * self.threads < 2**31
+            and self.threads <= target.max_threads
+        )
+
+    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
+        window = Pair.of(problem.window)
+        loads = min(self._span(problem), self.pixels * window.x) + window.x
+        # Where neighbouring threads read far apart, each load is several.
+        apart = 0 if problem.layout == "nhwc" else self.pixels * Pair.of(problem.stride).x
+        row = self.pixels * window.x * self.filters + loads * (8 + apart + self.filters)
+        thread = (
+            150 + problem.group_channels * window.y * row + self.pixels * (8 + 2 * self.filters)
+        )
+        crowding = 1 + self.pixels * self.filters / 100
+        return _microseconds(self.threads * thread * crowding, self._blocks(problem), target)
+
+    def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
+        operands, plan = Operands.of(problem, tensors), Plan(())
+        if self.filters > 1:  # so that a packet of filters is one load
+            filters, *rest = operands.weight.tensor.shape
+            stored = Tensor.dense((*rest, filters), problem.dtype).permuted((3, 0, 1, 2))
+            turned = Operand("turned_weight", stored)
+            plan = turned.as_scratch + strided_copy(operands.weight, turned, target)
+            operands = replace(operands, weight=turned)
+        kernel = operands.kernel(
+            "direct.cl",
+            THREADS=self.threads,
+            PIXELS=self.pixels,
+            PACKET=self.filters,
+            X_ACCESS=_access(operands.x.tensor, self.filters),
+            WEIGHT_ACCESS=_access(operands.weight.tensor, self.filters, axis=0),
+            OUT_ACCESS=_access(operands.out.tensor, self.filters),
+        )
+        blocks = self._blocks(problem)
+        return plan + launched(kernel, blocks, self.threads, target, *operands.arguments)
+
+    def _span(self, problem: Conv2dProblem) -> int:
+        return (self.pixels - 1) * Pair.of(problem.stride).x + problem.reach.x
+
+    def _blocks(self, problem: Conv2dProblem) -> int:
+        height, width = problem.out_sides
+        tiles = problem.images * height * ceil_div(width, self.pixels)
+        return ceil_div(tiles * problem.filters // self.filters, self.threads)
+
+
+@dataclass(frozen=True)
+class Implicit(Variant[Conv2dProblem]):
+    """A block computes `m` pixels by `n` filters."""
+
+    family: ClassVar[str] = "implicit"
+    threads: ClassVar[int] = 256
+    slice_terms: ClassVar[int] = 16
+
+    m: int = choice(64, 128)
+    n: int = choice(64, 128)
+
+    def fits(self, problem: Conv2dProblem, target: Target) -> bool:
+        in_grid = self._blocks(problem) <= MAX_BLOCKS
+        return problem.K > 0 and in_grid and self.threads <= target.max_threads
+
+    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
+        loading = (self.m + self.n) * (12 + 24 / self._packet(problem))
+        terms = round_up(problem.K, self.slice_terms) + self.slice_terms
+        return _microseconds(terms * (self.m * self.n + loading), self._blocks(problem), target)
+
+    def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
+        operands, packet = Operands.of(problem, tensors), self._packet(problem)
+        kernel = operands.kernel(
+            "implicit.cl",
+            TILE_M=self.m,
+            TILE_N=self.n,
+            PACKET=packet,
+            X_ACCESS=_access(operands.x.tensor, packet),
+            WEIGHT_ACCESS=_access(operands.weight.tensor, packet),
+        )
+        return launched(kernel, self._blocks(problem), self.threads, target, *operands.arguments)
+
+    def _packet(self, problem: Conv2dProblem) -> int:
+        return math.gcd(problem.group_channels, 4)
+
+    def _blocks(self, problem: Conv2dProblem) -> int:
+        return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)

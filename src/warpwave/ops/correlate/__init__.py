@@ -1,0 +1,5 @@
+"""`correlate`: a filter over an image, as in SciPy."""
+
+from warpwave.ops.correlate.op import Correlate
+
+__all__ = ["Correlate"]

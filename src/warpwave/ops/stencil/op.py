@@ -1,0 +1,144 @@
+"""`stencil` as the registry sees it."""
+
+import functools
+import importlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.model import Target, Tensor, Tensors, Variant
+from warpwave.ops.peers import SciPyPeer
+from warpwave.ops.stencil.problem import BOUNDARIES, MAX_SIDE, StencilProblem
+from warpwave.ops.stepping import MAX_STEPS, step_count
+from warpwave.ops.streaming import ArrayPeer
+from warpwave.ops.window.op import WindowOp, inner_sums, padded, sample_weights, taps_of
+from warpwave.ops.window.problem import host_weights, require_grid, weight_numbers, weights_among
+from warpwave.ops.window.variants import March, Naive, Tile
+
+_Taps = list[tuple[list[int], float]]
+
+
+def _interior(problem: StencilProblem) -> tuple[slice, ...]:
+    pairs = zip(problem.sides, problem.extent, strict=True)
+    return tuple(slice(side // 2, max(size - side // 2, 0)) for size, side in pairs)
+
+
+def _step(grid: Any, problem: StencilProblem, taps: _Taps) -> Any:
+    """By slices, for a grid of three axes from NumPy or PyTorch."""
+    result = grid.clone() if hasattr(grid, "clone") else grid.copy()
+    if problem.boundary == "fixed":
+        result[_interior(problem)] = inner_sums(grid, problem.extent, taps)
+    else:
+        result[...] = inner_sums(padded(grid, problem.extent, problem.mode), problem.extent, taps)
+    return result
+
+
+def _steps(
+    grid: Any, problem: StencilProblem, taps: _Taps, step: Callable[..., Any] = _step
+) -> Any:
+    volume = grid.reshape(problem.sides)
+    for _ in range(problem.steps):
+        volume = step(volume, problem, taps)
+    return volume.reshape(grid.shape)
+
+
+class _SciPyStencil(SciPyPeer[StencilProblem]):
+    def run(self, problem: StencilProblem, arrays: Mapping[str, Any]) -> None:
+        weights = self.module.asarray(weights_among(dict(arrays), problem))
+        grid, mode = (
+            arrays["grid"].reshape(problem.sides),
+            problem.mode.replace("fixed", "constant"),
+        )
+        for _ in range(problem.steps):
+            before, grid = grid, self.ndimage.correlate(grid, weights, mode=mode)
+            for axis, side in enumerate(problem.extent if problem.boundary == "fixed" else ()):
+                for shell in (slice(side // 2), slice(max(grid.shape[axis] - side // 2, 0), None)):
+                    grid[(slice(None),) * axis + (shell,)] = before[
+                        (slice(None),) * axis + (shell,)
+                    ]
+        arrays["out"][...] = grid.reshape(arrays["out"].shape)
+
+
+class _TorchStencil(ArrayPeer[StencilProblem]):
+    def label(self, target: Target) -> str:
+        return "torch.compile" if target.api == "cuda" else "PyTorch"
+
+    def run(self, problem: StencilProblem, arrays: Mapping[str, Any]) -> None:
+        taps = taps_of(weights_among(dict(arrays), problem))
+        arrays["out"].copy_(_steps(arrays["grid"], problem, taps))
+
+    def yardstick(
+        self, problem: StencilProblem, arrays: Mapping[str, Any]
+    ) -> Callable[[], object] | None:
+        """With a fixed shell, which needs no padded copy, whatever the boundary."""
+        if not arrays["grid"].is_cuda:
+            return None
+        taps, inside = taps_of(weights_among(dict(arrays), problem)), _interior(problem)
+        extent = tuple(problem.extent)
+
+        def step(grid: Any) -> Any:
+            result = grid.clone()
+            result[inside] = inner_sums(grid, extent, taps)
+            return result
+
+        compiled = importlib.import_module("torch").compile(step, dynamic=False, fullgraph=True)
+        return functools.partial(_steps, arrays["grid"], problem, taps, lambda g, *_: compiled(g))
+
+
+class Stencil(WindowOp[StencilProblem]):
+    name = "stencil"
+    inputs = ("grid",)
+    typical = StencilProblem(256, 256, 256, steps=8)
+    vendors = (_SciPyStencil("numpy"), _SciPyStencil("cupy"), _TorchStencil("torch", False))
+
+    def bind(
+        self, grid: Any, weights: Any, steps: int = 1, *, boundary: str = "fixed"
+    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
+        values = host_weights(weights)
+        if not all(side % 2 and side <= MAX_SIDE for side in values.shape):
+            raise ValueError(
+                f"weights has shape {values.shape}: expected odd sides up to {MAX_SIDE}"
+            )
+        digits = ((values != 0).astype(np.uint8) + ord("0")).tobytes().decode()
+        return (grid,), (values.shape, digits, min(step_count(steps), MAX_STEPS), boundary)
+
+    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[StencilProblem, Tensor]:
+        grid, (shape, digits, steps, boundary) = tensors["grid"], options
+        require_grid("grid", grid, (2, 3))
+        if len(shape) != len(grid.shape):
+            raise ValueError(f"weights has shape {shape}: expected {len(grid.shape)} axes, as grid")
+        if not isinstance(boundary, str) or boundary not in BOUNDARIES:
+            raise ValueError(f"boundary={boundary!r}: expected 'fixed', 'wrap' or 'zero'")
+        (depth, height, width), window = (1, *grid.shape)[-3:], "x".join(map(str, shape))
+        problem = StencilProblem(
+            height, width, depth, window, f"p{digits}", steps, boundary, grid.dtype
+        )
+        return problem, Tensor.dense(grid.shape, grid.dtype)
+
+    def operands(self, problem: StencilProblem) -> dict[str, Tensor]:
+        return dict.fromkeys(("grid", "out"), Tensor.dense(problem.sides, problem.dtype))
+
+    def sample_numbers(self, problem: StencilProblem) -> dict[str, Any]:
+        return weight_numbers(sample_weights(problem))
+
+    def reference(
+        self, problem: StencilProblem, inputs: Mapping[str, NDArray[Any]]
+    ) -> NDArray[Any]:
+        grid = inputs["grid"].astype(np.float64)
+        return np.asarray(_steps(grid, problem, taps_of(sample_weights(problem))))
+
+    def ladder(
+        self, problem: StencilProblem, target: Target
+    ) -> Sequence[tuple[str, Variant[StencilProblem]]]:
+        block = (128, 1, 1) if problem.is_flat else (16, 16, 2)
+        rungs = {
+            "naive": Naive(0),
+            "shared tile": Tile(1),
+            "coarsened along z": Tile(32),
+            "register tiles": March(*block, 1, 1, 64),
+        }
+        if problem.steps > 1:
+            rungs["several steps per pass"] = March(*block, 2, 1, 64)
+        return self.runnable(rungs, problem, target)

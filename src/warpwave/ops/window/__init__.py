@@ -1,0 +1,1 @@
+"""What `correlate` and `stencil` share: weighted sums over a window that slides across a grid."""

@@ -1,0 +1,115 @@
+"""conv2d, correlate, stencil and life through every compiler, checker and command."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from files_support import warpwave
+from linear_checks import A100, H100
+from test_grids_sanitizer_cases import PROBLEMS
+from test_linear_without_gpu import MI300, assert_compile, each, plan_of
+from test_streaming_sanitizer_cases import one_of_each_family, problem_of
+
+import warpwave as ww
+from warpwave.measure import contenders
+from warpwave.measure.workbench import Workbench
+from warpwave.model.target import TYPICAL_TARGETS
+from warpwave.ops import get_op
+from warpwave.tuning.shapes import read_shapes
+
+BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
+CALLS = [
+    (ww.conv2d, GRID, np.ones((4, 6, 3, 3), np.float32), None, 2, 1),
+    (ww.conv2d, GRID, np.ones((4, 6, 1, 1), np.float32)),
+    (ww.correlate, GRID[0], np.ones((2, 3))),
+    (ww.stencil, GRID, np.tril(np.ones((3, 3, 3))), 2),
+    (ww.life, GRID > 0.5, 2),
+]
+HUGE = [
+    "op=conv2d,images=4096,channels=64,height=224,width=224,filters=64,window=3,dtype=float16",
+    "op=conv2d,images=4096,channels=96,height=224,width=224,filters=96,window=7,groups=96",
+    "op=correlate,height=70001,width=70001,window=31",
+    "op=correlate,height=2000000000,width=2",
+    "op=stencil,depth=1800,height=1800,width=1800,window=9x9x9,points=box,dtype=float64",
+    "op=life,depth=3000,height=3000,width=3000,steps=1024",
+    "op=life,depth=2000000000,height=3,width=1",
+]
+
+
+@each(A100, H100, MI300)
+def test_each_family_compiles(target):
+    problems = map(problem_of, PROBLEMS[target is A100 :: 1 + (target is not H100)])
+    plans = [plan_of(v, p, target) for p in problems for v in one_of_each_family(p, target)]
+    assert_compile([kernel for plan in plans for kernel in plan.kernels], target)
+
+
+@each(*TYPICAL_TARGETS)
+def test_huge_and_benchmarked_problems_get_launches_that_a_device_accepts(target):
+    files = (BENCHMARKS / name for name in ("grid_shapes.csv", "resnet50_shapes.csv"))
+    listed = [row.problem for file in files for row in read_shapes(file)]
+    for problem in listed + list(map(problem_of, HUGE)):
+        variant = get_op(problem.op).default(problem, target)
+        for launch in plan_of(variant, problem, target).launches:
+            assert 0 < launch.blocks < 2**31, problem
+            assert launch.threads <= target.max_threads, problem
+            assert launch.shared_bytes <= target.shared_bytes, problem
+
+
+def test_resnet_runs_on_tensor_cores_with_no_copy_of_its_activations():
+    for row in read_shapes(BENCHMARKS / "resnet50_shapes.csv"):
+        variant = get_op("conv2d").default(row.problem, H100)
+        assert "mma" in variant.family
+        assert bool(plan_of(variant, row.problem, H100).scratch) == (row.problem.channels == 3)
+
+
+@pytest.mark.parametrize("fields", PROBLEMS[1::2])
+def test_the_devices_reference_is_the_hosts_and_one_wrong_element_fails(cpu, monkeypatch, fields):
+    problem = problem_of(fields)
+    op, portable = get_op(problem.op), next(t for t in TYPICAL_TARGETS if t.arch == "gpu")
+    for plan in (op.reference_plan(problem, portable), None):
+        monkeypatch.setattr(type(op), "reference_plan", lambda *_, plan=plan: plan)
+        bench = Workbench(problem, cpu, rotation=0)
+        assert contenders.own(bench, op.default(problem, cpu.target)).check().failure is None
+        result = bench.download("out")
+        result.flat[-1] += 1 if problem.op == "life" else 0.05
+        cpu.upload(bench.address("out"), result.transpose(bench.tensors["out"].memory_order))
+        assert "wrong result: 1 of" in bench.judge().failure
+
+
+@pytest.mark.parametrize(
+    ("op", "fields", "rungs"),
+    [
+        ("conv2d", "images=2,channels=8,height=9,width=9,filters=8,window=3", 3),
+        ("correlate", "height=50,width=60", 4),
+        ("stencil", "depth=20,height=20,width=20,steps=3", 5),
+        ("life", "depth=20,height=20,width=40", 4),
+    ],
+)
+def test_every_rung_of_the_ladder_is_right(cpu, op, fields, rungs):
+    run = warpwave("bench", op, "--device=cpu", "--ladder", "--json", "--problem", fields)
+    assert [rung["status"] for rung in json.loads(run.stdout)["rungs"]] == ["timed"] * (rungs + 1)
+
+
+def test_record_tune_run(cpu, tmp_path):
+    with ww.record(shapes := tmp_path / "shapes.csv"):
+        untuned = [function(*arguments) for function, *arguments in CALLS]
+    assert len(read_shapes(shapes)) == len(CALLS)
+    warpwave("tune", shapes, "--device=cpu", "--budget=0.5", "--html", tmp_path / "report.html")
+    for (function, *arguments), before in zip(CALLS, untuned, strict=True):
+        assert ww.explain(function, *arguments).source == "tuned"
+        assert np.allclose(function(*arguments), before, atol=1e-3)
+
+
+@pytest.mark.parametrize("op", ["conv2d", "correlate", "stencil", "life"])
+def test_the_source_can_be_exported(op):
+    assert "\n// Launch 1: " in warpwave("source", op, "--language=cuda").stdout
+
+
+def test_under_torch_compile(cpu):
+    torch = pytest.importorskip("torch")
+    for function, first, *others in CALLS:
+        others = [torch.tensor(a) if isinstance(a, np.ndarray) else a for a in others]
+        compiled = torch.compile(lambda x, f=function, rest=others: f(x, *rest), backend="eager")
+        assert torch.equal(compiled(torch.tensor(first)), function(torch.tensor(first), *others))
