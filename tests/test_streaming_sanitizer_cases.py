@@ -38,11 +38,12 @@ def one_of_each_family(problem, target):
 def check_in_exact_buffers(problem, device):
     op = get_op(problem.op)
     tensors, tolerance = op.operands(problem), op.tolerance(problem)
-    inputs = {name: _sample(op, problem, name) for name in tensors if name != "out"}
-    exact = op.reference(problem, inputs).transpose(tensors["out"].memory_order).ravel()
-    stored = {
-        n: np.ascontiguousarray(v.transpose(tensors[n].memory_order)) for n, v in inputs.items()
-    }
+    inputs = {name: op.sample_input(problem, name) for name in tensors if name != "out"}
+    stored = dict(inputs)
+    for name in (name for name, sample in inputs.items() if sample is None):
+        inputs[name] = random_values(tensors[name], op.input_scale(problem, name))
+        stored[name] = inputs[name].transpose(tensors[name].memory_order).copy()
+    exact = op.reference(problem, inputs).ravel()
     for variant in one_of_each_family(problem, device.target):
         plan = op.plan(variant, problem, tensors, device.target)
         memory = stored | {"out": np.ones(exact.size, numpy_dtype(tensors["out"].dtype))}
@@ -56,11 +57,6 @@ def check_in_exact_buffers(problem, device):
         device.download(memory["out"], buffers["out"].address)
         result = memory["out"].astype(exact.dtype)
         assert np.allclose(result, exact, tolerance.relative, tolerance.absolute, True), variant
-
-
-def _sample(op, problem, name):
-    drawn = random_values(op.operands(problem)[name], op.input_scale(problem, name))
-    return drawn if (sample := op.sample_input(problem, name)) is None else sample
 
 
 @pytest.mark.parametrize("fields", PROBLEMS)

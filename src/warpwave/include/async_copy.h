@@ -4,9 +4,9 @@
 
 // Starts a copy of 8 or 16 BYTES. It reads only the first `valid`, and writes zeros for the rest.
 // Only one of 16 can go past L1.
-template <int BYTES, bool THROUGH_L1 = (BYTES < 16)>
+template <int BYTES, bool IS_CACHED = (BYTES < 16)>
 WW_FUNCTION void copy_async(ww_u32 destination, const void *source, int valid) {
-  if constexpr (!THROUGH_L1)
+  if constexpr (!IS_CACHED)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  ::"r"(destination), "l"(source), "r"(valid) : "memory");
   else

@@ -51,8 +51,14 @@ WW_FUNCTION float ww_widen_bfloat16(ww_u16 stored) { return ww_float((ww_u32)sto
 
 // Rounds to nearest, ties to even. The carry could turn a NaN into a number, hence its own case.
 WW_FUNCTION ww_u16 ww_narrow_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+  ww_u16 stored;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(stored) : "f"(value));
+  return stored;
+#else
   const ww_u32 bits = ww_bits(value);
   return value != value ? 0x7fff : (ww_u16)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+#endif
 }
 
 #if defined(__OPENCL_VERSION__)

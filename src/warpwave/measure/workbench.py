@@ -177,8 +177,7 @@ class Workbench:
             return
         drawn = (name for name in names if name in self.tensors and name not in samples)
         inputs = samples | {name: self.download(name) for name in drawn}
-        exact, out = self.op.reference(self.problem, inputs), self.tensors["out"]
-        exact = np.ascontiguousarray(exact.reshape(out.shape).transpose(out.memory_order))
+        exact = np.ascontiguousarray(self.op.reference(self.problem, inputs))
         if self._tolerance != EXACT:
             exact = exact.view(exact.real.dtype).astype(self._exact_type, copy=False)
         device.upload(self._base("exact"), exact)

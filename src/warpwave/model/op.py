@@ -82,7 +82,7 @@ class Op(ABC, Generic[P]):
 
     @abstractmethod
     def reference(self, problem: P, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        """The result in float64, or in its own type if the tolerance is `EXACT`."""
+        """The result in the order of its memory. In float64, unless the tolerance is `EXACT`."""
 
     @abstractmethod
     def tolerance(self, problem: P) -> Tolerance:

@@ -1,11 +1,13 @@
 """The family of `conv2d` for the tensor cores of NVIDIA's sm_80 and newer."""
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.model import Int32, Plan, Target, Tensor, Tensors, Variant, choice, round_up
+from warpwave.model.problem import Pair
 from warpwave.ops.axes import Access, Operand, access
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem, in_layout
@@ -15,6 +17,17 @@ from warpwave.ops.product.problem import NARROW_TYPES, VECTOR, as_matrix
 from warpwave.ops.repack import repack
 from warpwave.ops.streaming import launched, passes_us
 from warpwave.ops.transpose.variants import strided_copy
+
+# What an `Origin` of mma.cu holds.
+_MAX_WINDOW, _MAX_ELEMENTS = 15, 2**31 * VECTOR
+
+
+class _WideWarps(MmaTiled):
+    """With warps of up to 64×64, two blocks of 128×128 have registers on one multiprocessor."""
+
+    @property
+    def _warps_across(self) -> int:
+        return max(self.n // 64, 2)
 
 
 @dataclass(frozen=True)
@@ -44,17 +57,17 @@ class MmaImplicit(Variant[Conv2dProblem]):
 
     @property
     def _tiles(self) -> MmaTiled:
-        return MmaTiled(self.m, self.n, self.stages)
+        return _WideWarps(self.m, self.n, self.stages)
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
-        return self._tiles.fits(_padded_product(problem), target)
+        is_small = max(Pair.of(problem.window)) <= _MAX_WINDOW
+        is_near = _padded_elements(problem) < _MAX_ELEMENTS
+        return is_small and is_near and self._tiles.fits(_padded_product(problem), target)
 
     def estimate(self, problem: Conv2dProblem, target: Target) -> float:
         time = self._tiles.product_time(_padded_product(problem), target) * (1 - self.cached / 100)
         if problem.layout != "nhwc" or problem.group_channels % VECTOR:
-            channels = problem.groups * round_up(problem.group_channels, VECTOR)
-            pixels = problem.images * problem.height * problem.width
-            time += passes_us(2, 2 * pixels * channels, 256, target)
+            time += passes_us(2, 2 * _padded_elements(problem), 256, target)
         if problem.layout != "nhwc":
             time += passes_us(2, 2 * problem.M * problem.filters, 256, target)
         return time
@@ -63,7 +76,7 @@ class MmaImplicit(Variant[Conv2dProblem]):
         given, before, after = Operands.of(problem, tensors), Plan(()), Plan(())
         x, weight, out = given.x, given.weight, given.out
         is_whole = problem.group_channels % VECTOR == 0
-        if not (is_whole and _has_vectors(x.tensor)):
+        if not (is_whole and _has_vectors(x.tensor, problem)):
             before, x = _in_vectors(x, problem.groups, target)
         rows = in_layout(weight.tensor.shape, problem.dtype, True).broadcast_to(weight.tensor.shape)
         if not is_whole or weight.tensor != rows:
@@ -95,9 +108,24 @@ def _padded_product(problem: Conv2dProblem) -> GemmProblem:
     return GemmProblem(problem.M, problem.N, terms, problem.dtype, batch=problem.groups)
 
 
-def _has_vectors(tensor: Tensor) -> bool:
-    item, channel, *others = tensor.strides
-    return access(tensor, VECTOR, channel, (item, *others)) == Access.ALIGNED
+def _padded_sides(problem: Conv2dProblem) -> tuple[int, ...]:
+    return (
+        problem.images,
+        problem.height + 2 * problem.margin.y,
+        problem.width + 2 * problem.margin.x,
+    )
+
+
+def _padded_elements(problem: Conv2dProblem) -> int:
+    channels = problem.groups * round_up(problem.group_channels, VECTOR)
+    return channels * math.prod(_padded_sides(problem))
+
+
+def _has_vectors(x: Tensor, problem: Conv2dProblem) -> bool:
+    image, channel, *pixel = x.strides
+    axes = zip(_padded_sides(problem), (image, *pixel), strict=True)
+    is_near = sum(side * abs(stride) for side, stride in axes) < _MAX_ELEMENTS
+    return is_near and access(x, VECTOR, channel, (image, *pixel)) == Access.ALIGNED
 
 
 def _in_vectors(operand: Operand, groups: int, target: Target) -> tuple[Plan, Operand]:

@@ -15,7 +15,7 @@ from warpwave.ops.conv2d import arguments
 from warpwave.ops.conv2d.cpu import Core
 from warpwave.ops.conv2d.mma import MmaImplicit
 from warpwave.ops.conv2d.portable import Direct, Implicit, Plain
-from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout
+from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
 from warpwave.ops.conv2d.vendors import NumPyConv2d, TorchConv2d, on_host
 from warpwave.ops.product.op import PRODUCT_FAMILIES, ProductOp
 
@@ -96,7 +96,8 @@ class Conv2d(ProductOp[Conv2dProblem]):
         }
 
     def reference(self, problem: Conv2dProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        return on_host(problem, inputs, np.float64)
+        exact = on_host(problem, inputs, np.float64)
+        return exact.transpose(CHANNELS_LAST) if problem.layout == "nhwc" else exact
 
     def reference_plan(self, problem: Conv2dProblem, target: Target) -> Plan | None:
         if target.is_cpu or not target.has_float64:

@@ -3,11 +3,15 @@
 #pragma once
 #include "life.h"
 
-typedef struct { ww_u32 ones, twos; } Row;                    // the sum of 3 cells
-typedef struct { ww_u32 ones, twos, fours, eights; } Square;  // of 9
+#ifndef WORD  // or a vector of them
+#define WORD ww_u32
+#endif
+
+typedef struct { WORD ones, twos; } Row;                    // the sum of 3 cells
+typedef struct { WORD ones, twos, fours, eights; } Square;  // of 9
 
 // NVIDIA has one instruction for any function of three words, so a full adder is two.
-WW_FUNCTION Row add_three(ww_u32 a, ww_u32 b, ww_u32 c) {
+WW_FUNCTION Row add_three(WORD a, WORD b, WORD c) {
 #ifdef __CUDA_ARCH__  // left to itself, the compiler shares a ^ b and needs three
   Row sum;
   asm("lop3.b32 %0, %1, %2, %3, 0x96;" : "=r"(sum.ones) : "r"(a), "r"(b), "r"(c));
@@ -19,26 +23,31 @@ WW_FUNCTION Row add_three(ww_u32 a, ww_u32 b, ww_u32 c) {
 }
 
 // A row's last word has `spare` bits without a cell. `west_spare` is that count for the word before.
-WW_FUNCTION Row add_row(ww_u32 west, ww_u32 own, ww_u32 east, int west_spare, int spare) {
+WW_FUNCTION Row add_row(WORD west, WORD own, WORD east, int west_spare, int spare) {
+#ifdef __OPENCL_VERSION__  // Oclgrind cannot run the funnel shifts that its compiler makes of the others
+  const WORD to_west = rotate(bitselect(own, west << west_spare, (WORD)(1u << 31)), (WORD)1);
+  return add_three(to_west, own, own >> 1 | rotate(east & 1, (WORD)(31 - spare)));
+#else
   return add_three(own << 1 | west << west_spare >> 31, own, own >> 1 | east << 31 >> spare);
+#endif
 }
 
 WW_FUNCTION Square add_rows(Row a, Row b, Row c) {
   const Row low = add_three(a.ones, b.ones, c.ones), high = add_three(a.twos, b.twos, c.twos);
-  const ww_u32 carry = low.twos & high.ones;
+  const WORD carry = low.twos & high.ones;
   const Square sum = {low.ones, low.twos ^ high.ones, high.twos ^ carry, high.twos & carry};
   return sum;
 }
 
-WW_FUNCTION ww_u32 next_word(ww_u32 alive, Square a, Square b, Square c) {
+WW_FUNCTION WORD next_word(WORD alive, Square a, Square b, Square c) {
   const Row ones = add_three(a.ones, b.ones, c.ones), twos = add_three(a.twos, b.twos, c.twos);
   const Row fours = add_three(a.fours, b.fours, c.fours), eights = add_three(a.eights, b.eights, c.eights);
   const Row third = add_three(fours.ones, twos.twos, twos.ones & ones.twos);
   const Row fourth = add_three(eights.ones, fours.twos, third.twos);
-  const ww_u32 digits[6] = {alive, ones.ones, twos.ones ^ ones.twos, third.ones, fourth.ones,
+  const WORD digits[6] = {alive, ones.ones, twos.ones ^ ones.twos, third.ones, fourth.ones,
                             eights.twos | fourth.twos};
   // The rule's truth table, halved by each digit in turn. The compiler folds most of it away.
-  ww_u32 table[64];
+  WORD table[64];
   WW_UNROLLED(at, 64) table[at] = 0u - next_state(at % 2, at / 2);
   WW_UNROLLED(digit, 6) WW_UNROLLED(at, 32) if (at < 32 >> digit)
     table[at] = (table[2 * at] & ~digits[digit]) | (table[2 * at + 1] & digits[digit]);

@@ -36,6 +36,9 @@ WW_KERNEL(THREADS) void life_packed(LIFE_PARAMETERS(ww_u32), int spare_bits) {
   Line lines[ROWS + 2];
   Square squares[3][ROWS][WORDS];
   ww_u32 alive[ROWS][WORDS];
+  // Pointers that move from plane to plane leave one instruction for each address.
+  WW_GLOBAL const ww_u32 *source = before + corner.z * w.source.z;
+  WW_GLOBAL ww_u32 *target = after + corner.z * w.target.z;
   fetch(lines, before + wrapped(corner.z - 1, w.size.z) * w.source.z, from);
 #pragma unroll 1
   for (int first = corner.z - 1; first <= end; first += 3) WW_UNROLLED(turn, 3) {
@@ -49,15 +52,16 @@ WW_KERNEL(THREADS) void life_packed(LIFE_PARAMETERS(ww_u32), int spare_bits) {
                            is_first * west_spare, is_last * spare);
     }
     EACH_WORD(r, n) arriving[r][n] = lines[r + 1].own.at[n];
-    if (z < end) fetch(lines, before + wrapped(z + 1, w.size.z) * w.source.z, from);
+    if (z < end) fetch(lines, source, from);
+    source = z + 2 < w.size.z ? source + w.source.z : before;
     EACH_WORD(r, n) squares[turn][r][n] = add_rows(rows[r][n], rows[r + 1][n], rows[r + 2][n]);
     if (z > corner.z && z <= end) WW_UNROLLED(r, ROWS) {
       Words next;
       WW_UNROLLED(n, WORDS) next.at[n] = next_word(alive[r][n], squares[0][r][n], squares[1][r][n], squares[2][r][n]);
       next.at[WORDS - 1] &= ~0u >> spare;
-      WW_GLOBAL ww_u32 *target = after + (z - 1) * w.target.z + (from.rows[r + 1] + from.own);
-      if (corner.y + r < height) store_whole((WW_GLOBAL Words *)target, next);
+      if (corner.y + r < height) store_whole((WW_GLOBAL Words *)(target + (from.rows[r + 1] + from.own)), next);
     }
+    if (z > corner.z) target += w.target.z;
     EACH_WORD(r, n) alive[r][n] = arriving[r][n];
   }
 }

@@ -15,7 +15,11 @@ SECOND_LAUNCH_US = 20  # it waits for every core to finish the first
 
 def lanes(problem: Product, target: Target) -> int:
     """The real numbers of a sum's type that a vector holds."""
-    return min(max(target.vector_floats, 4), 16) * 4 // itemsize(real_dtype(problem.sum_dtype))
+    return vector_lanes(real_dtype(problem.sum_dtype), target)
+
+
+def vector_lanes(dtype: str, target: Target) -> int:
+    return min(max(target.vector_floats, 4), 16) * 4 // itemsize(dtype)
 
 
 def registers(target: Target) -> int:

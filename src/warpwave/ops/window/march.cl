@@ -25,17 +25,19 @@ typedef struct { Packet rows[ROWS]; } Plane;  // a thread's part of it
 #define HELD
 #endif
 
-// Where a thread's cells come from, in any plane.
-typedef struct { int rows[ROWS], columns[PACKET]; bool is_whole; } Origin;
+// Where a thread's cells come from, in any plane. With WHOLE_ROWS, a row ends with a whole packet.
+typedef struct { ww_i64 starts[ROWS]; bool has_row[ROWS], is_whole; int columns[PACKET]; } Origin;
+#define NEVER_SPLIT (WHOLE_ROWS && X_ACCESS == ALIGNED && (MODE == FIXED || MODE == CONSTANT || MODE == WRAP))
 
 WW_FUNCTION void fetch(Plane *plane, WW_GLOBAL const input_t *x, Grid g, Origin from, int z, real_t beyond) {
   z = mapped(z, g.size.z);
+  x += z * g.source.z;
   WW_UNROLLED(r, ROWS) {
-    WW_GLOBAL const input_t *row = x + z * g.source.z + from.rows[r] * g.source.y;
-    const bool exists = (z | from.rows[r]) >= 0;
-    if (exists && from.is_whole) plane->rows[r] = *(WW_GLOBAL const Packet *)(row + from.columns[0]);
-    else WW_UNROLLED(e, PACKET)
-      plane->rows[r].at[e] = exists && from.columns[e] >= 0 ? row[from.columns[e] * g.source.x] : beyond;
+    const bool exists = z >= 0 && from.has_row[r];
+    WW_UNROLLED(e, PACKET) plane->rows[r].at[e] = beyond;
+    if (exists && from.is_whole) plane->rows[r] = *(WW_GLOBAL const Packet *)(x + from.starts[r]);
+    else if (exists && !NEVER_SPLIT) WW_UNROLLED(e, PACKET) if (from.columns[e] >= 0)
+      plane->rows[r].at[e] = x[from.starts[r] + from.columns[e] * STEP(X_ACCESS, g.source.x)];
   }
 }
 
@@ -80,17 +82,21 @@ WW_KERNEL(THREADS) void window_march(WINDOW_PARAMETERS) {
   const int end_x = (int)WW_MIN(corner.x + g.span.x, g.size.x), end_y = (int)WW_MIN(corner.y + g.span.y, g.size.y);
   const int end_z = (int)WW_MIN(corner.z + g.span.z, g.size.z);
   Origin from;
-  WW_UNROLLED(r, ROWS) from.rows[r] = top + r < end_y + RIM_Y && left < end_x + RIM_X ? mapped(top + r, g.size.y) : -1;
   WW_UNROLLED(e, PACKET) from.columns[e] = mapped(left + e, g.size.x);
   from.is_whole = X_ACCESS == ALIGNED && from.columns[0] % PACKET == 0;
   WW_UNROLLED(e, PACKET) from.is_whole &= from.columns[e] == from.columns[0] + e;
+  WW_UNROLLED(r, ROWS) {
+    const int row = top + r < end_y + RIM_Y && left < end_x + RIM_X ? mapped(top + r, g.size.y) : -1;
+    from.has_row[r] = row >= 0, from.starts[r] = row * g.source.y + (from.is_whole ? from.columns[0] : 0);
+  }
   // The cells that no step changes: the shell of a fixed grid, or the zeros round another.
   ww_u32 frozen = 0;
   EACH_CELL(r, e) {
-    const bool is_outside = (from.rows[r] | from.columns[e]) < 0;
+    const bool is_outside = !from.has_row[r] || from.columns[e] < 0;
     frozen |= (ww_u32)(MODE == FIXED ? is_fixed(g, BACK_Z, top + r, left + e) : is_outside) << (r * PACKET + e);
   }
 
+  out += OFFSET(g.target, 0, top, left);
   Plane coming[DEPTH], sums[LEVELS][FZ], centres[LEVELS][AHEAD_Z + 1];
   const int first_z = corner.z - LEVELS * BACK_Z, last_z = end_z - 1 + LEVELS * AHEAD_Z;
   WW_UNROLLED(d, DEPTH) fetch(&coming[d], x, g, from, first_z + d, beyond);
@@ -119,11 +125,11 @@ WW_KERNEL(THREADS) void window_march(WINDOW_PARAMETERS) {
       }
     }
 
-    if (z < corner.z || z >= end_z || left < corner.x) continue;
-    WW_UNROLLED(r, ROWS) if (top + r >= corner.y && top + r < end_y) {
-      WW_GLOBAL real_t *target = out + OFFSET(g.target, z, top + r, left);
+    if (z < corner.z || z >= end_z) continue;
+    WW_UNROLLED(r, ROWS) if (left >= corner.x && left < end_x && top + r >= corner.y && top + r < end_y) {
+      WW_GLOBAL real_t *target = out + z * g.target.z + r * g.target.y;
       const ww_i64 step = STEP(OUT_ACCESS, g.target.x);
-      if (left + PACKET <= end_x) STORE_PACKET(Packet, plane.rows[r], OUT_ACCESS, target, step);
+      if (WHOLE_ROWS || left + PACKET <= end_x) STORE_PACKET(Packet, plane.rows[r], OUT_ACCESS, target, step);
       else WW_UNROLLED(e, PACKET) if (left + e < end_x) target[e * step] = plane.rows[r].at[e];
       real_t probe = 0;
       WW_UNROLLED(e, PACKET) probe += plane.rows[r].at[e];

@@ -8,5 +8,6 @@ WW_KERNEL(THREADS) void window_place(WW_ARRAY(WW_TYPE(WEIGHT), weights), Values 
   WW_OPEN(weights);
   wait_for_previous_kernel();
   release_next_kernel();
-  for (int at = ww_thread(); at < COUNT; at += THREADS) weights[first + at] = values.at[at];
+  // An index that only the thread knows would copy all the arguments to its stack first.
+  if (ww_thread() == 0) WW_UNROLLED(at, COUNT) weights[first + at] = values.at[at];
 }

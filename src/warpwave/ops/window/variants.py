@@ -25,6 +25,7 @@ from warpwave.model import (
 from warpwave.model.dtypes import itemsize
 from warpwave.model.tensor import FULL_ALIGNMENT
 from warpwave.ops.axes import Operand, access, packed
+from warpwave.ops.product.processor import vector_lanes
 from warpwave.ops.stepping import in_turns
 from warpwave.ops.streaming import MAX_BLOCKS, fits_threads, launched, passes_us
 from warpwave.ops.transpose.variants import strided_copy
@@ -273,6 +274,7 @@ class March(Slider):
             LEVELS=step.levels,
             DEPTH=self.depth,
             PACKET=packet,
+            WHOLE_ROWS=step.sides.x % packet == 0,
             X_ACCESS=x,
             OUT_ACCESS=out,
             WEIGHTS_ARE_SHARED=_shares_weights(step.problem),
@@ -302,21 +304,31 @@ class Core(Slider):
 
     family: ClassVar[str] = "core"
 
-    strip: int = choice(512, 1024, 2048)
-    rows: int = choice(16, 64)
+    strip: int = choice(256, 1024, 4096)
+    rows: int = choice(32, 128)
 
     @classmethod
     def runs_on(cls, target: Target) -> bool:
         return target.is_cpu
 
+    def fits(self, problem: Window, target: Target) -> bool:
+        return self._ring_bytes(problem) <= 192 * 1024  # of the thread's stack
+
     def estimate(self, problem: Window, target: Target) -> float:
-        handicap = 1 + abs(math.log2(self.strip / 1024)) / 50 + self.rows / 6400
+        fetching = 2 * problem.extent.y / min(self.rows, problem.sides.y or 1) + 64 / self.strip
+        handicap = 1 + fetching / 10 + self._ring_bytes(problem) / 2**21
         return handicap * self._time(problem, problem.taps, 1, target)
 
     def step(self, step: Step, target: Target) -> Plan:
         is_dense = step.x.tensor.strides[2] == step.out.tensor.strides[2] == 1
         span = Triple(1, self.rows, self.strip)
-        return step.launch("core", span, 1, target, STRIP=self.strip, IS_DENSE=is_dense)
+        lanes = vector_lanes(step.problem.dtype, target)
+        return step.launch(
+            "core", span, 1, target, STRIP=self.strip, LANES=lanes, IS_DENSE=is_dense
+        )
+
+    def _ring_bytes(self, problem: Window) -> int:
+        return problem.extent.z * problem.extent.y * self.strip * itemsize(problem.dtype)
 
 
 def reference_plan(problem: Window, tensors: Tensors, target: Target) -> Plan:

@@ -83,15 +83,16 @@ struct alignas(2 * sizeof(output_t)) OutputPair {
   output_t left, right;
 };
 
-// `first` is where the warp's rectangle starts in the result.
+// `first` is where the warp's rectangle starts in the result. One that IS_WHOLE needs no checks.
+template <bool IS_WHOLE>
 WW_FUNCTION void store_sums(const Sums &sums, Corner first, int M, int N, bool out_aligned,
                             EPILOGUE_PARAMETERS) {
   const int lane = threadIdx.x % WARP;
 #pragma unroll
   for (int j = 0; j < WARP_N / 8; ++j) {
     const int column = first.n + 8 * j + lane % 4 * 2;
-    if (column >= N) return;
-    const bool has_right = column + 1 < N;
+    if (!IS_WHOLE && column >= N) return;
+    const bool has_right = IS_WHOLE || column + 1 < N;
     const float left_bias = bias_at(bias, bias_step, column);
     const float right_bias = bias_at(bias, bias_step, column + has_right);
 #pragma unroll
@@ -101,8 +102,8 @@ WW_FUNCTION void store_sums(const Sums &sums, Corner first, int M, int N, bool o
       const OutputPair pair = {WW_NARROW(OUTPUT, finish(sum[0], left_bias)),
                                WW_NARROW(OUTPUT, finish(sum[1], right_bias))};
       output_t *at = out + row * out_pitch + column;
-      if (row >= M) continue;
-      if (out_aligned && has_right) {
+      if (!IS_WHOLE && row >= M) continue;
+      if (IS_WHOLE || (out_aligned && has_right)) {
         *(OutputPair *)at = pair;
       } else {
         at[0] = pair.left;
@@ -155,6 +156,9 @@ WW_FUNCTION void compute_tile(Corner tile, int M, int N, int K, Copier copy, boo
     }
   }
   release_next_kernel();
-  store_sums(sums, {tile.m + warp.m, tile.n + warp.n}, M, N, out_aligned, bias, bias_step, out,
-             out_pitch);
+  const Corner first = {tile.m + warp.m, tile.n + warp.n};
+  if (out_aligned && first.m + WARP_M <= M && first.n + WARP_N <= N)
+    store_sums<true>(sums, first, M, N, true, bias, bias_step, out, out_pitch);
+  else
+    store_sums<false>(sums, first, M, N, out_aligned, bias, bias_step, out, out_pitch);
 }
