@@ -6,7 +6,7 @@ import pytest
 
 import warpwave as ww
 from warpwave.backends import get_device
-from warpwave.runtime import dispatch
+from warpwave.runtime import call, dispatch
 
 
 def pytest_addoption(parser):
@@ -37,8 +37,9 @@ def _named_devices(config):
 
 
 def _devices(config):
-    """A simulator is far too slow for the whole suite, so it must be asked for."""
-    return _named_devices(config) or [d for d in ww.devices() if "Oclgrind" not in d.target.name]
+    """A simulator is too slow for the whole suite, so it must be asked for."""
+    real = (d for d in ww.devices() if "Oclgrind" not in d.target.name and not d.is_emulated)
+    return _named_devices(config) or list(real)
 
 
 def _first_device(config, prefix, reason):
@@ -49,8 +50,17 @@ def _first_device(config, prefix, reason):
 
 
 @pytest.fixture
-def device(request):
-    return get_device(request.param)
+def device(request, monkeypatch):
+    found = get_device(request.param)
+    if found.is_emulated:  # its own arrays are the host's, so it takes the place of `cpu`
+        monkeypatch.setattr(call, "get_device", lambda d: found if d == "cpu" else get_device(d))
+    return found
+
+
+@pytest.fixture(params=["gfx900", "gfx942", "gfx950", "gfx1100"])
+def emulator(request):
+    pytest.importorskip("rocm.llvm", reason="needs the amd extra")
+    return get_device(f"emu:{request.param}")
 
 
 @pytest.fixture(scope="session")

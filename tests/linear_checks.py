@@ -166,7 +166,7 @@ def _in_numpy(initial, device, shape, dtype, start, strides):
 
 def _in_torch(initial, device, shape, dtype, start, strides):
     torch = pytest.importorskip("torch")
-    memory = torch.from_numpy(initial).to(device.name, copy=True)
+    memory = torch.from_numpy(initial).to(device.name.replace("hip", "cuda"), copy=True)
     steps, first = [stride // dtype.itemsize for stride in strides], start // dtype.itemsize
     array = memory.view(getattr(torch, dtype.name)).as_strided(shape, steps, first)
     return array, lambda: memory.to("cpu", copy=True).numpy()
@@ -195,6 +195,8 @@ def libraries_on(device):
     """Those whose arrays live on this device."""
     if device.target.api == "cuda":
         return ["torch", "cupy"]
+    if device.target.api == "hip":
+        return ["numpy"] if device.is_emulated else ["torch"]
     return ["numpy", "torch", "pyopencl"] if device.name == "cpu" else ["pyopencl"]
 
 

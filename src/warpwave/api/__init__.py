@@ -1,5 +1,6 @@
 """The public functions."""
 
+from warpwave.api.emulating import emulation
 from warpwave.api.grids import conv2d, correlate, life, stencil
 from warpwave.api.primitives import histogram, reduce, scan, transpose
 from warpwave.api.products import gemm, linear, matmul
@@ -9,6 +10,7 @@ __all__ = [
     "call_of",
     "conv2d",
     "correlate",
+    "emulation",
     "explain",
     "gemm",
     "histogram",

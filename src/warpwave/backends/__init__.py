@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 # Each API has a module of its name with `discover()`, and an extra that installs what it imports.
-_BACKENDS = {"cuda": "cuda", "opencl": "cpu"}
+_BACKENDS = {"cuda": "cuda", "hip": "amd", "opencl": "cpu", "emu": "amd"}
 _discovery = threading.Lock()
 
 
@@ -42,7 +42,7 @@ def default_device() -> Device:
     """The first GPU, else `cpu`."""
     for api in _BACKENDS:
         for device in _discover(api)[0]:
-            if device.target.arch.startswith(("sm_", "gfx", "gpu")):
+            if device.target.arch.startswith(("sm_", "gfx", "gpu")) and not device.is_emulated:
                 return device
     return get_device("cpu")
 
@@ -56,13 +56,11 @@ def get_device(device: object) -> Device:
 def _by_name(name: str) -> Device:
     match = re.fullmatch(r"cpu|(cuda|opencl|hip)(?::([0-9]{1,4}))?|emu:\w+", name)
     if not match:
-        raise ValueError(f"device={name!r}: expected cpu, cuda:N or opencl:N")
-    api = "opencl" if name == "cpu" else match[1]
-    if api not in _BACKENDS:
-        raise DeviceError(f"device {name}: this version of warpwave cannot launch on AMD targets")
+        raise ValueError(f"device={name!r}: expected cpu, cuda:N, hip:N, opencl:N or emu:gfx942")
+    api = "opencl" if name == "cpu" else match[1] or "emu"
     found, reason = _discover(api)
     for index, device in enumerate(found):
-        if device.name == name or (name != "cpu" and index == int(match[2] or 0)):
+        if device.name == name or (match[1] and index == int(match[2] or 0)):
             return device
     if name == "cpu":
         raise DeviceError(

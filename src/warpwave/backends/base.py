@@ -7,10 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
+from warpwave.backends.user_kernel import UserKernel
 from warpwave.errors import CompileError, DeviceError
 from warpwave.model import Kernel, Plan, Target
 
@@ -51,6 +53,9 @@ class Buffer:
 
 class Device(ABC):
     """A device of one back end. `str(device)` is its name, such as "cuda:0" or "cpu"."""
+
+    is_emulated = False
+    is_proven = True  # if not, a kernel is checked before its first use
 
     def __init__(self, name: str, target: Target) -> None:
         self.name = name
@@ -97,6 +102,10 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer: ...
 
+    @property
+    def shares_host_memory(self) -> bool:
+        return self.target.is_cpu
+
     def borrow(self, address: int, extent: tuple[int, int]) -> Address:
         """Host memory as it stands. The caller keeps it alive."""
         raise DeviceError(f"{self} does not share the host's memory")
@@ -116,8 +125,18 @@ class Device(ABC):
     def download(self, target: NDArray[Any], address: Address) -> None:
         """Waits for the queued work, then fills a contiguous array."""
 
+    def synchronize(self) -> None:
+        self.wait_for(self.stream)
+
     @abstractmethod
-    def synchronize(self) -> None: ...
+    def wait_for(self, stream: Stream) -> None: ...
+
+    @abstractmethod
+    def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
+        """Raises ValueError for a kind of file that it does not take."""
+
+    def require_clock(self) -> None:  # noqa: B027, real devices have one
+        """Raises DeviceError if its timings would mislead."""
 
     @abstractmethod
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:

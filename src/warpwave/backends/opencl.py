@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from warpwave.backends.base import (
     format_bytes,
     made_once,
 )
+from warpwave.backends.user_kernel import UserKernel, require_suffix
 from warpwave.errors import DeviceError
 from warpwave.model import Kernel, Launch, Number, Plan, Pointer, Scalar, Target
 
@@ -46,6 +48,7 @@ os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
 import pyopencl as cl  # noqa: E402
 
+from warpwave.backends.opencl_files import kernels_of_file  # noqa: E402
 from warpwave.toolchains.opencl import build_program  # noqa: E402
 
 _pack_offset = struct.Struct("q").pack
@@ -184,9 +187,13 @@ class OpenCLDevice(Device):
             with self._reporting():
                 cl.enqueue_copy(self.stream, raw, address.buffer, src_offset=address.offset)
 
-    def synchronize(self) -> None:
+    def wait_for(self, stream: Any) -> None:
         with self._reporting():
-            self.stream.finish()
+            stream.finish()
+
+    def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
+        require_suffix(path, self, ".cl")
+        return kernels_of_file(path, options, self.context, self.handle)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -69,6 +69,7 @@ def bench(
         else:
             wanted = [ShapeRow(parse_problem_option(operation, problem))]
         where = default_device() if device is None else get_device(device)
+        where.require_clock()
         # OpenBLAS's threads wait for each other, so it loses far more to a busy core than we do.
         if where.target.is_cpu and (load := os.getloadavg()[0]) > _BUSY_LOAD:
             note(f"The processor has been busy (load {load:.1f}). If it stays so, ratios mislead.")

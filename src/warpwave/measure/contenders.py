@@ -80,12 +80,10 @@ def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
     """The peer on a device when no arrays say which library the user has."""
     if device.target.is_cpu:
         return op.vendor("numpy")
-    if device.target.api == "cuda":
-        if importlib.util.find_spec("torch") and importlib.import_module("torch").version.cuda:
-            return op.vendor("torch")
-        if importlib.util.find_spec("cupy"):
-            return op.vendor("cupy")
-    return None
+    api, has_torch = device.target.api, importlib.util.find_spec("torch")
+    if api != "opencl" and has_torch and getattr(importlib.import_module("torch").version, api):
+        return op.vendor("torch")
+    return op.vendor("cupy") if api == "cuda" and importlib.util.find_spec("cupy") else None
 
 
 def theirs(bench: Workbench, vendor: Vendor[Any]) -> Contender:

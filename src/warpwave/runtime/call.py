@@ -24,7 +24,7 @@ class Call:
     @property
     def is_staged(self) -> bool:
         """Whether the arrays travel to the device and back."""
-        return self.on_host and not self.device.target.is_cpu
+        return self.on_host and not self.device.shares_host_memory
 
     @property
     def vendor(self) -> Vendor[Any] | None:
@@ -43,7 +43,7 @@ def describe_call(
     if home and device is not None and get_device(device).name != home.name:
         raise ValueError(f"device={device!r}: the arrays are on {home}, and run where they live")
     tensors = dict(given)
-    if home is None and not chosen.target.is_cpu:
+    if home is None and not chosen.shares_host_memory:
         tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
     problem, result = op.describe(tensors, options)
     if out is not None:

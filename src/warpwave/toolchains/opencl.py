@@ -1,5 +1,7 @@
 """OpenCL C source to a program, by the device's own compiler."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -16,15 +18,8 @@ def build_program(kernel: Kernel, context: Any, device: Any) -> Any:
     source = source_text(kernel)
     fresh = None
 
-    # cl.Program would keep a second cache, whose lock file a killed process leaves behind.
     def built(*code: Any) -> Any:
-        program = cl._cl._Program(context, *code)
-        try:
-            program._build(_OPTIONS, [device])
-        except cl.Error:
-            log = program.get_build_info(device, cl.program_build_info.LOG)
-            raise CompileError(f"{kernel.entry} did not compile for {device.name}", log) from None
-        return program
+        return _built(kernel.entry, code, _OPTIONS, context, device)
 
     def build() -> bytes:
         nonlocal fresh
@@ -37,3 +32,21 @@ def build_program(kernel: Kernel, context: Any, device: Any) -> Any:
     hardware = (device.name, str(device.native_vector_width_float), device.extensions)
     binary = cached(("opencl", *compiler, *hardware, source), build)
     return fresh or built([device], [binary])
+
+
+def build_user_program(
+    source: str, path: Path, options: Sequence[str], context: Any, device: Any
+) -> Any:
+    flags = ["-w", "-cl-kernel-arg-info", f'-I "{path.absolute().parent}"', *options]
+    return _built(str(path), [source], " ".join(flags).encode(), context, device)
+
+
+def _built(name: str, code: Sequence[Any], options: bytes, context: Any, device: Any) -> Any:
+    # cl.Program would keep a second cache, whose lock file a killed process leaves behind.
+    program = cl._cl._Program(context, *code)
+    try:
+        program._build(options, [device])
+    except cl.Error:
+        log = program.get_build_info(device, cl.program_build_info.LOG)
+        raise CompileError(f"{name} did not compile for {device.name}", log) from None
+    return program

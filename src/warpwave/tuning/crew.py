@@ -38,6 +38,8 @@ class LocalCrew:
     def __init__(self, names: Sequence[str]) -> None:
         # Two workers on one device would spoil each other's timings.
         devices = dict.fromkeys(map(get_device, names)) or [default_device()]
+        for device in devices:
+            device.require_clock()
         self._supervisors = {device: Supervisor(device.name) for device in devices}
         self._recruits = [
             Station(device.name, device.target, device.memory_bytes, supervisor.tune)

@@ -34,6 +34,7 @@ def tune(op: object, *args: Any, budget: float | None = None, **kwargs: Any) -> 
     require_budget(budget)
     call = call_of(op, *args, **kwargs)
     problem, device = call.problem, call.device
+    device.require_clock()
     if problem.is_empty:
         raise ValueError(f"{problem}: an empty problem has nothing to tune")
     call.op.require_supported(problem)

@@ -1,9 +1,10 @@
 """One NVIDIA GPU, in the primary context that PyTorch and CuPy use too."""
 
 import contextlib
+import ctypes
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,16 @@ from numpy.typing import NDArray
 from warpwave.backends.base import Buffer, Device, Runner, format_bytes
 from warpwave.backends.cuda.driver import API_VERSION, RELAXED_CAPTURE, check, current
 from warpwave.backends.cuda.launch import CudaRunner
+from warpwave.backends.user_kernel import (
+    Geometry,
+    Parameter,
+    UserKernel,
+    read_source,
+    require_suffix,
+)
 from warpwave.errors import DeviceError
 from warpwave.model import Int64, Kernel, Launch, Plan, Target
-from warpwave.toolchains.nvrtc import compile_cubin
+from warpwave.toolchains.nvrtc import compile_cubin, compile_user_source
 
 _DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph takes
 _DELAY = Launch(
@@ -96,8 +104,38 @@ class CudaDevice(Device):
         self._call(driver.cuMemcpyDtoHAsync, host, address, target.nbytes, self.stream)
         self.synchronize()
 
-    def synchronize(self) -> None:
-        self._call(driver.cuStreamSynchronize, self.stream)
+    def wait_for(self, stream: int) -> None:
+        self._call(driver.cuStreamSynchronize, stream)
+
+    def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
+        require_suffix(path, self, ".cu", ".hip")
+        cubin, sizes = compile_user_source(read_source(path), path, self.target.arch, options)
+        attribute, found = driver.CUfunction_attribute, []
+        limits = ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
+        for symbol, function in zip(sizes, self._functions(cubin, sizes), strict=True):
+            threads, static = (
+                self._call(
+                    driver.cuFuncGetAttribute, attribute[f"CU_FUNC_ATTRIBUTE_{name}"], function
+                )
+                for name in limits
+            )
+            parameters = [Parameter(size, None) for size in sizes[symbol]]
+            launch = functools.partial(self._launch_user_kernel, function)
+            found.append(UserKernel(symbol, parameters, threads, static, launch))
+        return found
+
+    def _launch_user_kernel(
+        self, function: Any, geometry: Geometry, values: Sequence[Any], stream: int
+    ) -> None:
+        cells = [
+            ctypes.create_string_buffer(value)
+            if isinstance(value, bytes)
+            else ctypes.c_uint64(value)
+            for value in values
+        ]
+        pointers = (ctypes.c_void_p * len(cells))(*map(ctypes.addressof, cells))
+        sizes = (*geometry.grid, *geometry.block, geometry.shared_bytes)
+        self._call(driver.cuLaunchKernel, function, *sizes, stream, ctypes.addressof(pointers), 0)
 
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
         launches = [(launch, self.kernel(launch.kernel)) for launch in plan.launches]
@@ -151,16 +189,22 @@ class CudaDevice(Device):
         weakref.finalize(owner, finalize).atexit = False
 
     def _load_kernel(self, kernel: Kernel) -> Any:
-        module = cuda.core.ObjectCode.from_cubin(compile_cubin(kernel, self.target.arch))
+        return self._functions(compile_cubin(kernel, self.target.arch), [kernel.entry])[0]
+
+    def _functions(self, cubin: bytes, symbols: Iterable[str]) -> list[Any]:
+        module = cuda.core.ObjectCode.from_cubin(cubin)
         self._modules.append(module)
-        attribute = driver.CUfunction_attribute
         with current(self._context):
-            function = check(driver.cuKernelGetFunction(module.get_kernel(kernel.entry).handle))
-            static = attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
-            room = self.target.shared_bytes - check(driver.cuFuncGetAttribute(static, function))
-            dynamic = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            check(driver.cuFuncSetAttribute(function, dynamic, room))
-            if self.target.arch == "sm_90a":  # clusters of up to 16 blocks, where 8 is the rule
-                large = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-                check(driver.cuFuncSetAttribute(function, large, 1))
+            return [self._unlocked(module.get_kernel(symbol).handle) for symbol in symbols]
+
+    def _unlocked(self, kernel: Any) -> Any:
+        """Its function, allowed all that the device has."""
+        attribute, function = driver.CUfunction_attribute, check(driver.cuKernelGetFunction(kernel))
+        static = attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        room = self.target.shared_bytes - check(driver.cuFuncGetAttribute(static, function))
+        dynamic = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        check(driver.cuFuncSetAttribute(function, dynamic, room))
+        if self.target.arch == "sm_90a":  # clusters of up to 16 blocks, where 8 is the rule
+            large = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+            check(driver.cuFuncSetAttribute(function, large, 1))
         return function

@@ -33,7 +33,9 @@ class Torch(Library):
         return Tensor(tuple(array.shape), array.stride(), dtype, array.data_ptr() % FULL_ALIGNMENT)
 
     def device(self, array: Any) -> Device | None:
-        return get_device(array.device) if array.is_cuda else None
+        # PyTorch for ROCm calls its devices cuda too.
+        api = "hip" if torch.version.hip else "cuda"
+        return get_device(f"{api}:{array.device.index}") if array.is_cuda else None
 
     address = staticmethod(torch.Tensor.data_ptr)
 
@@ -73,7 +75,7 @@ class Torch(Library):
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         # The public torch.cuda.current_stream() costs more than the launch.
-        raw_stream, index = torch._C._cuda_getCurrentRawStream, torch.device(device.name).index
+        raw_stream, index = torch._C._cuda_getCurrentRawStream, _place_of(device).index
         return lambda arrays: raw_stream(index)
 
     def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
@@ -87,14 +89,18 @@ class Torch(Library):
                 "version": 2,
             }
             holder = types.SimpleNamespace(__cuda_array_interface__=interface)
-            memory = torch.as_tensor(holder, device=device.name)
+            memory = torch.as_tensor(holder, device=_place_of(device))
         return memory.view(getattr(torch, tensor.dtype)).as_strided(tensor.shape, tensor.strides)
 
     def on_own_stream(self, device: Device) -> contextlib.AbstractContextManager[object]:
         context: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         if not device.target.is_cpu:
-            context = torch.cuda.stream(torch.cuda.ExternalStream(device.stream, device.name))
+            context = torch.cuda.stream(torch.cuda.ExternalStream(device.stream, _place_of(device)))
         return context
+
+
+def _place_of(device: Device) -> torch.device:
+    return torch.device(device.name.replace("hip", "cuda"))
 
 
 LIBRARY = Torch()

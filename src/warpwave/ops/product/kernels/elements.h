@@ -1,6 +1,7 @@
 // The types of a product's elements and sums, and the activations. Reads the macros INPUT, OUTPUT,
 // REAL (the type of a sum, or of its parts), COMPLEX and ACTIVATION (0 none, 1 relu, 2 gelu, 3 silu).
 #pragma once
+#include "double_maths.h"
 #include "numbers.h"
 
 typedef WW_TYPE(INPUT) input_t;

@@ -1,0 +1,121 @@
+"""What HIP and the emulator share: code objects, and the layout of their kernels' arguments."""
+
+import functools
+import struct
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from warpwave.backends.base import NO_NUMBERS, Device, Numbers, Runner, Stream
+from warpwave.backends.user_kernel import (
+    Geometry,
+    Parameter,
+    UserKernel,
+    read_source,
+    require_suffix,
+)
+from warpwave.model import Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
+from warpwave.toolchains import clang
+from warpwave.toolchains.code_object import CodeObject, KernelEntry, read_code_object
+from warpwave.toolchains.old_assembly import modernised
+
+# Takes the arguments as the kernel reads them.
+Starter = Callable[[Geometry, bytes, Stream], Any]
+_pack_address = struct.Struct("<Q").pack
+
+
+class AmdDevice(Device):
+    @abstractmethod
+    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Starter]:
+        """By the kernel's symbol."""
+
+    def _load_kernel(self, kernel: Kernel) -> UserKernel:
+        return self._kernels_in(clang.compile_code_object(kernel, self.target.arch))[kernel.entry]
+
+    def load(self, plan: Plan, names: Sequence[str]) -> Runner:
+        steps = [
+            (
+                self.kernel(one.kernel),
+                Geometry((one.blocks, 1, 1), (one.threads, 1, 1), one.shared_bytes),
+                one.arguments,
+            )
+            for one in plan.launches
+        ]
+
+        def run(addresses: Sequence[int], stream: Stream, numbers: Numbers = NO_NUMBERS) -> None:
+            buffers = dict(zip(names, addresses, strict=True))
+            for kernel, geometry, arguments in steps:
+                kernel.launch(
+                    geometry, [_value(one, buffers, numbers) for one in arguments], stream
+                )
+
+        return run
+
+    def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
+        arch, suffix = (
+            self.target.arch,
+            require_suffix(path, self, ".cu", ".hip", ".s", ".co", ".hsaco"),
+        )
+        try:
+            if suffix == ".s":
+                binary = clang.assemble(modernised(read_source(path)), path, arch, options)
+            elif suffix in (".cu", ".hip"):
+                binary = clang.compile_user_source(path, arch, options)
+            else:
+                binary = path.read_bytes()
+            return list(self._kernels_in(binary).values())
+        except ValueError as error:
+            raise ValueError(f"cannot load {path}: {error}") from None
+
+    def _kernels_in(self, binary: bytes) -> dict[str, UserKernel]:
+        code = read_code_object(binary)
+        # The table of names lacks the newest targets, whose own runtime is the judge.
+        if code.arch != self.target.arch and (code.arch.startswith("gfx") or self.is_emulated):
+            raise ValueError(f"it is for {code.arch}, and {self} is a {self.target.arch}")
+        starters = self._load_module(binary, code)
+        return {symbol: _user_kernel(code.kernels[symbol], starters[symbol]) for symbol in starters}
+
+
+def _value(argument: Argument, buffers: dict[str, int], numbers: Numbers) -> bytes | int:
+    if isinstance(argument, Pointer):
+        return buffers[argument.name]
+    if isinstance(argument, Number):
+        return argument.packed(numbers[argument.name])
+    assert isinstance(argument, Scalar), "the others are for CUDA"
+    return argument.packed
+
+
+def _user_kernel(entry: KernelEntry, start: Starter) -> UserKernel:
+    own = [a for a in entry.arguments or () if not a.kind.startswith("hidden_")]
+    parameters = [Parameter(a.size, a.kind == "global_buffer") for a in own]
+    offsets = None if entry.arguments is None else [a.offset for a in own]
+    return UserKernel(
+        entry.symbol,
+        None if offsets is None else parameters,
+        entry.max_threads,
+        entry.descriptor.lds_bytes,
+        functools.partial(_launch, entry, offsets, start),
+    )
+
+
+def _launch(
+    entry: KernelEntry,
+    offsets: list[int] | None,
+    start: Starter,
+    geometry: Geometry,
+    values: Sequence[Any],
+    stream: Stream,
+) -> Any:
+    segment = b""
+    for at, value in enumerate(values):
+        packed = value if isinstance(value, bytes) else _pack_address(value)
+        alignment = min(len(packed) & -len(packed), 8)
+        offset = round_up(len(segment), alignment) if offsets is None else offsets[at]
+        segment = segment.ljust(offset, b"\0") + packed
+    declared = entry.argument_bytes
+    if offsets is None and declared and declared not in (len(segment), round_up(len(segment), 8)):
+        raise TypeError(
+            f"{entry.symbol} takes {declared} bytes of arguments, and got {len(segment)}"
+        )
+    return start(geometry, segment, stream)

@@ -1,0 +1,139 @@
+"""The emulator as a device. It works on host arrays where they lie, and has no clock."""
+
+import contextlib
+import contextvars
+import ctypes
+import functools
+import importlib.util
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.backends.amd import AmdDevice, Starter
+from warpwave.backends.base import Buffer, Stream, format_bytes
+from warpwave.backends.user_kernel import Geometry
+from warpwave.emulator import CHIPS, Counts, Memory, Program, run_kernel
+from warpwave.emulator.launch import INSTRUCTION_LIMIT
+from warpwave.emulator.memory import Region
+from warpwave.errors import DeviceError
+from warpwave.model import Target
+from warpwave.toolchains.code_object import CodeObject, KernelEntry
+
+# Few, since plans give each unit some blocks, and those run one after another.
+_UNITS = 4
+_POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class _Settings:
+    checks: bool = True
+    limit: int = INSTRUCTION_LIMIT
+    tallies: tuple[Counts, ...] = field(default=())
+
+
+_settings = contextvars.ContextVar("settings", default=_Settings())  # noqa: B039, it is frozen
+
+
+@contextlib.contextmanager
+def emulation(checks: bool | None, limit: int | None) -> Iterator[Counts]:
+    outer, counts = _settings.get(), Counts()
+    given: dict[str, Any] = {"checks": checks, "limit": limit, "tallies": (*outer.tallies, counts)}
+    token = _settings.set(replace(outer, **{k: v for k, v in given.items() if v is not None}))
+    try:
+        yield counts
+    finally:
+        _settings.reset(token)
+
+
+def discover() -> list["EmulatedDevice"]:
+    for package in ("ziglang", "rocm", "elftools"):
+        if not importlib.util.find_spec(package):
+            raise ImportError(package)
+    return [EmulatedDevice(arch) for arch in CHIPS]
+
+
+class _Borrowed(int):
+    """An address that keeps its region in the address space."""
+
+    region: Region
+
+
+class EmulatedDevice(AmdDevice):
+    is_emulated = True
+    stream = None
+
+    def __init__(self, arch: str) -> None:
+        target = Target("hip", arch, f"emulated {arch}", _UNITS, CHIPS[arch].lds_bytes)
+        super().__init__(f"emu:{arch}", target)
+        self.memory = Memory()
+
+    @property
+    def shares_host_memory(self) -> bool:
+        return True
+
+    @property
+    def memory_bytes(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+
+    def require_room(self, sizes: Sequence[int]) -> None:
+        if sum(sizes) > self.memory_bytes:
+            raise DeviceError(
+                f"too large for the memory of {self}: it needs {format_bytes(sum(sizes))}"
+                f" and the device has {format_bytes(self.memory_bytes)}"
+            )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        self.require_room([nbytes])
+        region = self.memory.place(np.full(nbytes, _POISON, np.uint8))
+        return Buffer(region.start, region)
+
+    def borrow(self, address: int, extent: tuple[int, int]) -> int:
+        if extent[0] == extent[1]:
+            return 0
+        first = address + extent[0]
+        memory = (ctypes.c_uint8 * (extent[1] - extent[0])).from_address(first)
+        contents = np.ctypeslib.as_array(memory)
+        region = self.memory.place(contents, skew=first % 256)
+        borrowed = _Borrowed(region.start - extent[0])
+        borrowed.region = region
+        return borrowed
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        self.memory.view(address, nbytes)[:] = byte
+
+    def upload(self, address: int, source: NDArray[Any]) -> None:
+        self.memory.view(address, source.nbytes)[:] = source.reshape(-1).view(np.uint8)
+
+    def download(self, target: NDArray[Any], address: int) -> None:
+        target.reshape(-1).view(np.uint8)[:] = self.memory.view(address, target.nbytes)
+
+    def wait_for(self, stream: Stream) -> None:
+        """A launch returns when it is done."""
+
+    def require_clock(self) -> NoReturn:
+        raise DeviceError(f"{self} is an emulator, whose times say nothing of a GPU's")
+
+    def timer(self, enqueue: Callable[[], None], graph: bool = True) -> NoReturn:
+        self.require_clock()
+
+    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Starter]:
+        program = Program(code, self.memory)
+        return {
+            name: functools.partial(_start, program, entry) for name, entry in code.kernels.items()
+        }
+
+
+def _start(
+    program: Program, entry: KernelEntry, geometry: Geometry, arguments: bytes, stream: Stream
+) -> Counts:
+    settings, (grid, block, shared) = _settings.get(), geometry
+    counts = run_kernel(
+        program, entry, grid, block, arguments, shared, settings.checks, settings.limit
+    )
+    for tally in settings.tallies:
+        tally.add(counts)
+    return counts

@@ -1,0 +1,119 @@
+// Operations in which a lane sees other lanes: DPP, permutations, and the matrix cores.
+#pragma once
+#include "operands.h"
+
+// In `Step::lanes`.
+constexpr u8 DISABLED = 254, NO_SOURCE = 255;
+
+// A lane whose source is missing gets zero if the first setting says so, and else is left out of
+// the steps that `obeys_gather`. With the second setting, an inactive source is not missing.
+static void gather(Wave &w, const Step &s, const u8 *sources) {
+  const Fetched<u32> given(w, s.from[0]);
+  w.gathered = 0;
+  EACH_LANE(w) {
+    const u8 source = sources[lane];
+    const bool exists = source < LANES && (s.settings[1] || w.active >> source & 1);
+    w.v(s.to[0].index)[lane] = exists ? given.values[source] : 0;
+    w.gathered |= (u64)(exists || (s.settings[0] && source != DISABLED)) << lane;
+  }
+}
+
+static void define_permutations() {
+  define("gather", "", [](Wave &w, const Step &s) { gather(w, s, s.lanes); });
+  // Within rows of 16, or with the third setting from the neighbouring row.
+  define("gather_in_rows", "", [](Wave &w, const Step &s) {
+    const u64 picks = uniform<u32>(w, s.from[1]) | (u64)uniform<u32>(w, s.from[2]) << 32;
+    u8 sources[LANES];
+    EACH_LANE(w) sources[lane] = ((lane & ~15) ^ 16 * s.settings[2]) + (picks >> lane % 16 * 4 & 15);
+    gather(w, s, sources);
+  });
+  // These two count lanes in bytes, with the third setting added, and within the fourth.
+  define("gather_by_address", "", [](Wave &w, const Step &s) {
+    u8 sources[LANES];
+    const u32 last = s.settings[3] - 1;
+    EACH_LANE(w) sources[lane] = (lane & ~last) + ((w.v(s.from[1].index)[lane] + s.settings[2]) / 4 & last);
+    gather(w, s, sources);
+  });
+  define("scatter_by_address", "", [](Wave &w, const Step &s) {
+    u8 sources[LANES];
+    const u32 last = s.settings[3] - 1;
+    EACH_LANE(w) sources[lane] = NO_SOURCE;
+    EACH_ACTIVE_LANE(w) sources[(lane & ~last) + ((w.v(s.from[1].index)[lane] + s.settings[2]) / 4 & last)] = lane;
+    gather(w, s, sources);
+  });
+  define("v_readfirstlane_b32", "", [](Wave &w, const Step &s) {
+    put_scalar(w, s.to[0], Fetched<u32>(w, s.from[0]).values[most(trailing_zeros(w.active), 0)]);
+  });
+  define("v_readlane_b32", "", [](Wave &w, const Step &s) {
+    put_scalar(w, s.to[0], Fetched<u32>(w, s.from[0]).values[uniform<u32>(w, s.from[1]) % w.size]);
+  });
+  define("v_writelane_b32", "", [](Wave &w, const Step &s) {
+    w.v(s.to[0].index)[uniform<u32>(w, s.from[1]) % w.size] = uniform<u32>(w, s.from[0]);
+  });
+  // Each four lanes have read a row of 16 halves, and each lane is to have a column of four.
+  define("transpose_halves", "", [](Wave &w, const Step &s) {
+    const Fetched<u64> rows(w, s.to[0]);
+    u64 columns[LANES] = {};
+    EACH_LANE(w) for (u32 row = 0; row < 4; ++row)
+      columns[lane] |= (rows.values[(lane & ~15) + 4 * row + lane % 16 / 4] >> lane % 4 * 16 & 0xffff) << 16 * row;
+    if (~w.active) w.fault(UNSUPPORTED);
+    put_bits(w, s.to[0], columns, 64);
+  });
+}
+
+// As in matrix.py.
+enum Element { F64, F32, F16, BF16, I32, I8, U8 };
+constexpr u32 ELEMENT_BITS[] = {64, 32, 16, 16, 32, 8, 8};
+
+// The `item`-th element of a lane's registers. A constant is every element.
+static double element(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
+  const u32 width = ELEMENT_BITS[type], word = o.index + item * width / 32;
+  u64 bits;
+  if (o.kind != Operand::VECTOR) bits = type == F64 ? uniform_bits<double>(w, o) : uniform_bits<float>(w, o);
+  else if (type == F64) bits = w.v(word)[lane] | (u64)w.v(word + 1)[lane] << 32;
+  else bits = w.v(word)[lane] >> item * width % 32;
+  switch (type) {
+    case F64: return from_bits<double>(bits);
+    case F32: return from_bits<float>(bits);
+    case F16: return from_half(bits);
+    case BF16: return from_bfloat(bits);
+    case I32: return (i32)bits;
+    case I8: return (i8)bits;
+    default: return (u8)bits;
+  }
+}
+
+// The settings are the types of A, B and the sums, the side of a block, K, and the count of blocks.
+// All lanes take part, whatever EXEC says.
+template <bool IS_WMMA> void multiply_matrices(Wave &w, const Step &s) {
+  const auto [a_type, b_type, sum_type, side, depth, blocks] = s.settings;
+  const u32 run = IS_WMMA ? depth : depth * side * blocks / LANES, items = side * side * blocks / w.size;
+  double a[LANES][16], b[LANES][16], sums[LANES][32];
+  EACH_LANE(w) for (u32 k = 0; k < run; ++k)
+    a[lane][k] = element(w, s.from[0], a_type, lane, k), b[lane][k] = element(w, s.from[1], b_type, lane, k);
+  EACH_LANE(w) for (u32 item = 0; item < items; ++item) {
+    // Through the rows of all blocks, the sums go first down `height` items, then across the lanes.
+    const u32 height = IS_WMMA || sum_type == F64 ? 1 : 4;
+    const u32 line = (item / height * (w.size / side) + lane / side) * height + item % height;
+    const u32 block = IS_WMMA ? lane / 16 : line / side, row = line % side, column = lane % side;
+    double sum = element(w, s.from[2], sum_type, lane, item);
+    for (u32 k = 0; k < depth; ++k) {
+      const u32 holder = side * (block + blocks * (k / run));
+      const double left = a[holder + row][k % run], right = b[holder + column][k % run];
+      sum = a_type == F32 ? fused((float)left, (float)right, (float)sum) : a_type == F64 ? fused(left, right, sum) : sum + left * right;
+    }
+    sums[lane][item] = sum;
+  }
+  EACH_LANE(w) for (u32 item = 0; item < items; ++item) {
+    const double sum = sums[lane][item];
+    const u64 bits = sum_type == F64 ? to_bits(sum) : sum_type == F32 ? to_bits((float)sum) : (i64)sum;
+    for (u32 half = 0, halves = ELEMENT_BITS[sum_type] / 32; half < halves; ++half)
+      w.v(s.to[0].index + halves * item + half)[lane] = bits >> 32 * half;
+  }
+}
+
+static void define_cross_lane_operations() {
+  define_permutations();
+  define("mfma", "", multiply_matrices<false>);
+  define("wmma", "", multiply_matrices<true>);
+}

@@ -1,0 +1,42 @@
+"""Lowers MFMA and WMMA."""
+
+import re
+
+from warpwave.emulator.hazards import Producer, Role
+from warpwave.emulator.statement import Statement
+from warpwave.emulator.steps import EXEC, Lowered, Step, Unsupported
+
+_ELEMENTS = ("f64", "f32", "f16", "bf16", "i32", "i8", "u8")  # as in cross_lane.h
+_NAME = re.compile(
+    r"v_(mfma|wmma)_(f64|f32|i32)_(\d+)x\d+x(\d+)(?:_(\d+)b)?_(f64|f32|f16|bf16|i8|iu8)"
+)
+
+
+def lower_matrix(s: Statement) -> Lowered:
+    match = _NAME.fullmatch(s.name)
+    if not match or (match[1] == "wmma" and s.wave_size != 32):
+        raise Unsupported
+    unit, sums, side, depth, blocks, factors = match.groups("1")
+    types = [factors] * 2
+    if factors == "iu8":
+        types = ["i8" if is_signed else "u8" for is_signed in s.numbers("neg_lo", 3)[:2]]
+    sizes = [int(side), int(depth), int(blocks)]
+    result, a, b, c = s.operands
+    lowered = Lowered(
+        "matrix", [Step(unit, [result], [a, b, c], [*map(_ELEMENTS.index, (*types, sums)), *sizes])]
+    )
+    producer = Producer.WMMA if unit == "wmma" else _producer(factors, int(side), int(blocks))
+    is_xdl = producer.name.startswith("XDL")
+    lowered.reads(Role.FACTOR, a, b, s.mask(EXEC))
+    lowered.reads(Role.XDL_SUMS if is_xdl else Role.GEMM_SUMS, c, if_same=Role.SAME_SUMS)
+    if is_xdl:
+        lowered.holds(Producer[producer.name.replace("XDL", "XDL_SUMS")], c)
+    lowered.writes(Role.OTHER, producer, result)
+    return lowered
+
+
+def _producer(factors: str, side: int, blocks: int) -> Producer:
+    if factors == "f64":
+        return Producer[f"DGEMM_{side}X{side}"]
+    passes = max(side // 4 * (2 if factors == "f32" or blocks > 1 else 1), 2)
+    return Producer[f"{'SGEMM' if factors == 'f32' else 'XDL'}_{passes}"]

@@ -1,0 +1,67 @@
+"""The C++ in `core`, compiled on first use."""
+
+import ctypes
+import functools
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from warpwave.toolchains.clang import compile_host_library
+
+_WORD, _ADDRESS = ctypes.c_uint64, ctypes.c_void_p
+_loading = threading.Lock()
+
+
+def _words(names: str) -> list[tuple[str, Any]]:
+    return [(name, _WORD) for name in names.split()]
+
+
+class Launch(ctypes.Structure):
+    """That of machine.h."""
+
+    _fields_ = (
+        *_words("regions region_count code_start code_words entry"),
+        *_words("instructions executions conflicts waits"),
+        *((name, _WORD * 3) for name in ("grid", "block", "group_registers")),
+        *_words("wave_size lds_bytes private_bytes vgprs agprs lds_banks mode packs_ids is_rdna"),
+        *_words("checks limit"),
+        ("scalars", ctypes.c_uint32 * 128),
+        *_words("status pc group wave lane"),
+        ("details", _WORD * 3),
+        ("bytes_moved", _WORD * 6),
+    )
+
+
+class _Operation(ctypes.Structure):
+    _fields_ = (("stem", ctypes.c_char_p), ("suffix", ctypes.c_char_p), ("run", _ADDRESS))
+
+
+def library() -> Any:
+    return _loaded_safely()[0]
+
+
+def handlers() -> dict[str, int]:
+    """The address of each operation, by its name."""
+    return _loaded_safely()[1]
+
+
+def _loaded_safely() -> tuple[Any, dict[str, int]]:
+    with _loading:
+        return _loaded()
+
+
+@functools.cache
+def _loaded() -> tuple[Any, dict[str, int]]:
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(compile_host_library(Path(__file__).with_name("core") / "run.cc"))
+        file.flush()
+        core = ctypes.CDLL(file.name)
+    core.all_operations.restype = ctypes.POINTER(_Operation)
+    core.workspace_bytes.restype, core.run.restype = _WORD, None
+    addresses = {}
+    for operation in core.all_operations():
+        if not operation.stem:
+            break
+        addresses[(operation.stem + operation.suffix).decode()] = operation.run
+    return core, addresses

@@ -1,0 +1,152 @@
+"""`ww.load`: a user's own kernels, on any device."""
+
+import functools
+import math
+import operator
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from warpwave.backends import Device, default_device, get_device
+from warpwave.backends.user_kernel import Geometry, UserKernel
+from warpwave.runtime.libraries import library_of
+from warpwave.runtime.user_arguments import UserArguments
+
+_MAX_BLOCKS = 2**31 - 1
+
+
+def load(
+    path: str | os.PathLike[str], device: object = None, *, options: Sequence[str] = ()
+) -> "Module":
+    """The kernels of a .cu, .hip, .cl, .s or .co file.
+
+    `device` is by default the first GPU, else `cpu`. `options` go to the compiler: ["-DN=4"].
+    """
+    if isinstance(options, str) or not all(isinstance(option, str) for option in options):
+        raise TypeError(f"options={options!r}: expected a list of words, such as ['-O1']")
+    if not Path(path).is_file():
+        raise ValueError(f"path={str(path)!r}: there is no such file")
+    return Module(Path(path), default_device() if device is None else get_device(device), options)
+
+
+class Module(Mapping[str, "Function"]):
+    """By name. A C++ name may leave out its namespaces, template arguments and parameters."""
+
+    def __init__(self, path: Path, device: Device, options: Sequence[str]) -> None:
+        self.path, self.device = path, device
+        # An OpenCL program belongs to one context, and a user's arrays may be in another.
+        self._kernels_on = functools.cache(
+            lambda home: {k.symbol: k for k in home.load_file(path, options)}
+        )
+        self._signatures = {symbol: _demangled(symbol) for symbol in self._kernels_on(device)}
+        if not self._signatures:
+            raise ValueError(f"{path} has no kernels. A template needs an explicit instantiation")
+
+    def __getitem__(self, name: str) -> "Function":
+        if found := self._matches(name):
+            if len(found) > 1:
+                meant = "; ".join(self._signatures[symbol] for symbol in found)
+                raise KeyError(f"{name!r} could be any of: {meant}")
+            return Function(name, self.device, lambda home: self._kernels_on(home)[found[0]])
+        raise KeyError(f"{name!r} is not among the kernels of {self.path}: {', '.join(self)}")
+
+    def __iter__(self) -> Iterator[str]:
+        """The shortest name of each that is its alone."""
+        for symbol, signature in self._signatures.items():
+            names = (name for name in _spellings(signature) if self._matches(name) == [symbol])
+            yield next(names, symbol)
+
+    def __len__(self) -> int:
+        return len(self._signatures)
+
+    def _matches(self, name: str) -> list[str]:
+        if name in self._signatures:
+            return [name]
+        wanted = str(name).replace(" ", "")
+        return [
+            symbol
+            for symbol, signature in self._signatures.items()
+            if wanted in (spelling.replace(" ", "") for spelling in _spellings(signature))
+        ]
+
+
+class Function:
+    def __init__(self, name: str, device: Device, kernel_on: Any) -> None:
+        self.name, self._device, self._kernel_on = name, device, kernel_on
+
+    def launch(self, grid: Any, block: Any, *arguments: Any, shared: int = 0) -> Any:
+        """`grid` counts blocks. Numbers are NumPy scalars, and host arrays are written back.
+
+        On the emulator it returns the counts of what ran.
+        """
+        if not hasattr(shared, "__index__") or shared < 0:
+            raise ValueError(f"shared={shared!r}: expected a count of bytes")
+        geometry = Geometry(_sides("grid", grid), _sides("block", block), operator.index(shared))
+        given = UserArguments(arguments, self._device)
+        kernel = self._kernel_on(given.device)
+        self._require_fitting(kernel, geometry, arguments)
+        with given.on_device() as (values, stream):
+            return kernel.launch(geometry, values, stream)
+
+    def _require_fitting(
+        self, kernel: UserKernel, geometry: Geometry, arguments: Sequence[Any]
+    ) -> None:
+        if math.prod(geometry.block) > kernel.max_threads:
+            raise ValueError(
+                f"block={geometry.block}: {self.name} has at most {kernel.max_threads} threads"
+            )
+        if geometry.shared_bytes > (
+            room := self._device.target.shared_bytes - kernel.static_shared_bytes
+        ):
+            raise ValueError(f"shared={geometry.shared_bytes}: {self.name} leaves {room:,} bytes")
+        if kernel.parameters is None:
+            return
+        if len(arguments) != len(kernel.parameters):
+            raise TypeError(
+                f"{self.name} takes {len(kernel.parameters)} arguments, and got {len(arguments)}"
+            )
+        for at, (argument, (size, is_pointer)) in enumerate(
+            zip(arguments, kernel.parameters, strict=True)
+        ):
+            is_array = argument is None or library_of(type(argument)) is not None
+            nbytes = 8 if is_array else np.asarray(argument).nbytes
+            if is_pointer not in (None, is_array) or size not in (None, nbytes):
+                wanted = "an array" if is_pointer else f"{size} bytes" if size else "a number"
+                got = "an array" if is_array else f"{argument!r}, of {nbytes} bytes"
+                raise TypeError(f"argument {at} of {self.name} is {got}: expected {wanted}")
+
+
+def _sides(name: str, given: Any) -> tuple[int, int, int]:
+    sides = list(given) if isinstance(given, tuple | list) else [given]
+    if not 0 < len(sides) <= 3 or not all(hasattr(side, "__index__") for side in sides):
+        raise TypeError(f"{name}={given!r}: expected one to three whole numbers")
+    if not 0 < min(sides) <= max(sides) <= _MAX_BLOCKS:
+        raise ValueError(f"{name}={given!r}: expected sides from 1 to {_MAX_BLOCKS:,}")
+    x, y, z = map(operator.index, [*sides, 1, 1][:3])
+    return x, y, z
+
+
+def _demangled(symbol: str) -> str:
+    if not symbol.startswith("_Z"):
+        return symbol
+    import cxxfilt
+
+    return (
+        str(cxxfilt.demangle(symbol)).removeprefix("void ").replace("(anonymous namespace)::", "")
+    )
+
+
+def _spellings(signature: str) -> list[str]:
+    """From `ns::name<4>(int)`: name, ns::name, name<4>, and so on to the whole."""
+    qualified = re.split("[<(]", signature)[0]
+    depth, end = 0, len(signature)
+    for end in reversed(range(len(signature))):  # back to the start of the parameters
+        depth += (signature[end] == ")") - (signature[end] == "(")
+        if not depth:
+            break
+    tails = ("", signature[len(qualified) : end], signature[len(qualified) :])
+    return [head + tail for tail in tails for head in (qualified.rpartition("::")[2], qualified)]
