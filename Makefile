@@ -4,10 +4,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # With an NVIDIA GPU the demo also needs PyTorch, through which it times cuBLAS.
 DEMO_PACKAGES := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '-e ".[cpu,cuda]" torch' || echo '-e ".[cpu]"')
 
-.PHONY: test lint demo
+EMULATORS := emu:gfx900,emu:gfx942,emu:gfx950,emu:gfx1100
+
+.PHONY: test test-amd lint demo
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(if $(DEVICES),--devices $(DEVICES))
+
+test-amd: .venv/dev-installed
+	$(BIN)/python -m pytest --numprocesses auto --devices $(EMULATORS) -k emu
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

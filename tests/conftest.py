@@ -52,6 +52,8 @@ def _first_device(config, prefix, reason):
 @pytest.fixture
 def device(request, monkeypatch):
     found = get_device(request.param)
+    if found.is_emulated and request.node.get_closest_marker("large"):
+        pytest.skip("too large for the emulator")
     if found.is_emulated:  # its own arrays are the host's, so it takes the place of `cpu`
         monkeypatch.setattr(call, "get_device", lambda d: found if d == "cpu" else get_device(d))
     return found

@@ -91,6 +91,7 @@ def test_a_shared_right_operand_makes_one_tall_product(cpu):
 @pytest.mark.parametrize(
     ("batch", "dtype"), [(65_537, F32), (65_537, BF16), (7_200_000, F32)], ids=str
 )
+@pytest.mark.large
 def test_a_batch_past_the_limits_of_a_grid(device, batch, dtype):
     if batch > 10**6 and device.target.api != "cuda":
         pytest.skip("needs an NVIDIA GPU")

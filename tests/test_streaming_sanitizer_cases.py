@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from test_gemm_sanitizer_cases import under_oclgrind
 
-from warpwave.model.dtypes import numpy_dtype
+from warpwave.model import Tensor
+from warpwave.model.dtypes import numpy_dtype, real_dtype
 from warpwave.ops import get_op, parse_problem
 from warpwave.ops.streaming import random_values
 
@@ -41,7 +42,9 @@ def check_in_exact_buffers(problem, device):
     inputs = {name: op.sample_input(problem, name) for name in tensors if name != "out"}
     stored = dict(inputs)
     for name in (name for name, sample in inputs.items() if sample is None):
-        inputs[name] = random_values(tensors[name], op.input_scale(problem, name))
+        parts = Tensor.dense((*tensors[name].shape, 2), real_dtype(tensors[name].dtype))
+        pairs = random_values(parts, op.input_scale(problem, name))
+        inputs[name] = pairs.view(numpy_dtype(tensors[name].dtype))[..., 0]
         stored[name] = inputs[name].transpose(tensors[name].memory_order).copy()
     exact = op.reference(problem, inputs).ravel()
     for variant in one_of_each_family(problem, device.target):

@@ -95,11 +95,7 @@ def lower_vector_memory(s: Statement) -> Lowered:
         result = operands.pop(0) if returns and not into_lds else NOTHING
         data = NOTHING if action == "load" else operands.pop(1)
     address = [*operands, NOTHING, NOTHING][:3]
-    # RDNA counts stores apart, and a flat access counts where its addresses lead.
-    is_counted = returns or not s.chip.is_rdna
-    lowered = Lowered(
-        "vector memory", counters=Counter.VECTOR_MEMORY * (is_counted and space != _Space.FLAT)
-    )
+    lowered = Lowered("vector memory", counters=_counters(s, space, returns))
     lowered.reads(Role.MEMORY, *address, data)
     if data.words > 2 and not address[2].is_register:
         lowered.holds(Producer.WIDE_STORE, data)
@@ -117,9 +113,16 @@ def lower_vector_memory(s: Statement) -> Lowered:
         step = Step("load_into_lds", (), address)
     else:
         lowered.loads(result)
-    settings = [space, width.nbytes, s.number("offset"), width.is_signed, is_counted]
+    settings = [space, width.nbytes, s.number("offset"), width.is_signed]
     lowered.steps = [step._replace(settings=settings)]
     return lowered
+
+
+def _counters(s: Statement, space: _Space, returns: bool) -> int:
+    if s.chip.is_rdna:  # stores have a counter of their own
+        return Counter.VECTOR_MEMORY * returns | Counter.LDS * (space == _Space.FLAT)
+    # A flat access keeps its order only on the counter of the space that it turns out to be in.
+    return Counter.VECTOR_MEMORY * (space != _Space.FLAT)
 
 
 def _transfer(

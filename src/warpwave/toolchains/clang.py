@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import json
 import os
 import platform
 import subprocess
@@ -43,15 +44,19 @@ def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
 def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
     """`path` is for messages, and for the files that it includes."""
     steps = _from_assembly(arch, [f"-I{path.absolute().parent}", *options])
-    return _run(steps, {"k.s": text}, f"{path} did not assemble for {arch}")
+    return _run(
+        steps,
+        {"k.s": f"# 1 {json.dumps(path.name)}\n{text}"},
+        f"{path} did not assemble for {arch}",
+    )
 
 
 def compile_host_library(path: Path) -> bytes:
     """C++ that needs no headers but its own. The process that loads it has the maths library."""
     exact = ["-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"]
     bare = ["-nostdinc", "-fno-exceptions", "-fno-stack-protector", "-fPIC"]
-    host = f"--target={platform.machine()}-linux-gnu"
-    steps = [["clang", host, "-std=c++20", "-O2", *exact, *bare, "-c", "k.cc", "-o", "k.o"], _LINK]
+    host = [f"--target={platform.machine()}-linux-gnu", "-march=native"]
+    steps = [["clang", *host, "-std=c++20", "-O2", *exact, *bare, "-c", "k.cc", "-o", "k.o"], _LINK]
     return _cached(steps, {"k.cc": source_text(Kernel(path, ""))}, f"{path.name} did not compile")
 
 
@@ -83,13 +88,14 @@ def _command(tool: str) -> tuple[str, ...]:
 
 
 @functools.cache
-def _version(clang: tuple[str, ...]) -> str:
-    banner = subprocess.run([*clang, "--version"], capture_output=True, text=True).stdout
-    return banner.partition("\n")[0]
+def _identity(clang: tuple[str, ...]) -> str:
+    """Its macros tell its version and this processor's features."""
+    listing = [*clang, "-march=native", "-dM", "-E", "-x", "c", os.devnull]
+    return subprocess.run(listing, capture_output=True, text=True).stdout
 
 
 def _cached(steps: _Steps, files: dict[str, str], failure: str) -> bytes:
-    recipe = (_version(_command("clang")), str(steps), *files.values())
+    recipe = (_identity(_command("clang")), str(steps), *files.values())
     return cached(recipe, lambda: _run(steps, files, failure))
 
 

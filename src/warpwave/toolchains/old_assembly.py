@@ -62,9 +62,10 @@ def modernised(text: str) -> str:
     kernels = []
     for name, fields in zip(names, headers, strict=True):
         values = _values(fields)
+        is_weak = name in re.findall(r"\.weak\s+([\w.$]+)", bare)
         lines += [
             f".protected {name}",
-            f".globl {name}",
+            f".globl {name}" * (not is_weak),
             ".rodata",
             ".p2align 6",
             f".amdhsa_kernel {name}",

@@ -47,7 +47,10 @@ template <class T> Carrying<T> division_scale(T value, T below, T above) {
 
 template <class T> T division_fma(T a, T b, T c, bool was_scaled) {
   if (!was_scaled) return fused(a, b, c);
-  return __builtin_ldexpl(__builtin_fmal(a, b, c), exponent(c) > BIAS<T> ? DIVISION_SCALE<T> : -DIVISION_SCALE<T>);
+  const int power = exponent(c) > BIAS<T> ? DIVISION_SCALE<T> : -DIVISION_SCALE<T>;
+  const T scaled = __builtin_ldexp(fused(a, b, c), power);
+  // A denormal would be rounded twice.
+  return __builtin_fabs(scaled) > SMALLEST_NORMAL<T> ? scaled : (T)__builtin_ldexpl(__builtin_fmal(a, b, c), power);
 }
 
 template <class T> T division_fixup(T quotient, T below, T above) {

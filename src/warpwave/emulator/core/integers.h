@@ -29,7 +29,7 @@ constexpr auto PRODUCT = [](i64 a, i64 b) { return a * b; };
 constexpr auto DISTANCE = [](i64 a, i64 b) { return a > b ? a - b : b - a; };
 
 template <class T> i64 low_24(T value) { return bit_field(value, 0, 24); }
-static Carrying<u32> with_carry(u64 sum) { return {(u32)sum, sum >> 32 != 0}; }
+static Carrying<Exact<u32>> with_carry(i64 sum) { return {{sum}, sum >> 32 != 0}; }
 static Carrying<u64> wide_sum(__int128 sum) { return {(u64)sum, (bool)(sum >> 64 & 1)}; }
 
 // Those that floats have too.
@@ -82,10 +82,10 @@ static void define_integer_operations() {
   define_vector_integers<i16>("_i16"), define_vector_integers<i32>("_i32"), define_vector_integers<i64>("_i64");
   define_vector_integers<u16>("_u16"), define_vector_integers<u32>("_u32"), define_vector_integers<u64>("_u64");
   const char *suffix = "";
-  VECTOR(v_add_co_u32, Carrying<u32>, (u32 a, u32 b), with_carry((u64)a + b));
-  VECTOR(v_sub_co_u32, Carrying<u32>, (u32 a, u32 b), with_carry((u64)a - b));
-  VECTOR(v_addc_co_u32, Carrying<u32>, (u32 a, u32 b, Bit c), with_carry((u64)a + b + c.is_set));
-  VECTOR(v_subb_co_u32, Carrying<u32>, (u32 a, u32 b, Bit c), with_carry((u64)a - b - c.is_set));
+  VECTOR(v_add_co_u32, Carrying<Exact<u32>>, (u32 a, u32 b), with_carry((u64)a + b));
+  VECTOR(v_sub_co_u32, Carrying<Exact<u32>>, (u32 a, u32 b), with_carry((u64)a - b));
+  VECTOR(v_addc_co_u32, Carrying<Exact<u32>>, (u32 a, u32 b, Bit c), with_carry((u64)a + b + c.is_set));
+  VECTOR(v_subb_co_u32, Carrying<Exact<u32>>, (u32 a, u32 b, Bit c), with_carry((u64)a - b - c.is_set));
   VECTOR(v_mad_u64_u32, Carrying<u64>, (u32 a, u32 b, u64 c), wide_sum((__int128)a * b + c));
   VECTOR(v_mad_i64_i32, Carrying<u64>, (i32 a, i32 b, i64 c), wide_sum((__int128)a * b + c));
   VECTOR(v_mul_u32_u24, Exact<u32>, (u32 a, u32 b), {low_24(a) * low_24(b)});

@@ -11,8 +11,9 @@ typedef short i16;
 typedef int i32;
 typedef long long i64;
 
-#define EACH_LANE(wave) for (u32 lane = 0; lane < (wave).size; ++lane)
-#define EACH_ACTIVE_LANE(wave) EACH_LANE(wave) if ((wave).active >> lane & 1)
+// With copies that no store in the loop can change, so that it is vectorised.
+#define EACH_LANE(wave) for (u64 lane = 0, end_ = (wave).size; lane < end_; ++lane)
+#define EACH_ACTIVE_LANE(wave) if (const u64 active_ = (wave).active) EACH_LANE(wave) if (active_ >> lane & 1)
 
 constexpr u32 LANES = 64, MAX_WAVES = 32;
 // One numbering for all registers: scalars, then VGPRs, AGPRs and the decoder's temporaries.

@@ -39,7 +39,7 @@ static Place place_of(Wave &w, const Step &s, u32 lane) {
   const u64 address = offset + uniform<u64>(w, s.from[1]);
   if (space != FLAT) return {space, space == GLOBAL ? address : (u32)address, bytes};
   const Space found = address >> 32 == SHARED_APERTURE ? LDS : address >> 32 == PRIVATE_APERTURE ? PRIVATE : GLOBAL;
-  w.counters |= found == LDS ? LDS_MEMORY : s.settings[4] * VECTOR_MEMORY;
+  if (!w.launch->is_rdna) w.counters |= found == LDS ? LDS_MEMORY : VECTOR_MEMORY;
   return {found, found == GLOBAL ? address : (u32)address, bytes};
 }
 

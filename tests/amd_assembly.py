@@ -1,0 +1,56 @@
+"""A few lines of assembly as a kernel on the emulator."""
+
+import numpy as np
+
+import warpwave as ww
+
+# s[4:5] points at the data, s2 is the workgroup, v0 the thread and v1 its offset in bytes.
+_KERNEL = """
+.text
+.globl test
+.p2align 8
+test:
+  s_load_dwordx2 s[4:5], s[0:1], 0
+  v_lshlrev_b32 v1, 2, v0
+  s_waitcnt lgkmcnt(0)
+  s_nop 4
+{body}
+  s_endpgm
+.rodata
+.p2align 6
+.amdhsa_kernel test
+  .amdhsa_user_sgpr_kernarg_segment_ptr 1
+  .amdhsa_kernarg_size 8
+  .amdhsa_group_segment_fixed_size 8192
+  .amdhsa_float_denorm_mode_32 3
+  .amdhsa_next_free_vgpr 32
+  .amdhsa_next_free_sgpr 32
+  {special}
+.end_amdhsa_kernel
+"""
+_SPECIAL = {"gfx900": "", "gfx1100": ".amdhsa_wavefront_size32 1"}
+
+
+def wave_size(arch):
+    return 32 if arch == "gfx1100" else 64
+
+
+def run_assembly(folder, arch, body, data=None, waves=1, blocks=1):
+    """Lines are separated by `|`. Returns the counts."""
+    special = _SPECIAL.get(arch, ".amdhsa_accum_offset 32")
+    (path := folder / "test.s").write_text(
+        _KERNEL.format(body=body.replace(" | ", "\n"), special=special)
+    )
+    data = np.zeros(256, np.uint32) if data is None else data
+    return ww.load(path, f"emu:{arch}")["test"].launch(blocks, waves * wave_size(arch), data)
+
+
+def v2_after(folder, arch, body):
+    """That register in each lane."""
+    data, everyone = (
+        np.zeros(wave_size(arch), np.uint32),
+        "b32 exec_lo" if arch == "gfx1100" else "b64 exec",
+    )
+    store = f"s_mov_{everyone}, -1 | s_nop 4 | global_store_dword v1, v2, s[4:5]"
+    run_assembly(folder, arch, f"{body} | {store}", data)
+    return data
