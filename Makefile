@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 DEMO_PACKAGES := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '-e ".[cpu,cuda]" torch' || echo '-e ".[cpu]"')
 
 EMULATORS := emu:gfx900,emu:gfx942,emu:gfx950,emu:gfx1100
+OPERATIONS := linear gemm reduce scan histogram transpose streaming conv2d correlate stencil life grids
 
 .PHONY: test test-amd lint demo
 
@@ -12,7 +13,8 @@ test: lint
 	$(BIN)/python -m pytest $(if $(DEVICES),--devices $(DEVICES))
 
 test-amd: .venv/dev-installed
-	$(BIN)/python -m pytest --numprocesses auto --devices $(EMULATORS) -k emu
+	$(BIN)/python -m pytest --numprocesses auto --devices $(EMULATORS) -k emu \
+		$(OPERATIONS:%=tests/test_%*.py)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

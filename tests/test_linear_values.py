@@ -20,19 +20,29 @@ FEW_AND_MANY_ROWS = pytest.mark.parametrize("m", [7, 133])
         (257, 3, 7),
         (17, 65, 8),
         (63, 127, 1032),
-        (256, 256, 256),
+        pytest.param(256, 256, 256, marks=pytest.mark.large),
     ],
 )
 def test_sizes(device, m, n, k):
     check(device, *operands(m, n, k), sampling={"seeded": 2})
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(32, 512, 7168), (5, 77, 2600), (150, 270, 1096)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [
+        (5, 77, 2600),
+        *(
+            pytest.param(*sizes, marks=pytest.mark.large)
+            for sizes in ((32, 512, 7168), (150, 270, 1096))
+        ),
+    ],
+)
 def test_largest_tiles_and_splits_keep_float32_accuracy(device, m, n, k):
     sampling = {"best": 0, "extremes": True}
     check(device, *operands(m, n, k), out_dtype=F32, sampling=sampling)
 
 
+@pytest.mark.large
 def test_more_rows_than_a_grid_has_in_y(device):
     check(device, *operands((65_537, 1), 16, 12), sampling={"seeded": 0})
 

@@ -78,7 +78,9 @@ def best_of_each_family(*arguments, **options):
     return list({name.partition("-")[0]: name for name in reversed(names)}.values())
 
 
-@pytest.mark.parametrize("shape", [(2**22 + 1,), (2**20 + 1, 4)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2**22 + 1,), pytest.param((2**20 + 1, 4), marks=pytest.mark.large)], ids=str
+)
 def test_long_sums_stay_accurate_and_repeat_their_bits(device, shape):
     values = np.full(shape, 0.1, np.float32)
     exact = np.cumsum(values, 0, np.float64)

@@ -24,7 +24,7 @@ from warpwave.tuning import supervisor
 from warpwave.tuning.run import tune_problems
 
 pytestmark = pytest.mark.usefixtures("doubling")
-GPU_FAULTS = {"cuda": "CUDA_ERROR_", "opencl": " failed: "}
+GPU_FAULTS = {"cuda": "CUDA_ERROR_", "hip": "", "opencl": " failed: "}  # HIP may end the process
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 @pytest.fixture
 def place(device):
     """Each device that PyTorch can keep tensors on, as PyTorch names it."""
-    if device.name != "cpu" and not (device.name.startswith("cuda") and torch.cuda.is_available()):
+    name = device.name.replace("hip", "cuda")
+    if name != "cpu" and not (name.startswith("cuda") and torch.cuda.is_available()):
         pytest.skip(f"PyTorch has no tensors on {device}")
     torch.manual_seed(0)
-    return torch.device(device.name)
+    return torch.device(name)
 
 
 def operands(place, rows=(5,), n=24, k=32, dtype=torch.bfloat16, grad=False):
