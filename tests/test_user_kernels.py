@@ -257,3 +257,12 @@ def test_opencl_files(device, tmp_path):
         module["saxpy"].launch(2, 4, np.float64(2), X, X, I32(7))
     with pytest.raises(TypeError, match="takes 4 arguments"):
         module["saxpy"].launch(2, 4, X)
+
+
+def test_rocms_clang_is_used_where_it_is_installed(tmp_path, monkeypatch):
+    (folder := tmp_path / "llvm" / "bin").mkdir(parents=True)
+    (folder / "clang").write_text("#!/bin/sh\necho the installed clang >&2\nexit 1\n")
+    (folder / "clang").chmod(0o755)
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    with pytest.raises(ww.CompileError, match="the installed clang"):
+        ww.load(ORDINARY, "emu:gfx900")

@@ -12,6 +12,7 @@ from warpwave.emulator.counts import SPACES, Counts
 from warpwave.emulator.faults import Status, fault_of
 from warpwave.emulator.hazards import wait_states
 from warpwave.emulator.program import Program
+from warpwave.errors import KernelFault
 from warpwave.model import round_up
 from warpwave.toolchains.code_object import Descriptor, KernelEntry
 
@@ -40,6 +41,8 @@ def run_kernel(
     chip, descriptor = program.chip, kernel.descriptor
     launch = _configured(chip, descriptor)
     launch.grid[:], launch.block[:], launch.checks, launch.limit = grid, block, checks, limit
+    if launch.entry // 4 >= len(program.addresses):
+        raise KernelFault(f"bounds in {kernel.symbol}: it ends before its preloaded start", "bounds")
     launch.lds_bytes = descriptor.lds_bytes + shared_bytes
     segment = _argument_segment(kernel, launch, arguments, shared_bytes)
     arguments_at = program.memory.place(np.frombuffer(segment, np.uint8), is_writable=False)

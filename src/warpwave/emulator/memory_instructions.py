@@ -156,7 +156,7 @@ def lower_lds(s: Statement) -> Lowered:
     lowered = Lowered("LDS", counters=Counter.LDS)
     lowered.reads(Role.MEMORY, address, *data)
     lowered.loads(result)
-    if "addtid" in name:
+    if "addtid" in name or "src2" in name:
         raise Unsupported
     if re.match("b?permute|swizzle", name):
         lowered.steps = [

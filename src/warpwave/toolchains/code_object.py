@@ -28,6 +28,7 @@ _METADATA_NOTE = 32
 _ABSOLUTE, _RELATIVE = 3, 13  # the 64-bit relocations
 _DESCRIPTOR = struct.Struct("<III4xq20xIIIHH4x")
 _MAX_IMAGE_BYTES = 2**32
+_MAX_THREADS = 1024
 
 
 class Descriptor(NamedTuple):
@@ -123,6 +124,8 @@ def _relocations(elf: Any, symbols: list[Any]) -> tuple[tuple[int, int], ...]:
 
 def _entry(name: str, place: int, image: bytes, metadata: dict[str, Any]) -> KernelEntry:
     descriptor = Descriptor(*_DESCRIPTOR.unpack_from(image, place))
+    if not 0 <= place + descriptor.entry < len(image) - 4 or descriptor.entry % 4:
+        raise ValueError(f"the code of {name} lies outside it")
     listed = (
         Argument(a[".offset"], a[".size"], a[".value_kind"]) for a in metadata.get(".args", ())
     )
@@ -134,5 +137,5 @@ def _entry(name: str, place: int, image: bytes, metadata: dict[str, Any]) -> Ker
         descriptor=descriptor._replace(entry=place + descriptor.entry),
         arguments=tuple(listed) if is_described else None,
         argument_bytes=metadata.get(".kernarg_segment_size", descriptor.argument_bytes),
-        max_threads=metadata.get(".max_flat_workgroup_size", 1024),
+        max_threads=min(metadata.get(".max_flat_workgroup_size", _MAX_THREADS), _MAX_THREADS),
     )
