@@ -8,6 +8,7 @@ from streaming_checks import blank, drawn_layout, drawn_values, placed, result_o
 import warpwave as ww
 from warpwave.ops import CONV2D
 from warpwave.ops.conv2d.problem import in_layout
+from warpwave.ops.product.family import Family
 from warpwave.ops.product.op import PRODUCT_FAMILIES
 from warpwave.runtime.libraries import library_of
 
@@ -70,7 +71,7 @@ def drawn_call(draw, is_pointwise):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.family)
 def test_seeded_calls_match_pytorch(device, family):
-    is_pointwise = family in PRODUCT_FAMILIES
+    is_pointwise = issubclass(family, Family)
     for draw, pick in seeded_calls(family, device, 4 if is_pointwise else 12):
         *shapes, settings = drawn_call(draw, is_pointwise)
         dtype, is_last = draw.choice((F32, BF16, F16)), draw.random() < 0.5

@@ -31,6 +31,12 @@ CASES = {
     "mma_double-m32-n32-k16-split2-down2-across2-stages3": "dtype=float64,M=38,N=42,K=150",
     "mma_double-m32-n32-k16-split1-down2-across1-stages2": "dtype=float64,K=53,trans_a=T,trans_b=T",
     "mma_double-m32-n32-k8-split1-down2-across2-stages4": "dtype=complex128,K=53,trans_a=C,batch=2",
+    "matrix_direct-m32-n16-split2-waves4": "dtype=bfloat16,K=328,trans_b=T,batch=2,epilogue=beta",
+    "matrix_tiled-m96-n64-split2-buffers2-direct0": "dtype=float16,M=101,N=68,K=328,trans_b=T",
+    "matrix_tiled-m128-n128-split1-buffers1-direct0": "dtype=bfloat16,M=130,K=203,batch=3",
+    "matrix_tiled-m256-n256-split1-buffers2-direct1": "dtype=bfloat16,M=260,N=70,K=136,trans_b=T",
+    "matrix_wide-m128-n128-split2-k8": "M=131,K=77,trans_a=T,epilogue=beta",
+    "matrix_wide-m64-n64-split1-k16": "dtype=float64,M=66,N=70,K=50,batch=2",
     "mma_tiled-m32-n64-stages2": "dtype=bfloat16,K=200,trans_b=T,batch=3",
     "wgmma_persistent-m64-n64-down2-across2-band8-share1-ahead2-lead8": (
         "dtype=bfloat16,M=136,N=152,K=200,trans_a=T,batch=3,epilogue=beta"

@@ -42,7 +42,9 @@ def run_kernel(
     launch = _configured(chip, descriptor)
     launch.grid[:], launch.block[:], launch.checks, launch.limit = grid, block, checks, limit
     if launch.entry // 4 >= len(program.addresses):
-        raise KernelFault(f"bounds in {kernel.symbol}: it ends before its preloaded start", "bounds")
+        raise KernelFault(
+            f"bounds in {kernel.symbol}: it ends before its preloaded start", "bounds"
+        )
     launch.lds_bytes = descriptor.lds_bytes + shared_bytes
     segment = _argument_segment(kernel, launch, arguments, shared_bytes)
     arguments_at = program.memory.place(np.frombuffer(segment, np.uint8), is_writable=False)

@@ -171,7 +171,15 @@ def lower_lds(s: Statement) -> Lowered:
         given = data[::-1] if stem == "cmpst" else data  # gfx9 has what to compare with first
         settings = [_Space.DS, 4 * data[0].words if data else 0, s.number("offset")]
         operation = f"atomic_{_LDS_ATOMICS.get(stem, stem)}_{kind}"
-        lowered.steps = [Step(operation, [result], [address, NOTHING, NOTHING, *given], settings)]
+        lowered.steps = [
+            Step(
+                operation,
+                [result],
+                [address, NOTHING, NOTHING, *given],
+                settings,
+                lanes=bytes(range(64)),
+            )
+        ]
     return lowered
 
 
@@ -198,9 +206,12 @@ def _lds_transfers(
             found, address = [Step("v_mov_b32", [spare_vector(0)], [address])], spare_vector(0)
     else:
         parts = [(result, s.number("offset"))]
+    fours = s.chip.read_order if width.nbytes == 16 and not data else range(8)
+    order = bytes(n & 32 | 4 * fours[n // 4 % 8] | n % 4 for n in range(64))
     for at, (part, offset) in enumerate(parts):
         step = _transfer(s, width, part, data[at] if data else NOTHING, [address, NOTHING, NOTHING])
-        found.append(step._replace(settings=[_Space.DS, width.nbytes, offset, width.is_signed]))
+        settings = [_Space.DS, width.nbytes, offset, width.is_signed]
+        found.append(step._replace(settings=settings, lanes=order))
     if "_tr_" in s.name:
         found.append(Step("transpose_halves" if s.name.endswith("b16") else "", [result]))
     return found

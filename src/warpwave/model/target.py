@@ -25,6 +25,11 @@ class Target:
         return int(self.arch.removeprefix("sm_").rstrip("af")) if self.api == "cuda" else 0
 
     @property
+    def has_matrix_units(self) -> bool:
+        """Those for 16-bit types that we have kernels for."""
+        return self.capability >= 80 or self.arch in ("gfx942", "gfx950", "gfx1100")
+
+    @property
     def overlaps_launches(self) -> bool:
         """Whether a launch can start while the one before it still runs."""
         return self.capability >= 90

@@ -13,17 +13,22 @@ from pathlib import Path
 from warpwave.errors import CompileError, missing_extra
 from warpwave.model import Kernel
 from warpwave.toolchains.cache import cached
-from warpwave.toolchains.sources import COMPATIBILITY_HEADER, compatibility_options, source_text
+from warpwave.toolchains.sources import (
+    COMPATIBILITY_HEADER,
+    INCLUDE_FOLDER,
+    compatibility_options,
+    source_text,
+)
 
 _Steps = Sequence[Sequence[str]]
 _LINK = ["ld.lld", "-shared", "k.o", "-o", "result"]
 
 
 def compile_code_object(kernel: Kernel, arch: str) -> bytes:
-    steps = _from_hip("k.hip", arch, ["-O3"])
-    return _cached(
-        steps, {"k.hip": source_text(kernel)}, f"{kernel.entry} did not compile for {arch}"
-    )
+    is_assembly = kernel.path.suffix == ".s"
+    steps = _from_assembly(arch, []) if is_assembly else _from_hip("k.hip", arch, ["-O3"])
+    files = {"k.s" if is_assembly else "k.hip": source_text(kernel)}
+    return _cached(steps, files, f"{kernel.entry} did not compile for {arch}")
 
 
 def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
@@ -43,7 +48,7 @@ def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
 
 def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
     """`path` is for messages, and for the files that it includes."""
-    steps = _from_assembly(arch, [f"-I{path.absolute().parent}", *options])
+    steps = _from_assembly(arch, [f"-I{path.absolute().parent}", f"-I{INCLUDE_FOLDER}", *options])
     return _run(
         steps,
         {"k.s": f"# 1 {json.dumps(path.name)}\n{text}"},

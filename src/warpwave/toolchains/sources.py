@@ -17,7 +17,7 @@ _COVERED_HEADERS = """
     vector_types.h hip/hip_runtime.h hip/hip_fp16.h hip/hip_bf16.h assert.h cassert float.h cfloat
     limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint stdio.h cstdio stdlib.h cstdlib
 """
-_INCLUDE = re.compile(r'#include "([^"]+)"')
+_INCLUDE = re.compile(r'[#.]include "([^"]+)"')
 _COMMENT_OR_SPACE = re.compile(r"//[^\n]*|\s+")
 
 

@@ -115,7 +115,9 @@ class CudaDevice(Device):
         for symbol, function in zip(sizes, self._functions(cubin, sizes), strict=True):
             threads, static = (
                 self._call(
-                    driver.cuFuncGetAttribute, getattr(attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function
+                    driver.cuFuncGetAttribute,
+                    getattr(attribute, f"CU_FUNC_ATTRIBUTE_{name}"),
+                    function,
                 )
                 for name in limits
             )

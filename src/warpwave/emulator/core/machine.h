@@ -41,7 +41,7 @@ struct Step {
   Operand to[2], from[5];
   i32 settings[6];
   u8 clamps, output_scale, obeys_gather, unused[5];
-  u8 lanes[LANES];  // where a gather takes each lane's value from
+  u8 lanes[LANES];  // where a gather takes each lane's value from, or the order in which LDS serves them
 };
 
 // Registers that an instruction touches, for the checks. The last three index `Launch::waits`.

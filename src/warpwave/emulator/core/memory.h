@@ -76,14 +76,14 @@ static u8 *memory_at(Wave &w, Place place, u32 lane, Access access, const u8 *wr
   return region->memory + (place.address - region->start);
 }
 
-// LDS serves as many consecutive lanes at once as its banks have room for. Each further word that
-// they want from one bank costs a cycle.
+// In the step's order, LDS serves as many lanes at once as its banks have room for. Each further word
+// that they want from one bank costs a cycle.
 static void count_conflicts(Wave &w, const Step &s) {
   if (s.settings[SPACE] != LDS) return;
   const u32 banks = w.launch->lds_banks, words = s.settings[BYTES] > 8 ? 4 : (s.settings[BYTES] + 3) / 4;
   for (u32 first = 0, together = least(banks / words, w.size); first < w.size; first += together) {
     u32 wanted[LANES][LANES], counts[LANES] = {}, cycles = 1;
-    for (u32 lane = first; lane < first + together; ++lane) if (w.active >> lane & 1)
+    for (u32 turn = first; turn < first + together; ++turn) if (const u32 lane = s.lanes[turn]; w.active >> lane & 1)
       for (u32 word = place_of(w, s, lane).address / 4, end = word + words; word < end; ++word) {
         const u32 bank = word & (banks - 1);
         u32 at = 0;

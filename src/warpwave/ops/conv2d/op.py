@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from warpwave.model import Plan, Target, Tensor, Tensors, UnsupportedError, Variant
 from warpwave.model.problem import Pair
 from warpwave.ops.conv2d import arguments
+from warpwave.ops.conv2d.assembly import Assembly
 from warpwave.ops.conv2d.cpu import Core
 from warpwave.ops.conv2d.mma import MmaImplicit
 from warpwave.ops.conv2d.portable import Direct, Implicit, Plain
@@ -20,6 +21,7 @@ from warpwave.ops.conv2d.vendors import NumPyConv2d, TorchConv2d, on_host
 from warpwave.ops.product.op import PRODUCT_FAMILIES, ProductOp
 
 _FAMILIES = (MmaImplicit, Implicit, Core, Direct, Plain)
+_POINTWISE = (*PRODUCT_FAMILIES, Assembly)
 # So that a place in a padded image, and a few strides past it, fit in 32 bits.
 _MAX_SIDE, _MAX_SETTING = 2**30, 2**20
 # The octaves of pixels within which another problem's winner beats the cost model.
@@ -30,7 +32,7 @@ class Conv2d(ProductOp[Conv2dProblem]):
     name = "conv2d"
     inputs = ("x", "weight", "bias")
     typical = Conv2dProblem(16, 128, 28, 28, 128, "3x3", padding="1x1", layout="nhwc")
-    families = (*_FAMILIES, *PRODUCT_FAMILIES)
+    families = (*_FAMILIES, *_POINTWISE)
     vendors = (NumPyConv2d(), TorchConv2d())
 
     def bind(
@@ -79,7 +81,7 @@ class Conv2d(ProductOp[Conv2dProblem]):
         )
 
     def families_for(self, problem: Conv2dProblem) -> Sequence[type[Variant[Conv2dProblem]]]:
-        return PRODUCT_FAMILIES if problem.is_pointwise else _FAMILIES
+        return _POINTWISE if problem.is_pointwise else _FAMILIES
 
     def operands(self, problem: Conv2dProblem) -> dict[str, Tensor]:
         p, is_last = problem, problem.layout == "nhwc"

@@ -10,7 +10,16 @@ from warpwave.errors import DeviceError
 from warpwave.model import Launch, Op, Plan, Target, Tolerance, UnsupportedError, Variant, ceil_div
 from warpwave.model.dtypes import itemsize, real_dtype, unit_roundoff
 from warpwave.model.problem import MAX_SIZE
-from warpwave.ops.product import cpu, cpu_packed, hopper, mma, mma_double, pipelined, portable
+from warpwave.ops.product import (
+    cpu,
+    cpu_packed,
+    hopper,
+    matrix_cores,
+    mma,
+    mma_double,
+    pipelined,
+    portable,
+)
 from warpwave.ops.product.operands import Operands
 from warpwave.ops.product.pipelined import Pipelined
 from warpwave.ops.product.portable import Naive, Shared, Tiled
@@ -19,7 +28,7 @@ from warpwave.ops.product.staples import best_staple
 
 P = TypeVar("P", bound=Product)
 
-_MODULES = (hopper, mma, mma_double, cpu, cpu_packed, pipelined, portable)
+_MODULES = (hopper, mma, mma_double, matrix_cores, cpu, cpu_packed, pipelined, portable)
 PRODUCT_FAMILIES = tuple(family for module in _MODULES for family in module.FAMILIES)
 
 

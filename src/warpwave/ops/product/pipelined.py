@@ -7,11 +7,11 @@ from typing import ClassVar, Self
 
 from warpwave.model import Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.model.dtypes import itemsize
-from warpwave.ops.product.operands import Matrix, Operands
+from warpwave.ops.product.operands import Operands
 from warpwave.ops.product.problem import NARROW_TYPES, Product
 from warpwave.ops.product.tiling import SPLITS, UNIT_REGISTERS, Tiling
 
-# As in pipelined.cl.
+# As in couriers.h.
 _SCATTERED, _ADJACENT, _ALIGNED = range(3)
 _VECTOR_BYTES = 16
 _STATIC_SHARED_BYTES = 48 * 1024
@@ -55,7 +55,7 @@ class Pipelined(Tiling):
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
-        has_tensor_cores = problem.dtype in NARROW_TYPES and target.capability >= 80
+        has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_matrix_units
         if target.is_cpu or has_tensor_cores:
             return
         for tile in _TILES[itemsize(problem.sum_dtype)]:
@@ -100,21 +100,12 @@ class Pipelined(Tiling):
             THREAD_N=self.columns,
             RUN_M=_run(self.rows, size),
             RUN_N=run_n,
-            PACKET=self.vector,
             BUFFERS=self.buffers,
             BLOCKS_PER_UNIT=self._resident(size),
-            X_ALONG_K=operands.x.by_rows,
-            X_ACCESS=self._access(operands.x, problem.M),
-            WEIGHT_ALONG_K=operands.weight.by_rows,
-            WEIGHT_ACCESS=self._access(operands.weight, problem.N),
             WHOLE_RUNS=out.step == 1 and out.holds_packets(run_n) and problem.N % run_n == 0,
+            **courier_macros(operands, self.vector),
         )
         return Plan((Launch(kernel, self._blocks(problem), self.threads, operands.arguments),))
-
-    def _access(self, matrix: Matrix, rows: int) -> int:
-        if matrix.holds_packets(self.vector) and (matrix.by_rows or rows % self.vector == 0):
-            return _ALIGNED
-        return _ADJACENT if matrix.holds_packets(1) else _SCATTERED
 
     @property
     def _passes(self) -> int:
@@ -135,6 +126,19 @@ class Pipelined(Tiling):
         # A scheduler has a quarter of the registers, and more than four warps on it gain nothing.
         warps = 4 * min(UNIT_REGISTERS // 128 // self._registers(size), 4)
         return max(1, warps * 32 // self.threads)
+
+
+def courier_macros(operands: Operands, packet: int) -> dict[str, int]:
+    """For couriers.h."""
+    macros = {"PACKET": packet}
+    for name, matrix, rows in zip(
+        ("X", "WEIGHT"), (operands.x, operands.weight), operands.sizes, strict=False
+    ):
+        access = _ADJACENT if matrix.holds_packets(1) else _SCATTERED
+        if matrix.holds_packets(packet) and (matrix.by_rows or rows % packet == 0):
+            access = _ALIGNED
+        macros |= {f"{name}_ALONG_K": matrix.by_rows, f"{name}_ACCESS": access}
+    return macros
 
 
 def _run(count: int, size: int) -> int:

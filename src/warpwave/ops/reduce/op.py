@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from warpwave.model import EXACT, Target, Tensor, Tensors, Tolerance, Variant
 from warpwave.model.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
 from warpwave.ops.axes import axis_index, axis_indices, element_count
+from warpwave.ops.reduce.assembly import Assembly
 from warpwave.ops.reduce.passes import Lines
 from warpwave.ops.reduce.problem import REDUCTIONS, LinesProblem, ReduceProblem, result_type
 from warpwave.ops.reduce.variants import Shuffles, Tree, split_axes
@@ -75,7 +76,7 @@ class _ArrayReduce(ArrayPeer[ReduceProblem]):
 class Reduce(LinesOp[ReduceProblem]):
     name = "reduce"
     typical = ReduceProblem(2**26)
-    families = (Shuffles, Tree)
+    families = (Shuffles, Tree, Assembly)
     vendors = tuple(map(_ArrayReduce, ("numpy", "torch", "cupy")))
 
     def bind(

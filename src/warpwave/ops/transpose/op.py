@@ -10,6 +10,7 @@ from warpwave.model import EXACT, Target, Tensor, Tensors, Tolerance, Variant
 from warpwave.model.dtypes import dtype_name, itemsize
 from warpwave.ops.axes import axis_indices, paired
 from warpwave.ops.streaming import ArrayPeer, StreamingOp, random_values
+from warpwave.ops.transpose.assembly import Assembly
 from warpwave.ops.transpose.problem import TransposeProblem
 from warpwave.ops.transpose.variants import Gather, Tiled
 
@@ -22,7 +23,7 @@ class _Peer(ArrayPeer[TransposeProblem]):
 class Transpose(StreamingOp[TransposeProblem]):
     name = "transpose"
     typical = TransposeProblem("8192x8192")
-    families = (Tiled, Gather)
+    families = (Tiled, Gather, Assembly)
     vendors = tuple(map(_Peer, ("numpy", "torch", "cupy")))
 
     def bind(self, x: Any, axes: Any = None) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:

@@ -86,14 +86,15 @@ typedef struct { int job, m, n; } Tile;  // its first row and column
 
 // Blocks go down a band of tiles before they move right, so those that run together share both
 // operands in the cache.
-WW_FUNCTION Tile tile_of_block(Shape s, int tile_m, int tile_n) {
+WW_FUNCTION Tile nth_tile(Shape s, ww_u32 block, int tile_m, int tile_n) {
   const ww_u32 band = 8, down = WW_CEIL_DIV(s.M, tile_m), across = WW_CEIL_DIV(s.N, tile_n);
-  const ww_u32 index = (ww_u32)ww_block() % (down * across), top = index / across / band * band;
+  const ww_u32 index = block % (down * across), top = index / across / band * band;
   const ww_u32 within = index - top * across, height = WW_MIN(band, down - top);
-  const Tile tile = {(int)((ww_u32)ww_block() / (down * across)),
+  const Tile tile = {(int)(block / (down * across)),
                      (int)(top + within % height) * tile_m, (int)(within / height) * tile_n};
   return tile;
 }
+#define tile_of_block(s, tile_m, tile_n) nth_tile(s, ww_block(), tile_m, tile_n)
 
 WW_FUNCTION sum_t x_at(Product p, int m, int k) {
   return conjugate_if(CONJUGATE_X, WW_WIDEN(INPUT, p.x[m * p.x_pitch + k * p.x_step]));

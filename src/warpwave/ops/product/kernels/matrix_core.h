@@ -1,0 +1,89 @@
+// AMD's matrix instructions on 16-bit operands with contiguous rows: MFMA, or on gfx1100 WMMA.
+//
+// One step multiplies 16 rows of weights by 16 rows of x, over STEP_VECTORS vectors of K. The weights
+// are the instruction's first operand, so a lane ends up with runs of four neighbours in a row of
+// the result. K may be taken in any order that both operands share, which lets a lane load whole
+// vectors.
+#pragma once
+#include "chiplets.h"
+
+typedef ww_u32 Vector __attribute__((ext_vector_type(4)));  // of 8 elements
+constexpr int VECTOR = 8;
+#define OF(type, count, value) __builtin_bit_cast(type __attribute__((ext_vector_type(count))), value)
+#define BY_INPUT(name) WW_PASTE(name##_, INPUT)
+
+#if defined(__GFX11__)
+constexpr int WAVE = 32, STEP_VECTORS = 2, LANE_VECTORS = 2, RUNS = 2;
+#define WMMA_bfloat16(a, b, c) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(OF(short, 16, a), OF(short, 16, b), c)
+#define WMMA_float16(a, b, c) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(OF(_Float16, 16, a), OF(_Float16, 16, b), c)
+#else
+constexpr int WAVE = 64, STEP_VECTORS = 4, LANE_VECTORS = 1, RUNS = 1;
+#define WIDE_bfloat16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x32_bf16(OF(__bf16, 8, a), OF(__bf16, 8, b), c, 0, 0, 0)
+#define WIDE_float16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x32_f16(OF(_Float16, 8, a), OF(_Float16, 8, b), c, 0, 0, 0)
+#define MFMA_bfloat16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(OF(short, 4, a), OF(short, 4, b), c, 0, 0, 0)
+#define MFMA_float16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16f16(OF(_Float16, 4, a), OF(_Float16, 4, b), c, 0, 0, 0)
+#endif
+
+typedef float Sums __attribute__((ext_vector_type(4 * RUNS)));
+struct Fragment { Vector vectors[LANE_VECTORS]; };
+
+WW_FUNCTION void multiply_add(Sums &sums, Fragment weight, Fragment x) {
+#if defined(__GFX11__)
+  sums = BY_INPUT(WMMA)(weight, x, sums);
+#elif defined(__gfx950__)
+  sums = BY_INPUT(WIDE)(weight, x, sums);
+#else
+  struct Halves { ww_u64 at[2]; };
+  const Halves a = __builtin_bit_cast(Halves, weight), b = __builtin_bit_cast(Halves, x);
+  WW_UNROLLED(half, 2) sums = BY_INPUT(MFMA)(a.at[half], b.at[half], sums);
+#endif
+}
+
+WW_FUNCTION int own_lane() { return (ww_u32)ww_thread() % WAVE; }
+WW_FUNCTION int own_wave() { return __builtin_amdgcn_readfirstlane((ww_u32)ww_thread() / WAVE); }
+
+// What a lane holds of a step's 16 rows and its vectors. WMMA deals its sums out to the two halves
+// of the wave in turns, so there the weights are shuffled to match.
+WW_FUNCTION int x_row() { return own_lane() % 16; }
+WW_FUNCTION int weight_row() { return WAVE == 64 ? x_row() : (x_row() & 8) + x_row() % 2 * 4 + x_row() / 2 % 4; }
+WW_FUNCTION int first_vector() { return WAVE == 64 ? own_lane() / 16 : 0; }
+
+// Rows as a buffer, from which a load at OUTSIDE gives zeros. An address is then one register, and
+// moving along K takes only a scalar addition.
+typedef __amdgpu_buffer_rsrc_t Rows;
+constexpr ww_u32 OUTSIDE = 1u << 31;
+
+WW_FUNCTION void *in_scalars(const input_t *first) {
+  const ww_u64 address = (ww_u64)first;
+  const ww_u32 low = __builtin_amdgcn_readfirstlane(address), high = __builtin_amdgcn_readfirstlane(address >> 32);
+  return (void *)((ww_u64)high << 32 | low);
+}
+
+WW_FUNCTION Rows rows_from(void *first, bool has_any = true) {
+  constexpr int PLAIN_WORDS = WAVE == 64 ? 0x00020000 : 0x31004000;
+  return __builtin_amdgcn_make_buffer_rsrc(first, 0, has_any ? OUTSIDE - 1 : 0, PLAIN_WORDS);
+}
+
+WW_FUNCTION ww_u32 offset_of(int row, int rows, ww_i64 pitch, int vector) {
+  return row < rows ? 2 * row * (ww_u32)pitch + 16 * vector : OUTSIDE;
+}
+
+WW_FUNCTION Vector load_vector(Rows rows, ww_u32 offset, int k) {
+  return __builtin_amdgcn_raw_buffer_load_b128(rows, offset, 2 * k, 0);
+}
+
+// The 16 x 16 results from row m and column n on. With WHOLE_RUNS, four at a time.
+WW_FUNCTION void store_sums(const Product &p, int m, int n, Sums sums) {
+  struct WW_ALIGNED(4 * sizeof(output_t)) Run { output_t at[4]; };
+  m += x_row();
+  WW_UNROLLED(r, RUNS) {
+    const int first = n + 8 * r + own_lane() / 16 * 4;
+    if (!WHOLE_RUNS) {
+      WW_UNROLLED(e, 4) store(p, m, first + e, sums[4 * r + e]);
+    } else if (m < p.M && first < p.N) {
+      Run run;
+      WW_UNROLLED(e, 4) run.at[e] = finished(p, m, first + e, sums[4 * r + e]);
+      *(Run *)(p.out + m * p.out_pitch + first) = run;
+    }
+  }
+}
