@@ -50,6 +50,13 @@ PLANTED = [
         "3",
         "2",
     ),
+    (
+        "waitcnt",
+        "gfx942",
+        LOAD + " | .rept {} | global_load_dword v3, v1, s[4:5] | .endr | v_mov_b32 v4, v2",
+        "62",
+        "63",
+    ),
     # Scalar loads return in any order.
     (
         "waitcnt",

@@ -29,7 +29,7 @@ class CudnnPeer(Vendor[P]):
     graphs = True
 
     def label(self, target: Target) -> str:
-        return "cuDNN" if target.api == "cuda" else "PyTorch"
+        return {"cuda": "cuDNN", "hip": "MIOpen"}.get(target.api, "PyTorch")
 
     def settings(self) -> str:
         torch = importlib.import_module("torch")

@@ -72,6 +72,8 @@ static void note_registers(Wave &w, const Instruction &instruction) {
   const auto place = [&](Queue &queue, Counter counter) { return w.counters & counter ? ++queue.issued : 0; };
   const Pending load = {place(w.vector_queue, VECTOR_MEMORY), place(w.lds_queue, LDS_MEMORY),
                         place(w.scalar_queue, SCALAR_MEMORY), (u32)w.pc};
+  // A full counter holds the next instruction back, and compilers count on that.
+  if (w.counters) wait_for(w, 63, w.launch->is_rdna ? 63 : 15);
   for (u32 i = 0; i < instruction.use_count; ++i) {
     const Use &use = instruction.uses()[i];
     const Record record = {w.clock, (u32)w.pc, use.first, (u8)use.count, use.producer};

@@ -131,7 +131,6 @@ static void store(Wave &w, const Step &s) {
 static void load_into_lds(Wave &w, const Step &s) {
   const u32 bytes = most(s.settings[BYTES], 4);
   const LdsLoad load = {w.vector_queue.issued + 1, (w.s[M0] & 0x3ffff) + s.settings[OFFSET], bytes > 4 ? 16u : 4u, bytes, w.active};
-  if (w.lds_load_count == 64) wait_for(w, 62, ~0u);  // the hardware's counter ends there too
   EACH_ACTIVE_LANE(w) {
     const Words words = loaded(w, s, lane);
     if (u8 *memory = memory_at(w, {LDS, load.address + lane * load.step, bytes}, lane, WRITES, (u8 *)&words))

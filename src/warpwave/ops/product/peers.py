@@ -12,7 +12,7 @@ class TorchPeer(Vendor[P]):
     graphs = True
 
     def label(self, target: Target) -> str:
-        return "cuBLAS" if target.api == "cuda" else "PyTorch"
+        return {"cuda": "cuBLAS", "hip": "hipBLAS"}.get(target.api, "PyTorch")
 
     def settings(self) -> str:
         torch = importlib.import_module("torch")

@@ -122,7 +122,9 @@ class Phases(Scanner):
         packets = min(self.packets, power_of_two(ceil_div(length, packet)))
         team = min(power_of_two(ceil_div(length, packet * packets)), self.threads)
         work = replace(work, team=team, packet=packet)
-        work = work.cut(team * packets * packet, _MOST_STEPS, target)
+        # In the first phase, a GPU's thread adds up its packets one after another.
+        most_steps = _MOST_STEPS if team == 1 else _MOST_STEPS // packets
+        work = work.cut(team * packets * packet, most_steps, target)
         return self.in_three_phases(
             work, "rows.cl", is_exclusive, target, TEAM=team, PACKETS=packets
         )
