@@ -9,6 +9,7 @@ from typing import Any
 
 from warpwave.backends.base import NO_NUMBERS, Device, Numbers, Runner, Stream
 from warpwave.backends.user_kernel import (
+    AMD_SUFFIXES,
     Geometry,
     Parameter,
     UserKernel,
@@ -55,7 +56,7 @@ class AmdDevice(Device):
     def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
         arch, suffix = (
             self.target.arch,
-            require_suffix(path, self, ".cu", ".hip", ".s", ".co", ".hsaco"),
+            require_suffix(path, self, *AMD_SUFFIXES),
         )
         try:
             if suffix == ".s":

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+AMD_SUFFIXES = (".cu", ".hip", ".s", ".co", ".hsaco")
+
 
 class Parameter(NamedTuple):
     size: int | None  # in bytes, if the back end knows before the launch
@@ -30,9 +32,9 @@ class UserKernel:
 
 def require_suffix(path: Path, device: object, *suffixes: str) -> str:
     if (suffix := path.suffix.lower()) not in suffixes:
-        raise ValueError(
-            f"path={str(path)!r}: {device} takes files that end in {', '.join(suffixes)}"
-        )
+        taken = f"{device} takes files that end in {', '.join(suffixes)}"
+        advice = ". Without a GPU for it, try device='emu:gfx942'" * (suffix in AMD_SUFFIXES)
+        raise ValueError(f"path={str(path)!r}: {taken}{advice}")
     return suffix
 
 
