@@ -84,7 +84,7 @@ def seeded_calls(family, device, count):
     if not family.runs_on(device.target):
         pytest.skip(f"needs another device than {device}")
     picked = []
-    for seed in range(20 * count):
+    for seed in range(100 * count):
         draw = random.Random(f"{family.family} {seed}")
 
         def pick(*arguments, draw=draw, **options):

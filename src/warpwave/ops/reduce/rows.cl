@@ -23,10 +23,12 @@ WW_KERNEL(THREADS) void reduce_rows(PASS_PARAMETERS) {
       Packet packets[depth];                                                             \
       WW_UNROLLED(d, depth)                                                              \
         LOAD_PACKET(Packet, packets[d], X_ACCESS, source + (at + d * TEAM * PACKET) * step, step); \
+      value_t batch[SUMS];  /* added up first, which shortens the chains of roundings */ \
       WW_UNROLLED(d, depth) WW_UNROLLED(e, PACKET) {                                     \
-        const ww_i64 index = job.first + (at + d * TEAM * PACKET + e);                   \
-        sums[e % SUMS] = combine(sums[e % SUMS], lift(packets[d].at[e], index));         \
+        const value_t one = lift(packets[d].at[e], job.first + (at + d * TEAM * PACKET + e)); \
+        batch[e % SUMS] = d == 0 && e < SUMS ? one : combine(batch[e % SUMS], one);      \
       }                                                                                  \
+      WW_UNROLLED(e, SUMS) sums[e] = combine(sums[e], batch[e]);                         \
     }
     ADD_PACKETS(DEPTH)
     ADD_PACKETS(1)
