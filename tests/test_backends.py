@@ -46,7 +46,8 @@ def test_cpu_is_also_an_opencl_device(cpu):
 
 @pytest.mark.parametrize("name", ["", "gpu", "cuda:", "cuda:-1", "cuda:0 ", "cpu:x"], ids=repr)
 def test_a_malformed_name_is_a_value_error(name):
-    with pytest.raises(ValueError, match=f"device={name!r}: expected cpu, cuda:N or opencl:N"):
+    expected = "expected cpu, cuda:N, hip:N, opencl:N or emu:gfx942"
+    with pytest.raises(ValueError, match=f"device={name!r}: {expected}"):
         get_device(name)
 
 
@@ -59,19 +60,20 @@ def test_an_absent_device_is_a_device_error(name):
 def test_a_missing_extra_gives_one_line_that_names_it():
     lines = printed_by("""
 import sys
-sys.modules["cuda"] = sys.modules["pyopencl"] = None  # as if they were not installed
+for package in ("cuda", "pyopencl", "ziglang", "hip"):
+    sys.modules[package] = None  # as if it were not installed
 import numpy as np
 import warpwave as ww
 x = np.ones((2, 2), np.float16)
 print(ww.devices())
-for device in (None, "opencl:0", "cuda:0"):
+for device in (None, "opencl:0", "cuda:0", "emu:gfx942"):
     try:
         ww.linear(x, x, device=device)
     except ww.DeviceError as error:
         print(error)
 """).splitlines()
     assert lines[0] == "[]"
-    for line, extra in zip(lines[1:], ("cpu", "cpu", "cuda"), strict=True):
+    for line, extra in zip(lines[1:], ("cpu", "cpu", "cuda", "amd"), strict=True):
         assert f'pip install "warpwave[{extra}]"' in line
 
 

@@ -47,7 +47,7 @@ VALUE_ERRORS = [
     ({"activation": ["relu"]}, "activation=['relu']"),
     ({"out": OUT.T}, "out has shape (6, 4): expected (4, 6)"),
     ({"out": np.broadcast_to(OUT[0], (4, 6))}, "out has strides (0, 1)"),
-    ({"device": "tpu"}, "device='tpu': expected cpu, cuda:N or opencl:N"),
+    ({"device": "tpu"}, "device='tpu': expected cpu, cuda:N, hip:N, opencl:N or emu:gfx942"),
     ({"device": 0}, "device='0'"),
 ]
 
