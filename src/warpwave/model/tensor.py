@@ -96,3 +96,11 @@ class Tensor:
 
 # The operands of one call by name. The result is "out"; an omitted input has no entry.
 Tensors = Mapping[str, Tensor]
+
+
+def require_dtype_of(leader: str, tensors: Tensors, *names: str) -> None:
+    """Those of `names` that were given must have the leader's dtype."""
+    dtype = tensors[leader].dtype
+    for name in names:
+        if (other := tensors.get(name)) and other.dtype != dtype:
+            raise TypeError(f"{name} has dtype {other.dtype} but {leader} has dtype {dtype}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from warpwave.model import Tensor, Tensors
 from warpwave.model.problem import Pair
+from warpwave.model.tensor import require_dtype_of
 from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout, pixel_stride
 
 
@@ -65,9 +66,7 @@ def _require_operands(tensors: Tensors, groups: int) -> None:
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
     if x.dtype not in CONV_TYPES:
         raise TypeError(f"x has dtype {x.dtype}: conv2d takes {', '.join(CONV_TYPES)}")
-    for name, other in (("weight", weight), ("bias", bias)):
-        if other and other.dtype != x.dtype:
-            raise TypeError(f"{name} has dtype {other.dtype} but x has dtype {x.dtype}")
+    require_dtype_of("x", tensors, "weight", "bias")
     if len(x.shape) not in (3, 4):
         raise ValueError(f"x has shape {x.shape}: expected (N, C, H, W) or (C, H, W)")
     if len(weight.shape) != 4:

@@ -9,6 +9,7 @@ import numpy as np
 from warpwave.model import Tensor, Tensors
 from warpwave.model.dtypes import dtype_name
 from warpwave.model.problem import MAX_SIZE, field, parse_choice, parse_size
+from warpwave.model.tensor import require_dtype_of
 from warpwave.ops.product.operands import Matrix
 from warpwave.ops.product.problem import ALL_TYPES, Product, Views, as_matrix
 
@@ -107,9 +108,7 @@ def _result(tensors: Tensors) -> Tensor:
     a, b, c = tensors["a"], tensors["b"], tensors.get("c")
     if a.dtype not in ALL_TYPES:
         raise TypeError(f"a has dtype {a.dtype}: expected one of {', '.join(ALL_TYPES)}")
-    for name, other in (("b", b), ("c", c)):
-        if other and other.dtype != a.dtype:
-            raise TypeError(f"{name} has dtype {other.dtype} but a has dtype {a.dtype}")
+    require_dtype_of("a", tensors, "b", "c")
     for name, operand in (("a", a), ("b", b)):
         if not operand.shape:
             raise ValueError(f"{name} has shape (): expected a vector, a matrix or a batch of them")

@@ -7,6 +7,7 @@ from typing import ClassVar
 from warpwave.model import Tensor, Tensors
 from warpwave.model.dtypes import dtype_name, itemsize
 from warpwave.model.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
+from warpwave.model.tensor import require_dtype_of
 from warpwave.ops.product.problem import (
     ACTIVATIONS,
     NARROW_TYPES,
@@ -71,9 +72,7 @@ def describe(
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
     if x.dtype not in REAL_TYPES:
         raise TypeError(f"x has dtype {x.dtype}: linear takes {', '.join(REAL_TYPES)}")
-    for name, other in (("weight", weight), ("bias", bias)):
-        if other and other.dtype != x.dtype:
-            raise TypeError(f"{name} has dtype {other.dtype} but x has dtype {x.dtype}")
+    require_dtype_of("x", tensors, "weight", "bias")
     if not x.shape:
         raise ValueError("x has shape (): expected (..., K)")
     if len(weight.shape) not in (1, 2):
