@@ -87,14 +87,18 @@ def under_oclgrind(*arguments):
     return done.stdout, re.sub(r"\d+ warnings? generated\.\n", "", done.stderr)  # it ignores -w
 
 
+def assert_ragged_edges_clean(file, passes):
+    tests = f"{file}::test_ragged_edges"
+    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", tests)
+    assert f"{passes} passed" in output
+    assert not errors
+
+
 def test_the_portable_kernels_are_clean_under_oclgrind():
     portable = sum(
         bool(GEMM.variant(n, problem_of(f), Target("opencl", "gpu"))) for n, f in CASES.items()
     )
-    tests = f"{__file__}::test_ragged_edges"
-    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", tests)
-    assert f"{portable} passed" in output
-    assert not errors
+    assert_ragged_edges_clean(__file__, portable)
 
 
 def test_oclgrind_reports_a_missing_barrier(tmp_path):

@@ -3,7 +3,7 @@ Oclgrind. Every buffer has its exact size, so those tools see any overrun.
 """
 
 import pytest
-from test_gemm_sanitizer_cases import under_oclgrind
+from test_gemm_sanitizer_cases import assert_ragged_edges_clean
 from test_streaming_sanitizer_cases import check_in_exact_buffers, problem_of
 
 _CONV = "op=conv2d,images=2,height=7,width=9"
@@ -26,7 +26,4 @@ def test_ragged_edges(device, fields):
 
 
 def test_the_kernels_are_clean_under_oclgrind():
-    tests = f"{__file__}::test_ragged_edges"
-    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", tests)
-    assert f"{len(PROBLEMS)} passed" in output
-    assert not errors
+    assert_ragged_edges_clean(__file__, len(PROBLEMS))

@@ -4,7 +4,7 @@ Oclgrind. Every buffer has its exact size, so those tools see any overrun.
 
 import numpy as np
 import pytest
-from test_gemm_sanitizer_cases import under_oclgrind
+from test_gemm_sanitizer_cases import assert_ragged_edges_clean
 
 from warpwave.model import Tensor
 from warpwave.model.dtypes import numpy_dtype, real_dtype
@@ -68,7 +68,4 @@ def test_ragged_edges(device, fields):
 
 
 def test_the_kernels_are_clean_under_oclgrind():
-    tests = f"{__file__}::test_ragged_edges"
-    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", tests)
-    assert f"{len(PROBLEMS)} passed" in output
-    assert not errors
+    assert_ragged_edges_clean(__file__, len(PROBLEMS))
