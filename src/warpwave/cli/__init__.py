@@ -11,6 +11,7 @@ from warpwave.cli.bench import bench
 from warpwave.cli.devices import devices
 from warpwave.cli.import_table import import_command
 from warpwave.cli.life import life
+from warpwave.cli.profile import profile
 from warpwave.cli.source import source
 from warpwave.cli.tune import tune
 from warpwave.errors import shorten_warnings
@@ -20,6 +21,7 @@ app.command("devices")(devices)
 app.command("tune")(tune)
 app.command("import")(import_command)
 app.command("bench")(bench)
+app.command("profile")(profile)
 app.command("source")(source)
 app.command("life")(life)
 

@@ -5,23 +5,19 @@ from typing import Annotated
 import typer
 
 from warpwave.backends import get_device
+from warpwave.cli.choice import OpArgument, ProblemOption, VariantOption, choose_variant
 from warpwave.cli.common import exit_on_error, parse_problem_option
 from warpwave.model import Target
 from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import get_op
-from warpwave.tables.lookup import Lookup
 from warpwave.toolchains.export import exported_source
 
 
 def source(
-    op: Annotated[str, typer.Argument(metavar="OP", help="The operation, such as gemm.")],
+    op: OpArgument,
     language: Annotated[str, typer.Option(metavar="cuda|hip|opencl", help="What to write.")],
-    problem: Annotated[
-        str | None, typer.Option(metavar="FIELDS", help="The problem, such as M=64,N=64,K=64.")
-    ] = None,
-    variant: Annotated[
-        str | None, typer.Option(metavar="NAME", help="This kernel, not a call's own choice.")
-    ] = None,
+    problem: ProblemOption = None,
+    variant: VariantOption = None,
     target: Annotated[
         str | None, typer.Option(metavar="ARCH", help="Such as sm_80, gfx942, gpu or cpu-8.")
     ] = None,
@@ -36,12 +32,7 @@ def source(
             parse_problem_option(operation, problem),
             _target(language, target, device),
         )
-        if variant in (None, "own"):
-            chosen = Lookup(posed, hardware).choose(posed).variant
-        elif named := operation.variant(str(variant), posed, hardware):
-            chosen = named
-        else:
-            raise ValueError(f"variant={variant!r} cannot run {posed} on {hardware.arch}")
+        chosen = choose_variant(operation, posed, hardware, variant)
         tensors = operation.operands(posed)
         plan = operation.plan(chosen, posed, tensors, hardware)
         title = f"warpwave {posed.op} {posed}: {chosen.name}, in {language} for {hardware.arch}"

@@ -1,0 +1,25 @@
+"""`OP`, `--problem` and `--variant`, for the commands that look at one variant."""
+
+from typing import Annotated, Any
+
+import typer
+
+from warpwave.model import Problem, Target, Variant
+from warpwave.ops import AnyOp
+from warpwave.tables.lookup import Lookup
+
+OpArgument = Annotated[str, typer.Argument(metavar="OP", help="The operation, such as gemm.")]
+ProblemOption = Annotated[
+    str | None, typer.Option(metavar="FIELDS", help="The problem, such as M=64,N=64,K=64.")
+]
+VariantOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="This kernel, not a call's own choice.")
+]
+
+
+def choose_variant(op: AnyOp, problem: Problem, target: Target, name: str | None) -> Variant[Any]:
+    if name is None or name == "own":
+        return Lookup(problem, target).choose(problem).variant
+    if variant := op.variant(name, problem, target):
+        return variant
+    raise ValueError(f"variant={name!r} cannot run {problem} on {target.arch}")
