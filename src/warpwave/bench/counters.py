@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+SHARED_WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"
+BANK_CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
 _OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 _STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 _OCCUPANCY_LIMIT = re.compile(r"launch__occupancy_limit_(\w+)")
@@ -99,8 +101,8 @@ def figures_of(row: Mapping[str, str]) -> LaunchFigures:
         occupancy_percent=metrics.real("sm__warps_active.avg.pct_of_peak_sustained_active"),
         allowed_occupancy_percent=metrics.real("sm__maximum_warps_per_active_cycle_pct"),
         occupancy_limit=" and ".join(fewest).replace("shared_mem", "shared memory") or None,
-        bank_conflicts=metrics.whole("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"),
-        shared_wavefronts=metrics.whole("l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"),
+        bank_conflicts=metrics.whole(BANK_CONFLICTS),
+        shared_wavefronts=metrics.whole(SHARED_WAVEFRONTS),
         stalls=_stalls(metrics.family(_STALL)),
         bound=bound,
         bound_detail=detail,

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from warpwave.bench.counters import BANK_CONFLICTS, SHARED_WAVEFRONTS
 from warpwave.errors import DeviceError
 from warpwave.model import Problem
 
@@ -17,6 +18,7 @@ _NO_CONFIGURATION = ("--config-file", "off")  # a file in the working folder cou
 _COLLECTION = (
     *("--clock-control", "none", "--pipeline-boost-state", "dynamic"),
     *("--profile-from-start", "off", "--launch-count", str(MAX_LAUNCHES), "--set", "full"),
+    *("--metrics", f"{BANK_CONFLICTS},{SHARED_WAVEFRONTS}"),  # no section names these totals
 )
 _NO_PERMISSION = "ERR_NVGPUCTRPERM"
 
