@@ -92,3 +92,21 @@ WW_FUNCTION void tma_multicast(ww_u32 to, const TensorMap &map, int item, int ro
                  ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
                  "r"(column), "r"(row), "r"(barrier), "h"(blocks) : "memory");
 }
+
+struct ImagePlace { int image, y, x, channel; };
+
+// For a `WindowMap`: the pixel `down` and `right` of each window's corner, from the window at
+// `first` on. With `blocks` as in tma_multicast, or 0 for this block alone.
+WW_FUNCTION void tma_gather(ww_u32 to, const TensorMap &map, ImagePlace first, ww_u16 down,
+                            ww_u16 right, ww_u32 barrier, ww_u16 blocks) {
+  if (blocks)
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}, %9;"
+                 ::"r"(to), "l"(&map), "r"(first.channel), "r"(first.x), "r"(first.y),
+                 "r"(first.image), "r"(barrier), "h"(right), "h"(down), "h"(blocks) : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+                 ::"r"(to), "l"(&map), "r"(first.channel), "r"(first.x), "r"(first.y),
+                 "r"(first.image), "r"(barrier), "h"(right), "h"(down) : "memory");
+}

@@ -15,6 +15,7 @@ from warpwave.model.plan import (
     Pointer,
     Scalar,
     TensorMap,
+    WindowMap,
 )
 from warpwave.model.problem import FieldError, Problem, UnsupportedError
 from warpwave.model.target import Target
@@ -46,6 +47,7 @@ __all__ = [
     "UnsupportedError",
     "Variant",
     "Vendor",
+    "WindowMap",
     "ceil_div",
     "choice",
     "power_of_two",

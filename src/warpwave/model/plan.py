@@ -90,7 +90,20 @@ class TensorMap:
     batch: tuple[int, int] | None = None  # items, and the bytes from one to the next
 
 
-Argument = Pointer | Scalar | Number | IfChained | TensorMap
+@dataclass(frozen=True)
+class WindowMap:
+    """As `TensorMap`, for images. A row is the same pixel of each of a convolution's windows."""
+
+    name: str
+    shape: tuple[int, int, int, int]  # images, height, width, channels
+    strides: tuple[int, int, int]  # in bytes, of the first three
+    first: tuple[int, int]  # y and x of the first window's corner
+    last: tuple[int, int]  # the furthest corner, counted from the image's last pixel
+    steps: tuple[int, int]  # from one window to the next
+    box: tuple[int, int]  # windows and channels of one copy
+
+
+Argument = Pointer | Scalar | Number | IfChained | TensorMap | WindowMap
 Arguments = tuple[Argument, ...]
 
 

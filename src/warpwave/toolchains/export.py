@@ -19,6 +19,7 @@ from warpwave.model import (
     Tensor,
     TensorMap,
     Tensors,
+    WindowMap,
 )
 from warpwave.toolchains.sources import source_text
 
@@ -94,6 +95,13 @@ def _values(
             return [
                 f"CUtensorMap of buffer {name} as uint16: sizes {sizes}, byte strides {strides},"
                 f" box {box}, 128-byte swizzle"
+            ]
+        case WindowMap(name, shape, pitches, first, last, steps, (pixels, channels)):
+            return [
+                f"im2col CUtensorMap of buffer {name} as uint16: sizes {list(shape[::-1])}, byte"
+                f" strides {list(pitches[::-1])}, corners {list(first[::-1])} and"
+                f" {list(last[::-1])}, {channels} channels of {pixels} pixels, element strides"
+                f" {[1, *steps[::-1], 1]}, 128-byte swizzle"
             ]
 
 

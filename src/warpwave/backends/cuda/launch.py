@@ -12,11 +12,9 @@ from cuda.bindings import driver
 from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.chain import Chain
 from warpwave.backends.cuda.driver import current, entry_point, failure
-from warpwave.errors import DeviceError
-from warpwave.model import Argument, IfChained, Launch, Number, Pointer, Scalar, TensorMap, round_up
+from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
+from warpwave.model import Argument, IfChained, Launch, Number, Pointer, Scalar, round_up
 
-# Any aligned address will do until the first call supplies the real one.
-_PLACEHOLDER_ADDRESS = 1 << 20
 # The size of a CUtensorMap, and the alignment that cuda.h declares for it.
 _MAP_BYTES = 128
 _pointer = ctypes.c_void_p.from_param
@@ -27,7 +25,7 @@ class _Map:
     pointer: Any  # to the encoded descriptor
     slot: int
     cell: ctypes.c_void_p  # that slot of the address table
-    address: int = _PLACEHOLDER_ADDRESS  # the one that the descriptor holds
+    address: int = PLACEHOLDER_ADDRESS  # the one that the descriptor holds
 
 
 class CudaRunner:
@@ -106,7 +104,7 @@ class CudaRunner:
             return ctypes.addressof(cell)
         # The bindings' own CUtensorMap lies inside a Python object, which is not aligned enough.
         place = round_up(self._keep(ctypes.create_string_buffer(2 * _MAP_BYTES)), _MAP_BYTES)
-        _encode(place, argument)
+        encode_map(place, argument)
         self._maps.append(_Map(_pointer(place), slot, cell))
         return place
 
@@ -134,24 +132,3 @@ def _configuration(launch: Launch) -> Any:
     config.sharedMemBytes = launch.shared_bytes
     config.attrs, config.numAttrs = attributes, len(attributes)
     return config
-
-
-def _encode(place: int, described: TensorMap) -> None:
-    sizes, steps = ctypes.c_uint64 * 3, ctypes.c_uint32 * 3
-    items, item_bytes = described.batch or (0, 0)
-    status = entry_point("cuTensorMapEncodeTiled")(
-        _pointer(place),
-        int(driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16),
-        3 if described.batch else 2,
-        _pointer(_PLACEHOLDER_ADDRESS),
-        sizes(*reversed(described.shape), items),
-        sizes(described.pitch, item_bytes),
-        steps(*reversed(described.box), 1),
-        steps(1, 1, 1),
-        int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
-        int(driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
-        int(driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B),
-        int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-    )
-    if status:
-        raise DeviceError(f"{failure(status)} for {described}")

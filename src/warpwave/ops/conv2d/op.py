@@ -18,9 +18,10 @@ from warpwave.ops.conv2d.mma import MmaImplicit
 from warpwave.ops.conv2d.portable import Direct, Implicit, Plain
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
 from warpwave.ops.conv2d.vendors import NumPyConv2d, TorchConv2d, on_host
+from warpwave.ops.conv2d.wgmma import WgmmaImplicit
 from warpwave.ops.product.op import PRODUCT_FAMILIES, ProductOp
 
-_FAMILIES = (MmaImplicit, Implicit, Core, Direct, Plain)
+_FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Core, Direct, Plain)
 _POINTWISE = (*PRODUCT_FAMILIES, Assembly)
 # So that a place in a padded image, and a few strides past it, fit in 32 bits.
 _MAX_SIDE, _MAX_SETTING = 2**30, 2**20
@@ -129,5 +130,6 @@ class Conv2d(ProductOp[Conv2dProblem]):
             "several pixels a thread": Direct(4, 1),
             "implicit product": Implicit(128, 64),
             "tensor cores": MmaImplicit(128, 128, 3, 1),
+            "gathered by the copy engine": WgmmaImplicit(128, 128, 1, 1, 1),
         }
         return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]

@@ -26,7 +26,7 @@ from warpwave.ops.product.operands import Matrix, Operands
 from warpwave.ops.product.problem import VECTOR, Product
 
 # As in pipeline.h.
-_STEP_K = 64
+STEP_K = 64
 _ROW_BYTES = 128
 _SLAB_ROWS = 64
 _BARRIER_BYTES = 1024
@@ -92,7 +92,7 @@ class Split(_Hopper):
         return ceil_div(problem.M, self.m), ceil_div(problem.N, self.n)
 
     def _steps(self, problem: Product) -> int:
-        return ceil_div(problem.K, _STEP_K * self.split)
+        return ceil_div(problem.K, STEP_K * self.split)
 
     def _memory(self, problem: Product, target: Target) -> tuple[int, int, int]:
         """The count of stages, where the inbox starts, and the bytes of shared memory."""
@@ -114,7 +114,7 @@ class Split(_Hopper):
 
     def fits(self, problem: Product, target: Target) -> bool:
         down, across = self._tiles(problem)
-        if self.split > ceil_div(problem.K, _STEP_K) or down * across * self.split >= 2**31:
+        if self.split > ceil_div(problem.K, STEP_K) or down * across * self.split >= 2**31:
             return False
         if self.share > 1 and self.m > 128:  # two such blocks lack the registers
             return False
@@ -235,7 +235,7 @@ class Persistent(_Hopper):
             across=across,
             cluster=self._cluster,
             resident=self.share,
-            steps=ceil_div(problem.K, _STEP_K),
+            steps=ceil_div(problem.K, STEP_K),
             stages=self._memory(target)[0],
             tall=self.m,
             wide=self.n,
@@ -289,9 +289,9 @@ def _tensor_map(
 ) -> TensorMap:
     """Each of the blocks that share a tile copies a part of it."""
     if matrix.step == 1:
-        shape, pitch, box = (rows, problem.K), matrix.pitch, (tile_rows // sharers, _STEP_K)
+        shape, pitch, box = (rows, problem.K), matrix.pitch, (tile_rows // sharers, STEP_K)
     else:
-        shape, pitch, box = (problem.K, rows), matrix.step, (_STEP_K // sharers, _SLAB_ROWS)
+        shape, pitch, box = (problem.K, rows), matrix.step, (STEP_K // sharers, _SLAB_ROWS)
     batch = None
     if matrix.items:  # an operand that all items share is a batch of one
         batch = (problem.batch, 2 * matrix.items[0]) if any(matrix.items) else (1, 2 * pitch)

@@ -77,18 +77,26 @@ struct Loader {
     else tma_load<BATCHED>(to, map, item, line, along, full);
   }
 
-  __device__ __forceinline__ void load(int row, int first_step, int end_step) {
+  // `start_copies(to, k, full)` brings this block's part of the step from column k on.
+  template <class Copier>
+  __device__ __forceinline__ void fill(int first_step, int end_step, Copier start_copies) {
     const ww_u32 start = shared_start() + BARRIER_BYTES + offset;
 #pragma unroll 1
     for (int k = first_step * STEP_K; k < end_step * STEP_K; k += STEP_K, ring.advance()) {
       const ww_u32 to = start + ring.stage * ring.stage_bytes, full = ring.barrier(FULL);
       barrier_wait(ring.barrier(EMPTY), ring.parity ^ 1);
       barrier_expect_bytes(full, bytes);
+      start_copies(to, k, full);
+    }
+  }
+
+  __device__ __forceinline__ void load(int row, int first_step, int end_step) {
+    fill(first_step, end_step, [&](ww_u32 to, int k, ww_u32 full) {
       if (!slabs) copy(to, row, k, full);
 #pragma unroll 1
       for (int slab = 0; slab < slabs; ++slab)
         copy(to + slab * SLAB_BYTES, k + part_k, row + slab * SLAB_ROWS, full);
-    }
+    });
   }
 
   __device__ void wait_until_all_empty() {

@@ -7,6 +7,12 @@
 #include "epilogue.h"
 #include "pipeline.h"
 
+#ifndef ENTRY  // a convolution has its own way to load the operands
+#define ENTRY product_wgmma_persistent
+#define MORE_PARAMETERS
+#define LOAD_STEPS loader.load
+#endif
+
 constexpr int WARPS = TILE_M / 16;  // that multiply
 // Two warpgroups need more registers than a block starts with, and take them from a third.
 constexpr bool TRADES_REGISTERS = WARPS == 8;
@@ -85,12 +91,12 @@ struct Outgoing {
   }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void product_wgmma_persistent(
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void ENTRY(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
     int K, int tile_m, int tile_n, int stages, int down_bits, int across_bits, int tiles,
     Divisor band_tiles, Divisor band, Divisor last_band, int prefetch_bytes, int lead,
     const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned, EPILOGUE_PARAMETERS,
-    Divisor item_tiles, int x_moves, int weight_moves, ww_i64 out_item) {
+    Divisor item_tiles, int x_moves, int weight_moves, ww_i64 out_item MORE_PARAMETERS) {
   // A block starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), lane = threadIdx.x % 32;
   const int cluster_down = 1 << down_bits, cluster_across = 1 << across_bits;
@@ -139,9 +145,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void product_w
       const int row = (is_x ? spans.rows.first : spans.columns.first) + (by_columns ? 0 : part);
       loader.item = item_of(tile) * (is_x ? x_moves : weight_moves);
       tile += clusters;
-      loader.load(row, 0, release_step);
+      LOAD_STEPS(row, 0, release_step);
       if (tile >= all_tiles) release_next_kernel();
-      loader.load(row, release_step, steps);
+      LOAD_STEPS(row, release_step, steps);
       if (tile < all_tiles) spans = spans_of(tile);
     }
     // The block must stay until the others have made their last arrival on these barriers.
