@@ -14,7 +14,7 @@ OUT = np.zeros((4, 6), BF16)
 ODD_BYTES = np.ndarray((4, 8), BF16, np.zeros(65, np.uint8), offset=1)
 
 TYPE_ERRORS = [
-    ({"x": None}, "x is of type NoneType: expected a NumPy, PyTorch, CuPy or PyOpenCL array"),
+    ({"x": None}, "x is of type NoneType: expected a NumPy, PyTorch, CuPy, PyOpenCL or JAX"),
     ({"x": [[1.0] * 8]}, "x is of type list"),
     ({"x": np.float16(1)}, "x is of type float16"),
     ({"x": np.ma.masked_array(X, X > 0)}, "x is a masked array"),

@@ -106,9 +106,10 @@ def _in_plans(advance: Callable[[Any, int, Any], Any], start: Any, steps: int, o
     steps = step_count(steps)
     out, spare = advance(start, min(steps, MAX_STEPS), out), None
     for done in range(MAX_STEPS, steps, 2 * MAX_STEPS):
-        there = min(steps - done, MAX_STEPS)
-        spare = advance(out, there, spare)
-        advance(spare, min(steps - done - there, MAX_STEPS), out)
+        library, there = library_of(type(out)), min(steps - done, MAX_STEPS)
+        reuses = library is not None and library.is_writable(out)
+        spare = advance(out, there, spare if reuses else None)
+        out = advance(spare, min(steps - done - there, MAX_STEPS), out if reuses else None)
     return out
 
 

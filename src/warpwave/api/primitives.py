@@ -86,7 +86,8 @@ def histogram(
     binning = binning_for(dtype, bins, range)
     edges = _edges_beside(x, library, binning, variant)
     arguments = ((x, edges), binning.options, None, device, variant, binning.numbers)
-    return without_gradient(HISTOGRAM, *arguments), edges
+    counts = without_gradient(HISTOGRAM, *arguments)
+    return counts, library.narrowed(edges) if library.narrowed else edges
 
 
 def _extremes(x: Any, library: Library, dtype: str, device: object) -> tuple[Any, Any]:

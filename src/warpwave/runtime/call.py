@@ -46,10 +46,14 @@ def describe_call(
     if home is None and not chosen.shares_host_memory:
         tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
     problem, result = op.describe(tensors, options)
+    if not library.has_strides:
+        result = Tensor.dense(result.shape, result.dtype)
     if out is not None:
         _require_fitting_out(given["out"], result, "out_dtype" in problem.field_names())
     arranged = op.arrange({"out": result} | tensors, options)
-    if tensors != given:  # on the host, the result's layout may follow an input's
+    if (
+        tensors != given and library.has_strides
+    ):  # on the host, the result's layout may follow an input's
         result = op.describe(given, options)[1]
     return Call(op, library, chosen, problem, arranged, {"out": result} | given, not home)
 
@@ -60,7 +64,7 @@ def _common_library(named: dict[str, Any]) -> Library:
         if (library := library_of(type(array))) is None:
             raise TypeError(
                 f"{name} is of type {type(array).__name__}:"
-                " expected a NumPy, PyTorch, CuPy or PyOpenCL array"
+                " expected a NumPy, PyTorch, CuPy, PyOpenCL or JAX array"
             )
         libraries[name] = library
     (first, library), *others = libraries.items()

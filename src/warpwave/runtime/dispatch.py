@@ -55,7 +55,10 @@ def launcher_for(
     if launcher is None:
         if len(_warm) >= _MAX_WARM_CALLS:
             forget()
-        launcher = _prepare(describe_call(op, arrays, options, out, device), variant, arrays[0])
+        call = describe_call(op, arrays, options, out, device)
+        launcher = _prepare(call, variant, arrays[0])
+        if call.library.narrowed:
+            launcher = _followed_by(launcher, call.library.narrowed)
         if key is not None:
             _warm[key] = launcher
     return launcher
@@ -101,6 +104,13 @@ def pinned_variant(call: Call, variant: str | None) -> Variant[Any] | None:
             f"variant='vendor': {call.library.name} has no {call.op.name} on {call.device}"
         )
     return None if variant in (None, "own", "vendor") else named_variant(call, variant)
+
+
+def _followed_by(launcher: Launcher, change: Callable[[Any], Any]) -> Launcher:
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        return change(launcher(arrays, out, numbers))
+
+    return launch
 
 
 def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:

@@ -8,7 +8,8 @@ from warpwave.runtime.libraries.base import Library
 
 __all__ = ["Library", "get_library", "library_of"]
 
-_NAMES = ("numpy", "torch", "cupy", "pyopencl")
+# By the package that defines the arrays' class.
+_NAMES = {name: name for name in ("numpy", "torch", "cupy", "pyopencl", "jax")} | {"jaxlib": "jax"}
 
 
 @functools.cache
@@ -19,7 +20,7 @@ def get_library(name: str) -> Library:
 
 def _find_library(array_type: type) -> Library | None:
     for ancestor in array_type.__mro__:
-        if (name := ancestor.__module__.partition(".")[0]) in _NAMES:
+        if name := _NAMES.get(ancestor.__module__.partition(".")[0]):
             library = get_library(name)
             return library if issubclass(array_type, library.array_type) else None
     return None

@@ -14,7 +14,8 @@ from warpwave.model.tensor import FULL_ALIGNMENT
 
 class Library(ABC):
     name: str
-    array_type: type
+    array_type: type | tuple[type, ...]
+    has_strides = True  # if not, every array is dense and row-major
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
@@ -70,6 +71,9 @@ class Library(ABC):
 
     # Optional: told of the array that a launch has just been queued to write.
     after_write: Callable[[Any, Stream], None] | None = None
+
+    # Optional: a result in the widest type that the library allows at present.
+    narrowed: Callable[[Any], Any] | None = None
 
     def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:
         """An array over `nbytes` of our own memory, for the library's routine to be timed on."""

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from linear_checks import BF16
+
+import warpwave as ww
+
+jax = pytest.importorskip("jax")
+
+GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
+BYTES = (50 * abs(GRID)).astype(np.uint8)
+CALLS = {
+    "linear": (ww.linear, GRID.astype(BF16), GRID[0].astype(BF16), GRID[0, :, 0].astype(BF16)),
+    "matmul": (ww.matmul, GRID, GRID[0].T.copy()),
+    "gemm": (lambda a, b, **at: ww.gemm(a, b, trans_b="T", alpha=2, **at), GRID[0], GRID[1]),
+    "reduce": (ww.reduce, GRID),
+    "scan": (ww.scan, GRID, "max", 1),
+    "histogram": (lambda x, **at: ww.histogram(x, **at)[0], GRID),
+    "transpose": (ww.transpose, GRID),
+    "conv2d": (ww.conv2d, GRID[:, None], GRID[:4, None, :3, :3].copy()),
+    "conv2d of pixels": (ww.conv2d, GRID[0, ..., None, None], GRID[1, ..., None, None]),
+    "correlate": (ww.correlate, GRID[0], GRID[0, :3, :3].copy()),
+    "stencil": (lambda x, **at: ww.stencil(x, np.full((3, 3), 1 / 9), 1030, **at), GRID[0]),
+    "life": (ww.life, GRID > 0.5, 2),
+}
+
+
+@pytest.fixture
+def put(device):
+    if device.name != "cpu" and device.target.api != "cuda":
+        pytest.skip(f"JAX has no arrays on {device}")
+    try:
+        place = jax.devices(device.target.api if device.name != "cpu" else "cpu")[0]
+    except RuntimeError:
+        pytest.skip("needs JAX for CUDA")
+    return lambda value: jax.device_put(value, place) if isinstance(value, np.ndarray) else value
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_operation_gives_what_it_gives_for_numpy(device, put, name):
+    function, *arguments = CALLS[name]
+    arrays = list(map(put, arguments))
+    results = [function(*arrays), function(*arrays)]
+    assert results[0].unsafe_buffer_pointer() != results[1].unsafe_buffer_pointer()
+    expected = function(*arguments, device=device).astype(np.float64)
+    for result in results:
+        assert isinstance(result, jax.Array)
+        assert result.devices() == arrays[0].devices()
+        np.testing.assert_allclose(np.asarray(result).astype(np.float64), expected, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("has_x64", [False, True])
+def test_results_are_as_wide_as_those_of_jax(put, has_x64):
+    with jax.enable_x64(has_x64):
+        x = put(BYTES)
+        pairs = [(ww.reduce(x), x.sum()), (ww.reduce(x, "argmax"), x.argmax())]
+        pairs.append((ww.scan(x), x.cumsum(dtype=x.sum().dtype)))
+        for ours, theirs in pairs:
+            assert ours.dtype == theirs.dtype
+            assert (ours == theirs).all()
+        counts, edges = ww.histogram(x, 7)
+        assert counts.itemsize == edges.itemsize == (8 if has_x64 else 4)
+        assert counts.tolist() == np.histogram(BYTES, 7)[0].tolist()
+        np.testing.assert_allclose(edges, np.histogram(BYTES, 7)[1], 1e-6)
+
+
+def test_a_result_that_is_still_being_computed_is_waited_for(put):
+    x = put(np.ones((1024, 1024), np.float32))
+    assert ww.reduce(x @ x @ x, "min") == 1024**2
+
+
+def test_an_empty_array(put):
+    assert ww.reduce(put(GRID[:0])) == 0
+    assert ww.transpose(put(GRID[:0])).shape == (40, 20, 0)
+
+
+def test_tracing_writing_and_deleted_arrays_are_refused(put):
+    x = put(GRID)
+    with pytest.raises(TypeError, match="x is being traced"):
+        jax.jit(ww.reduce)(x)
+    with pytest.raises(ValueError, match="out is read-only"):
+        ww.scan(x, axis=0, out=x + 1)
+    ww.reduce(x)
+    x.delete()
+    with pytest.raises(ValueError, match="x has been deleted"):
+        ww.reduce(x)
