@@ -1,31 +1,32 @@
 """GPU kernels that are generated for the problem at hand, checked, tuned and remembered."""
 
-from warpwave.api import (
-    conv2d,
-    correlate,
-    emulation,
-    explain,
-    gemm,
-    histogram,
-    life,
-    linear,
-    matmul,
-    prepare,
-    reduce,
-    scan,
-    stencil,
-    transpose,
-    variants,
-)
-from warpwave.backends import devices
-from warpwave.errors import CompileError, DeviceError, Error, KernelFault, StoreError
-from warpwave.measure.first_use import check_before_first_use as _check
-from warpwave.runtime.launchers import examiners as _examiners
-from warpwave.runtime.modules import load
-from warpwave.runtime.recording import record
-from warpwave.tuning.single import tune
+import importlib
+from typing import TYPE_CHECKING
 
-_examiners.append(_check)
+from warpwave.errors import CompileError, DeviceError, Error, KernelFault, StoreError
+
+if TYPE_CHECKING:
+    from warpwave.api import (
+        conv2d,
+        correlate,
+        emulation,
+        explain,
+        gemm,
+        histogram,
+        life,
+        linear,
+        matmul,
+        prepare,
+        reduce,
+        scan,
+        stencil,
+        transpose,
+        variants,
+    )
+    from warpwave.backends import devices
+    from warpwave.runtime.modules import load
+    from warpwave.runtime.recording import record
+    from warpwave.tuning.single import tune
 
 __all__ = [
     "CompileError",
@@ -53,3 +54,24 @@ __all__ = [
     "tune",
     "variants",
 ]
+
+# Of the functions that are not in `api`.
+_MODULES = {
+    "devices": "backends",
+    "load": "runtime.modules",
+    "record": "runtime.recording",
+    "tune": "tuning.single",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Loads a function on first use, since NumPy and ml_dtypes can take a second."""
+        if name not in __all__:
+            raise AttributeError(f"module 'warpwave' has no attribute {name!r}")
+        module = importlib.import_module(f"warpwave.{_MODULES.get(name, 'api')}")
+        return globals().setdefault(name, getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__

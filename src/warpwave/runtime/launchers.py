@@ -6,17 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from warpwave.backends import NO_NUMBERS, Device, Numbers
-from warpwave.model import Plan, Problem, Tensor, Variant, Vendor
+from warpwave.backends import NO_NUMBERS, Numbers
+from warpwave.model import Plan, Tensor, Variant, Vendor
 from warpwave.runtime.call import Call
 from warpwave.runtime.overlap import overlap, view_at
 
 # Takes the input arrays, the result's and the numbers.
 _Writer = Callable[[Sequence[Any], Any, Numbers], None]
-
-
-# Each raises unless the variant is right on a device that is not proven.
-examiners: list[Callable[[Problem, Variant[Any], Device], None]] = []
 
 
 class Launcher(Protocol):
@@ -27,8 +23,10 @@ class Launcher(Protocol):
 def plan_for(call: Call, variant: Variant[Any]) -> Plan:
     if not call.tensors["out"].size:
         return Plan(())
-    for examine in () if call.device.is_proven else examiners:
-        examine(call.problem, variant, call.device)
+    if not call.device.is_proven:
+        from warpwave.measure.first_use import check_before_first_use  # built on this layer
+
+        check_before_first_use(call.problem, variant, call.device)
     plan = call.op.plan(variant, call.problem, call.tensors, call.device.target)
     return plan.without_overlap() if os.environ.get("WARPWAVE_OVERLAP") == "0" else plan
 
