@@ -8,6 +8,9 @@ import warpwave as ww
 from warpwave.backends import get_device
 from warpwave.runtime import call, dispatch
 
+# JAX would take three quarters of a GPU's memory from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 def pytest_addoption(parser):
     parser.addoption(
