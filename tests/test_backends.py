@@ -23,7 +23,8 @@ def printed_by(script):
 
 
 def test_import_loads_no_runtime():
-    loaded = printed_by("import sys, warpwave; print(*sys.modules)").split()
+    assert "numpy" not in printed_by("import sys, warpwave; print(*sys.modules)").split()
+    loaded = printed_by("import sys; from warpwave import *; print(*sys.modules)").split()
     assert "warpwave.api" in loaded
     assert not set(loaded) & set(HEAVY_MODULES.split())
 

@@ -51,9 +51,8 @@ def describe_call(
     if out is not None:
         _require_fitting_out(given["out"], result, "out_dtype" in problem.field_names())
     arranged = op.arrange({"out": result} | tensors, options)
-    if (
-        tensors != given and library.has_strides
-    ):  # on the host, the result's layout may follow an input's
+    # On the host, the result's layout may follow an input's.
+    if tensors != given and library.has_strides:
         result = op.describe(given, options)[1]
     return Call(op, library, chosen, problem, arranged, {"out": result} | given, not home)
 
