@@ -62,9 +62,13 @@ def device(request, monkeypatch):
     return found
 
 
-@pytest.fixture(params=["gfx900", "gfx942", "gfx950", "gfx1100"])
-def emulator(request):
+@pytest.fixture
+def amd_extra():
     pytest.importorskip("rocm.llvm", reason="needs the amd extra")
+
+
+@pytest.fixture(params=["gfx900", "gfx942", "gfx950", "gfx1100"])
+def emulator(request, amd_extra):
     return get_device(f"emu:{request.param}")
 
 

@@ -148,6 +148,7 @@ def test_divisions_and_roots_round_correctly_over_the_whole_range(emulator, name
 
 @pytest.mark.parametrize("arch", ["gfx900", "gfx1100"])
 @np.errstate(all="ignore")
+@pytest.mark.usefixtures("amd_extra")
 def test_the_maths_functions(arch):
     special = pytest.importorskip("scipy.special")
     module, sizes = ww.load(KERNELS / "maths.cu", f"emu:{arch}"), np.geomspace(1e-9, 25, 254)
@@ -183,6 +184,7 @@ def test_a_hip_file_sees_whole_waves(emulator, tmp_path):
     assert (out == (np.arange(64) ^ (size - 1)) + 100 * size).all()
 
 
+@pytest.mark.usefixtures("amd_extra")
 def test_kernels_are_found_by_their_plain_names():
     module = ordinary(ww.backends.get_device("emu:gfx942"))
     assert {"saxpy", "block_sums", "product<float, 16>", "quotients<double>"} < set(module)
@@ -212,12 +214,14 @@ X = np.ones(8, F32)
         ((1, 8, F32(2), X, X, I32(8)), {"shared": 2**20}, ValueError, "shared=1048576"),
     ],
 )
+@pytest.mark.usefixtures("amd_extra")
 def test_wrong_arguments_are_refused_before_the_launch(arguments, options, error, words):
     with pytest.raises(error, match=words):
         ordinary(ww.backends.get_device("emu:gfx942"))["saxpy"].launch(*arguments, **options)
     assert (X == 1).all()
 
 
+@pytest.mark.usefixtures("amd_extra")
 def test_a_code_object_and_the_files_that_are_none(tmp_path):
     binary, path = clang.compile_user_source(ORDINARY, "gfx900", []), tmp_path / "k.co"
     path.write_bytes(binary)
@@ -231,6 +235,7 @@ def test_a_code_object_and_the_files_that_are_none(tmp_path):
             ww.load(path, "emu:gfx900")
 
 
+@pytest.mark.usefixtures("amd_extra")
 def test_files_that_cannot_be_loaded_say_why(cpu, tmp_path):
     with pytest.raises(ValueError, match="no such file"):
         ww.load(tmp_path / "absent.cu", "emu:gfx900")
@@ -259,6 +264,7 @@ def test_opencl_files(device, tmp_path):
         module["saxpy"].launch(2, 4, X)
 
 
+@pytest.mark.usefixtures("amd_extra")
 def test_rocms_clang_is_used_where_it_is_installed(tmp_path, monkeypatch):
     (folder := tmp_path / "llvm" / "bin").mkdir(parents=True)
     (folder / "clang").write_text("#!/bin/sh\necho the installed clang >&2\nexit 1\n")
