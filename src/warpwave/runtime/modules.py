@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from warpwave.backends import Device, default_device, get_device
 from warpwave.backends.user_kernel import Geometry, UserKernel
 from warpwave.runtime.libraries import library_of
 from warpwave.runtime.user_arguments import UserArguments
+from warpwave.toolchains.symbols import demangled, is_called, plain, spellings
 
 _MAX_BLOCKS = 2**31 - 1
 
@@ -42,7 +42,7 @@ class Module(Mapping[str, "Function"]):
         self._kernels_on = functools.cache(
             lambda home: {k.symbol: k for k in home.load_file(path, options)}
         )
-        self._signatures = {symbol: _demangled(symbol) for symbol in self._kernels_on(device)}
+        self._signatures = {symbol: plain(demangled(symbol)) for symbol in self._kernels_on(device)}
         if not self._signatures:
             raise ValueError(f"{path} has no kernels. A template needs an explicit instantiation")
 
@@ -57,7 +57,7 @@ class Module(Mapping[str, "Function"]):
     def __iter__(self) -> Iterator[str]:
         """The shortest name of each that is its alone."""
         for symbol, signature in self._signatures.items():
-            names = (name for name in _spellings(signature) if self._matches(name) == [symbol])
+            names = (name for name in spellings(signature) if self._matches(name) == [symbol])
             yield next(names, symbol)
 
     def __len__(self) -> int:
@@ -66,12 +66,7 @@ class Module(Mapping[str, "Function"]):
     def _matches(self, name: str) -> list[str]:
         if name in self._signatures:
             return [name]
-        wanted = str(name).replace(" ", "")
-        return [
-            symbol
-            for symbol, signature in self._signatures.items()
-            if wanted in (spelling.replace(" ", "") for spelling in _spellings(signature))
-        ]
+        return [symbol for symbol, full in self._signatures.items() if is_called(full, str(name))]
 
 
 class Function:
@@ -128,25 +123,3 @@ def _sides(name: str, given: Any) -> tuple[int, int, int]:
         raise ValueError(f"{name}={given!r}: expected sides from 1 to {_MAX_BLOCKS:,}")
     x, y, z = map(operator.index, [*sides, 1, 1][:3])
     return x, y, z
-
-
-def _demangled(symbol: str) -> str:
-    if not symbol.startswith("_Z"):
-        return symbol
-    import cxxfilt
-
-    return (
-        str(cxxfilt.demangle(symbol)).removeprefix("void ").replace("(anonymous namespace)::", "")
-    )
-
-
-def _spellings(signature: str) -> list[str]:
-    """From `ns::name<4>(int)`: name, ns::name, name<4>, and so on to the whole."""
-    qualified = re.split("[<(]", signature)[0]
-    depth, end = 0, len(signature)
-    for end in reversed(range(len(signature))):  # back to the start of the parameters
-        depth += (signature[end] == ")") - (signature[end] == "(")
-        if not depth:
-            break
-    tails = ("", signature[len(qualified) : end], signature[len(qualified) :])
-    return [head + tail for tail in tails for head in (qualified.rpartition("::")[2], qualified)]

@@ -1,10 +1,12 @@
 """HIP source and assembly to AMD code objects: by ROCm's clang, or else the ziglang package's."""
 
+import contextlib
 import functools
 import importlib.util
 import json
 import os
 import platform
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -13,15 +15,23 @@ from pathlib import Path
 from warpwave.errors import CompileError, missing_extra
 from warpwave.model import Kernel
 from warpwave.toolchains.cache import cached
-from warpwave.toolchains.sources import (
-    COMPATIBILITY_HEADER,
-    INCLUDE_FOLDER,
+from warpwave.toolchains.programs import Options, Stage, host_include_folders
+from warpwave.toolchains.sources import INCLUDE_FOLDER, source_text
+from warpwave.toolchains.stand_ins import (
+    DEVICE_HEADER,
+    PROGRAM_HEADER,
     compatibility_options,
-    source_text,
+    headers_for_clang,
+    write_headers,
 )
 
 _Steps = Sequence[Sequence[str]]
 _LINK = ["ld.lld", "-shared", "k.o", "-o", "result"]
+_ASSEMBLER_ERROR = re.compile(r"^ww-\d+\.s:[\d:]+ error: (.*)\n(.*)\n *\^.*", re.MULTILINE)
+_LINES = "-gline-tables-only"
+_USERS_FILE = ("-O3", "-nostdinc", "-fdeclspec", "-mprintf-kind=buffered")
+# Without the warnings that clang makes errors of, and with template arguments mangled as nvcc does.
+_LIKE_NVCC = ("-Wno-everything", "-fclang-abi-compat=17")
 
 
 def compile_code_object(kernel: Kernel, arch: str) -> bytes:
@@ -31,19 +41,60 @@ def compile_code_object(kernel: Kernel, arch: str) -> bytes:
     return _cached(steps, files, f"{kernel.entry} did not compile for {arch}")
 
 
+def kernel_assembly(kernel: Kernel, arch: str) -> str:
+    """Of a kernel that is not written in assembly, with the line that each instruction is from."""
+    steps = [_to_assembly("k.hip", arch, ["-O3", _LINES], "result")]
+    failure = f"{kernel.entry} did not compile for {arch}"
+    return _cached(steps, {"k.hip": source_text(kernel)}, failure).decode()
+
+
 def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
     """Never cached, since any of its headers may have changed."""
     with compatibility_options(path) as included:
-        flags = [
-            "-O3",
-            "-std=c++17",
-            "-nostdinc",
-            "-fdeclspec",
-            "-include",
-            str(COMPATIBILITY_HEADER),
-        ]
-        steps = _from_hip(str(path.absolute()), arch, [*flags, *options, *included])
+        flags = [*_USERS_FILE, "-std=c++17", "-include", str(DEVICE_HEADER), *options, *included]
+        steps = _from_hip(str(path.absolute()), arch, flags)
         return _run(steps, {}, f"{path} did not compile for {arch}")
+
+
+def program_flags(arch: str, options: Options, cuda_arch: int | None) -> list[str]:
+    """Those that shape the code. `cuda_arch` is what a .cu file gets as `__CUDA_ARCH__`."""
+    as_cuda = ["-DWW_FROM_CUDA", f"-DWW_CUDA_ARCH={cuda_arch}"] if cuda_arch else []
+    return [*_device_only(arch), *_USERS_FILE, *_LIKE_NVCC, f"-std={options.standard}", *as_cuda]
+
+
+def program_assembly(
+    stage: Stage, arch: str, cuda_arch: int, with_lines: bool = False, with_host: bool = True
+) -> str:
+    """Without `with_host` it needs no gcc, and takes only device code."""
+    program = stage.program
+    flags = program_flags(arch, program.options, cuda_arch if program.is_cuda else None)
+    flags += [f"-D{define}" for define in program.options.defines] + [_LINES] * with_lines
+    with contextlib.ExitStack() as stack:
+        if with_host:
+            write_headers(stage.folder / "ww-clang", headers_for_clang())
+            flags += ["-include", str(PROGRAM_HEADER), "-Iww-clang", *_system_options()]
+        else:
+            flags += ["-include", str(DEVICE_HEADER)]
+            flags += stack.enter_context(compatibility_options(program.path))
+        command = [*_command("clang"), *flags, *stage.search_options, "-S", stage.source, "-o", "-"]
+        return stage.run(command, f"clang did not compile {program.path} for {arch}")
+
+
+def require_assembling(stage: Stage, texts: Sequence[str], arch: str) -> None:
+    """Raises CompileError unless each text assembles by itself."""
+    names = [f"ww-{at}.s" for at in range(len(texts))]
+    for name, text in zip(names, texts, strict=True):
+        (stage.folder / name).write_text(text, encoding="utf-8")
+    command = [*_command("clang"), *_assembler_target(arch), "-fintegrated-cc1", "-c", *names]
+    try:
+        stage.run(command, failure := f"clang made code for {arch} that does not assemble")
+    except CompileError as error:  # as with inline PTX, which clang passes on unread
+        raise CompileError(failure, _ASSEMBLER_ERROR.sub(r"error: \1: \2", error.log)) from None
+
+
+def version() -> str:
+    number = re.search(r'__clang_version__ "([^ "]+)', _identity(_command("clang")))
+    return f"clang {number[1] if number else 'of unknown version'}"
 
 
 def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
@@ -67,20 +118,39 @@ def compile_host_library(path: Path) -> bytes:
 
 def _from_hip(file: str, arch: str, options: Sequence[str]) -> _Steps:
     """By way of assembly, because ziglang's clang cannot take HIP straight to an object file."""
-    device_only = [
-        "-x",
-        "hip",
-        "--cuda-device-only",
-        "-nogpuinc",
-        "-nogpulib",
-        f"--offload-arch={arch}",
-    ]
-    return [["clang", *device_only, *options, "-S", file, "-o", "k.s"], *_from_assembly(arch, [])]
+    return [_to_assembly(file, arch, options, "k.s"), *_from_assembly(arch, [])]
+
+
+def _to_assembly(file: str, arch: str, options: Sequence[str], output: str) -> list[str]:
+    return ["clang", *_device_only(arch), *options, "-S", file, "-o", output]
+
+
+def _device_only(arch: str) -> list[str]:
+    return ["-x", "hip", "--cuda-device-only", "-nogpuinc", "-nogpulib", f"--offload-arch={arch}"]
 
 
 def _from_assembly(arch: str, options: Sequence[str]) -> _Steps:
-    target = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={arch}"]
-    return [["clang", *target, *options, "-c", "k.s", "-o", "k.o"], _LINK]
+    return [["clang", *_assembler_target(arch), *options, "-c", "k.s", "-o", "k.o"], _LINK]
+
+
+def _assembler_target(arch: str) -> list[str]:
+    return ["-target", "amdgcn-amd-amdhsa", f"-mcpu={arch}"]
+
+
+def _system_options() -> list[str]:
+    """gcc's folders, with clang's own `stddef.h` and the like ahead of gcc's."""
+    folders = list(host_include_folders())
+    at = next((at for at, one in enumerate(folders) if Path(one, "stddef.h").is_file()), 0)
+    folders.insert(at, _own_headers(_command("clang")))
+    return [f"--target={platform.machine()}-linux-gnu", *(f"-isystem{one}" for one in folders)]
+
+
+@functools.cache
+def _own_headers(clang: tuple[str, ...]) -> str:
+    if len(clang) > 1:  # ziglang's has them where it would not look itself
+        return str(Path(clang[0]).with_name("lib") / "include")
+    said = subprocess.run([*clang, "-print-resource-dir"], capture_output=True, text=True)
+    return str(Path(said.stdout.strip(), "include"))
 
 
 def _command(tool: str) -> tuple[str, ...]:

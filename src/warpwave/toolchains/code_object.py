@@ -2,7 +2,8 @@
 
 import io
 import struct
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from warpwave.errors import missing_extra
@@ -58,6 +59,7 @@ class KernelEntry:
     arguments: tuple[Argument, ...] | None  # None for assembly without metadata
     argument_bytes: int
     max_threads: int
+    metadata: Mapping[str, Any] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def read_code_object(binary: bytes) -> CodeObject:
         machine = elf["e_flags"] & 0xFF
         arch = _ARCHES.get(machine, f"machine {machine:#x}")
         return CodeObject(arch, image, _relocations(elf, symbols), {e.symbol: e for e in entries})
-    except (ELFError, LookupError, AttributeError, TypeError, struct.error) as error:
+    except (ELFError, LookupError, AttributeError, TypeError, OverflowError, struct.error) as error:
         raise ValueError(f"it is no AMD code object, or a damaged one ({error})") from None
 
 
@@ -138,4 +140,5 @@ def _entry(name: str, place: int, image: bytes, metadata: dict[str, Any]) -> Ker
         arguments=tuple(listed) if is_described else None,
         argument_bytes=metadata.get(".kernarg_segment_size", descriptor.argument_bytes),
         max_threads=min(metadata.get(".max_flat_workgroup_size", _MAX_THREADS), _MAX_THREADS),
+        metadata=metadata,
     )

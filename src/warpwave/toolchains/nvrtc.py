@@ -8,16 +8,23 @@ from typing import Any
 from warpwave.errors import CompileError, missing_extra
 from warpwave.model import Kernel
 from warpwave.toolchains.cache import cached
-from warpwave.toolchains.sources import COMPATIBILITY_HEADER, compatibility_options, source_text
+from warpwave.toolchains.programs import Stage, source_as_text
+from warpwave.toolchains.sources import source_text
+from warpwave.toolchains.stand_ins import DEVICE_HEADER, compatibility_options
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?")
 
 
-def compile_cubin(kernel: Kernel, arch: str) -> bytes:
+def compile_cubin(kernel: Kernel, arch: str, with_lines: bool = False) -> bytes:
     source, failure = source_text(kernel), f"{kernel.entry} did not compile for {arch}"
-    recipe = ("nvrtc", str(_bindings().nvrtcVersion()[1:]), arch, source)
-    return cached(recipe, lambda: _compile(source, "kernel", arch, [], failure)[0])
+    options = ["-lineinfo"] * with_lines
+    recipe = ("nvrtc", str(_bindings().nvrtcVersion()[1:]), arch, *options, source)
+    return cached(recipe, lambda: _compile(source, "kernel", arch, options, failure)[0])
+
+
+def version() -> str:
+    return "NVRTC {}.{}".format(*_bindings().nvrtcVersion()[1:])
 
 
 def compile_user_source(
@@ -25,12 +32,21 @@ def compile_user_source(
 ) -> tuple[bytes, dict[str, list[int]]]:
     """The cubin, and the bytes of each parameter by the kernel's symbol."""
     with compatibility_options(path) as included:
-        flags = [f"--pre-include={COMPATIBILITY_HEADER}", *options, *included]
+        flags = [f"--pre-include={DEVICE_HEADER}", *options, *included]
         cubin, ptx = _compile(source, path.name, arch, flags, f"{path} did not compile for {arch}")
     return cubin, {
         symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(parameters)]
         for symbol, parameters in _ENTRY.findall(ptx.decode(errors="replace"))
     }
+
+
+def compile_program(stage: Stage, arch: str) -> bytes:
+    """A file of device code, with its lines, for where nvcc lacks a host compiler."""
+    options = stage.program.options
+    flags = ["-lineinfo", f"-std={options.standard}", *(f"-D{one}" for one in options.defines)]
+    flags += [f"-I{stage.folder / link}" for link in stage.links]
+    source = source_as_text(stage.program.source)
+    return compile_user_source(source, stage.folder / stage.source, arch, flags)[0]
 
 
 def _bindings() -> Any:
@@ -54,7 +70,8 @@ def _compile(
         return bytes(contents)
 
     try:
-        flags = [flag.encode() for flag in (f"-arch={arch}", "-std=c++17", *options)]
+        standard = [] if any(one.startswith("-std=") for one in options) else ["-std=c++17"]
+        flags = [flag.encode() for flag in (f"-arch={arch}", *standard, *options)]
         if int(nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]):
             raise CompileError(failure, output("ProgramLog").rstrip(b"\0").decode(errors="replace"))
         return output("CUBIN"), output("PTX")

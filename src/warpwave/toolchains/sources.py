@@ -1,22 +1,14 @@
 """Turns a kernel into one self-contained source text."""
 
-import contextlib
 import functools
 import hashlib
 import re
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from warpwave.model import Kernel
 
 INCLUDE_FOLDER = Path(__file__).parent.parent / "include"
-COMPATIBILITY_HEADER = INCLUDE_FOLDER / "cuda" / "all.h"
-_COVERED_HEADERS = """
-    cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h device_launch_parameters.h
-    vector_types.h hip/hip_runtime.h hip/hip_fp16.h hip/hip_bf16.h assert.h cassert float.h cfloat
-    limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint stdio.h cstdio stdlib.h cstdlib
-"""
 _INCLUDE = re.compile(r'[#.]include "([^"]+)"')
 _COMMENT_OR_SPACE = re.compile(r"//[^\n]*|\s+")
 
@@ -30,15 +22,11 @@ def source_text(kernel: Kernel) -> str:
     return defines + _with_headers(kernel.path)
 
 
-@contextlib.contextmanager
-def compatibility_options(path: Path) -> Iterator[list[str]]:
-    """For a user's file, whose usual includes have nothing to add to include/cuda/all.h."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "hip").mkdir()
-        for name in _COVERED_HEADERS.split():
-            Path(folder, name).touch()
-        from_cuda = ["-DWW_FROM_CUDA"] * (path.suffix.lower() == ".cu")
-        yield [f"-I{path.absolute().parent}", f"-I{folder}", *from_cuda]
+def files_of(kernel: Kernel) -> dict[str, Path]:
+    """Its file and headers, by the names that compilers know them by."""
+    seen: set[Path] = set()
+    "".join(_expand(kernel.path, seen))
+    return {path.name: path.resolve() for path in sorted(seen)}
 
 
 def fingerprint(kernels: Iterable[Kernel]) -> str:

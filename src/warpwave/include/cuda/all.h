@@ -1,4 +1,4 @@
-// What a user's .cu or .hip file sees before its first line: the device side of CUDA and of HIP.
+// What a file of device code sees before its first line: CUDA and HIP, without the host's headers.
 #pragma once
 #include "../numbers.h"
 
@@ -22,18 +22,10 @@ typedef unsigned long uint64_t, uintptr_t, ulong;
 #define NAN ww_float(0x7fc00000)
 
 #if defined(__HIP__)
-#include "threads.h"
-#include "vectors.h"
-#include "maths.h"
-#include "atomics.h"
+#include "device.h"
+#define assert(holds) ((holds) ? (void)0 : __builtin_trap())
+#define NULL nullptr
 #else
-// HIP's shuffles and votes take no mask.
-#define __shfl(...) __shfl_sync(__activemask(), __VA_ARGS__)
-#define __shfl_up(...) __shfl_up_sync(__activemask(), __VA_ARGS__)
-#define __shfl_down(...) __shfl_down_sync(__activemask(), __VA_ARGS__)
-#define __shfl_xor(...) __shfl_xor_sync(__activemask(), __VA_ARGS__)
-#define __ballot(holds) __ballot_sync(__activemask(), holds)
-#define __any(holds) __any_sync(__activemask(), holds)
-#define __all(holds) __all_sync(__activemask(), holds)
+#include "maskless.h"
 #endif
 #include "halves.h"

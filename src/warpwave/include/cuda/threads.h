@@ -12,11 +12,14 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
-#define assert(holds) ((holds) ? (void)0 : __builtin_trap())
-#define NULL nullptr
+#define __managed__ __attribute__((managed))
+#define __grid_constant__
+#define __maxnreg__(count)
 #define WW_DEVICE static __device__ __forceinline__
+#define WW_ANYWHERE static __host__ __device__ __forceinline__
 typedef unsigned long size_t;
 typedef long ptrdiff_t;
+#include "vectors.h"
 
 #define WW_INDEX(name, value)                                                                  \
   struct ww_##name {                                                                           \
@@ -26,6 +29,8 @@ typedef long ptrdiff_t;
     WW_DEVICE unsigned get_x() { return value(x); }                                            \
     WW_DEVICE unsigned get_y() { return value(y); }                                            \
     WW_DEVICE unsigned get_z() { return value(z); }                                            \
+    __device__ operator uint3() const { return {x, y, z}; }                                    \
+    __device__ operator dim3() const { return {x, y, z}; }                                     \
   };                                                                                           \
   static constexpr __device__ ww_##name name = {}
 #define WW_THREAD(axis) __builtin_amdgcn_workitem_id_##axis()
@@ -50,6 +55,11 @@ WW_DEVICE void __threadfence_block() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, 
 WW_DEVICE void __threadfence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
 WW_DEVICE void __threadfence_system() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, ""); }
 WW_DEVICE void __trap() { __builtin_trap(); }
+WW_DEVICE long long clock64() { return __builtin_readcyclecounter(); }
+WW_DEVICE long clock() { return clock64(); }
+WW_DEVICE void __nanosleep(unsigned nanoseconds) {  // a unit of s_sleep is 64 cycles
+  for (unsigned units = nanoseconds / 32; units; --units) __builtin_amdgcn_s_sleep(1);
+}
 WW_DEVICE void __syncwarp(ww_lanes = -1) {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
@@ -103,3 +113,39 @@ WW_DEVICE int __all(int holds) { return __ballot(!holds) == 0; }
 WW_DEVICE ww_lanes __ballot_sync(unsigned long long lanes, int holds) { return __ballot(holds) & lanes; }
 WW_DEVICE int __any_sync(unsigned long long lanes, int holds) { return __ballot_sync(lanes, holds) != 0; }
 WW_DEVICE int __all_sync(unsigned long long lanes, int holds) { return __ballot_sync(lanes, !holds) == 0; }
+
+template <class T> WW_DEVICE bool ww_has_same_bits(T a, T b) {
+  typedef unsigned _BitInt(8 * sizeof(T)) Bits;
+  return __builtin_bit_cast(Bits, a) == __builtin_bit_cast(Bits, b);
+}
+
+// Each round, the lanes that hold the first waiting lane's value leave together.
+template <class T> WW_DEVICE ww_lanes __match_any_sync(unsigned long long lanes, T value) {
+  ww_lanes peers = 0;
+  for (ww_lanes waiting = __activemask() & lanes; waiting;) {
+    const T leading = __shfl(value, __builtin_ctzll(waiting));
+    const bool is_same = ww_has_same_bits(leading, value);
+    const ww_lanes same = __ballot(is_same) & waiting;
+    if (is_same) peers = same;
+    waiting &= ~same;
+  }
+  return peers;
+}
+template <class T> WW_DEVICE ww_lanes __match_all_sync(unsigned long long lanes, T value, int *agree) {
+  const ww_lanes taking_part = __activemask() & lanes;
+  *agree = __all_sync(lanes, ww_has_same_bits(value, __shfl(value, __builtin_ctzll(taking_part))));
+  return *agree ? lanes : 0;
+}
+
+#define WW_WARP_REDUCTION(name, combined)                                            \
+  template <class T> WW_DEVICE T __reduce_##name##_sync(unsigned long long lanes, T value) { \
+    ww_lanes rest = __activemask() & lanes;                                          \
+    T a = __shfl(value, __builtin_ctzll(rest));                                      \
+    while (rest &= rest - 1) {                                                       \
+      const T b = __shfl(value, __builtin_ctzll(rest));                              \
+      a = combined;                                                                  \
+    }                                                                                \
+    return a;                                                                        \
+  }
+WW_WARP_REDUCTION(add, a + b) WW_WARP_REDUCTION(min, WW_MIN(a, b)) WW_WARP_REDUCTION(max, WW_MAX(a, b))
+WW_WARP_REDUCTION(and, a & b) WW_WARP_REDUCTION(or, a | b) WW_WARP_REDUCTION(xor, a ^ b)

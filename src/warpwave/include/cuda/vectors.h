@@ -23,11 +23,18 @@ WW_VECTORS(ulonglong, unsigned long long)
 WW_VECTORS(float, float)
 WW_VECTORS(double, double)
 
+typedef double4 double4_16a;
+typedef longlong4 longlong4_16a;
+typedef ulonglong4 ulonglong4_16a;
+
 struct dim3 {
   unsigned x, y, z;
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 sides) : x(sides.x), y(sides.y), z(sides.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
 };
 
-template <class T> WW_DEVICE T __ldg(const T *address) { return *address; }
-template <class T> WW_DEVICE T __ldcs(const T *address) { return *address; }
-template <class T> WW_DEVICE void __stcs(T *address, T value) { *address = value; }
+#define WW_LOAD(name) template <class T> WW_DEVICE T name(const T *address) { return *address; }
+#define WW_STORE(name) template <class T, class U> WW_DEVICE void name(T *address, U value) { *address = value; }
+WW_LOAD(__ldg) WW_LOAD(__ldca) WW_LOAD(__ldcg) WW_LOAD(__ldcs) WW_LOAD(__ldlu)
+WW_STORE(__stwb) WW_STORE(__stcg) WW_STORE(__stcs) WW_STORE(__stwt)

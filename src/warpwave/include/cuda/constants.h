@@ -1,0 +1,28 @@
+// CUDA's math_constants.h: the ones that programs use.
+#pragma once
+
+#define CUDART_INF_F __int_as_float(0x7f800000)
+#define CUDART_NAN_F __int_as_float(0x7fffffff)
+#define CUDART_INF ((double)CUDART_INF_F)
+#define CUDART_NAN ((double)CUDART_NAN_F)
+#define CUDART_MAX_NORMAL_F 3.40282347e+38f
+#define CUDART_ZERO_F 0.0f
+#define CUDART_ONE_F 1.0f
+#define CUDART_PI 3.141592653589793
+#define CUDART_PI_F ((float)CUDART_PI)
+#define CUDART_PIO2 1.5707963267948966
+#define CUDART_PIO2_F ((float)CUDART_PIO2)
+#define CUDART_PIO4 0.7853981633974483
+#define CUDART_PIO4_F ((float)CUDART_PIO4)
+#define CUDART_SQRT_TWO 1.4142135623730951
+#define CUDART_SQRT_TWO_F ((float)CUDART_SQRT_TWO)
+#define CUDART_SQRT_HALF 0.7071067811865476
+#define CUDART_SQRT_HALF_F ((float)CUDART_SQRT_HALF)
+#define CUDART_SQRT_2OPI 0.7978845608028654
+#define CUDART_SQRT_2_OVER_PI_F ((float)CUDART_SQRT_2OPI)
+#define CUDART_LN2 0.6931471805599453
+#define CUDART_LN2_F ((float)CUDART_LN2)
+#define CUDART_LNT 2.302585092994046
+#define CUDART_LNT_F ((float)CUDART_LNT)
+#define CUDART_L2E 1.4426950408889634
+#define CUDART_L2E_F ((float)CUDART_L2E)

@@ -1,0 +1,9 @@
+// The device side of CUDA and of HIP, on AMD.
+#pragma once
+#include "../portable.h"
+
+#include "threads.h"
+#include "maths.h"
+#include "intrinsics.h"
+#include "atomics.h"
+#include "c_library.h"

@@ -1,0 +1,114 @@
+// Cooperative groups: the grid without its barrier, the block, its tiles and the active lanes.
+#pragma once
+#if defined(CUDART_VERSION) && defined(__HIP__)
+#include <cfloat>  // whole programs count on what NVIDIA's header brings along
+#include <cstdint>
+#include <cstring>
+#include <string>
+#endif
+#define WW_GROUPS __device__ __forceinline__
+
+namespace cooperative_groups {
+
+// A block, or a part of one warp.
+struct thread_group {
+  unsigned rank, count;
+  bool is_block;
+  WW_GROUPS unsigned thread_rank() const { return rank; }
+  WW_GROUPS unsigned size() const { return count; }
+  WW_GROUPS unsigned num_threads() const { return count; }
+  WW_GROUPS void sync() const { is_block ? __syncthreads() : __syncwarp(__activemask()); }
+};
+
+struct thread_block : thread_group {
+  static WW_GROUPS void sync() { __syncthreads(); }
+  static WW_GROUPS dim3 group_index() { return dim3(blockIdx.x, blockIdx.y, blockIdx.z); }
+  static WW_GROUPS dim3 thread_index() { return dim3(threadIdx.x, threadIdx.y, threadIdx.z); }
+  static WW_GROUPS dim3 group_dim() { return dim3(blockDim.x, blockDim.y, blockDim.z); }
+  static WW_GROUPS dim3 dim_threads() { return group_dim(); }
+};
+WW_GROUPS thread_block this_thread_block() {
+  return {{(threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x, blockDim.x * blockDim.y * blockDim.z, true}};
+}
+
+struct grid_group {
+  static WW_GROUPS size_t block_rank() { return ((size_t)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
+  static WW_GROUPS size_t num_blocks() { return (size_t)gridDim.x * gridDim.y * gridDim.z; }
+  static WW_GROUPS size_t thread_rank() { return block_rank() * this_thread_block().count + this_thread_block().rank; }
+  static WW_GROUPS size_t size() { return num_blocks() * this_thread_block().count; }
+  static WW_GROUPS size_t num_threads() { return size(); }
+  __device__ void sync() const;  // never defined: it needs the runtime's cooperative launch
+};
+WW_GROUPS grid_group this_grid() { return {}; }
+
+WW_GROUPS unsigned ww_lane() { return this_thread_block().rank % warpSize; }
+WW_GROUPS unsigned long long ww_lanes_below(unsigned lane) { return lane < 64 ? (1ull << lane) - 1 : ~0ull; }
+
+template <unsigned Size, class Parent = void> struct thread_block_tile : thread_group {
+  static_assert(Size <= 32, "a tile is at most a warp");
+  unsigned parent_rank, parent_count;
+  template <class Other> WW_GROUPS operator thread_block_tile<Size, Other>() const { return {*this, parent_rank, parent_count}; }
+  static constexpr WW_GROUPS unsigned size() { return Size; }
+  static constexpr WW_GROUPS unsigned num_threads() { return Size; }
+  WW_GROUPS unsigned meta_group_rank() const { return parent_rank / Size; }
+  WW_GROUPS unsigned meta_group_size() const { return (parent_count + Size - 1) / Size; }
+  WW_GROUPS unsigned long long lanes() const { return ww_lanes_below(Size) << (ww_lane() - rank); }
+  template <class T> WW_GROUPS T shfl(T value, int from) const { return __shfl_sync(lanes(), value, from, Size); }
+  template <class T> WW_GROUPS T shfl_up(T value, int by) const { return __shfl_up_sync(lanes(), value, by, Size); }
+  template <class T> WW_GROUPS T shfl_down(T value, int by) const { return __shfl_down_sync(lanes(), value, by, Size); }
+  template <class T> WW_GROUPS T shfl_xor(T value, int by) const { return __shfl_xor_sync(lanes(), value, by, Size); }
+  WW_GROUPS unsigned ballot(int holds) const { return __ballot_sync(lanes(), holds) >> (ww_lane() - rank); }
+  WW_GROUPS int any(int holds) const { return ballot(holds) != 0; }
+  WW_GROUPS int all(int holds) const { return ballot(!holds) == 0; }
+};
+template <unsigned Size, class Parent> WW_GROUPS thread_block_tile<Size, Parent> tiled_partition(const Parent &parent) {
+  return {{parent.rank % Size, Size, false}, parent.rank, parent.count};
+}
+WW_GROUPS thread_group tiled_partition(const thread_group &parent, unsigned size) { return {parent.rank % size, size, false}; }
+
+struct coalesced_group : thread_group {
+  unsigned long long lanes;
+  template <class T> WW_GROUPS T shfl(T value, unsigned from) const {
+    unsigned long long rest = lanes;
+    for (from %= count; from; --from) rest &= rest - 1;
+    return __shfl_sync(lanes, value, __ffsll(rest) - 1);
+  }
+  template <class T> WW_GROUPS T shfl_up(T value, unsigned by) const { return shfl(value, by <= rank ? rank - by : rank); }
+  template <class T> WW_GROUPS T shfl_down(T value, unsigned by) const { return shfl(value, rank + by < count ? rank + by : rank); }
+  WW_GROUPS int any(int holds) const { return __any_sync(lanes, holds); }
+  WW_GROUPS int all(int holds) const { return __all_sync(lanes, holds); }
+};
+WW_GROUPS coalesced_group coalesced_threads() {
+  const unsigned long long lanes = __activemask();
+  return {{(unsigned)__popcll(lanes & ww_lanes_below(ww_lane())), (unsigned)__popcll(lanes), false}, lanes};
+}
+
+template <class Group> WW_GROUPS void sync(const Group &group) { group.sync(); }
+
+#define WW_OPERATOR(name, value) template <class T> struct name { WW_GROUPS T operator()(T a, T b) const { return value; } };
+WW_OPERATOR(plus, a + b) WW_OPERATOR(less, b < a ? b : a) WW_OPERATOR(greater, a < b ? b : a)
+WW_OPERATOR(bit_and, a & b) WW_OPERATOR(bit_or, a | b) WW_OPERATOR(bit_xor, a ^ b)
+
+template <class Group, class T, class Operator = plus<T>>
+WW_GROUPS T inclusive_scan(const Group &group, T value, Operator combine = {}) {
+  for (unsigned by = 1; by < group.size(); by *= 2) {
+    const T earlier = group.shfl_up(value, by);
+    if (by <= group.rank) value = combine(earlier, value);
+  }
+  return value;
+}
+template <class Group, class T, class Operator = plus<T>>
+WW_GROUPS T exclusive_scan(const Group &group, T value, Operator combine = {}) {
+  const T earlier = group.shfl_up(inclusive_scan(group, value, combine), 1);
+  return group.rank ? earlier : T();
+}
+template <class T, class Operator> WW_GROUPS T reduce(const coalesced_group &group, T value, Operator combine) {
+  return group.shfl(inclusive_scan(group, value, combine), group.size() - 1);
+}
+template <unsigned Size, class Parent, class T, class Operator>
+WW_GROUPS T reduce(const thread_block_tile<Size, Parent> &tile, T value, Operator combine) {
+  for (unsigned by = Size / 2; by; by /= 2) value = combine(value, tile.shfl_xor(value, by));
+  return value;
+}
+
+}  // namespace cooperative_groups

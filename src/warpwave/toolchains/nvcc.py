@@ -1,0 +1,62 @@
+"""Whole programs to cubins by nvcc, and cubins to text by nvdisasm."""
+
+import functools
+import importlib.util
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from warpwave.errors import CompileError, missing_extra
+from warpwave.toolchains.limited import Allowance
+from warpwave.toolchains.programs import Options, Stage
+from warpwave.toolchains.stand_ins import headers_for_nvcc, write_headers
+
+_PACKAGE_FOLDER = "cu13/bin"
+_LENIENT = ("--extended-lambda", "--expt-relaxed-constexpr", "--allow-unsupported-compiler", "-w")
+
+
+def flags(arch: str, options: Options) -> list[str]:
+    """Those that shape the code."""
+    return [f"-arch={arch}", "-cubin", f"-std={options.standard}", *_LENIENT]
+
+
+def compile_program(stage: Stage, arch: str, with_lines: bool = False) -> bytes:
+    program, macros = stage.program, ""
+    for define in program.options.defines:  # by way of a file, where the shell cannot read them
+        name, equals, value = define.partition("=")
+        macros += f"#define {name} {value if equals else 1}\n"
+    write_headers(stage.folder / "ww-nvcc", headers_for_nvcc() | {"ww-macros.h": macros})
+    host = ["-imacrosww-nvcc/ww-macros.h", *stage.search_options, "-idirafterww-nvcc"]
+    if not program.is_cuda:
+        host += ["-includeww-nvcc/hip/hip_runtime.h"]
+    command = [_tool("nvcc"), *flags(arch, program.options), *["-lineinfo"] * with_lines]
+    command += [f"-Xcompiler={','.join(host)}", stage.source, "-o", "ww.cubin"]
+    stage.run(command, f"nvcc did not compile {program.path} for {arch}")
+    return (stage.folder / "ww.cubin").read_bytes()
+
+
+def disassemble(cubin: bytes, place: Allowance, with_lines: bool = False) -> str:
+    (place.folder / "ww.cubin").write_bytes(cubin)
+    command = [_tool("nvdisasm"), "--print-code", *["--print-line-info-inline"] * with_lines]
+    return place.run([*command, "ww.cubin"], "nvdisasm cannot read it")
+
+
+@functools.cache
+def version(tool: str = "nvcc") -> str:
+    said = subprocess.run([_tool(tool), "--version"], capture_output=True, text=True)
+    if not (number := re.search(r"\bV([\d.]+)", said.stdout)):
+        raise CompileError(f"{_tool(tool)} does not start", said.stderr)
+    return f"{tool} {number[1]}"
+
+
+@functools.cache
+def _tool(name: str) -> str:
+    """The extra's comes first, so that a data set does not depend on what else is installed."""
+    package = importlib.util.find_spec("nvidia")
+    for folder in (package and package.submodule_search_locations) or ():
+        if (path := Path(folder, _PACKAGE_FOLDER, name)).is_file():
+            return str(path)
+    if found := shutil.which(name):
+        return str(Path(found).resolve())  # it finds its helpers from its own folder
+    raise missing_extra(f"NVIDIA's {name}", "isa")
