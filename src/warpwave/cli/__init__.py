@@ -7,10 +7,12 @@ from typing import Annotated
 
 import typer
 
+from warpwave.cli.asm import asm
 from warpwave.cli.bench import bench
 from warpwave.cli.devices import devices
 from warpwave.cli.import_table import import_command
 from warpwave.cli.life import life
+from warpwave.cli.pairs import pairs
 from warpwave.cli.profile import profile
 from warpwave.cli.source import source
 from warpwave.cli.tune import tune
@@ -23,6 +25,8 @@ app.command("import")(import_command)
 app.command("bench")(bench)
 app.command("profile")(profile)
 app.command("source")(source)
+app.command("asm")(asm)
+app.command("pairs")(pairs)
 app.command("life")(life)
 
 

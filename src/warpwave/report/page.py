@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from warpwave.measure.floor import Ceilings, ceilings, floor_us, observed_ceilings
+from warpwave.report import templating
 from warpwave.report.charts import Sample, peak_rates, roofline_chart, speedup_chart
 from warpwave.report.rows import (
     Comparison,
@@ -115,13 +116,7 @@ def _format_rate(per_us: float, unit: str) -> str:
 
 
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("warpwave.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templating.environment()
     environment.filters |= {
         "us": format_us,
         "rate": _format_rate,

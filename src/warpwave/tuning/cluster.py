@@ -7,6 +7,7 @@ import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
+from typing import Any
 
 import distributed
 
@@ -39,16 +40,13 @@ class ClusterCrew:
         self._run = uuid.uuid4().hex
         self._known: set[str] = set()
         self._next_poll = 0.0
-        with self._connected():
-            self._client = distributed.Client(
-                address, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+        self._client = connect(address)
 
     def recruits(self) -> list[Station]:
         if time.monotonic() < self._next_poll:
             return []
         self._next_poll = time.monotonic() + _POLL_SECONDS
-        with self._connected():
+        with reaching(self._address):
             present = set(self._client.nthreads())
             joined, self._known = sorted(present - self._known), present
             if not joined:
@@ -68,8 +66,7 @@ class ClusterCrew:
         # If the scheduler is gone, the worker processes end with their rows.
         with contextlib.suppress(Exception):
             self._client.run(_stop, self._run, on_error="ignore", callback_timeout=_CLOSE_SECONDS)
-        with contextlib.suppress(Exception):
-            self._client.close(timeout=_CLOSE_SECONDS)
+        disconnect(self._client)
 
     def _tune(self, worker: str, device: str, job: Job) -> Outcome:
         # Pinned, because the job was made for this worker's hardware. So Dask will not move it.
@@ -86,12 +83,23 @@ class ClusterCrew:
         future.release()
         raise DeviceError(f"the Dask worker {worker} was lost")
 
-    @contextlib.contextmanager
-    def _connected(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Dask's vary with the transport and the moment
-            raise DeviceError(f"cannot reach the Dask scheduler {self._address}: {error}") from None
+
+def connect(address: str) -> Any:
+    with reaching(address):
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+
+
+def disconnect(client: Any) -> None:
+    with contextlib.suppress(Exception):
+        client.close(timeout=_CLOSE_SECONDS)
+
+
+@contextlib.contextmanager
+def reaching(address: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Dask's vary with the transport and the moment
+        raise DeviceError(f"cannot reach the Dask scheduler {address}: {error}") from None
 
 
 def _describe(name: str | None) -> tuple[str, Target, int]:
