@@ -95,7 +95,7 @@ def test_a_single_pass_through_three_levels_of_posts(device, dtype):
     if not SinglePass.runs_on(device.target):
         pytest.skip(f"blocks cannot wait for each other on {device}")
     values = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 1100 * 1024 + 5), dtype)
-    variant = SinglePass(128, 2).name
+    variant = SinglePass(128, 2, 0).name
     result = ww.scan(values, axis=1, dtype=dtype, device=device, variant=variant)
     assert_same(result, values.cumsum(1, dtype))
 
@@ -105,7 +105,7 @@ def test_no_opencl_gpu_is_offered_a_kernel_whose_blocks_wait():
     for target, is_offered in ((gpu, False), (replace(gpu, api="cuda", arch="sm_80"), True)):
         families = {variant.family for variant in SCAN.candidates(SCAN.typical, target)}
         assert ("single_pass" in families) == is_offered
-        assert bool(SCAN.variant(SinglePass(256, 4).name, SCAN.typical, target)) == is_offered
+        assert bool(SCAN.variant(SinglePass(256, 4, 0).name, SCAN.typical, target)) == is_offered
 
 
 def test_16_bit_sums_are_rounded_once(device):

@@ -30,7 +30,7 @@ def test_a_sum_a_place_and_a_count(ones):
 
 
 @pytest.mark.parametrize(
-    "variant", ["single_pass-threads256-packets8", "phases-threads256-packets4"]
+    "variant", [None, "single_pass-threads256-packets8-ahead0", "phases-threads256-packets4"]
 )
 def test_a_scan_is_right_to_the_end(ones, variant):
     torch, sums = pytest.importorskip("torch"), ww.scan(ones, variant=variant)

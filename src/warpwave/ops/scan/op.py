@@ -95,7 +95,7 @@ class Scan(LinesOp[ScanProblem]):
             "Kogge-Stone": Block(0),
             "Brent-Kung": Block(1),
             "coarsened, three phases": Phases(256, 4),
-            "single pass": SinglePass(256, 4),
+            "single pass": SinglePass(256, 4, 0),
         }
         return self.runnable(rungs, problem, target)
 

@@ -59,12 +59,34 @@ WW_FUNCTION value_t look_back(WW_GLOBAL Post *posts, ww_u32 part, ww_u32 parts, 
   return carry;
 }
 
+#if __CUDA_ARCH__ >= 900
+#include "ptx.h"
+
+WW_FUNCTION void prefetch_chunk(const input_t *x, Pass pass, ww_i64 index) {
+  const Job job = job_of(pass, index);
+  const ww_u64 start = (ww_u64)(x + job.line.source + job.first);
+  const ww_u64 first = (start + 15) & -16, end = (start + job.count * sizeof(input_t)) & -16;
+  if (first < end) bulk_prefetch_to_l2((const void *)first, end - first);
+}
+
+// Memory would idle while blocks wait for their carries. So each asks for the chunk `ahead` of
+// its likely own, and the first ones for their own too.
+WW_FUNCTION void prefetch_chunks(const input_t *x, Pass pass, int ahead) {
+  if (X_ACCESS == SCATTERED || !ahead) return;
+  if (ww_thread() == WARP && ww_block() < ahead) prefetch_chunk(x, pass, ww_block());
+  if (ww_thread() == 2 * WARP) prefetch_chunk(x, pass, (ww_i64)ww_block() + ahead);
+}
+#else
+#define prefetch_chunks(x, pass, ahead)
+#endif
+
 // `state` is all zeros: the count of chunks drawn, then `line_posts` posts for each line.
 // Blocks spend much of their time waiting, so as many share a compute unit as registers allow.
 WW_KERNEL_SHARING(THREADS, (WORDS * PACKETS > 8 ? 512 : 1024) / THREADS)
-void scan_single_pass(PASS_PARAMETERS, WW_ARRAY(Post, state), ww_i64 line_posts) {
+void scan_single_pass(PASS_PARAMETERS, WW_ARRAY(Post, state), ww_i64 line_posts, int ahead) {
   WW_SHARED value_t board[BOARD_SIZE], carry;
   WW_SHARED ww_u32 ticket;
+  prefetch_chunks(x, pass, ahead);
   WW_OPEN(state);
   OPEN_PASS;
   if (ww_thread() == 0) ticket = ww_atomic_add((WW_GLOBAL ww_u32 *)state, 1u);

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from warpwave.model import (
+    Int32,
     Int64,
     Kernel,
     Plan,
@@ -112,6 +113,8 @@ class Phases(Scanner):
         has_many_lines = problem.outer >= 4 * target.units and problem.length <= 16 * chunk
         is_whole = problem.length <= 2 * chunk or has_many_lines or problem.inner > 1
         handicap = 1 + abs(math.log2(self.packets / (2 if target.is_cpu else 4))) / 50
+        if not (target.is_cpu or has_many_lines) and problem.length > chunk:
+            handicap *= 1.2  # a lone block waits for memory once for each chunk
         return passes_us(handicap * (1 if is_whole else 1.5), _bytes(problem), self.threads, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
@@ -143,13 +146,17 @@ class Phases(Scanner):
 
 @dataclass(frozen=True)
 class SinglePass(Scanner):
-    """Blocks wait for each other, which OpenCL does not promise to allow on a GPU."""
+    """Blocks wait for each other, which OpenCL does not promise to allow on a GPU.
+
+    From sm_90 on, the input is fetched into L2 `ahead` MiB before its turn.
+    """
 
     family: ClassVar[str] = "single_pass"
     by_strips: ClassVar[bool] = False
 
     threads: int = choice(*THREAD_COUNTS[1:])
     packets: int = choice(2, 4, 8)
+    ahead: int = choice(0, 2, 4, 8)
 
     @classmethod
     def runs_on(cls, target: Target) -> bool:
@@ -160,12 +167,14 @@ class SinglePass(Scanner):
         return problem.inner == 1
 
     def fits(self, problem: ScanProblem, target: Target) -> bool:
+        if self.ahead and target.capability < 90:
+            return False
         return fits_blocks(problem, self.threads * self.packets, self.threads, target)
 
     def estimate(self, problem: ScanProblem, target: Target) -> float:
         # Large chunks hide the wait for a carry, but a small array has too few of them.
         best = 8 if _bytes(problem) > 2**17 * target.units else 4
-        handicap = 1.1 + abs(math.log2(self.packets / best)) / 20
+        handicap = 1.1 + abs(math.log2(self.packets / best)) / 20 + abs(self.ahead - 4) / 200
         return passes_us(handicap, _bytes(problem), self.threads, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
@@ -182,10 +191,11 @@ class SinglePass(Scanner):
         clear = Kernel.of(_FOLDER / "clear.cl", "scan_clear", THREADS=threads)
         blocks = ceil_div(words, threads)
         clearing = launched(clear, blocks, threads, target, state.pointer, Int64(words))
+        ahead = self.ahead * 2**20 // (span * work.x.tensor.itemsize)
         scanning = work.launch(
             _FOLDER / "single_pass.cl",
             target,
-            *(state.pointer, Int64(sum(levels))),
+            *(state.pointer, Int64(sum(levels)), Int32(ahead)),
             TEAM=threads,
             PACKETS=self.packets,
             RADIX=_RADIX,
