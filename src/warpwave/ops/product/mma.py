@@ -90,7 +90,7 @@ class _MmaFamily(TensorCoreFamily):
         row_bytes = problem.K * _ITEM_BYTES
         block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
         limits = (
-            problem.batch * (problem.M + problem.N) * row_bytes / (_MEMORY_RATE * target.units),
+            problem.operand_bytes / (_MEMORY_RATE * target.units),
             blocks * block_bytes / (_L2_RATE * target.units),
             unit_blocks * block_bytes / _UNIT_RATE,
             unit_blocks * 2 * self.m * self.n * problem.K / (_FLOP_RATE * efficiency),

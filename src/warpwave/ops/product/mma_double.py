@@ -15,14 +15,14 @@ _MULTIPLY_ADDS = 128  # of a multiprocessor in a cycle
 # Where a search starts: m, n, k, warps down, warps across and stages.
 _TILES = {
     "float64": (
-        *((128, 128, 16, 2, 4, 3), (128, 128, 32, 2, 4, 3), (128, 128, 16, 4, 4, 4)),
+        *((128, 128, 16, 2, 4, 3), (128, 128, 32, 2, 4, 3)),
         *((128, 64, 16, 2, 2, 3), (128, 64, 16, 4, 2, 3), (64, 128, 16, 2, 4, 3)),
         *((128, 64, 32, 4, 2, 3), (96, 128, 16, 2, 4, 4), (96, 64, 16, 2, 2, 3)),
         *((64, 64, 16, 2, 2, 3), (32, 32, 16, 2, 2, 3), (16, 64, 32, 1, 4, 3)),
         (64, 16, 32, 4, 1, 3),
     ),
     "complex128": (
-        *((128, 64, 16, 4, 2, 3), (128, 64, 8, 4, 2, 4), (64, 64, 8, 2, 2, 4)),
+        *((128, 64, 8, 4, 2, 4), (64, 64, 8, 2, 2, 4)),
         *((64, 64, 8, 2, 4, 4), (64, 64, 16, 2, 4, 2), (96, 64, 16, 4, 2, 3)),
         *((48, 64, 8, 2, 2, 3), (32, 64, 8, 2, 2, 3), (32, 32, 8, 2, 2, 3)),
         *((16, 64, 16, 1, 4, 3), (64, 16, 16, 4, 1, 3)),
@@ -61,6 +61,8 @@ class MmaDouble(Tiling):
     def fits(self, problem: Product, target: Target) -> bool:
         if self.m % (self.down * (8 if problem.is_complex else 16)) or self.n % (self.across * 8):
             return False
+        if self.k < (8 if problem.is_complex else 16):  # a slice needs two steps
+            return False
         has_room = self._shared_bytes(problem) <= target.shared_bytes
         has_registers = self._registers(problem) <= min(256, UNIT_REGISTERS // self.threads)
         return has_room and has_registers and super().fits(problem, target)
@@ -76,6 +78,7 @@ class MmaDouble(Tiling):
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         x, weight, packet = operands.x, operands.weight, 1 if problem.is_complex else 2
+        out = operands.out
         kernel = operands.kernel(
             "mma_double.cu",
             TILE_M=self.m,
@@ -85,6 +88,7 @@ class MmaDouble(Tiling):
             WARPS_N=self.across,
             STAGES=self.stages,
             BLOCKS_PER_UNIT=self._resident(problem, target),
+            WHOLE_PAIRS=out.step == 1 and out.holds_packets(2) and problem.N % 2 == 0,
             X_ALONG_K=x.by_rows,
             X_PACKET=packet if x.holds_packets(packet) else 1,
             WEIGHT_ALONG_K=weight.by_rows,

@@ -2,6 +2,7 @@
 //
 // A block computes TILE_M x TILE_N results, and its WARPS_M x WARPS_N warps a rectangle each.
 // Slices of TILE_K columns pass through a ring of STAGES buffers, laid out as in global memory.
+// Factors reach the registers one turn ahead of their products, across the change of slices too.
 //
 // A complex product is a real one: x becomes [re, -im; im, re] and the weights [re, im], so one
 // instruction yields the real parts of 8 rows in its upper half and the imaginary in its lower.
@@ -11,6 +12,7 @@
 constexpr int THREADS = 32 * WARPS_M * WARPS_N;
 constexpr int WARP_M = TILE_M / WARPS_M, WARP_N = TILE_N / WARPS_N;
 constexpr int MMA_M = COMPLEX ? 8 : 16, MMA_N = 8, MMA_K = COMPLEX ? 4 : 8;
+constexpr int STEP_TURNS = WARP_M / MMA_M, TURNS = TILE_K / MMA_K * STEP_TURNS;
 
 // sum (16x8) += a (16x8) * b (8x8) transposed. Lane 4g + t holds
 //   a[0], b[0]: row g, column t     a[2], b[1]: column t + 4     a[1], a[3]: those in row g + 8
@@ -90,6 +92,14 @@ struct Stage {
   }
 };
 
+#if !COMPLEX
+WW_FUNCTION void store_pair(Product p, int m, int n, double left, double right) {
+  if (!WHOLE_PAIRS) store(p, m, n, left), store(p, m, n + 1, right);
+  else if (m < p.M && n < p.N)
+    *(double2 *)(p.out + m * p.out_pitch + n) = {finished(p, m, n, left), finished(p, m, n + 1, right)};
+}
+#endif
+
 WW_KERNEL_SHARING(THREADS, BLOCKS_PER_UNIT) void product_mma_double(PRODUCT_PARAMETERS) {
   extern __shared__ __align__(16) Stage ring[];
   const Tile tile = tile_of_block(shape, TILE_M, TILE_N);
@@ -109,34 +119,41 @@ WW_KERNEL_SHARING(THREADS, BLOCKS_PER_UNIT) void product_mma_double(PRODUCT_PARA
   WW_UNROLLED(stage, STAGES - 1) copy_x(stage, stage * TILE_K), copy_weights(stage, stage * TILE_K);
 
   double sums[WARP_M / MMA_M][WARP_N / MMA_N][4] = {};
+  double a[2][4], b[2][WARP_N / MMA_N][2];
   int current = 0, vacant = STAGES - 1;
+  // A turn multiplies MMA_M rows of x by all the warp's weights of one step.
+  const auto read_factors = [&](int turn) {
+    const int step = turn / STEP_TURNS, i = turn % STEP_TURNS, k = step * MMA_K + member;
+    ring[current].read_x(a[turn % 2], row + i * MMA_M, k);
+    if (i == 0) WW_UNROLLED(j, WARP_N / MMA_N)
+      ring[current].read_weights(b[step % 2][j], first_column + group + j * MMA_N, k);
+  };
+  wait_for_copy_groups<STAGES - 2>();
+  ww_barrier();
+  read_factors(0);
 #pragma unroll 1
-  for (int first_k = 0; first_k < p.K; first_k += TILE_K) {
-    // One barrier says both that this slice is there and that all have read the one before.
-    wait_for_copy_groups<STAGES - 2>();
-    ww_barrier();
-    WW_UNROLLED(step, TILE_K / MMA_K) {
-      const int k = step * MMA_K + member, ahead = first_k + (STAGES - 1) * TILE_K;
-      double a[WARP_M / MMA_M][4], b[WARP_N / MMA_N][2];
-      WW_UNROLLED(j, WARP_N / MMA_N)
-        ring[current].read_weights(b[j], first_column + group + j * MMA_N, k);
-      WW_UNROLLED(i, WARP_M / MMA_M) ring[current].read_x(a[i], row + i * MMA_M, k);
-      if (step == 0) copy_x(vacant, ahead);
-      if (step == TILE_K / MMA_K - 1) copy_weights(vacant, ahead);
-      WW_UNROLLED(i, WARP_M / MMA_M) WW_UNROLLED(j, WARP_N / MMA_N) multiply_add(sums[i][j], a[i], b[j]);
+  for (int first_k = 0; first_k < p.K; first_k += TILE_K) WW_UNROLLED(turn, TURNS) {
+    if (turn == TURNS - 1) {
+      // One barrier says both that the next slice is there and that all have read this one.
+      wait_for_copy_groups<STAGES - 2>();
+      ww_barrier();
+      vacant = current;
+      current = current == STAGES - 1 ? 0 : current + 1;
     }
-    vacant = current;
-    current = current == STAGES - 1 ? 0 : current + 1;
+    read_factors((turn + 1) % TURNS);
+    if (turn == 0) copy_x(vacant, first_k + (STAGES - 1) * TILE_K);
+    if (turn == (TURNS - 1) / 2) copy_weights(vacant, first_k + (STAGES - 1) * TILE_K);
+    WW_UNROLLED(j, WARP_N / MMA_N)
+      multiply_add(sums[turn % STEP_TURNS][j], a[turn % 2], b[turn / STEP_TURNS % 2][j]);
   }
   wait_for_copy_groups<0>();
 
   WW_UNROLLED(i, WARP_M / MMA_M) WW_UNROLLED(j, WARP_N / MMA_N) WW_UNROLLED(e, 2) {
-    const int m = tile.m + row + i * MMA_M, n = tile.n + first_column + j * MMA_N + 2 * member + e;
+    const int m = tile.m + row + i * MMA_M, n = tile.n + first_column + j * MMA_N + 2 * member;
 #if COMPLEX
-    store(p, m, n, {sums[i][j][e], sums[i][j][2 + e]});
+    store(p, m, n + e, {sums[i][j][e], sums[i][j][2 + e]});
 #else
-    store(p, m, n, sums[i][j][e]);
-    store(p, m + 8, n, sums[i][j][2 + e]);
+    store_pair(p, m + 8 * e, n, sums[i][j][2 * e], sums[i][j][2 * e + 1]);
 #endif
   }
 }
