@@ -96,8 +96,10 @@ def test_depthwise_in_packets(device, is_last):
     x, weight = X.astype(BF16), WEIGHT[:1].swapaxes(0, 1).astype(BF16)
     x, variant = channels_last(x) if is_last else x, f"direct-pixels4-filters{8 if is_last else 1}"
     settings = {"stride": 2, "padding": 1, "groups": 8}
-    result = ww.conv2d(x, weight, x[0, :, 0, 0], **settings, device=device, variant=variant)
-    assert_convolved(result, x, weight, x[0, :, 0, 0], **settings)
+    operands = (x, weight, x[0, :, 0, 0])
+    arrays = [placed(a, device, Layout(tuple(s // 2 for s in a.strides))).array for a in operands]
+    result = ww.conv2d(*arrays, **settings, variant=variant)
+    assert_convolved(library_of(type(result)).to_host(result), *operands, **settings)
 
 
 def test_a_pointwise_convolution_is_a_matrix_product(device):

@@ -1,13 +1,14 @@
 """A convolution's operands as conv.h describes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from warpwave.model import Arguments, Kernel, Pointer, Scalar, Tensors
+from warpwave.model import Arguments, Kernel, Plan, Pointer, Scalar, Target, Tensor, Tensors
 from warpwave.model.problem import Pair
 from warpwave.ops.axes import Operand
 from warpwave.ops.conv2d.problem import Conv2dProblem
+from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent
 
@@ -28,6 +29,17 @@ class Operands:
             for name in ("x", "weight", "out")
         )
         return cls(problem, x, weight, out, tensors["bias"].strides[0] if problem.bias else 0)
+
+    def with_weights_in(self, order: tuple[int, ...], target: Target) -> tuple[Plan, Self]:
+        """Copies them unless their axes lie in memory in that order, the slowest first."""
+        given = self.weight.tensor
+        stored = Tensor.dense(tuple(given.shape[axis] for axis in order), given.dtype)
+        stored = stored.permuted(tuple(map(order.index, range(4)))).broadcast_to(given.shape)
+        if stored == given:
+            return Plan(()), self
+        turned = Operand("turned_weight", stored)
+        plan = turned.as_scratch + strided_copy(self.weight, turned, target)
+        return plan, replace(self, weight=turned)
 
     def kernel(self, file: str, **macros: int | str) -> Kernel:
         problem, result = self.problem, self.out.tensor.dtype

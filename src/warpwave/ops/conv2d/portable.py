@@ -1,18 +1,17 @@
 """The families of `conv2d` that run on every device."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from warpwave.model import Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
 from warpwave.model.dtypes import itemsize
 from warpwave.model.problem import Pair
 from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.ops.axes import Access, Operand, access
+from warpwave.ops.axes import Access, access
 from warpwave.ops.conv2d.operands import Operands
-from warpwave.ops.conv2d.problem import Conv2dProblem
+from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem
 from warpwave.ops.streaming import MAX_BLOCKS, launched
-from warpwave.ops.transpose.variants import strided_copy
 
 # For estimates: the instructions of one thread that a compute unit gets through in a microsecond.
 _GPU_RATE = 200_000
@@ -91,11 +90,7 @@ class Direct(Variant[Conv2dProblem]):
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         operands, plan = Operands.of(problem, tensors), Plan(())
         if self.filters > 1:  # so that a packet of filters is one load
-            filters, *rest = operands.weight.tensor.shape
-            stored = Tensor.dense((*rest, filters), problem.dtype).permuted((3, 0, 1, 2))
-            turned = Operand("turned_weight", stored)
-            plan = turned.as_scratch + strided_copy(operands.weight, turned, target)
-            operands = replace(operands, weight=turned)
+            plan, operands = operands.with_weights_in((1, 2, 3, 0), target)
         kernel = operands.kernel(
             "direct.cl",
             THREADS=self.threads,
@@ -122,11 +117,14 @@ class Implicit(Variant[Conv2dProblem]):
     """A block computes `m` pixels by `n` filters."""
 
     family: ClassVar[str] = "implicit"
-    threads: ClassVar[int] = 256
     slice_terms: ClassVar[int] = 16
 
     m: int = choice(64, 128)
     n: int = choice(64, 128)
+
+    @property
+    def threads(self) -> int:
+        return 256 if self.m == self.n == 128 else 128
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         in_grid = self._blocks(problem) <= MAX_BLOCKS
@@ -138,16 +136,20 @@ class Implicit(Variant[Conv2dProblem]):
         return _microseconds(terms * (self.m * self.n + loading), self._blocks(problem), target)
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
-        operands, packet = Operands.of(problem, tensors), self._packet(problem)
+        # Neighbouring threads load neighbouring channels, or else neighbouring filters.
+        order = CHANNELS_LAST if problem.layout == "nhwc" else (2, 3, 1, 0)
+        plan, operands = Operands.of(problem, tensors).with_weights_in(order, target)
+        packet, blocks = self._packet(problem), self._blocks(problem)
         kernel = operands.kernel(
             "implicit.cl",
             TILE_M=self.m,
             TILE_N=self.n,
+            THREADS=self.threads,
             PACKET=packet,
             X_ACCESS=_access(operands.x.tensor, packet),
             WEIGHT_ACCESS=_access(operands.weight.tensor, packet),
         )
-        return launched(kernel, self._blocks(problem), self.threads, target, *operands.arguments)
+        return plan + launched(kernel, blocks, self.threads, target, *operands.arguments)
 
     def _packet(self, problem: Conv2dProblem) -> int:
         return math.gcd(problem.group_channels, 4)
