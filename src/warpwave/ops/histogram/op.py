@@ -115,7 +115,13 @@ class Histogram(StreamingOp[HistogramProblem]):
         self, problem: HistogramProblem, inputs: Mapping[str, NDArray[Any]]
     ) -> NDArray[Any]:
         x = inputs["x"].astype(as_numpy_sees(problem.dtype), copy=False)
-        return np.histogram(x, inputs["edges"])[0]
+        if x.itemsize > 1:
+            return np.histogram(x, inputs["edges"])[0]
+        # NumPy would sort the bytes, at a minute for each GiB.
+        pieces = np.array_split(x.view(np.uint8), x.size // 2**20 + 1)
+        counts = sum(np.bincount(piece, minlength=256) for piece in pieces)
+        values = np.arange(256, dtype=np.uint8).view(x.dtype)
+        return np.histogram(values, inputs["edges"], weights=counts)[0]
 
     def tolerance(self, problem: HistogramProblem) -> Tolerance:
         return EXACT

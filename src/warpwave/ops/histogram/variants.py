@@ -154,7 +154,9 @@ class Replicated(Counter):
     def estimate(self, problem: HistogramProblem, target: Target) -> float:
         # Every block pays for each counter, and few fit a compute unit when there are many.
         slots = self._slots(problem)
-        blocks, threads = (8, 512) if slots < 2048 else (4, 512) if slots < 12288 else (1, 1024)
+        blocks, threads = (16 if slots < 2048 else 2 if slots < 12288 else 1), 1024
+        if itemsize(problem.dtype) == 1 or target.is_cpu:
+            blocks, threads = min(2 * blocks, 8), 512
         handicap = 1 + abs(math.log2(self.blocks / blocks)) / 50
         handicap += 0 if target.is_cpu else abs(math.log2(self.threads / threads)) / 10
         return passes_us(handicap, problem.length * itemsize(problem.dtype), self.threads, target)
