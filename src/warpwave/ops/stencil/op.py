@@ -72,18 +72,17 @@ class _TorchStencil(ArrayPeer[StencilProblem]):
     def yardstick(
         self, problem: StencilProblem, arrays: Mapping[str, Any]
     ) -> Callable[[], object] | None:
-        """With a fixed shell, which needs no padded copy, whatever the boundary."""
+        """With zeros outside, whatever the boundary: of the ways to write it, the fastest."""
         if not arrays["grid"].is_cuda:
             return None
-        taps, inside = taps_of(weights_among(dict(arrays), problem)), _interior(problem)
-        extent = tuple(problem.extent)
+        torch, extent = importlib.import_module("torch"), tuple(problem.extent)
+        taps = taps_of(weights_among(dict(arrays), problem))
+        margins = [side // 2 for side in reversed(extent) for _ in range(2)]
 
         def step(grid: Any) -> Any:
-            result = grid.clone()
-            result[inside] = inner_sums(grid, extent, taps)
-            return result
+            return inner_sums(torch.nn.functional.pad(grid, margins), extent, taps)
 
-        compiled = importlib.import_module("torch").compile(step, dynamic=False, fullgraph=True)
+        compiled = torch.compile(step, dynamic=False, fullgraph=True)
         return functools.partial(_steps, arrays["grid"], problem, taps, lambda g, *_: compiled(g))
 
 
