@@ -18,7 +18,7 @@ P = TypeVar("P", bound=Window)
 
 
 class WindowOp(StreamingOp[P]):
-    families = (variants.March, variants.Core, variants.Tile, variants.Naive)
+    families = (variants.March, variants.Direct, variants.Core, variants.Tile, variants.Naive)
     dtypes = WINDOW_TYPES
 
     def sizes(self, problem: P) -> tuple[int, ...]:

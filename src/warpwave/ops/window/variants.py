@@ -53,6 +53,15 @@ class Step:
     def sides(self) -> Triple:
         return Triple(*self.x.tensor.shape)
 
+    @property
+    def packet_macros(self) -> dict[str, int]:
+        packet = _packet(self.problem)
+        x, out = (
+            access(t, packet, t.strides[2], t.strides[:2]) for t in (self.x.tensor, self.out.tensor)
+        )
+        is_whole = self.sides.x % packet == 0
+        return {"PACKET": packet, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
+
     def launch(self, file: str, span: Triple, threads: int, target: Target, **macros: int) -> Plan:
         problem, real = self.problem, self.out.tensor.dtype
         kernel = Kernel.of(
@@ -200,7 +209,7 @@ class March(Slider):
     rows: int = choice(1, 2, 4)
     levels: int = choice(1, 2, 3, 4, 6, 8)
     depth: int = choice(1, 2, 4)
-    planes: int = choice(16, 32, 64, 128, 256)
+    planes: int = choice(8, 16, 32, 64, 128, 256)
 
     @classmethod
     def candidates(cls, problem: Window, target: Target) -> Iterable[Self]:
@@ -259,13 +268,9 @@ class March(Slider):
         return stalls * math.pow(waste, 0.3) * self._time(problem, waste * per_cell, 256, target)
 
     def step(self, step: Step, target: Target) -> Plan:
-        packet = _packet(step.problem)
-        x, out = (
-            access(t, packet, t.strides[2], t.strides[:2]) for t in (step.x.tensor, step.out.tensor)
-        )
         return step.launch(
             "march",
-            self._span(step.sides, step.extent, packet, step.levels),
+            self._span(step.sides, step.extent, _packet(step.problem), step.levels),
             self.threads,
             target,
             ACROSS=self.across,
@@ -273,11 +278,8 @@ class March(Slider):
             ROWS=self.rows,
             LEVELS=step.levels,
             DEPTH=self.depth,
-            PACKET=packet,
-            WHOLE_ROWS=step.sides.x % packet == 0,
-            X_ACCESS=x,
-            OUT_ACCESS=out,
             WEIGHTS_ARE_SHARED=_shares_weights(step.problem),
+            **step.packet_macros,
         )
 
     def _span(self, sides: Triple, extent: Triple, packet: int, levels: int) -> Triple:
@@ -296,6 +298,51 @@ class March(Slider):
         planes = self.levels * held + self.depth + 2
         weights = 4 if _shares_weights(problem) else problem.taps
         return 4 * self.rows * planes + words * (weights + extent.x) + 36
+
+
+@dataclass(frozen=True)
+class Direct(Slider):
+    """`across` by `down` threads have a packet in each of `planes` planes."""
+
+    family: ClassVar[str] = "direct"
+    marches: ClassVar[bool] = True
+
+    across: int = choice(32, 64, 128, 256)
+    down: int = choice(1, 2, 4, 8)
+    planes: int = choice(2, 4, 8)
+
+    def fits(self, problem: Window, target: Target) -> bool:
+        threads, extent = self.across * self.down, self.oriented(problem.extent, problem)
+        loads = (self.planes + extent.z - 1) * extent.y * extent.x
+        return (
+            (self.down == 1 or not problem.is_flat)
+            and all(n > side // 2 for n, side in zip(problem.sides, problem.extent, strict=True))
+            and not _shares_weights(problem)
+            and loads <= 128
+            and self._blocks(problem) <= MAX_BLOCKS
+            and 64 <= threads <= 256
+            and fits_threads(threads, target)
+        )
+
+    def estimate(self, problem: Window, target: Target) -> float:
+        extent, threads = self.oriented(problem.extent, problem), self.across * self.down
+        cells = self.planes * _packet(problem)
+        waste = max(self._blocks(problem), 1) * threads * cells / max(problem.cells, 1)
+        loads = (self.planes + extent.z - 1) * (extent.y + extent.x - 1)
+        per_cell = problem.taps * itemsize(problem.dtype) / 4 + (150 + 10 * loads) / cells
+        rereading = 1 + ((extent.z - 1) / self.planes + (extent.y - 1) / self.down) / 20
+        return rereading * self._time(problem, waste * per_cell, threads, target)
+
+    def step(self, step: Step, target: Target) -> Plan:
+        shape = {"ACROSS": self.across, "DOWN": self.down, "PLANES": self.planes}
+        span, threads = self._span(step.problem), self.across * self.down
+        return step.launch("direct", span, threads, target, **shape, **step.packet_macros)
+
+    def _span(self, problem: Window) -> Triple:
+        return Triple(self.planes, self.down, self.across * _packet(problem))
+
+    def _blocks(self, problem: Window) -> int:
+        return math.prod(map(ceil_div, self.oriented(problem.sides, problem), self._span(problem)))
 
 
 @dataclass(frozen=True)
