@@ -15,6 +15,7 @@ from warpwave.backends import get_device
 from warpwave.bench.timing import time_in_turns
 from warpwave.measure import contenders
 from warpwave.measure.workbench import Workbench
+from warpwave.ops import get_op
 from warpwave.tables.lookup import Lookup
 from warpwave.tuning.shapes import read_shapes
 
@@ -70,17 +71,25 @@ def compare(problem, routine, device):
     print(
         f"{problem.op:10}{problem!s:64} {own_us:9.1f} µs {their_us / own_us:6.2f}×  {choice.source}"
     )
+    return their_us / own_us
+
+
+def compare_all(shapes, shortest=0):
+    """The ratio of each problem that has a peer, and at least that many elements."""
+    device = get_device("cuda:0")
+    peers = built_peers(device.target.arch)
+    problems = [row.problem for row in read_shapes(shapes) if peer_name(row.problem)]
+    return {
+        problem: compare(problem, getattr(peers, peer_name(problem)), device)
+        for problem in problems
+        if math.prod(get_op(problem.op).sizes(problem)) >= shortest
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("shapes", help="a shape file; rows without such a peer are left out")
-    options = parser.parse_args()
-    device = get_device("cuda:0")
-    peers = built_peers(device.target.arch)
-    for row in read_shapes(options.shapes):
-        if name := peer_name(row.problem):
-            compare(row.problem, getattr(peers, name), device)
+    compare_all(parser.parse_args().shapes)
 
 
 if __name__ == "__main__":

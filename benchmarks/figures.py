@@ -1,0 +1,164 @@
+"""Measures again the figures of docs/performance.md, and draws the README's chart.
+
+    python benchmarks/figures.py            # every section that this machine can run
+    python benchmarks/figures.py gemm cub   # only these; the others keep their last ratios
+
+Each section prints its figures. The ratios also go to a JSON file, from which the chart is drawn.
+Results that you have tuned take the place of the shipped ones: name an empty WARPWAVE_HOME.
+"""
+
+import argparse
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cub_peers
+from speed_chart import draw
+
+import warpwave as ww
+from warpwave.backends import get_device
+from warpwave.bench.run import benchmark
+from warpwave.bench.summary import summarize
+from warpwave.ops import get_op
+from warpwave.tuning.shapes import read_shapes
+
+FOLDER = Path(__file__).parent
+RATIOS = ("speedup", "speedup_no_overlap", "speedup_interleaved", "floor_share")
+
+
+def script(name, *arguments, **environment):
+    command = [sys.executable, *(["-m", name] if name == "warpwave" else [FOLDER / name])]
+    subprocess.run([*command, *arguments], env=os.environ | environment, check=True)
+
+
+def bench(file, device, groups=lambda problem: [f"{problem.op} {problem}"]):
+    """The geometric means of the rows of each label that `groups` gives to a problem."""
+    rows = [row for row in read_shapes(FOLDER / f"{file}_shapes.csv") if groups(row.problem)]
+    device, members = get_device(device), {}
+    for op in dict.fromkeys(get_op(row.problem.op) for row in rows):
+        timed = list(benchmark(op, [row for row in rows if row.problem.op == op.name], device))
+        for row, record in zip(timed, summarize(op, timed, device)["rows"], strict=True):
+            if row.reason:
+                sys.exit(f"{row.problem}: {row.reason}")
+            for label in groups(row.problem):
+                members.setdefault(label, []).append(record | {"problem": str(row.problem)})
+    return {label: _means(label, records) for label, records in members.items()}
+
+
+def _means(label, records):
+    means = {
+        name: round(statistics.geometric_mean(record[name] for record in records), 3)
+        for name in ("own_us", *RATIOS)
+        if all(record[name] for record in records)
+    }
+    if len(records) > 1:
+        worst = min(records, key=lambda record: record["speedup"])
+        means |= {"rows": len(records), "behind": sum(one["speedup"] < 1 for one in records)}
+        means |= {"worst": round(worst["speedup"], 3), "at": worst["problem"]}
+    print(f"{label}:", ", ".join(f"{name} {value}" for name, value in means.items()), flush=True)
+    return means
+
+
+def _by_m(problem):
+    return ["all", "M ≤ 16" if problem.M <= 16 else "M ≥ 512" if problem.M >= 512 else "M between"]
+
+
+def _by_type(problem):
+    return [problem.dtype + " batched" * (problem.batch > 1)]
+
+
+def linear():
+    untuned = bench("untuned", "cuda:0", lambda problem: ["untuned"])
+    return bench("llm", "cuda:0", _by_m) | bench("cube", "cuda:0") | untuned
+
+
+def primitives():
+    """The rows that PyTorch is the peer of."""
+
+    def groups(problem):
+        is_lines = problem.op in ("reduce", "scan") and problem.length < 2**28
+        return [f"{problem.op} {problem}"] * is_lines
+
+    return bench("streaming", "cuda:0", groups)
+
+
+def cub():
+    ratios = cub_peers.compare_all(FOLDER / "streaming_shapes.csv", shortest=2**24)
+    return {f"{one.op} {one}": {"speedup": round(ratio, 3)} for one, ratio in ratios.items()}
+
+
+def tuning():
+    shapes = FOLDER / "llm_shapes.csv"
+    with tempfile.TemporaryDirectory() as home:
+        fresh, began = {"WARPWAVE_HOME": home, "WARPWAVE_SHIPPED": "0"}, time.monotonic()
+        script("warpwave", "tune", shapes, **fresh)
+        print(f"Tuning took {time.monotonic() - began:.0f} s", flush=True)
+        script("search_quality.py", shapes, **fresh)
+
+
+def cpu_linear():
+    shapes = FOLDER / "cpu_shapes.csv"
+    with tempfile.TemporaryDirectory() as home:
+        for command in (("tune", shapes), ("bench", "linear", "--shapes", shapes)):
+            script("warpwave", *command, "--device", "cpu", WARPWAVE_HOME=home)
+
+
+def _script(*command):
+    return functools.partial(script, *command)
+
+
+# By the device that they need.
+SECTIONS = {
+    "cuda:0": {
+        "linear": linear,
+        "gemm": lambda: bench("gemm", "cuda:0", _by_type),
+        "resnet": lambda: bench("resnet50", "cuda:0", lambda problem: ["all"]),
+        "grids": lambda: bench("grid", "cuda:0"),
+        "primitives": primitives,
+        "cub": cub,
+        "life": _script("life.py"),
+        "opencl": _script("gemm_opencl.py", FOLDER / "gemm_shapes.csv"),
+        "decode": _script("../examples/llama_decode.py", "--rounds", "15"),
+        "host": _script("host_cost.py"),
+        "tuning": tuning,
+    },
+    "cpu": {
+        "cpu-linear": cpu_linear,
+        "cpu-gemm": lambda: bench("gemm_cpu", "cpu", _by_type),
+        "cpu-primitives": lambda: bench("streaming_cpu", "cpu"),
+        "cpu-grids": lambda: bench("grid_cpu", "cpu"),
+    },
+    "emu:gfx942": {"amd": _script("amd_counts.py"), "emulator": _script("emulator.py")},
+}
+
+
+def main():
+    sections = {name: run for group in SECTIONS.values() for name, run in group.items()}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
+    parser.add_argument("--results", type=Path, default="figures.json")
+    parser.add_argument("--chart", type=Path, default=FOLDER.parent / "docs" / "speed.svg")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(sections):
+        parser.error(f"no section {unknown.pop()!r}: expected some of {', '.join(sections)}")
+    present = [name for device in ww.devices() for name in SECTIONS.get(str(device), ())]
+    results = json.loads(options.results.read_bytes()) if options.results.exists() else {}
+    for name in options.sections or present:
+        print(f"\n## {name}", flush=True)
+        if ratios := sections[name]():
+            results[name] = ratios
+            options.results.write_text(json.dumps(results, indent=1))
+    try:
+        draw(results, options.chart)
+    except KeyError as absent:
+        print(f"\n{options.chart} is unchanged: {options.results} lacks {absent}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""The README's chart, from the ratios that figures.py measured."""
+
+import matplotlib
+from matplotlib.figure import Figure
+
+_CONV = "conv2d images=64,channels=128,height=28,width=28,filters=128,window=3x3,padding=1x1"
+_STENCIL = "stencil height=512,width=512,depth=512,window=3x3x3"
+# A bar's label, its peer, and the section and the key of its ratio.
+BARS = (
+    ("linear, 458 language-model shapes", "cuBLAS", "linear", "all"),
+    ("… those with M ≤ 16", "cuBLAS", "linear", "M ≤ 16"),
+    ("gemm, float32", "cuBLAS", "gemm", "float32"),
+    ("gemm, float64", "cuBLAS", "gemm", "float64"),
+    ("gemm, complex128", "cuBLAS", "gemm", "complex128"),
+    ("conv2d, ResNet-50 in bfloat16", "cuDNN", "resnet", "all"),
+    ("conv2d, 3×3 in float32", "cuDNN", "grids", f"{_CONV},layout=nhwc"),
+    ("correlate, 7×7", "cuDNN", "grids", "correlate height=8192,width=8192,window=7x7"),
+    ("stencil, 16 steps", "torch.compile", "grids", f"{_STENCIL},steps=16"),
+    ("sum", "CUB", "cub", "reduce length=268435456"),
+    ("scan", "CUB", "cub", "scan length=268435456"),
+    ("histogram, 4096 bins", "CUB", "cub", "histogram length=268435456,bins=4096"),
+)
+_AHEAD, _BEHIND = "#0072b2", "#d55e00"
+
+
+def draw(results, path):
+    """Raises KeyError for a ratio that has not been measured."""
+    ratios = [results[section][key]["speedup"] for _, _, section, key in BARS]
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
+        axes = Figure((8, 4.2), layout="constrained").subplots()
+        colours = [_AHEAD if ratio >= 1 else _BEHIND for ratio in ratios]
+        bars = axes.barh([bar[0] for bar in BARS], [r - 1 for r in ratios], left=1, color=colours)
+        for bar, ratio, (_, peer, *_) in zip(bars, ratios, BARS, strict=True):
+            axes.text(
+                1.03 * max(ratio, 1), bar.get_center()[1], f"{ratio:.2f}× {peer}", va="center"
+            )
+        axes.set(xscale="log", xlim=(0.5, 24), xlabel="speed-up on an H100")
+        axes.set_xticks((0.5, 1, 2, 4, 8), ("0.5×", "1×", "2×", "4×", "8×"))
+        axes.axvline(1, color="#444444", linewidth=0.8)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.minorticks_off()
+        axes.invert_yaxis()
+        axes.figure.savefig(path, metadata={"Date": None, "Creator": None})
