@@ -17,6 +17,7 @@ PROBLEMS = [
     "op=stencil,height=21,width=36,window=5x3,points=box,steps=2,boundary=wrap",
     "op=life,depth=5,height=9,width=37,steps=2,birth=4x5",
     "op=life,depth=64,height=1,width=3",
+    f"{_CONV},channels=72,filters=40,window=3,stride=1x2,padding=1,dtype=bfloat16,layout=nhwc",
 ]
 
 
