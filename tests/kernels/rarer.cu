@@ -37,7 +37,11 @@ __global__ void groups(const int *in, int *out) {
 }
 
 __global__ void halves(const half *in, half *out, half *totals, cuComplex *quotient) {
-  const half x = in[threadIdx.x];
+  __shared__ volatile half held[64];
+  half lowered = in[threadIdx.x];
+  lowered--;
+  held[threadIdx.x] = ++lowered;
+  const half x = held[threadIdx.x];
   const half2 pair = __hfma2(__half2half2(x), make_half2(x, 2), __float2half2_rn(1));
   put<half>(out, {pair.x, __high2half(pair), hsqrt(__habs(x)), __hgt(x, 0) ? x : __int2half_rn(7)});
   atomicAdd(totals + threadIdx.x % 3, x);

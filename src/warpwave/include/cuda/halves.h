@@ -49,6 +49,8 @@
     WW_MEMBER Type(Type##_raw raw) : bits(raw.x) {}                                               \
     WW_MEMBER operator Type##_raw() const { return {bits}; }                                      \
     WW_MEMBER operator float() const { return ww_widen_##dtype(bits); }                           \
+    /* A template, so that the plain assignment stays trivial. */                                 \
+    template <class = void> WW_MEMBER void operator=(Type other) volatile { bits = other.bits; }  \
     WW_MEMBER operator float() const volatile { return ww_widen_##dtype(bits); }                  \
   };                                                                                              \
   struct WW_ALIGNED(4) Pair {                                                                     \
@@ -62,6 +64,10 @@
   WW_OF_TWO(Type, Pair, __hmax, fmaxf(a, b)) WW_OF_TWO(Type, Pair, __hmin, fminf(a, b))           \
   WW_OF_ONE(Type, Pair, __hneg, __hneg2, -(float)a) WW_OF_ONE(Type, Pair, __habs, __habs2, fabsf(a)) \
   WW_FREE Type operator-(Type a) { return __hneg(a); }                                            \
+  WW_FREE Type &operator++(Type &a) { return a += 1; }                                            \
+  WW_FREE Type &operator--(Type &a) { return a -= 1; }                                            \
+  WW_FREE Type operator++(Type &a, int) { const Type old = a; return ++a, old; }                  \
+  WW_FREE Type operator--(Type &a, int) { const Type old = a; return --a, old; }                  \
   WW_FREE Pair operator-(Pair a) { return __hneg2(a); }                                           \
   WW_FREE Type __hfma(Type a, Type b, Type c) { return fused(a, b, c); }                          \
   WW_FREE Pair __hfma2(Pair a, Pair b, Pair c) { return {__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)}; } \
