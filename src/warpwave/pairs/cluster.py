@@ -41,7 +41,9 @@ class ClusterWorkers:
     def result(self, future: Future[Any]) -> Any:
         try:
             return future.result()
-        except (Exception, CancelledError) as error:  # a file's own failure is an outcome
+        except CancelledError:
+            raise DeviceError(f"the Dask scheduler {self._address} was lost") from None
+        except Exception as error:  # a file's own failure is an outcome
             raise DeviceError(f"a Dask worker of {self._address} failed: {error}") from None
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import time
 import uuid
 import warnings
@@ -85,6 +86,9 @@ class ClusterCrew:
 
 
 def connect(address: str) -> Any:
+    # They would log pages of tracebacks about a lost scheduler, which we report in one line.
+    for logger in ("distributed", "distributed.client"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     with reaching(address):
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
 
