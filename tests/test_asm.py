@@ -70,6 +70,12 @@ def test_a_variant_stands_side_by_side_with_its_own_launch():
     )
 
 
+def test_on_a_page_every_target_gets_the_same_source():
+    shown = document_of("asm", "linear", "--problem", "M=16,N=256,K=256", "--html", "p.html")
+    nvidia, amd = shown["columns"]
+    assert (nvidia["target"], amd["target"], nvidia["name"]) == ("sm_90a", "gfx942", amd["name"])
+
+
 @pytest.mark.parametrize("arch", ["sm_90a", "gfx1100"])
 def test_the_listing_is_of_the_code_that_runs(arch):
     op, target = get_op("transpose"), typical_target(arch)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from warpwave.cli.asm_display import as_document, print_groups
-from warpwave.cli.choice import ProblemOption, choose_variant
+from warpwave.cli.choice import ProblemOption, choose_variant, common_variant
 from warpwave.cli.common import (
     BAD_INPUT,
     SOME_FAILED,
@@ -49,9 +49,7 @@ def asm(
     problem: ProblemOption = None,
     variants: Annotated[
         list[str] | None,
-        typer.Option(
-            "--variant", metavar="NAME", help="Not a call's own choice. Two are compared."
-        ),
+        typer.Option("--variant", metavar="NAME", help="Or own, or common. Two are compared."),
     ] = None,
     kernel: Annotated[str | None, typer.Option(metavar="NAME", help="Only this kernel.")] = None,
     includes: IncludeOption = None,
@@ -86,7 +84,9 @@ def asm(
         else:
             if includes or defines:
                 raise ValueError("-I and -D are for a file, not for an operation")
-            title, builders = _of_operation(inputs[0], problem, variants, arches or defaults)
+            # On a page, a line can light up every column only if they share their source.
+            names = variants or ["common" if html else "own"]
+            title, builders = _of_operation(inputs[0], problem, names, arches or defaults)
         built, failures = _build_all(builders)
         if not built:
             raise typer.Exit(BAD_INPUT)
@@ -107,14 +107,16 @@ def asm(
 
 
 def _of_operation(
-    name: str, fields: str | None, variants: Sequence[str] | None, arches: Sequence[str]
+    name: str, fields: str | None, variants: Sequence[str], arches: Sequence[str]
 ) -> tuple[str, list[_Builder]]:
     op = get_op(name)
     problem, builders = parse_problem_option(op, fields), list[_Builder]()
     if problem.is_empty:
         raise ValueError(f"{problem}: an empty problem launches nothing")
-    for target in map(typical_target, arches):
-        for wanted in variants or ["own"]:
+    targets = list(map(typical_target, arches))
+    names = [common_variant(op, problem, targets) if v == "common" else v for v in variants]
+    for target in targets:
+        for wanted in names:
             variant = choose_variant(op, problem, target, wanted)
             plan = op.plan(variant, problem, op.operands(problem), target)
             builders.append(functools.partial(builds.build_plan, variant.name, plan, target.arch))

@@ -1,5 +1,6 @@
 """`OP`, `--problem` and `--variant`, for the commands that look at one variant."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -23,3 +24,10 @@ def choose_variant(op: AnyOp, problem: Problem, target: Target, name: str | None
     if variant := op.variant(name, problem, target):
         return variant
     raise ValueError(f"variant={name!r} cannot run {problem} on {target.arch}")
+
+
+def common_variant(op: AnyOp, problem: Problem, targets: Sequence[Target]) -> str:
+    """One that every target runs, their own choices first. "own" if there is none."""
+    own = [choose_variant(op, problem, target, None) for target in targets]
+    names = (variant.name for variant in [*own, *op.candidates(problem, targets[0])])
+    return next((n for n in names if all(op.variant(n, problem, t) for t in targets)), "own")
