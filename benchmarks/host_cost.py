@@ -67,9 +67,7 @@ def report_sweep(prepared):
     x, weight = torch.randn(MAX_M, K, **PLACE), torch.randn(N, K, **PLACE)
     if prepared:
         ww.prepare(ww.linear, x[:1], weight, max_m=MAX_M)
-    # As a server does: a full collection would walk all of PyTorch's objects in some call.
-    gc.collect()
-    gc.freeze()
+    gc.disable()  # as in timeit: a full collection lands on whichever call is running
     beforehand = len(loaded)
     first_calls = [host_microseconds([(ww.linear, (x[:m], weight))]) for m in range(1, MAX_M + 1)]
     label = f"after ww.prepare, which compiled {beforehand}" if prepared else "unprepared"

@@ -99,7 +99,7 @@ def test_depthwise_in_packets(device, is_last):
     operands = (x, weight, x[0, :, 0, 0])
     arrays = [placed(a, device, Layout(tuple(s // 2 for s in a.strides))).array for a in operands]
     result = ww.conv2d(*arrays, **settings, variant=variant)
-    assert_convolved(library_of(type(result)).to_host(result), *operands, **settings)
+    assert_convolved(library_of(type(result)).to_host(result).astype(BF16), *operands, **settings)
 
 
 def test_a_pointwise_convolution_is_a_matrix_product(device):
