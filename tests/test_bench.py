@@ -63,15 +63,15 @@ def test_rows_time_the_kernel_that_look_up_chooses(device, shapes):
         chosen = Lookup(problem, device.target).choose(problem).variant
         assert (row["status"], row["variant"], row["source"]) == ("timed", chosen.name, "default")
         assert 0 < row["floor_share"] <= 1 + 1e-9
-        assert (row["vendor_us"] is None) == (document["vendor"] is None)
+        assert (row["peer_us"] is None) == (document["vendor"] is None)
     assert not store_path().exists()
 
 
 def test_cuda_rows_have_the_two_further_ratios(cuda):
     pytest.importorskip("torch")
     (row,) = bench_json(cuda, "--problem", "M=16,N=256,K=512")["rows"]
-    assert row["speedup_no_overlap"] == row["vendor_us"] / row["no_overlap_us"]
-    assert row["speedup_interleaved"] == row["interleaved_vendor_us"] / row["interleaved_own_us"]
+    assert row["speedup_no_overlap"] == row["peer_us"] / row["no_overlap_us"]
+    assert row["speedup_interleaved"] == row["interleaved_peer_us"] / row["interleaved_own_us"]
 
 
 def test_rows_that_fail_are_reported_and_the_others_go_on(cpu, shapes):
@@ -86,7 +86,7 @@ def test_rows_that_fail_are_reported_and_the_others_go_on(cpu, shapes):
     for row, cause in zip(failed, ["float8", "too large", "scaleAB"], strict=True):
         assert (row["status"], row["own_us"]) == ("failed", None)
         assert cause in row["reason"]
-    assert timed["speedup"] == timed["vendor_us"] / timed["own_us"]
+    assert timed["speedup"] == timed["peer_us"] / timed["own_us"]
 
 
 def test_a_kernel_that_writes_nothing_is_not_timed(cpu, monkeypatch):

@@ -32,7 +32,7 @@ def test_each_rung_is_compared_with_the_one_below_the_vendor_and_the_floor(cpu):
     first, second, top = document["rungs"]
     assert [rung["rung"] for rung in document["rungs"]] == ["first", "next", "tuned (default)"]
     assert (first["gain"], second["gain"]) == (None, first["own_us"] / second["own_us"])
-    assert top["speedup"] == document["vendor_us"] / top["own_us"]
+    assert top["speedup"] == document["peer_us"] / top["own_us"]
     assert top["floor_share"] == document["floor_us"] / top["own_us"]
 
 

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from dataclasses import replace
 
 import pytest
 from files_support import json_rows, result_for, warpwave
-from tuning_helpers import is_alive, wait_until, workers_of
+from tuning_helpers import INTERRUPTIBLE_PYTHON, is_alive, wait_until, workers_of
 
 from warpwave import backends
 from warpwave.cli.common import parse_problem_option
@@ -63,7 +62,7 @@ def test_version():
 def test_devices_lists_each_and_why_a_back_end_is_missing(device, monkeypatch):
     monkeypatch.setattr(backends, "unavailable_backends", lambda: {"hip": 'install "x[amd]"'})
     document = json.loads(warpwave("devices", "--json").stdout)
-    assert {found["name"]: found["key"] for found in document["devices"]}[
+    assert {found["device"]: found["hardware"] for found in document["devices"]}[
         device.name
     ] == device.target.key
     assert document["unavailable"] == {"hip": 'install "x[amd]"'}
@@ -123,7 +122,7 @@ def test_rows_come_in_the_files_order_with_strict_numbers_and_inert_text(cpu, mo
     replace_tuner(monkeypatch, backwards)
     first, second = json_rows(tune("--json"))
     assert (first["M"], first["error"]) == (2, None)
-    assert second["failed_candidates"] == [{"variant": "broken-1", "cause": "crashed"}]
+    assert second["failed_candidates"] == [{"variant": "broken-1", "reason": "crashed"}]
     assert r"failed: [/b]\x1b[2J" in tune().stdout
 
 
@@ -193,11 +192,11 @@ def test_a_disk_that_fills_up_mid_run_is_named_and_costs_no_finished_row(cpu, sh
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a truncated file
     # The store cannot gain a page, and no compiled kernel is that small.
     limit = store.store_path().stat().st_size + 1024
+    command = [sys.executable, "-m", "warpwave", "tune", shapes, "--device=cpu", "--budget=0.001"]
     run = subprocess.run(
-        [sys.executable, "-m", "warpwave", "tune", shapes, "--device=cpu", "--budget=0.001"],
+        ["prlimit", f"--fsize={limit}", *command],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     *_, warning, error = run.stderr.splitlines()  # the OpenCL runtime may speak first
     assert run.returncode == 2
@@ -210,12 +209,10 @@ def test_a_disk_that_fills_up_mid_run_is_named_and_costs_no_finished_row(cpu, sh
 def test_ctrl_c_says_how_to_resume_and_leaves_no_process(cpu, shapes):
     shapes.write_text("M,N,K\n" + "".join(f"{m},512,512\n" for m in range(1, 500)))
     with subprocess.Popen(
-        [sys.executable, "-m", "warpwave", "tune", shapes, "--device", "cpu", "--json"],
+        [*INTERRUPTIBLE_PYTHON, "-m", "warpwave", "tune", shapes, "--device", "cpu", "--json"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A test run in the background hands down an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             workers = wait_until(lambda: workers_of(process.pid))

@@ -92,21 +92,6 @@ def test_every_rung_of_the_ladder_is_right(cpu, op, fields, rungs):
     assert [rung["status"] for rung in json.loads(run.stdout)["rungs"]] == ["timed"] * (rungs + 1)
 
 
-def test_record_tune_run(cpu, tmp_path):
-    with ww.record(shapes := tmp_path / "shapes.csv"):
-        untuned = [function(*arguments) for function, *arguments in CALLS]
-    assert len(read_shapes(shapes)) == len(CALLS)
-    warpwave("tune", shapes, "--device=cpu", "--budget=0.5", "--html", tmp_path / "report.html")
-    for (function, *arguments), before in zip(CALLS, untuned, strict=True):
-        assert ww.explain(function, *arguments).source == "tuned"
-        assert np.allclose(function(*arguments), before, atol=1e-3)
-
-
-@pytest.mark.parametrize("op", ["conv2d", "correlate", "stencil", "life"])
-def test_the_source_can_be_exported(op):
-    assert "\n// Launch 1: " in warpwave("source", op, "--language=cuda").stdout
-
-
 def test_under_torch_compile(cpu):
     torch = pytest.importorskip("torch")
     for function, first, *others in CALLS:

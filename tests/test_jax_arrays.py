@@ -1,27 +1,12 @@
 import numpy as np
 import pytest
-from linear_checks import BF16
+from test_every_operation import CALLS, GRID, first_result
 
 import warpwave as ww
 
 jax = pytest.importorskip("jax")
 
-GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
 BYTES = (50 * abs(GRID)).astype(np.uint8)
-CALLS = {
-    "linear": (ww.linear, GRID.astype(BF16), GRID[0].astype(BF16), GRID[0, :, 0].astype(BF16)),
-    "matmul": (ww.matmul, GRID, GRID[0].T.copy()),
-    "gemm": (lambda a, b, **at: ww.gemm(a, b, trans_b="T", alpha=2, **at), GRID[0], GRID[1]),
-    "reduce": (ww.reduce, GRID),
-    "scan": (ww.scan, GRID, "max", 1),
-    "histogram": (lambda x, **at: ww.histogram(x, **at)[0], GRID),
-    "transpose": (ww.transpose, GRID),
-    "conv2d": (ww.conv2d, GRID[:, None], GRID[:4, None, :3, :3].copy()),
-    "conv2d of pixels": (ww.conv2d, GRID[0, ..., None, None], GRID[1, ..., None, None]),
-    "correlate": (ww.correlate, GRID[0], GRID[0, :3, :3].copy()),
-    "stencil": (lambda x, **at: ww.stencil(x, np.full((3, 3), 1 / 9), 1030, **at), GRID[0]),
-    "life": (ww.life, GRID > 0.5, 2),
-}
 
 
 @pytest.fixture
@@ -39,13 +24,13 @@ def put(device):
 def test_each_operation_gives_what_it_gives_for_numpy(device, put, name):
     function, *arguments = CALLS[name]
     arrays = list(map(put, arguments))
-    results = [function(*arrays), function(*arrays)]
+    results = [first_result(function(*arrays)) for _ in range(2)]
     assert results[0].unsafe_buffer_pointer() != results[1].unsafe_buffer_pointer()
-    expected = function(*arguments, device=device).astype(np.float64)
+    expected = first_result(function(*arguments, device=device))
     for result in results:
         assert isinstance(result, jax.Array)
         assert result.devices() == arrays[0].devices()
-        np.testing.assert_allclose(np.asarray(result).astype(np.float64), expected, 1e-5, 1e-5)
+        np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("has_x64", [False, True])
@@ -61,6 +46,12 @@ def test_results_are_as_wide_as_those_of_jax(put, has_x64):
         assert counts.itemsize == edges.itemsize == (8 if has_x64 else 4)
         assert counts.tolist() == np.histogram(BYTES, 7)[0].tolist()
         np.testing.assert_allclose(edges, np.histogram(BYTES, 7)[1], 1e-6)
+
+
+def test_more_steps_than_one_plan_has(device, put):
+    weights = np.full((3, 3), 1 / 9)
+    expected = ww.stencil(GRID[0], weights, 1030, device=device)
+    np.testing.assert_allclose(ww.stencil(put(GRID[0]), weights, 1030), expected, 1e-5, 1e-5)
 
 
 def test_a_result_that_is_still_being_computed_is_waited_for(put):

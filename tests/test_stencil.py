@@ -16,7 +16,7 @@ from window_checks import assert_filtered, drawn_sides
 
 import warpwave as ww
 from warpwave.ops import STENCIL
-from warpwave.ops.window.variants import March
+from warpwave.ops.window.registers import March
 from warpwave.runtime.libraries import library_of
 
 ndimage = pytest.importorskip("scipy.ndimage")

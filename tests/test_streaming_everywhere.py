@@ -18,7 +18,6 @@ from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import get_op
 from warpwave.runtime.libraries import library_of
 from warpwave.toolchains import opencl
-from warpwave.tuning.shapes import read_shapes
 
 VALUES = np.random.default_rng(0).integers(-50, 50, (6, 5, 40)).astype(np.float32)
 CALLS = {
@@ -123,19 +122,3 @@ def test_every_rung_of_the_ladder_is_right(cpu, op, rungs):
         warpwave("bench", op, "--device=cpu", "--ladder", "--json", "--problem", fields).stdout
     )
     assert [rung["status"] for rung in ladder["rungs"]] == ["timed"] * (rungs + 1)
-
-
-def test_record_tune_run(cpu, tmp_path):
-    calls = [CALLS[name] for name in ("max", "scan", "transpose", "histogram")]
-    with ww.record(shapes := tmp_path / "shapes.csv"):
-        for function, arguments, _ in calls:
-            function(VALUES, *arguments)
-    assert len(read_shapes(shapes)) == len(calls)
-    run = warpwave("bench", "scan", "--device=cpu", "--json", "--shapes", shapes)
-    assert [row["op"] for row in json.loads(run.stdout)["rows"]] == ["scan"]
-    assert "3 rows of other operations" in run.stderr
-    warpwave("tune", shapes, "--device=cpu", "--budget=0.5", "--html", tmp_path / "report.html")
-    for function, arguments, _ in calls:
-        explanation = ww.explain(function, VALUES, *arguments)
-        # At this size NumPy is faster, but only a matrix product is left to the library.
-        assert (explanation.source, explanation.variant == "vendor") == ("tuned", False)

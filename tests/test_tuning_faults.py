@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from tuning_helpers import (
+    INTERRUPTIBLE_PYTHON,
     causes,
     doubling,  # noqa: F401
     is_alive,
@@ -35,14 +36,12 @@ def coordinator(cpu):
         script = "import tuning_toy; tuning_toy.tune_in_this_process()"
         started.append(
             subprocess.Popen(
-                [sys.executable, "-c", script, *rows],
+                [*INTERRUPTIBLE_PYTHON, "-c", script, *rows],
                 cwd=Path(__file__).parent,
                 env={**os.environ, "WARPWAVE_HANG_SECONDS": "600"},
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 text=True,
-                # A test run in the background hands down an ignored SIGINT.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         )
         return started[-1]

@@ -46,7 +46,7 @@ def test_tuning_a_call_leaves_its_arrays_alone_and_keeps_the_worker(device):
     workers = workers_of()
     assert all((a == b).all() for a, b in zip((x, weight, out), copies, strict=True))
     assert 0 < tuning.us <= tuning.own_us < math.inf
-    assert 0 < tuning.result.error <= 1
+    assert 0 < tuning.error <= 1
     assert ww.explain(ww.linear, x, weight, device=device).source == "tuned"
     ww.tune(ww.linear, x[:2], weight, device=device, budget=0.001)
     assert workers_of() <= workers
@@ -56,10 +56,10 @@ def test_tune_works_from_standard_input_without_a_main_guard(cpu):
     script = (
         "import numpy, warpwave\n"
         "x = numpy.ones((2, 32), 'float16')\n"
-        "print(warpwave.tune(warpwave.linear, x, x, budget=0.001).result.problem)"
+        "print(warpwave.tune(warpwave.linear, x, x, budget=0.001).hardware)"
     )
     done = subprocess.run([sys.executable], input=script, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("M=2,N=2,K=32,dtype=float16,out_dtype=float16\n", "")
+    assert (done.stdout, done.stderr) == (f"{cpu.target.key}\n", "")
 
 
 def test_a_linear_row_is_checked_and_timed_beside_its_vendor(device):

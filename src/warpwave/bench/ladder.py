@@ -63,10 +63,10 @@ def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) ->
     floor = floor_us(problem, known) if known else min(times.values(), default=None)
     return {
         "device": device.name,
-        "hardware": target.name,
+        "hardware": target.key,
         "problem": problem.fields(),
         "vendor": vendor.label(target) if vendor else None,
-        "vendor_us": times.get(None),
+        "peer_us": times.get(None),
         "floor_us": floor,
         "floor_source": "hardware" if known else "this run",
         "rungs": list(_records(rungs, times, failures, floor)),

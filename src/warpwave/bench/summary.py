@@ -17,9 +17,9 @@ Record = dict[str, Any]
 
 # Each is the first time over the second.
 _RATIOS = {
-    "speedup": ("vendor_us", "own_us"),
-    "speedup_no_overlap": ("vendor_us", "no_overlap_us"),
-    "speedup_interleaved": ("interleaved_vendor_us", "interleaved_own_us"),
+    "speedup": ("peer_us", "own_us"),
+    "speedup_no_overlap": ("peer_us", "no_overlap_us"),
+    "speedup_interleaved": ("interleaved_peer_us", "interleaved_own_us"),
     "floor_share": ("floor_us", "own_us"),
 }
 # Bound by memory, in between, and bound by arithmetic. Only for problems that have an M.
@@ -40,7 +40,7 @@ def summarize(op: AnyOp, rows: Sequence[Row], device: Device) -> Record:
     vendor = default_vendor(op, device)
     return {
         "device": device.name,
-        "hardware": device.target.name,
+        "hardware": device.target.key,
         "vendor": vendor.label(device.target) if vendor else None,
         "ceilings": limits and asdict(limits) | {"source": "hardware" if known else "this run"},
         "rows": records,
@@ -51,7 +51,7 @@ def summarize(op: AnyOp, rows: Sequence[Row], device: Device) -> Record:
 
 def _best_rates(rows: Sequence[Row]) -> Ceilings | None:
     samples = [
-        (row.problem, min(row.timing.own_us, row.timing.vendor_us or math.inf))
+        (row.problem, min(row.timing.own_us, row.timing.peer_us or math.inf))
         for row in rows
         if row.timing
     ]
@@ -75,7 +75,7 @@ def _record(row: Row, limits: Ceilings | None) -> Record:
 
 def _means(name: str, records: Sequence[Record]) -> Record:
     means: Record = {"group": name, "rows": len(records)}
-    for column in ("own_us", "vendor_us", *_RATIOS):
+    for column in ("own_us", "peer_us", *_RATIOS):
         values = [record[column] for record in records if record[column]]
         means[column] = statistics.geometric_mean(values) if values else None
     return means

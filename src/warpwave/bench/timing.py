@@ -29,11 +29,11 @@ class Timing:
     """Median microseconds of one call. None where the device or the vendor lacks that case."""
 
     own_us: float
-    vendor_us: float | None = None
+    peer_us: float | None = None
     no_overlap_us: float | None = None  # ours, when no launch may start before the last has ended
     # With a small PyTorch kernel after each call, whose time both sides include.
     interleaved_own_us: float | None = None
-    interleaved_vendor_us: float | None = None
+    interleaved_peer_us: float | None = None
     # The vendor is timed at its ordinary settings even if those miss our tolerance.
     vendor_inaccuracy: str | None = None
 
@@ -49,12 +49,12 @@ def time_beside_vendor(
     sides = {"own_us": ours}
     inaccuracy = None
     if vendor:
-        sides["vendor_us"], inaccuracy = peer_of(bench, vendor)
+        sides["peer_us"], inaccuracy = peer_of(bench, vendor)
     if device.target.api == "cuda":
         sides["no_overlap_us"] = contenders.own(bench, variant, overlap=False)
         if vendor and vendor.library == "torch":
             sides["interleaved_own_us"] = _interleaved(ours)
-            sides["interleaved_vendor_us"] = _interleaved(sides["vendor_us"])
+            sides["interleaved_peer_us"] = _interleaved(sides["peer_us"])
     calls = _calls_per_turn(ours)
     medians = contenders.in_turns([side.stopwatch(calls) for side in sides.values()], _ROUNDS)
     return Timing(**dict(zip(sides, medians, strict=True)), vendor_inaccuracy=inaccuracy)

@@ -115,7 +115,7 @@ def _print_report(rows: Sequence[Row], document: Record) -> None:
     for row in [row for row in rows if row.reason][:MAX_PRINTED_ROWS]:
         say(f"{row.problem} failed: {row.reason}", style="red")
     counts = report.status_counts(record["status"] for record in document["rows"])
-    say(f"{counts}, on {document['device']} ({document['hardware']}).")
+    say(f"{counts}, on {document['device']}: {report.hardware_name(document['hardware'])}.")
     if worst:
         fields = {name: worst[name] for name in get_op(worst["op"]).typical.fields()}
         say(f"Worst row: {report.format_ratio(worst['speedup'])} at {parse_problem(fields)}.")
@@ -152,7 +152,7 @@ def _means_table(document: Record) -> _Table:
 def _figures(record: Record, vendor: str | None) -> dict[str, str]:
     return {
         "µs": report.format_us(record["own_us"]),
-        f"{vendor} µs": report.format_us(record["vendor_us"]),
+        f"{vendor} µs": report.format_us(record["peer_us"]),
         "speed-up": report.format_ratio(record["speedup"]),
         "overlap off": report.format_ratio(record["speedup_no_overlap"]),
         "kernel between": report.format_ratio(record["speedup_interleaved"]),
@@ -182,8 +182,8 @@ def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:
     if not (timing and row.variant and row.source):
         return report.Row(row.problem, "failed", device.name, reason=row.reason)
     rival = None
-    if vendor and timing.vendor_us:
+    if vendor and timing.peer_us:
         # Nothing is stored, so the vendor is a peer here and never wins the right to serve.
-        rival = Rival("", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.vendor_us)
+        rival = Rival("", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.peer_us)
     result = Result(device.target.key, row.problem, row.variant, timing.own_us, rival=rival)
     return report.Row(row.problem, row.source, device.name, result)

@@ -23,7 +23,7 @@ def devices(as_json: JsonFlag = False) -> None:
                 )
                 for d in found
             ]
-            columns = ("device", "hardware", "kind", "units", "memory")
+            columns = ("device", "model", "kind", "units", "memory")
             print_table(columns, rows, left=columns[:3])
         else:
             say("No device found.")
@@ -34,11 +34,11 @@ def devices(as_json: JsonFlag = False) -> None:
 def _described(device: backends.Device) -> dict[str, object]:
     target = device.target
     return {
-        "name": device.name,
-        "hardware": target.name,
+        "device": device.name,
+        "hardware": target.key,
+        "model": target.name,
         "api": target.api,
         "arch": target.arch,
         "units": target.units,
         "memory_bytes": device.memory_bytes,
-        "key": target.key,
     }

@@ -20,7 +20,7 @@ def show_ladder(
 ) -> bool:
     """Returns whether every rung was right."""
     document = climb(op, problem, rungs_of(op, problem, device, top), device)
-    title = f"Ladder of {op.name} at {problem}, on {device} ({document['hardware']})"
+    title = f"Ladder of {op.name} at {problem}, on {device} ({device.target.name})"
     lines = _lines(document)
     cells = [_cells(line) for line in lines]
     failed = [rung for rung in document["rungs"] if rung["reason"]]
@@ -41,7 +41,7 @@ def show_ladder(
         from warpwave.report.page import Listing, render_page
 
         times = [(rung["rung"], rung["own_us"]) for rung in document["rungs"] if rung["own_us"]]
-        peer = (document["vendor"], document["vendor_us"]) if document["vendor"] else None
+        peer = (document["vendor"], document["peer_us"]) if document["vendor"] else None
         chart = ladder_chart(times, peer, document["floor_us"]) if times else None
         listing = Listing("Rungs", _COLUMNS, cells, chart, " ".join(remarks))
         write_output(html, render_page(title, [], [listing]))
@@ -52,7 +52,7 @@ def show_ladder(
 def _lines(document: Record) -> list[Record]:
     """The rungs, and then the vendor's routine and the floor in the same form."""
     floor = document["floor_us"]
-    marks = ((document["vendor"], document["vendor_us"]), ("floor", floor))
+    marks = ((document["vendor"], document["peer_us"]), ("floor", floor))
     others = [{"rung": name, "own_us": us, "floor_share": floor / us} for name, us in marks if us]
     return [*document["rungs"], *others]
 

@@ -50,7 +50,7 @@ def profile(
             launches = [figures_of(row) for row in nsight.read_report(ncu, report)]
         if as_json:
             print_json(
-                {"device": gpu.name, "hardware": gpu.target.name, "problem": posed.fields()}
+                {"device": gpu.name, "hardware": gpu.target.key, "problem": posed.fields()}
                 | {"variant": chosen.name, "report": str(kept), "planned": len(plan.launches)}
                 | {"launches": list(map(dataclasses.asdict, launches))}
             )

@@ -16,6 +16,7 @@ from warpwave.report.rows import (
     status_counts,
     telling_fields,
 )
+from warpwave.tuning.outcome import Tuning
 
 
 def json_document(rows: Sequence[Row]) -> dict[str, object]:
@@ -28,26 +29,15 @@ def json_document(rows: Sequence[Row]) -> dict[str, object]:
 
 
 def _json_row(row: Row) -> dict[str, object]:
-    result = row.result
-    rival = result and result.rival
-    vendor_serves = result and result.vendor_wins
+    tuning = row.result and Tuning.of(row.result)
     return {
         **row.problem.fields(),
         "status": row.status,
         "device": row.device,
-        "hardware": result and result.device,
-        "variant": "vendor" if vendor_serves else result and result.variant,
-        "us": rival.us if rival and vendor_serves else result and result.own_us,
-        "own_variant": result and result.variant,
-        "own_us": result and result.own_us,
-        "vendor": rival and rival.label,
-        "vendor_us": rival and rival.us,
-        "peer_us": rival and rival.peer_us,
-        "speedup": row.speedup,
-        "error": result and result.error,
+        **{field.name: getattr(tuning, field.name, None) for field in dataclasses.fields(Tuning)},
         "reason": row.reason,
         "failed_candidates": [
-            {"variant": attempt.variant, "cause": attempt.failure}
+            {"variant": attempt.variant, "reason": attempt.failure}
             for attempt in row.failed_candidates
         ],
         "input_times": [{"us": time.us, "hardware": time.hardware} for time in row.input_times],

@@ -25,10 +25,10 @@ def _tables(kind: str) -> dict[tuple[str, str], list[Result]]:
     by_kin = defaultdict(list)
     for path in sorted(_FOLDER.glob("*.csv")):
         for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
-            if row["device"].startswith(kind + "/"):
+            if row["hardware"].startswith(kind + "/"):
                 op = get_op(row["op"])
                 names = ["op", *op.typical.field_names()]
                 problem = parse_problem({name: row.get(name) for name in names})
-                result = Result(row["device"], problem, row["variant"], float(row["own_us"]))
+                result = Result(row["hardware"], problem, row["variant"], float(row["own_us"]))
                 by_kin[op.name, op.kin(problem)].append(result)
     return by_kin

@@ -1,10 +1,11 @@
 """What became of one row of a tuning run."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from warpwave.model import Problem
 from warpwave.tables.result import Attempt, Result
+from warpwave.tuning.job import VENDOR
 
 Status = Literal["tuned", "cached", "failed", "planned"]
 
@@ -17,3 +18,28 @@ class Outcome:
     result: Result | None = None  # if tuned or cached
     reason: str | None = None  # if failed
     failures: tuple[Attempt, ...] = ()  # if failed: the candidates that were tried
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What users see of a result, from `warpwave.tune` and in `tune --json` alike."""
+
+    hardware: str
+    variant: str  # what serves the call from now on: one of ours, or "vendor"
+    us: float  # its microseconds
+    own_variant: str  # our best kernel
+    own_us: float
+    error: float | None  # its largest, as a share of the tolerance
+    vendor: str | None  # the array library's routine
+    vendor_us: float | None
+    peer_us: float | None  # what speed-ups are reported against: the routine without any copies
+    speedup: float | None
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        rival, own = result.rival, (result.variant, result.own_us)
+        if rival is None:
+            return cls(result.device, *own, *own, result.error, None, None, None, None)
+        serving = (VENDOR, rival.us) if result.vendor_wins else own
+        times = (rival.us, rival.peer_us, rival.peer_us / result.own_us)
+        return cls(result.device, *serving, *own, result.error, rival.label, *times)

@@ -46,7 +46,7 @@ def _shape_row(record: Record, op: str | None) -> ShapeRow:
 def _hardware(record: Record) -> str:
     if units := record.plain("cu_num").partition(".")[0]:
         return f"{record.text('gfx') or 'AMD GPU'} with {units} compute units"
-    return record.text("gfx") or record.text("device")
+    return record.text("gfx") or record.text("hardware")
 
 
 def _distinct(rows: Iterable[ShapeRow]) -> list[ShapeRow]:

@@ -12,7 +12,7 @@ from warpwave.tuning.shapes_sheet import FileError, Record, read_records, read_t
 
 FORMAT_VERSION = 1
 _RESULT_COLUMNS = (
-    *("device", "variant", "own_us", "fingerprint", "error", "vendor", "vendor_us", "peer_us"),
+    *("hardware", "variant", "own_us", "fingerprint", "error", "vendor", "vendor_us", "peer_us"),
     *("vendor_library", "vendor_passed", "vendor_settings", "format"),
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -47,7 +47,7 @@ def _inert(value: object) -> object:
 def _cells(result: Result) -> dict[str, object]:
     cells: dict[str, object] = {
         **result.problem.fields(),
-        "device": result.device,
+        "hardware": result.device,
         "variant": result.variant,
         "own_us": _rounded(result.own_us),
         "fingerprint": result.fingerprint,
@@ -79,7 +79,7 @@ def _result(record: Record) -> Result:
     if record.value("format", parse_size) > FORMAT_VERSION:
         raise record.bad("format", "a newer warpwave wrote this table; upgrade to read it")
     return Result(
-        device=record.text("device"),
+        device=record.text("hardware"),
         problem=record.problem(),
         variant=record.text("variant"),
         own_us=record.value("own_us", _parse_time),

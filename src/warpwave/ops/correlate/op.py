@@ -13,7 +13,8 @@ from warpwave.ops.correlate.problem import IMAGE_MODES, MAX_FILTER, CorrelatePro
 from warpwave.ops.peers import CudnnPeer, SciPyPeer
 from warpwave.ops.window.op import WindowOp, inner_sums, padded, sample_weights, taps_of
 from warpwave.ops.window.problem import host_weights, require_grid, weights_among
-from warpwave.ops.window.variants import March, Naive, Tile
+from warpwave.ops.window.registers import March
+from warpwave.ops.window.variants import Naive, Tile
 
 
 def _weights(problem: CorrelateProblem, arrays: Mapping[str, Any]) -> Any:

@@ -15,7 +15,8 @@ from warpwave.ops.stepping import MAX_STEPS, step_count
 from warpwave.ops.streaming import ArrayPeer
 from warpwave.ops.window.op import WindowOp, inner_sums, padded, sample_weights, taps_of
 from warpwave.ops.window.problem import host_weights, require_grid, weight_numbers, weights_among
-from warpwave.ops.window.variants import March, Naive, Tile
+from warpwave.ops.window.registers import March
+from warpwave.ops.window.variants import Naive, Tile
 
 _Taps = list[tuple[list[int], float]]
 

@@ -13,12 +13,13 @@ from warpwave.ops.stepping import require_one_plan
 from warpwave.ops.streaming import StreamingOp
 from warpwave.ops.window import variants
 from warpwave.ops.window.problem import WINDOW_TYPES, Window, source_indices
+from warpwave.ops.window.registers import Direct, March
 
 P = TypeVar("P", bound=Window)
 
 
 class WindowOp(StreamingOp[P]):
-    families = (variants.March, variants.Direct, variants.Core, variants.Tile, variants.Naive)
+    families = (March, Direct, variants.Core, variants.Tile, variants.Naive)
     dtypes = WINDOW_TYPES
 
     def sizes(self, problem: P) -> tuple[int, ...]:

@@ -1,0 +1,82 @@
+"""Each operation on every library's arrays, and through every command."""
+
+import json
+
+import numpy as np
+import pytest
+from files_support import json_rows, warpwave
+from linear_checks import F16, Guarded, libraries_on
+
+import warpwave as ww
+from warpwave.ops import get_op
+from warpwave.runtime.libraries import library_of
+
+GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
+CALLS = {
+    "linear": (ww.linear, GRID.astype(F16), GRID[0].astype(F16), GRID[0, :, 0].astype(F16)),
+    "matmul": (ww.matmul, GRID, GRID[0].T.copy()),
+    "gemm": (ww.gemm, GRID[0].astype(np.complex64), GRID[1].T.astype(np.complex64, order="C")),
+    "reduce": (ww.reduce, GRID),
+    "scan": (ww.scan, GRID, "max", 1),
+    "histogram": (ww.histogram, GRID, 8, (-4, 4)),
+    "transpose": (ww.transpose, GRID),
+    "conv2d": (ww.conv2d, GRID[:, None], GRID[:4, None, :3, :3].copy()),
+    "conv2d of pixels": (ww.conv2d, GRID[0, ..., None, None], GRID[1, ..., None, None]),
+    "correlate": (ww.correlate, GRID[0], GRID[0, :2, :3].copy()),
+    "stencil": (ww.stencil, GRID, np.tril(np.ones((3, 3, 3))).tolist(), 2),
+    "life": (ww.life, GRID > 0.5, 2),
+}
+OPERATIONS = [name for name in CALLS if name in ww.__all__]
+
+
+def first_result(returned):
+    return returned[0] if isinstance(returned, tuple) else returned
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_library_gets_its_own_kind_of_array(device, name):
+    function, *arguments = CALLS[name]
+    expected = first_result(function(*arguments, device=device))
+    for library in libraries_on(device):
+        arrays = [
+            Guarded(one, library, device).array if isinstance(one, np.ndarray) else one
+            for one in arguments
+        ]
+        result = first_result(function(*arrays))
+        assert type(result) is type(arrays[0])
+        assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
+
+
+def test_record_tune_bench_run(device, tmp_path):
+    def results():
+        return [
+            first_result(call(*arguments, device=device)) for call, *arguments in CALLS.values()
+        ]
+
+    with ww.record(shapes := tmp_path / "shapes.csv"):
+        untuned = results()
+    options = ("--device", device, "--json")
+    run = warpwave("tune", shapes, *options, "--budget=0.05", "--html", tmp_path / "report.html")
+    rows = json_rows(run)
+    assert [row["status"] for row in rows] == ["tuned"] * len(CALLS)
+    for (call, *arguments), row in zip(CALLS.values(), rows, strict=True):
+        explanation = ww.explain(call, *arguments, device=device)
+        assert explanation.source == "tuned"
+        # NumPy is faster at these sizes, but only a product is left to the library.
+        assert explanation.variant == row["own_variant"] or get_op(call).vendor_may_serve
+    for before, after in zip(untuned, results(), strict=True):
+        assert np.allclose(before, after, 2e-3, 1e-4)
+    for name in {row["op"] for row in rows}:
+        run = warpwave("bench", name, *options, "--shapes", shapes)
+        timed = {(row["op"], row["status"], row["source"]) for row in json_rows(run)}
+        assert timed == {(name, "timed", "tuned")}
+        assert "rows of other operations" in run.stderr
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_source_and_asm(amd_extra, name):
+    for language in ("cuda", "hip", "opencl"):
+        assert "\n// Launch 1: " in warpwave("source", name, "--language", language).stdout
+    kernels = json.loads(warpwave("asm", name, "--json").stdout)["kernels"]
+    columns = [column for kernel in kernels for column in kernel["columns"] if column]
+    assert {column["target"] for column in columns if column["listing"]} == {"sm_90a", "gfx942"}

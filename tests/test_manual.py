@@ -1,0 +1,78 @@
+"""Runs the examples of the README and the docs, each page from top to bottom."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer.main
+from files_support import warpwave
+from test_public_surface import SIGNATURES
+
+import warpwave as ww
+from warpwave.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+# These need a GPU, a cluster or minutes, so only their syntax is checked.
+OUT_OF_REACH = re.compile(r"cuda:\d|--scheduler|SLURM|warpwave (profile|bench)|llm_shapes")
+
+
+def names_that_examples_assume():
+    torch = pytest.importorskip("torch")
+    random, half = np.random.default_rng(0), np.float16
+    x, weight, bias = (random.normal(size=n).astype(half) for n in ((4, 64), (32, 64), 32))
+    a, b, c = random.normal(size=(3, 16, 16))
+    model = torch.nn.Linear(64, 32, dtype=torch.bfloat16)
+    arrays = {"x": x, "weight": weight, "bias": bias, "a": a, "b": b, "c": c}
+    return {"ww": ww, "np": np, "model": model, "batch": torch.ones(4, 64).bfloat16(), **arrays}
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """With the files that examples assume."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    Path("shapes.csv").write_text("M,N,K\n4,32,64\n")
+    source = Path("examples/saxpy.cu").read_text()
+    Path("changed.cu").write_text(source.replace("a * x[i]", "x[i] / a"))
+
+
+def run_command(line):
+    words = shlex.split(line.partition(" > ")[0], comments=True)
+    if "warpwave" not in words:
+        return
+    name, *arguments = words[words.index("warpwave") + 1 :]
+    if OUT_OF_REACH.search(line) or ".cubin" in line:
+        typer.main.get_command(app).commands[name].make_context(name, arguments)
+    else:
+        run = warpwave(name, *arguments, *["--device=cpu", "--budget=0.05"] * (name == "tune"))
+        assert run.exit_code == 0, f"{line}\n{run.output}"
+
+
+@each_page
+def test_the_examples_run(cpu, amd_extra, checkout, page):
+    names = names_that_examples_assume()
+    for kind, text in re.findall(r"^```(.*?)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+        if kind == "python signatures":
+            for name, parameters in re.findall(r"ww\.(\w+)\((.*)\)", text.replace('"', "'")):
+                assert SIGNATURES[name].startswith(parameters)
+        elif kind == "python":
+            code = compile(text, page.name, "exec")
+            if not OUT_OF_REACH.search(text):
+                exec(code, names)
+        elif kind == "sh":
+            for line in text.replace("\\\n", " ").splitlines():
+                run_command(line)
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+        anchors = [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+        assert not anchor or anchor in anchors, f"{file}#{anchor}"

@@ -1,0 +1,155 @@
+"""What programs and stored files may rely on. A release may add to these, and change none."""
+
+import dataclasses
+import inspect
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer.main
+from files_support import json_rows, warpwave
+
+import warpwave as ww
+from warpwave.cli import app
+from warpwave.model.target import TYPICAL_TARGETS
+from warpwave.ops import all_ops, get_op
+from warpwave.tables import store
+from warpwave.tuning.table import read_table, table_text
+
+FORMAT_1 = Path(__file__).parent / "formats" / "1"
+_PLACING = "out=None, device=None, variant=None"
+SIGNATURES = {
+    "linear": f"x, weight, bias=None, *, activation=None, out_dtype=None, {_PLACING}",
+    "matmul": f"a, b, *, {_PLACING}",
+    "gemm": f"a, b, c=None, *, alpha=1, beta=0, trans_a='N', trans_b='N', {_PLACING}",
+    "reduce": f"x, op='sum', axis=None, *, dtype=None, keepdims=False, {_PLACING}",
+    "scan": f"x, op='sum', axis=None, *, exclusive=False, dtype=None, {_PLACING}",
+    "histogram": "x, bins=10, range=None, *, device=None, variant=None",
+    "transpose": f"x, axes=None, *, {_PLACING}",
+    "conv2d": f"x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, *, {_PLACING}",
+    "correlate": f"image, weights, *, mode='reflect', cval=0, {_PLACING}",
+    "stencil": f"grid, weights, steps=1, *, boundary='fixed', {_PLACING}",
+    "life": f"world, steps=1, *, birth=(6,), survive=(5, 6, 7), {_PLACING}",
+    "devices": "",
+    "variants": "op, *args, variant=None, **kwargs",
+    "explain": "op, *args, variant=None, **kwargs",
+    "tune": "op, *args, budget=None, **kwargs",
+    "prepare": "op, *args, max_m=None, variant=None, **kwargs",
+    "record": "path",
+    "load": "path, device=None, *, options=()",
+    "emulation": "*, checks=None, limit=None",
+}
+ERRORS = ("Error", "DeviceError", "CompileError", "KernelFault", "StoreError")
+COMMANDS = {
+    "devices": "--json",
+    "tune": "shapes --device --budget --retune --dry-run --out --format --scheduler --json --html",
+    "import": "table --replace --json",
+    "bench": "op --device --shapes --problem --variant --ladder --json --html",
+    "profile": "op --problem --variant --device --out -o --json",
+    "source": "op --language --problem --variant --target --device",
+    "asm": "inputs --target --problem --variant --kernel -I -D --std --threads --shared --listing"
+    " --json --html",
+    "pairs": "folder --out -o --nvidia --amd -I -D --std --jobs --timeout --memory --scheduler"
+    " --json",
+    "life": "source result steps --device --birth --survive --picture --json",
+}
+FIELDS = {
+    "linear": "M N K dtype out_dtype bias activation x_layout weight_layout",
+    "gemm": "M N K dtype trans_a trans_b batch epilogue",
+    "reduce": "length outer inner dtype reduction out_dtype",
+    "scan": "length outer inner dtype reduction out_dtype exclusive",
+    "histogram": "length bins dtype edge_dtype spacing values",
+    "transpose": "shape axes dtype",
+    "conv2d": "images channels height width filters window stride padding dilation groups dtype"
+    " layout bias",
+    "correlate": "height width window dtype mode",
+    "stencil": "height width depth window points steps boundary dtype",
+    "life": "depth height width steps birth survive",
+}
+TUNING = "hardware variant us own_variant own_us error vendor vendor_us peer_us speedup"
+
+
+def spelled(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    return str(inspect.Signature(bare))[1:-1]
+
+
+def test_the_functions_and_the_errors():
+    assert sorted(dir(ww)) == sorted([*SIGNATURES, *ERRORS])
+    assert {name: spelled(getattr(ww, name)) for name in SIGNATURES} == SIGNATURES
+    assert all(issubclass(getattr(ww, name), ww.Error) for name in ERRORS)
+
+
+def test_those_for_pytorch():
+    pytest.importorskip("torch")
+    from warpwave import torch
+
+    assert torch.__all__ == ["Linear", "swap_linears"]
+    assert spelled(torch.swap_linears) == "model, max_m=None"
+
+
+def test_the_commands():
+    found = {
+        name: " ".join(word for parameter in command.params for word in parameter.opts)
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert found == COMMANDS
+
+
+def test_the_fields_of_problems():
+    assert {name: " ".join(get_op(name).typical.field_names()) for name in FIELDS} == FIELDS
+
+
+def test_what_calls_return_and_commands_print(cpu, tmp_path):
+    x, shapes, table = np.ones((2, 8), np.float16), tmp_path / "shapes.csv", tmp_path / "table.csv"
+    with ww.record(shapes):
+        ww.linear(x, x)
+    assert list(vars(ww.explain(ww.linear, x, x))) == ["variant", "source", "problem", "device"]
+    tuning = vars(ww.tune(ww.linear, x, x, budget=0.001))
+    assert " ".join(tuning) == TUNING
+
+    def keys(row):
+        return " ".join(row).removeprefix(f"op {FIELDS['linear']} ")
+
+    (row,) = json_rows(warpwave("tune", shapes, "--device=cpu", "--json", "--out", table))
+    assert keys(row) == f"status device {TUNING} reason failed_candidates input_times"
+    assert row.items() >= tuning.items()
+    (row,) = json_rows(warpwave("import", table, "--json"))
+    assert keys(row) == "line status hardware variant reason"
+    run = warpwave("bench", "linear", "--device=cpu", "--shapes", shapes, "--json")
+    assert keys(json.loads(run.stdout)) == "device hardware vendor ceilings rows summary worst"
+    assert json.loads(run.stdout)["hardware"] == tuning["hardware"]
+    assert keys(json_rows(run)[0]) == (
+        "status variant source own_us peer_us no_overlap_us interleaved_own_us interleaved_peer_us"
+        " vendor_inaccuracy floor_us reason speedup speedup_no_overlap speedup_interleaved"
+        " floor_share"
+    )
+    listed = json.loads(warpwave("devices", "--json").stdout)
+    assert keys(listed) == "devices unavailable"
+    assert keys(listed["devices"][0]) == "device hardware model api arch units memory_bytes"
+
+
+def test_a_table_of_format_1_is_read_whole():
+    results = [result for _, result in read_table(FORMAT_1 / "table.csv")]
+    assert {result.problem.op for result in results} == set(FIELDS)
+    assert table_text(results) == (FORMAT_1 / "table.csv").read_text(encoding="utf-8")
+    assert set(FIELDS) <= {op.name for op in all_ops()}
+
+
+def test_a_store_of_format_1_is_read_whole_and_takes_new_results(home):
+    shutil.copyfile(FORMAT_1 / "results.sqlite", store.store_path())
+    exported = [result for _, result in read_table(FORMAT_1 / "table.csv")]
+    with closing(sqlite3.connect(store.store_path())) as connection:
+        assert connection.execute("SELECT count(*) FROM results").fetchone() == (len(exported),)
+    store.save(dataclasses.replace(exported[0], device="hip/gfx942/another/1"))
+    for expected in exported:
+        api, arch, name, units = expected.device.split("/")
+        target = dataclasses.replace(TYPICAL_TARGETS[0], api=api, arch=arch, name=name, units=units)
+        found = store.stored_result(expected.problem, target)
+        assert table_text([found]) == table_text([expected])
+        assert len(found.attempts) == 4 or target.is_cpu
