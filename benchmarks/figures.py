@@ -8,6 +8,7 @@ Results that you have tuned take the place of the shipped ones: name an empty WA
 """
 
 import argparse
+import dataclasses
 import functools
 import json
 import os
@@ -29,6 +30,7 @@ from warpwave.ops import get_op
 from warpwave.tuning.shapes import read_shapes
 
 FOLDER = Path(__file__).parent
+AVX2 = {"CL_CONFIG_CPU_TARGET_ARCH": "core-avx2", "OPENBLAS_CORETYPE": "Haswell"}
 RATIOS = ("speedup", "speedup_no_overlap", "speedup_interleaved", "floor_share")
 
 
@@ -109,6 +111,16 @@ def cpu_linear():
             script("warpwave", *command, "--device", "cpu", WARPWAVE_HOME=home)
 
 
+def avx2_gemm():
+    """Holds both sides to AVX2, which they read from the environment as they load."""
+    if not os.environ.items() >= AVX2.items():
+        with tempfile.TemporaryDirectory() as folder:
+            return script("figures.py", "avx2-gemm", "--results", Path(folder, "ratios"), **AVX2)
+    cpu = get_device("cpu")
+    cpu.target = dataclasses.replace(cpu.target, arch="cpu-8", vector_floats=8)
+    return bench("gemm_cpu", "cpu", _by_type)
+
+
 def _script(*command):
     return functools.partial(script, *command)
 
@@ -131,6 +143,7 @@ SECTIONS = {
     "cpu": {
         "cpu-linear": cpu_linear,
         "cpu-gemm": lambda: bench("gemm_cpu", "cpu", _by_type),
+        "avx2-gemm": avx2_gemm,
         "cpu-primitives": lambda: bench("streaming_cpu", "cpu"),
         "cpu-grids": lambda: bench("grid_cpu", "cpu"),
     },

@@ -42,7 +42,7 @@ _BLOCKS_PER_UNIT = 4
 # and the columns whose sums stay in the first cache.
 _CORE_ELEMENTS = 32768
 _CORE_LANES = 256
-_CORE_COLUMNS = 2048
+_CORE_COLUMNS = 8192
 
 
 @dataclass(frozen=True)

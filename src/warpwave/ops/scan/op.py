@@ -12,7 +12,7 @@ from warpwave.ops.axes import axis_index
 from warpwave.ops.reduce.op import LinesOp, keeps_unsigned, require_reduction
 from warpwave.ops.reduce.problem import result_type
 from warpwave.ops.scan.problem import SCANS, ScanProblem
-from warpwave.ops.scan.variants import Block, Phases, SinglePass, lines_of
+from warpwave.ops.scan.variants import Block, Chain, Phases, SinglePass, lines_of
 from warpwave.ops.streaming import ArrayPeer, require_ordered
 
 _UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
@@ -38,7 +38,7 @@ class _ArrayScan(ArrayPeer[ScanProblem]):
 class Scan(LinesOp[ScanProblem]):
     name = "scan"
     typical = ScanProblem(2**26)
-    families = (SinglePass, Phases, Block)
+    families = (Chain, SinglePass, Phases, Block)
     vendors = tuple(map(_ArrayScan, ("numpy", "torch", "cupy")))
     in_place = "x"
 

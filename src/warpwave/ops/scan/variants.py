@@ -19,11 +19,12 @@ from warpwave.model import (
     choice,
     power_of_two,
 )
-from warpwave.model.dtypes import itemsize
+from warpwave.model.dtypes import FLOAT_TYPES, itemsize
 from warpwave.model.tensor import FULL_ALIGNMENT
 from warpwave.ops.axes import NO_AXIS, Axis, Operand, element_count, merged, paired
 from warpwave.ops.reduce import passes
 from warpwave.ops.reduce.passes import DEPTH, Lines, Pass
+from warpwave.ops.reduce.problem import LinesProblem
 from warpwave.ops.reduce.variants import fits_blocks
 from warpwave.ops.scan.problem import ScanProblem
 from warpwave.ops.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, launched, passes_us
@@ -185,12 +186,9 @@ class SinglePass(Scanner):
         levels = [work.parts]
         while _RADIX ** len(levels) < work.parts:
             levels.append(levels[-1] // _RADIX + 1)
-        posts = _TICKET_POSTS + element_count(work.lines.outer) * sum(levels)
-        words = posts * itemsize(work.problem.number) // 4
-        state = Operand("state", Tensor.dense((words,), "uint64"))
-        clear = Kernel.of(_FOLDER / "clear.cl", "scan_clear", THREADS=threads)
-        blocks = ceil_div(words, threads)
-        clearing = launched(clear, blocks, threads, target, state.pointer, Int64(words))
+        clearing, state = _cleared_state(
+            work, element_count(work.lines.outer) * sum(levels), target
+        )
         ahead = self.ahead * 2**20 // (span * work.x.tensor.itemsize)
         scanning = work.launch(
             _FOLDER / "single_pass.cl",
@@ -203,7 +201,50 @@ class SinglePass(Scanner):
             TICKET_POSTS=_TICKET_POSTS,
             **_macros(work, is_exclusive),
         )
-        return state.as_scratch + clearing + scanning
+        return clearing + scanning
+
+
+@dataclass(frozen=True)
+class Chain(Scanner):
+    """The single pass for a processor, in parts of `kib` KiB. Only integers add fast in a row."""
+
+    family: ClassVar[str] = "chain"
+    by_strips: ClassVar[bool] = False
+
+    kib: int = choice(16, 64, 256)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    @classmethod
+    def serves(cls, problem: ScanProblem) -> bool:
+        return problem.inner == 1 and problem.number not in FLOAT_TYPES
+
+    def fits(self, problem: ScanProblem, target: Target) -> bool:
+        return fits_blocks(problem, self._span(problem), 1, target)
+
+    def estimate(self, problem: ScanProblem, target: Target) -> float:
+        return passes_us(1.1 + abs(math.log2(self.kib / 256)) / 50, _bytes(problem), 1, target)
+
+    def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
+        work = replace(work, span=self._span(work.problem))
+        clearing, state = _cleared_state(work, work.jobs, target)
+        macros = {"TICKET_POSTS": _TICKET_POSTS, **_macros(work, is_exclusive)}
+        return clearing + work.launch(_FOLDER / "chain.cl", target, state.pointer, **macros)
+
+    def _span(self, problem: LinesProblem) -> int:
+        return self.kib * 1024 // itemsize(problem.dtype)
+
+
+def _cleared_state(work: Pass, posts: int, target: Target) -> tuple[Plan, Operand]:
+    words, threads = (_TICKET_POSTS + posts) * itemsize(work.problem.number) // 4, work.threads
+    state = Operand("state", Tensor.dense((words,), "uint64"))
+    clear = Kernel.of(_FOLDER / "clear.cl", "scan_clear", THREADS=threads)
+    clearing = launched(
+        clear, ceil_div(words, threads), threads, target, state.pointer, Int64(words)
+    )
+    return state.as_scratch + clearing, state
 
 
 def lines_of(x: Tensor, out: Tensor, by_strips: bool = True) -> Lines | None:
