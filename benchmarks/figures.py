@@ -114,8 +114,9 @@ def cpu_linear():
 def avx2_gemm():
     """Holds both sides to AVX2, which they read from the environment as they load."""
     if not os.environ.items() >= AVX2.items():
-        with tempfile.TemporaryDirectory() as folder:
-            return script("figures.py", "avx2-gemm", "--results", Path(folder, "ratios"), **AVX2)
+        with tempfile.TemporaryDirectory() as home:
+            results = ("--results", Path(home, "figures.json"))
+            return script("figures.py", "avx2-gemm", *results, WARPWAVE_HOME=home, **AVX2)
     cpu = get_device("cpu")
     cpu.target = dataclasses.replace(cpu.target, arch="cpu-8", vector_floats=8)
     return bench("gemm_cpu", "cpu", _by_type)

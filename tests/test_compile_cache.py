@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import warpwave as ww
@@ -72,6 +73,12 @@ def test_a_damaged_entry_is_built_again_and_replaced(damage):
     entry.write_bytes(damage(entry.read_bytes()))
     assert cached(RECIPE, lambda: b"rebuilt") == b"rebuilt"
     assert cached(RECIPE, lambda: b"once more") == b"rebuilt"
+
+
+def test_a_binary_that_the_runtime_refuses_is_compiled_again(cpu, monkeypatch):
+    monkeypatch.setattr("warpwave.toolchains.opencl.cached", lambda *_: b"for another processor")
+    monkeypatch.setattr(cpu, "_kernels", {})
+    assert ww.reduce(np.ones(5, np.float32)) == 5
 
 
 def test_a_process_killed_while_it_builds_holds_nobody_up():

@@ -8,6 +8,8 @@ from amd_assembly import run_assembly, wave_size
 
 import warpwave as ww
 
+pytestmark = pytest.mark.usefixtures("amd_extra")
+
 LOAD, WAIT = "global_load_dword v2, v1, s[4:5]", "s_waitcnt vmcnt(0) lgkmcnt(0)"
 READ, WRITE = "ds_read_b32 v3, v4", "ds_write_b32 v1, v0"
 MIRRORED = "v_xor_b32 v4, 256, v1"  # a word of the other wave's

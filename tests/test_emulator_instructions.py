@@ -7,6 +7,8 @@ from files_support import warpwave
 
 import warpwave as ww
 
+pytestmark = pytest.mark.usefixtures("amd_extra")
+
 N = np.arange(64)
 LOWER_ROWS = "s_mov_b64 exec, 0xffff"
 RESOURCE = "s_mov_b32 s6, 12 | s_mov_b32 s7, 0x31027000"  # three words, from s[4:5] on

@@ -9,6 +9,8 @@ import warpwave as ww
 pytest.importorskip("triton")
 import triton_kernels
 
+pytestmark = pytest.mark.usefixtures("amd_extra")
+
 TYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 pytestmark = [
     pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100"]),

@@ -134,7 +134,7 @@ def test_every_shipped_row_is_legal_and_served(monkeypatch, path):
     rows = rows_of(path)
     assert rows
     for row in rows:
-        api, arch, name, units = row["device"].split("/")
+        api, arch, name, units = row["hardware"].split("/")
         target = replace(
             {card.kind: card for card in TYPICAL_TARGETS}[f"{api}/{arch}"],
             name=name,

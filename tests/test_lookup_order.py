@@ -40,7 +40,7 @@ def ship(monkeypatch, tmp_path):
 
     def write(*results):
         rows = [
-            {**r.problem.fields(), "device": r.device, "variant": r.variant, "own_us": r.own_us}
+            {**r.problem.fields(), "hardware": r.device, "variant": r.variant, "own_us": r.own_us}
             for r in results
         ]
         with (tmp_path / "table.csv").open("w", newline="") as file:

@@ -31,7 +31,10 @@ def build_program(kernel: Kernel, context: Any, device: Any) -> Any:
     compiler = (device.platform.version, device.driver_version, _OPTIONS.decode())
     hardware = (device.name, str(device.native_vector_width_float), device.extensions)
     binary = cached(("opencl", *compiler, *hardware, source), build)
-    return fresh or built([device], [binary])
+    try:
+        return fresh or built([device], [binary])
+    except (cl.Error, CompileError):  # made under settings of the runtime that no query reveals
+        return built(source)
 
 
 def build_user_program(
