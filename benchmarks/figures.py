@@ -149,6 +149,7 @@ SECTIONS = {
         "cpu-grids": lambda: bench("grid_cpu", "cpu"),
     },
     "emu:gfx942": {"amd": _script("amd_counts.py"), "emulator": _script("emulator.py")},
+    "emu:gfx1100": {"pairs": _script("pairs_cost.py", "100", "1000")},
 }
 
 

@@ -9,10 +9,9 @@ import warpwave as ww
 pytest.importorskip("triton")
 import triton_kernels
 
-pytestmark = pytest.mark.usefixtures("amd_extra")
-
 TYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 pytestmark = [
+    pytest.mark.usefixtures("amd_extra"),
     pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100"]),
     pytest.mark.parametrize("is_aligned", [False, True], ids=["ragged", "aligned"]),
     pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION"),
