@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+HAS_NVIDIA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 # With an NVIDIA GPU the demo also needs PyTorch, through which it times cuBLAS.
-DEMO_PACKAGES := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '-e ".[cpu,cuda]" torch' || echo '-e ".[cpu]"')
+DEMO_PACKAGES := $(if $(HAS_NVIDIA),-e ".[cpu,cuda]" torch,-e ".[cpu]")
+# Nsight Compute can fail on a GPU that another test is using.
+WORKERS := $(if $(HAS_NVIDIA),0,2)
 
 EMULATORS := emu:gfx900,emu:gfx942,emu:gfx950,emu:gfx1100
 OPERATIONS := linear gemm reduce scan histogram transpose streaming conv2d correlate stencil life grids
@@ -10,7 +13,7 @@ OPERATIONS := linear gemm reduce scan histogram transpose streaming conv2d corre
 .PHONY: test test-amd lint demo
 
 test: lint
-	$(BIN)/python -m pytest $(if $(DEVICES),--devices $(DEVICES))
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(if $(DEVICES),--devices $(DEVICES))
 
 test-amd: .venv/dev-installed
 	$(BIN)/python -m pytest --numprocesses auto --devices $(EMULATORS) -k emu \

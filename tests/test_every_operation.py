@@ -1,5 +1,6 @@
 """Each operation on every library's arrays, and through every command."""
 
+import inspect
 import json
 
 import numpy as np
@@ -45,6 +46,25 @@ def test_each_library_gets_its_own_kind_of_array(device, name):
         result = first_result(function(*arrays))
         assert type(result) is type(arrays[0])
         assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_bad_argument_is_named(cpu, name):
+    function, *arguments = CALLS[name]
+    signature = inspect.signature(function)
+    good = signature.bind(*arguments).arguments
+    for parameter in signature.parameters.keys() - {"keepdims", "exclusive"}:  # as `bool` takes any
+        for bad in (object(), np.array(["text"]))[
+            : 1 if name == "transpose" else 2
+        ]:  # it moves text too
+            with pytest.raises((TypeError, ValueError), match=parameter):
+                function(**good | {parameter: bad})
+
+
+@pytest.mark.parametrize("function", [ww.load, lambda path: ww.record(path).__enter__()])
+def test_a_bad_path_is_named(function):
+    with pytest.raises(TypeError, match="path=7"):
+        function(7)
 
 
 def test_record_tune_bench_run(device, tmp_path):

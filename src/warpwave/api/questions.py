@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from warpwave.model import Problem
+from warpwave.model.arguments import is_whole
 from warpwave.ops import get_op
 from warpwave.runtime import dispatch
 from warpwave.runtime.call import Call, describe_call
@@ -44,7 +45,7 @@ def explain(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -
 
 
 def require_max_m(max_m: Any) -> None:
-    if max_m is not None and (not hasattr(max_m, "__index__") or max_m < 1):
+    if max_m is not None and (not is_whole(max_m) or max_m < 1):
         raise ValueError(f"max_m={max_m!r}: expected a positive whole number")
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 from warpwave.model import Plan, Pointer, Scalar, Tensor
+from warpwave.model.arguments import is_whole
 from warpwave.model.tensor import FULL_ALIGNMENT
 
 
@@ -95,7 +96,7 @@ def at_least_one(axes: Sequence[Axis]) -> tuple[Axis, ...]:
 
 def axis_index(axis: Any, rank: int, name: str = "axis") -> int:
     """Raises as NumPy does."""
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+    if not is_whole(axis):
         raise TypeError(f"{name}={axis!r}: expected a whole number")
     return normalize_axis_index(operator.index(axis), rank)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from warpwave.model import Plan, Tensor, UnsupportedError
+from warpwave.model.arguments import is_whole
 from warpwave.model.problem import MAX_SIZE
 from warpwave.ops.axes import Operand
 
@@ -43,7 +44,7 @@ def require_one_plan(sides: Sequence[int], steps: int) -> None:
 
 
 def step_count(steps: Any) -> int:
-    if isinstance(steps, bool) or not hasattr(steps, "__index__"):
+    if not is_whole(steps):
         raise TypeError(f"steps={steps!r}: expected a whole number")
     if steps < 0:
         raise ValueError(f"steps={steps}: expected zero or more")

@@ -12,6 +12,7 @@ import numpy as np
 
 from warpwave.backends import Device, default_device, get_device
 from warpwave.backends.user_kernel import Geometry, UserKernel
+from warpwave.model.arguments import as_path, is_whole
 from warpwave.runtime.libraries import library_of
 from warpwave.runtime.user_arguments import UserArguments
 from warpwave.toolchains.symbols import demangled, is_called, plain, spellings
@@ -28,7 +29,7 @@ def load(
     """
     if isinstance(options, str) or not all(isinstance(option, str) for option in options):
         raise TypeError(f"options={options!r}: expected a list of words, such as ['-O1']")
-    if not Path(path).is_file():
+    if not as_path(path).is_file():
         raise ValueError(f"path={str(path)!r}: there is no such file")
     return Module(Path(path), default_device() if device is None else get_device(device), options)
 
@@ -78,7 +79,7 @@ class Function:
 
         On the emulator it returns the counts of what ran.
         """
-        if not hasattr(shared, "__index__") or shared < 0:
+        if not is_whole(shared) or shared < 0:
             raise ValueError(f"shared={shared!r}: expected a count of bytes")
         geometry = Geometry(_sides("grid", grid), _sides("block", block), operator.index(shared))
         given = UserArguments(arguments, self._device)
@@ -117,7 +118,7 @@ class Function:
 
 def _sides(name: str, given: Any) -> tuple[int, int, int]:
     sides = list(given) if isinstance(given, tuple | list) else [given]
-    if not 0 < len(sides) <= 3 or not all(hasattr(side, "__index__") for side in sides):
+    if not 0 < len(sides) <= 3 or not all(map(is_whole, sides)):
         raise TypeError(f"{name}={given!r}: expected one to three whole numbers")
     if not 0 < min(sides) <= max(sides) <= _MAX_BLOCKS:
         raise ValueError(f"{name}={given!r}: expected sides from 1 to {_MAX_BLOCKS:,}")

@@ -5,17 +5,17 @@ import csv
 import os
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TextIO
 
 from warpwave.model import Problem
+from warpwave.model.arguments import as_path
 from warpwave.runtime import dispatch
 
 
 @contextlib.contextmanager
 def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """Writes each distinct problem that runs inside the block, on any thread, to a shape file."""
-    with Path(path).open("w", newline="", encoding="utf-8") as file:
+    with as_path(path).open("w", newline="", encoding="utf-8") as file:
         recording = _Recording(file)
         dispatch.observers.append(recording.note)
         dispatch.forget()  # a warm call tells nobody

@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 from warpwave.model import Tensor, Tensors
+from warpwave.model.arguments import is_whole
 from warpwave.model.problem import Pair
 from warpwave.model.tensor import require_dtype_of
 from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout, pixel_stride
@@ -25,10 +26,6 @@ def padding_text(padding: Any) -> str:
     if padding not in ("same", "valid"):
         raise ValueError(f"padding={padding!r}: expected 'same', 'valid', a number or a pair")
     return "0x0" if padding == "valid" else padding
-
-
-def is_whole(number: Any) -> bool:
-    return hasattr(number, "__index__") and not isinstance(number, bool)
 
 
 def batched(tensor: Tensor) -> Tensor:

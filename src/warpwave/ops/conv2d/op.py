@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpwave.model import Plan, Target, Tensor, Tensors, UnsupportedError, Variant
+from warpwave.model.arguments import is_whole
 from warpwave.model.problem import Pair
 from warpwave.ops.conv2d import arguments
 from warpwave.ops.conv2d.assembly import Assembly
@@ -46,7 +47,7 @@ class Conv2d(ProductOp[Conv2dProblem]):
         dilation: Any = 1,
         groups: int = 1,
     ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        if not arguments.is_whole(groups):
+        if not is_whole(groups):
             raise TypeError(f"groups={groups!r}: expected a whole number")
         if groups < 1:
             raise ValueError(f"groups={groups}: expected 1 or more")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from warpwave.model.arguments import is_whole
 from warpwave.model.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
 from warpwave.ops.histogram.problem import MAX_BINS, as_numpy_sees, compared_type
 
@@ -30,7 +31,7 @@ def bin_count(bins: Any) -> int | None:
     """None if `bins` lists the edges."""
     if not isinstance(bins, str) and np.ndim(bins):
         return None
-    if not hasattr(bins, "__index__"):
+    if not is_whole(bins):
         raise TypeError(f"bins={bins!r}: expected a whole number, or a sequence of edges")
     if not 1 <= int(bins) <= MAX_BINS:
         raise ValueError(f"bins={bins!r}: expected a positive number, at most {MAX_BINS:,}")

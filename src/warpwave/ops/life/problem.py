@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from warpwave.model import Problem
+from warpwave.model.arguments import is_whole
 from warpwave.model.problem import field, parse_size
 
 NEIGHBOURS = 26
@@ -16,7 +17,7 @@ NEIGHBOURS = 26
 def rule_text(name: str, counts: Any) -> str:
     """As a field holds it: 5x6x7, which no spreadsheet takes for a number or a date."""
     listed: list[Any] = list(counts) if isinstance(counts, Iterable) else [None]
-    if not all(hasattr(count, "__index__") and not isinstance(count, bool) for count in listed):
+    if not all(map(is_whole, listed)):
         raise TypeError(f"{name}={counts!r}: expected counts of neighbours, such as (5, 6, 7)")
     ordered = sorted(set(map(operator.index, listed)))
     if ordered and not 0 <= ordered[0] <= ordered[-1] <= NEIGHBOURS:
