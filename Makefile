@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 HAS_NVIDIA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 # With an NVIDIA GPU the demo also needs PyTorch, through which it times cuBLAS.
-DEMO_PACKAGES := $(if $(HAS_NVIDIA),-e ".[cpu,cuda]" torch,-e ".[cpu]")
+WITH_CUDA := -e ".[cpu,cuda]" torch
+DEMO_PACKAGES := $(if $(HAS_NVIDIA),$(WITH_CUDA),-e ".[cpu]")
 # Nsight Compute can fail on a GPU that another test is using.
 WORKERS := $(if $(HAS_NVIDIA),0,2)
 
