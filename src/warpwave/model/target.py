@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# What a kernel may declare without asking for more, and the registers of a multiprocessor.
+STATIC_SHARED_BYTES = 48 * 1024
+UNIT_REGISTERS = 65536
+
 
 @dataclass(frozen=True)
 class Target:
@@ -10,7 +14,7 @@ class Target:
     arch: str  # "sm_90a", "gfx942"; for OpenCL "cpu-<floats per vector>" or "gpu-<vendor id>"
     name: str = ""
     units: int = 1  # multiprocessors, compute units or cores
-    shared_bytes: int = 48 * 1024  # the most that one block may use
+    shared_bytes: int = STATIC_SHARED_BYTES  # the most that one block may use
     max_threads: int = 1024
     vector_floats: int = 1
     has_float64: bool = True

@@ -20,6 +20,7 @@ from warpwave.model import (
     ceil_div,
     choice,
 )
+from warpwave.model.target import UNIT_REGISTERS
 from warpwave.ops.axes import Operand, access, packed
 from warpwave.ops.life.problem import LifeProblem
 from warpwave.ops.stepping import in_turns
@@ -170,7 +171,7 @@ class Packed(_OnBits):
         marched = min(depth, self.planes) + 2
         instructions = 30 * words * self.rows + (self.rows + 2) * (4 * words + 5) + 12
         # A compute unit is busy from about 384 threads on, which must also be in every wave.
-        resident = 65536 // (30 + 16 * words * self.rows + 6 * self.rows)
+        resident = UNIT_REGISTERS // (30 + 16 * words * self.rows + 6 * self.rows)
         waves = ceil_div(tiles, target.units * resident)
         waiting = max(tiles, target.units * max(384, (waves - 0.5) * resident))
         busy = waiting * marched * instructions / _INSTRUCTIONS_PER_BYTE / max(problem.cells / 4, 1)

@@ -20,6 +20,7 @@ from warpwave.model import (
     choice,
     round_up,
 )
+from warpwave.model.target import UNIT_REGISTERS
 from warpwave.ops.product import hopper_cost
 from warpwave.ops.product.family import SMALL_WEIGHT, TensorCoreFamily
 from warpwave.ops.product.operands import Operands
@@ -27,7 +28,6 @@ from warpwave.ops.product.problem import VECTOR, Product
 
 _WARP = 32
 _ITEM_BYTES = 2
-_UNIT_REGISTERS = 65536
 
 # The cost model: an H100's rates per microsecond and multiprocessor, and times in microseconds.
 _LAUNCH_TIME = 1.5
@@ -161,7 +161,7 @@ class MmaDirect(_MmaFamily):
 
     def product_time(self, problem: Product, target: Target) -> float:
         steps, registers = _DIRECT_TILES[self.m, self.n]
-        resident = _UNIT_REGISTERS // (self.threads * registers)
+        resident = UNIT_REGISTERS // (self.threads * registers)
         turns = ceil_div(problem.K, self.warps * steps * 32)
         if target.arch == "sm_90a":
             shape = {"m": self.m, "n": self.n, "warps": self.warps}

@@ -6,9 +6,10 @@ from typing import ClassVar, Self
 
 from warpwave.model import Launch, Plan, Target, choice
 from warpwave.model.dtypes import itemsize
+from warpwave.model.target import UNIT_REGISTERS
 from warpwave.ops.product.operands import Operands
 from warpwave.ops.product.problem import Product
-from warpwave.ops.product.tiling import SPLITS, UNIT_REGISTERS, Tiling
+from warpwave.ops.product.tiling import SPLITS, Tiling
 
 _SIDES = (16, 32, 48, 64, 96, 128)
 _MULTIPLY_ADDS = 128  # of a multiprocessor in a cycle

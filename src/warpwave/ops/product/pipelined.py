@@ -7,14 +7,14 @@ from typing import ClassVar, Self
 
 from warpwave.model import Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.model.dtypes import itemsize
+from warpwave.model.target import STATIC_SHARED_BYTES, UNIT_REGISTERS
 from warpwave.ops.product.operands import Operands
 from warpwave.ops.product.problem import NARROW_TYPES, Product
-from warpwave.ops.product.tiling import SPLITS, UNIT_REGISTERS, Tiling
+from warpwave.ops.product.tiling import SPLITS, Tiling
 
 # As in couriers.h.
 _SCATTERED, _ADJACENT, _ALIGNED = range(3)
 _VECTOR_BYTES = 16
-_STATIC_SHARED_BYTES = 48 * 1024
 _SIDES = (16, 32, 48, 64, 96, 128, 192, 256)
 _THREAD_SIDES = (2, 4, 6, 8, 12, 16)
 # By the bytes of a sum: the tiles of a block and of a thread that a search starts from.
@@ -71,7 +71,7 @@ class Pipelined(Tiling):
         if self.m % (2 * self.rows) or self.n % self.columns or self.threads % 32:
             return False
         has_registers = self._registers(size) <= min(264, UNIT_REGISTERS // self.threads)
-        has_memory = self._shared_bytes(size) <= min(_STATIC_SHARED_BYTES, target.shared_bytes)
+        has_memory = self._shared_bytes(size) <= min(STATIC_SHARED_BYTES, target.shared_bytes)
         is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
         return is_legal and super().fits(problem, target)
 

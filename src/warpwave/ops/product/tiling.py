@@ -11,7 +11,6 @@ from warpwave.ops.product.family import PART_STEP, Family
 from warpwave.ops.product.problem import Product
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
-UNIT_REGISTERS = 65536
 # The most that the partial sums of a split may take.
 _MAX_SUM_BYTES = 2**28
 # For estimates, from an H100's data sheet: cycles per microsecond, and bytes per microsecond and

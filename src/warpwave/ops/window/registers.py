@@ -14,10 +14,11 @@ from warpwave.model import (
     round_up,
 )
 from warpwave.model.dtypes import itemsize
+from warpwave.model.target import STATIC_SHARED_BYTES, UNIT_REGISTERS
 from warpwave.model.tensor import FULL_ALIGNMENT
 from warpwave.ops.streaming import MAX_BLOCKS, fits_threads
 from warpwave.ops.window.problem import Triple, Window
-from warpwave.ops.window.slider import STATIC_SHARED_BYTES, Slider, Step, packet_of
+from warpwave.ops.window.slider import Slider, Step, packet_of
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class March(Slider):
             and problem.cells <= MAX_BLOCKS * math.prod(span) // 8
             and unrolled <= (4096 if self.depth == 1 else 1024)
             and nbytes <= min(STATIC_SHARED_BYTES, target.shared_bytes)
-            and self._registers(problem) <= min(240, 65536 // self.threads)
+            and self._registers(problem) <= min(240, UNIT_REGISTERS // self.threads)
             and fits_threads(self.threads, target)
         )
 
@@ -84,7 +85,9 @@ class March(Slider):
         cells = self.rows * packet
         marched = span.z + self.levels * (extent.z - 1)
         waste = blocks * marched * self.threads * cells / max(problem.cells, 1)
-        resident = min(65536 // (self._registers(problem) * self.threads), 2048 // self.threads)
+        resident = min(
+            UNIT_REGISTERS // (self._registers(problem) * self.threads), 2048 // self.threads
+        )
         waves = blocks / (resident * target.units)
         exchange = 8 * (self.rows * (1 + extent.x / packet) + extent.y) + 20
         per_cell = problem.taps * size / 4 + (exchange + 30 * self.rows / self.levels) / cells

@@ -27,7 +27,6 @@ from warpwave.ops.transpose.variants import strided_copy
 from warpwave.ops.window.problem import CHUNK, MODES, Triple, Window
 
 _FOLDER = Path(__file__).parent
-STATIC_SHARED_BYTES = 48 * 1024
 # For estimates: the instructions that an H100's compute unit issues while it moves one byte.
 _INSTRUCTIONS_PER_BYTE = 9
 

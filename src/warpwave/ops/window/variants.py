@@ -12,10 +12,11 @@ from warpwave.model import (
     choice,
 )
 from warpwave.model.dtypes import itemsize
+from warpwave.model.target import STATIC_SHARED_BYTES
 from warpwave.ops.product.processor import vector_lanes
 from warpwave.ops.streaming import MAX_BLOCKS, fits_threads
 from warpwave.ops.window.problem import Triple, Window
-from warpwave.ops.window.slider import STATIC_SHARED_BYTES, Slider, Step
+from warpwave.ops.window.slider import Slider, Step
 
 _PLAIN_ACROSS, _PLAIN_DOWN = 32, 8
 
