@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from warpwave.cli.asm_display import as_document, print_groups
-from warpwave.cli.choice import ProblemOption, choose_variant, common_variant
+from warpwave.cli.choice import ProblemOption, choose_variant, common_variant, problem_with_launches
 from warpwave.cli.common import (
     BAD_INPUT,
     SOME_FAILED,
@@ -17,7 +17,6 @@ from warpwave.cli.common import (
     JsonFlag,
     exit_on_error,
     note,
-    parse_problem_option,
     print_json,
 )
 from warpwave.cli.compiling import DefineOption, IncludeOption, StandardOption
@@ -110,9 +109,7 @@ def _of_operation(
     name: str, fields: str | None, variants: Sequence[str], arches: Sequence[str]
 ) -> tuple[str, list[_Builder]]:
     op = get_op(name)
-    problem, builders = parse_problem_option(op, fields), list[_Builder]()
-    if problem.is_empty:
-        raise ValueError(f"{problem}: an empty problem launches nothing")
+    problem, builders = problem_with_launches(op, fields), list[_Builder]()
     targets = list(map(typical_target, arches))
     names = [common_variant(op, problem, targets) if v == "common" else v for v in variants]
     for target in targets:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from warpwave.cli.common import parse_problem_option
 from warpwave.model import Problem, Target, Variant
 from warpwave.ops import AnyOp
 from warpwave.tables.lookup import Lookup
@@ -16,6 +17,13 @@ ProblemOption = Annotated[
 VariantOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="This kernel, not a call's own choice.")
 ]
+
+
+def problem_with_launches(op: AnyOp, fields: str | None) -> Problem:
+    problem = parse_problem_option(op, fields)
+    if problem.is_empty:
+        raise ValueError(f"{problem}: an empty problem launches nothing")
+    return problem
 
 
 def choose_variant(op: AnyOp, problem: Problem, target: Target, name: str | None) -> Variant[Any]:

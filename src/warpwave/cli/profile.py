@@ -12,8 +12,14 @@ import typer
 from warpwave.backends import get_device
 from warpwave.bench import nsight
 from warpwave.bench.counters import STALL_MEANINGS, LaunchFigures, figures_of
-from warpwave.cli.choice import OpArgument, ProblemOption, VariantOption, choose_variant
-from warpwave.cli.common import JsonFlag, exit_on_error, parse_problem_option, print_json, say
+from warpwave.cli.choice import (
+    OpArgument,
+    ProblemOption,
+    VariantOption,
+    choose_variant,
+    problem_with_launches,
+)
+from warpwave.cli.common import JsonFlag, exit_on_error, print_json, say
 from warpwave.cli.outputs import replacing, require_writable
 from warpwave.ops import get_op
 from warpwave.report.rows import format_us
@@ -33,9 +39,7 @@ def profile(
     """Run one variant under Nsight Compute, with the clocks left alone, and say what limits it."""
     with exit_on_error():
         operation = get_op(op)
-        posed = parse_problem_option(operation, problem)
-        if posed.is_empty:
-            raise ValueError(f"{posed}: an empty problem launches nothing")
+        posed = problem_with_launches(operation, problem)
         if not device.startswith("cuda"):
             raise ValueError(f"--device {device}: Nsight Compute profiles only cuda:N")
         kept = out or Path(f"{operation.name}.ncu-rep")

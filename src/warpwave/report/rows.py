@@ -30,9 +30,7 @@ class Row:
 
     @property
     def speedup(self) -> float | None:
-        """The peer's time over that of our own best kernel, whichever of them will serve."""
-        result = self.result
-        return result.rival.peer_us / result.own_us if result and result.rival else None
+        return self.result.speedup if self.result else None
 
     @property
     def runners_up(self) -> list[Attempt]:

@@ -44,6 +44,11 @@ class Result:
     attempts: tuple[Attempt, ...] = ()  # the runners-up and the failures
 
     @property
+    def speedup(self) -> float | None:
+        """The peer's time over that of our own best kernel, whichever of them will serve."""
+        return self.rival.peer_us / self.own_us if self.rival else None
+
+    @property
     def vendor_wins(self) -> bool:
         if self.rival is None or not get_op(self.problem.op).vendor_may_serve:
             return False

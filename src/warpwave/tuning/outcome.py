@@ -41,5 +41,5 @@ class Tuning:
         if rival is None:
             return cls(result.device, *own, *own, result.error, None, None, None, None)
         serving = (VENDOR, rival.us) if result.vendor_wins else own
-        times = (rival.us, rival.peer_us, rival.peer_us / result.own_us)
+        times = (rival.us, rival.peer_us, result.speedup)
         return cls(result.device, *serving, *own, result.error, rival.label, *times)

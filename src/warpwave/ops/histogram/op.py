@@ -117,7 +117,7 @@ class Histogram(StreamingOp[HistogramProblem]):
         x = inputs["x"].astype(as_numpy_sees(problem.dtype), copy=False)
         if x.itemsize > 1:
             return np.histogram(x, inputs["edges"])[0]
-        # NumPy would sort the bytes, at a minute for each GiB.
+        # NumPy would sort the bytes, which takes far longer than counting them.
         pieces = np.array_split(x.view(np.uint8), x.size // 2**20 + 1)
         counts = sum(np.bincount(piece, minlength=256) for piece in pieces)
         values = np.arange(256, dtype=np.uint8).view(x.dtype)
