@@ -53,10 +53,10 @@ def test_a_bad_argument_is_named(cpu, name):
     function, *arguments = CALLS[name]
     signature = inspect.signature(function)
     good = signature.bind(*arguments).arguments
+    # `transpose` moves text too.
+    bad_values = [object()] if name == "transpose" else [object(), np.array(["text"])]
     for parameter in signature.parameters.keys() - {"keepdims", "exclusive"}:  # as `bool` takes any
-        for bad in (object(), np.array(["text"]))[
-            : 1 if name == "transpose" else 2
-        ]:  # it moves text too
+        for bad in bad_values:
             with pytest.raises((TypeError, ValueError), match=parameter):
                 function(**good | {parameter: bad})
 

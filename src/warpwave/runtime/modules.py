@@ -29,9 +29,10 @@ def load(
     """
     if isinstance(options, str) or not all(isinstance(option, str) for option in options):
         raise TypeError(f"options={options!r}: expected a list of words, such as ['-O1']")
-    if not as_path(path).is_file():
+    file = as_path(path)
+    if not file.is_file():
         raise ValueError(f"path={str(path)!r}: there is no such file")
-    return Module(Path(path), default_device() if device is None else get_device(device), options)
+    return Module(file, default_device() if device is None else get_device(device), options)
 
 
 class Module(Mapping[str, "Function"]):
