@@ -12,7 +12,7 @@ import pytest
 from files_support import warpwave
 from machine_code_support import document_of, needs_compilers, storing, write_files
 from test_tuning_cluster import cluster  # noqa: F401
-from tuning_helpers import is_alive, wait_until
+from tuning_helpers import INTERRUPTIBLE_PYTHON, is_alive, wait_until
 
 from warpwave.pairs.journal import journal_path
 from warpwave.pairs.pairing import Targets, pair_up
@@ -94,7 +94,7 @@ def test_a_run_resumes_after_a_kill_and_sees_a_changed_header(tmp_path):
     files = {"a.cu": storing(1), "b.cu": f'#include "b.h"\n{storing("B")}', "b.h": "#define B 2"}
     tree = write_files(tmp_path / "tree", files | {"c.cu": f'#include "pipe"\n{storing(3)}'})
     os.mkfifo(tree / "pipe")  # where the compiler waits until we end the run
-    command = [sys.executable, "-m", "warpwave", "pairs", tree, "-o", "o", "--jobs", "1"]
+    command = [*INTERRUPTIBLE_PYTHON, "-m", "warpwave", "pairs", tree, "-o", "o", "--jobs", "1"]
     (tmp_path / "o").write_text("an earlier data set")
 
     def stop_at_the_pipe(how):
@@ -108,15 +108,14 @@ def test_a_run_resumes_after_a_kill_and_sees_a_changed_header(tmp_path):
         run = psutil.Popen(command, stderr=subprocess.PIPE, text=True, env=settings)
         (pipe,) = wait_until(writer)
         compilers = run.children(recursive=True)
+        assert list(tmp_path.glob("warpwave-*"))
         second = warpwave("pairs", tree, "-o", "o")
         assert (second.exit_code, "another run" in second.stderr) == (2, True)
         run.send_signal(how)
         status = run.wait(30)
-        if how == signal.SIGINT:
-            wait_until(lambda: not any(map(is_alive, compilers)), seconds=5)
+        wait_until(lambda: not any(map(is_alive, compilers)))
+        assert not list(tmp_path.glob("warpwave-*"))
         os.close(pipe)
-        for compiler in filter(is_alive, compilers):
-            compiler.kill()
         return status, run.stderr.read()
 
     assert stop_at_the_pipe(signal.SIGKILL)[0] == -signal.SIGKILL

@@ -1,7 +1,6 @@
 """What one compiler made of a variant or a file, for one target."""
 
 import functools
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from warpwave.toolchains.programs import (
     staged,
 )
 from warpwave.toolchains.sources import files_of
+from warpwave.toolchains.workplace import workplace
 
 SOURCE_SUFFIXES = (".cu", ".hip", ".s")
 BINARY_SUFFIXES = (".cubin", ".co", ".hsaco")
@@ -143,6 +143,6 @@ def _own_kernel(kernel: Kernel, arch: str) -> KernelCode:
 
 
 def _disassembled(cubin: bytes, locate: Locator = nowhere) -> list[KernelCode]:
-    with tempfile.TemporaryDirectory() as folder:
-        text = nvcc.disassemble(cubin, Allowance(PATIENT, Path(folder)), locate is not nowhere)
+    with workplace() as place:
+        text = nvcc.disassemble(cubin, Allowance(PATIENT, place), locate is not nowhere)
     return sass.kernels_in(cubin, text, locate)

@@ -11,14 +11,14 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from warpwave.errors import CompileError
+from warpwave.toolchains.workplace import Workplace
 
 # Of any one file that a compiler writes. The preprocessed text of a large program has 20 MiB.
 MAX_OUTPUT_BYTES = 256 * 2**20
 _MAX_LOG_BYTES = 64 * 2**10
-# The limit on the processor's time ends a compiler that has outlived us.
+# The limit on the processor's time holds while we are suspended.
 _UNDER_LIMITS = 'ulimit -c 0; ulimit -v "$1"; ulimit -t "$2"; ulimit -f "$3"; shift 3; exec "$@"'
 _BLOCK_BYTES = 512  # the unit of `ulimit -f`
 _OUT_OF_MEMORY = re.compile(
@@ -38,8 +38,8 @@ class Limits:
 class Allowance:
     """Its time starts to run when it is made."""
 
-    def __init__(self, limits: Limits, folder: Path) -> None:
-        self._limits, self.folder = limits, folder
+    def __init__(self, limits: Limits, place: Workplace) -> None:
+        self._limits, self._place, self.folder = limits, place, place.folder
         self._deadline = time.monotonic() + limits.seconds
 
     @property
@@ -51,16 +51,13 @@ class Allowance:
         limits, seconds = self._limits, max(self._deadline - time.monotonic(), 0)
         caps = (1024 * limits.mebibytes, math.ceil(seconds) + 1, MAX_OUTPUT_BYTES // _BLOCK_BYTES)
         with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as complaints:
-            process = subprocess.Popen(
+            with self._place.started(
                 ["/bin/sh", "-c", _UNDER_LIMITS, "sh", *map(str, caps), *command],
-                cwd=self.folder,
                 env=os.environ | {"LC_ALL": "C", "TMPDIR": "."},
-                stdin=subprocess.DEVNULL,
                 stdout=printed,
                 stderr=complaints,
-                start_new_session=True,  # a group of its own, so that its children end with it
-            )
-            status = _wait(process, seconds)
+            ) as process:
+                status = _wait(process, seconds)
             printed.seek(0)
             if not status:
                 return printed.read().decode(errors="replace")

@@ -11,7 +11,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from pathlib import Path
 from warpwave.errors import CompileError, DeviceError
 from warpwave.toolchains.limited import Allowance, Limits
 from warpwave.toolchains.sources import INCLUDE_FOLDER
+from warpwave.toolchains.workplace import Workplace, workplace
 
 MAX_SOURCE_BYTES = 16 * 2**20
 STANDARDS = ("c++14", "c++17", "c++20")
@@ -86,9 +86,9 @@ class Stage(Allowance):
 
     source = f"ww-program/{_SOURCE}"
 
-    def __init__(self, program: Program, folder: Path) -> None:
-        super().__init__(program.options.limits, folder)
-        self.program = program
+    def __init__(self, program: Program, place: Workplace) -> None:
+        super().__init__(program.options.limits, place)
+        self.program, folder = program, place.folder
         self._folders = [program.path.parent, *program.options.includes, *program.found_includes]
         # As deep as the original, so that no `#include "../x.h"` can reach a stranger's file.
         depth = len(program.path.resolve().parts)
@@ -140,8 +140,8 @@ class Stage(Allowance):
 
 @contextlib.contextmanager
 def staged(program: Program) -> Iterator[Stage]:
-    with tempfile.TemporaryDirectory(prefix="warpwave-", ignore_cleanup_errors=True) as folder:
-        yield Stage(program, Path(folder))
+    with workplace() as place:
+        yield Stage(program, place)
 
 
 def has_host_compiler() -> bool:
