@@ -1,11 +1,16 @@
 """Instructions and modifiers that compilers seldom use, against AMD's manuals."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from amd_assembly import run_assembly, v2_after, wave_size
 from files_support import warpwave
 
 import warpwave as ww
+from warpwave.emulator import native
+from warpwave.toolchains import clang
 
 pytestmark = pytest.mark.usefixtures("amd_extra")
 
@@ -217,3 +222,20 @@ def test_the_emulator_is_never_timed_and_never_the_default(tmp_path):
         run = warpwave(*command, "--device=emu:gfx942")
         assert (run.exit_code, "is an emulator" in run.stderr) == (2, True)
     assert not ww.backends.default_device().is_emulated
+
+
+PRODUCT_AT_A_LEVEL = """
+import sys, numpy as np, warpwave as ww
+from warpwave.emulator import native
+native.host_levels = lambda: [sys.argv[1:]]
+x = np.arange(-32, 32, dtype=np.float16).reshape(8, 8) / 4
+assert (ww.linear(x, x, device="emu:gfx942") == x @ x.T).all()
+"""
+
+
+@pytest.mark.parametrize("level", clang.HOST_LEVELS, ids=" ".join)
+def test_the_core_builds_for_every_level_of_processor(level):
+    assert clang.compile_host_library(native.SOURCE, level).startswith(b"\x7fELF")
+    if level not in clang.host_levels():
+        pytest.skip("this processor cannot run what was built")
+    subprocess.run([sys.executable, "-c", PRODUCT_AT_A_LEVEL, *level], check=True)

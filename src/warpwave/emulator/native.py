@@ -7,8 +7,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from warpwave.toolchains.clang import compile_host_library
+from warpwave.toolchains.clang import compile_host_library, host_levels
 
+SOURCE = Path(__file__).with_name("core") / "run.cc"
 _WORD, _ADDRESS = ctypes.c_uint64, ctypes.c_void_p
 _loading = threading.Lock()
 
@@ -54,7 +55,7 @@ def _loaded_safely() -> tuple[Any, dict[str, int]]:
 @functools.cache
 def _loaded() -> tuple[Any, dict[str, int]]:
     with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(compile_host_library(Path(__file__).with_name("core") / "run.cc"))
+        file.write(compile_host_library(SOURCE, host_levels()[0]))
         file.flush()
         core = ctypes.CDLL(file.name)
     core.all_operations.restype = ctypes.POINTER(_Operation)

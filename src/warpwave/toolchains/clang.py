@@ -32,6 +32,15 @@ _LINES = "-gline-tables-only"
 _USERS_FILE = ("-O3", "-nostdinc", "-fdeclspec", "-mprintf-kind=buffered")
 # Without the warnings that clang makes errors of, and with template arguments mangled as nvcc does.
 _LIKE_NVCC = ("-Wno-everything", "-fclang-abi-compat=17")
+_AVX2 = ("AVX2", "FMA", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
+_AVX512 = (*_AVX2, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL")
+# Flags and the features that they need, best first. Few enough to test, which -march=native is not:
+# clang 22 crashes on the emulator for Intel's AVX-512 processors, where it prefers 256 bits.
+HOST_LEVELS: dict[tuple[str, ...], tuple[str, ...]] = {
+    ("-march=x86-64-v4", "-mprefer-vector-width=512"): _AVX512,
+    ("-march=x86-64-v3",): _AVX2,
+    (): (),
+}
 
 
 def compile_code_object(kernel: Kernel, arch: str) -> bytes:
@@ -107,11 +116,18 @@ def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
     )
 
 
-def compile_host_library(path: Path) -> bytes:
+def host_levels() -> list[tuple[str, ...]]:
+    """Those of HOST_LEVELS that this processor runs."""
+    macros = _identity(_command("clang"))
+    present = set(re.findall(r"#define __(\w+)__ 1", macros))
+    return [flags for flags, needed in HOST_LEVELS.items() if present.issuperset(needed)]
+
+
+def compile_host_library(path: Path, level: Sequence[str]) -> bytes:
     """C++ that needs no headers but its own. The process that loads it has the maths library."""
     exact = ["-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"]
     bare = ["-nostdinc", "-fno-exceptions", "-fno-stack-protector", "-fPIC"]
-    host = [f"--target={platform.machine()}-linux-gnu", "-march=native"]
+    host = [f"--target={platform.machine()}-linux-gnu", *level]
     steps = [["clang", *host, "-std=c++20", "-O2", *exact, *bare, "-c", "k.cc", "-o", "k.o"], _LINK]
     return _cached(steps, {"k.cc": source_text(Kernel(path, ""))}, f"{path.name} did not compile")
 
