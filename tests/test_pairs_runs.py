@@ -177,12 +177,13 @@ def test_bad_input_is_refused_and_nothing_is_lost(tmp_path, arguments, words):
     assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
-def test_the_command_line_starts_without_the_extras_and_names_them(tmp_path):
+@pytest.mark.parametrize("arguments", ["pairs . -o o", "asm k.cu", "asm reduce"])
+def test_the_command_line_starts_without_the_extras_and_names_them(tmp_path, arguments):
     write_files(tmp_path, {"k.cu": storing(1)})
     absent = "pyarrow nvidia ziglang distributed elftools cxxfilt rapidfuzz cuda rocm"
     start = f"import sys; sys.modules.update(dict.fromkeys({json.dumps(absent.split())}))"
     script = f"{start}; from warpwave.cli import main; main()"
-    command = [sys.executable, "-c", script, "pairs", ".", "-o", "o"]
-    run = subprocess.run(command, capture_output=True, text=True)
+    command = [sys.executable, "-c", script, *arguments.split()]
+    run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": ""})
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert 'pip install "warpwave[isa]"' in run.stderr

@@ -61,6 +61,8 @@ class Build:
 
 def build_plan(name: str, plan: Plan, arch: str) -> Build:
     """Each kernel once, as it is first launched."""
+    if is_nvidia(arch):
+        nvcc.require_disassembler()
     first = {launch.kernel: launch for launch in reversed(plan.launches)}
     kernels = (
         Launched(_own_kernel(kernel, arch), first[kernel].threads, first[kernel].shared_bytes)
@@ -120,6 +122,7 @@ def _compile(stage: Stage, arch: str, with_host: bool) -> tuple[str, list[Kernel
         if kernels := amd_assembly.kernels_in(text, arch, locate):
             clang.require_assembling(stage, [kernel.text for kernel in kernels], arch)
         return clang.version(), kernels
+    nvcc.require_disassembler()
     if with_host:
         cubin = nvcc.compile_program(stage, arch, with_lines=True)
         return nvcc.version(), _disassembled(cubin, locate)

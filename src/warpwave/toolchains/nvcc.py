@@ -42,6 +42,11 @@ def disassemble(cubin: bytes, place: Allowance, with_lines: bool = False) -> str
     return place.run([*command, "ww.cubin"], "nvdisasm cannot read it")
 
 
+def require_disassembler() -> None:
+    """Ask before NVRTC compiles, whose own error names an extra that has no disassembler."""
+    _tool("nvdisasm")
+
+
 @functools.cache
 def version(tool: str = "nvcc") -> str:
     said = subprocess.run([_tool(tool), "--version"], capture_output=True, text=True)

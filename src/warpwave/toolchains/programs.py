@@ -26,6 +26,8 @@ _SOURCE = "ww-source.cu"
 _STAGED_NAME = re.compile(r"(?:ww-program/)?ww-source\.cu|ww-folder(\d+)(?=/)")
 # Visual Studio's formatter writes a launch as `<< <grid, block >> >`, which only nvcc reads.
 _SPLIT_LAUNCH = re.compile(rb"(?<!operator)<< ?<([^;]{1,500}?)> ?> ?>(?=\s*\()")
+# Only nvcc reads `extern "C"__global__`: to clang it is a literal with a suffix.
+_JOINED_LINKAGE = re.compile(rb'(\bextern\s*"C(?:\+\+)?")(?=\w)')
 _DEFINE = re.compile(r"[A-Za-z_]\w*(\([\w ,.]*\))?(=[^\n\r]*(?<!\\))?", re.ASCII)
 
 
@@ -94,7 +96,8 @@ class Stage(Allowance):
         depth = len(program.path.resolve().parts)
         (nest := folder.joinpath(*["ww"] * depth)).mkdir(parents=True)
         (folder / self.source).parent.symlink_to(nest)
-        (nest / _SOURCE).write_bytes(_SPLIT_LAUNCH.sub(rb"<<<\1>>>", program.source))
+        source = _JOINED_LINKAGE.sub(rb"\1 ", _SPLIT_LAUNCH.sub(rb"<<<\1>>>", program.source))
+        (nest / _SOURCE).write_bytes(source)
         for path, contents in (program.shipped_headers or {}).items():
             self._shipped(path.parent).joinpath(path.name).write_bytes(contents)
         self.links = [f"ww-folder{at}" for at in range(len(self._folders))]

@@ -20,7 +20,7 @@ __global__ void tkernel() {}
 __global__ void fill(int *out) { out[threadIdx.x] = FILL; }
 __global__ void fill(float4 *out) { out[threadIdx.x] = make_float4(1, 2, 3, 4); }
 static __global__ void _max(int *out) { atomicMax(out, max((int)threadIdx.x, 3)); }
-extern "C" __global__ void plain(half *x, __nv_bfloat16 *y) { *y = __float2bfloat16(__half2float(*x)); }
+extern "C"__global__ void plain(half *x, __nv_bfloat16 *y) { *y = __float2bfloat16(__half2float(*x)); }
 
 namespace {
 __global__ void hidden(array<float, 2> *x) { assert(x), (*x)[0] = std::sqrt((*x)[1]) + std::tanh(0.0f * (*x)[1]); }
