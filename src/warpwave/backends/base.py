@@ -102,6 +102,10 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer: ...
 
+    def allocate_scratch(self, nbytes: int) -> Buffer:
+        """For one call. The caller keeps it alive until the kernels have finished."""
+        return self.allocate(nbytes)
+
     @property
     def shares_host_memory(self) -> bool:
         return self.target.is_cpu

@@ -28,7 +28,7 @@ from warpwave.backends.base import (
 )
 from warpwave.backends.user_kernel import UserKernel, require_suffix
 from warpwave.errors import DeviceError
-from warpwave.model import Kernel, Launch, Number, Plan, Pointer, Scalar, Target
+from warpwave.model import Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
 
 
 def _announce_bundled_runtime() -> None:
@@ -147,6 +147,15 @@ class OpenCLDevice(Device):
         except cl.Error as error:
             raise DeviceError(f"{self} cannot allocate {format_bytes(nbytes)}: {error}") from None
         return Buffer(BufferAddress(buffer))
+
+    def allocate_scratch(self, nbytes: int) -> Buffer:
+        if not self.shares_host_memory:
+            return self.allocate(nbytes)
+        # NumPy asks for huge pages. Faulting in small ones takes a fifth of a large product's time.
+        self.require_room([nbytes])
+        memory = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
+        start = round_up(memory.ctypes.data, mmap.PAGESIZE)
+        return Buffer(self.borrow(start, (0, max(nbytes, 1))), memory)
 
     def borrow(self, address: int, extent: tuple[int, int]) -> BufferAddress | int:
         if extent[0] == extent[1]:

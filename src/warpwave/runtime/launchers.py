@@ -134,7 +134,7 @@ def _in_place(call: Call, plan: Plan) -> _Writer:
     extents = [call.given[n].extent if n in call.given else None for n in (*call.op.inputs, "out")]
 
     def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
-        scratch = [device.allocate(nbytes) for _, nbytes in plan.scratch]
+        scratch = [device.allocate_scratch(nbytes) for _, nbytes in plan.scratch]
         addresses = [
             device.borrow(address(array), extent) if extent else 0
             for array, extent in zip((*arrays, out), extents, strict=True)
