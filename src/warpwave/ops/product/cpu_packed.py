@@ -12,7 +12,7 @@ from warpwave.ops.product.operands import Matrix, Operands
 from warpwave.ops.product.problem import NARROW_TYPES, Product
 
 # A block's sums, which wait on its work-item's stack from one DEPTH of K to the next.
-_MAX_SUM_BYTES = 192 * 1024
+_MAX_SUM_BYTES = 384 * 1024
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Packed(Family):
             return []
         if processor.registers(target) == 32:
             return [cls(4, 2, 512), cls(4, 4, 256), cls(3, 4, 512), cls(1, 4, 512)]
-        return [cls(2, 8, 512), cls(2, 8, 256), cls(3, 4, 512), cls(1, 8, 512)]
+        return [cls(2, 8, 512), cls(3, 8, 256), cls(3, 4, 512), cls(1, 8, 512)]
 
     def fits(self, problem: Product, target: Target) -> bool:
         panels = self._panels(problem, target)

@@ -8,13 +8,23 @@ typedef WW_PASTE(WW_C_TYPE(REAL), LANES) reals;
 #define TILE (TILE_M * VECTORS)
 #define TILE_N (VECTORS * LANES / (1 + COMPLEX))
 
+// OpenCL's own prefetch() is a call on Intel's runtime, which triples the time of a product.
+#ifdef __clang__
+#define prefetch_to_l2(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define prefetch_to_l2(address)
+#endif
+
+// The next stretch of x starts `next` elements on, too far for the hardware to foresee.
 WW_FUNCTION void multiply_tile(reals *totals, bool is_first, __global const real_t *xs,
-                               __global const reals *weights, int depth) {
+                               __global const reals *weights, int depth, ww_i64 next) {
   reals sums[TILE];
   WW_UNROLLED(e, TILE) sums[e] = 0;
 #pragma unroll 2  // with more, the compiler hoists loads until it runs out of registers
-  for (int k = 0; k < depth; ++k, xs += TILE_M, weights += VECTORS)
+  for (int k = 0; k < depth; ++k, xs += TILE_M, weights += VECTORS) {
+    prefetch_to_l2(xs + next);
     WW_UNROLLED(e, TILE) sums[e] = fma((reals)xs[e / VECTORS], weights[e % VECTORS], sums[e]);
+  }
   WW_UNROLLED(e, TILE) totals[e] = is_first ? sums[e] : totals[e] + sums[e];
 }
 
@@ -49,10 +59,12 @@ WW_KERNEL(1) void product_cpu_packed(PRODUCT_PARAMETERS, WW_ARRAY(const real_t, 
       (__global const reals *)weights + (at.job * weight_panels + left) * length * VECTORS;
 
   for (ww_i64 k = 0; k == 0 || k < length; k += DEPTH)
-    for (int i = 0; i < height; ++i)
+    for (int i = 0; i < height; ++i) {
+      const ww_i64 next = (i + 1 < height ? length : DEPTH - i * length) * TILE_M;
       for (int j = 0; j < width; ++j) {
         multiply_tile(totals[i][j], k == 0, xs + (i * length + k) * TILE_M,
-                      lines + (j * length + k) * VECTORS, WW_MIN(DEPTH, length - k));
+                      lines + (j * length + k) * VECTORS, WW_MIN(DEPTH, length - k), next);
         if (k + DEPTH >= length) store_tile(p, (top + i) * TILE_M, (left + j) * TILE_N, totals[i][j]);
       }
+    }
 }
