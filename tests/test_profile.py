@@ -101,6 +101,7 @@ def test_the_figures_are_printed_and_the_report_is_kept(install_ncu):
 def test_json_ranks_the_stalls_without_the_issuing_warp(install_ncu):
     install_ncu()
     document = json.loads(warpwave("profile", "reduce", "--json").stdout)
+    assert " ".join(document) == "device hardware problem variant report planned launches"
     (launch,) = document["launches"]
     assert list(launch["stalls"]) == ["long_scoreboard", "barrier", "wait"]
     assert (launch["us"], launch["tensor_percent"]) == (pytest.approx(12.48), None)

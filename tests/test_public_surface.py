@@ -12,11 +12,14 @@ import numpy as np
 import pytest
 import typer.main
 from files_support import json_rows, warpwave
+from machine_code_support import document_of, needs_compilers, storing, write_files
 
 import warpwave as ww
+from warpwave.bench.counters import LaunchFigures
 from warpwave.cli import app
 from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import all_ops, get_op
+from warpwave.ops.life.world_file import write_world
 from warpwave.tables import store
 from warpwave.tuning.table import read_table, table_text
 
@@ -116,7 +119,9 @@ def test_what_calls_return_and_commands_print(cpu, tmp_path):
     def keys(row):
         return " ".join(row).removeprefix(f"op {FIELDS['linear']} ")
 
-    (row,) = json_rows(warpwave("tune", shapes, "--device=cpu", "--json", "--out", table))
+    tuned = document_of("tune", shapes, "--device=cpu", "--out", table)
+    assert keys(tuned["summary"]) == "tuned cached failed planned speedups"
+    (row,) = tuned["rows"]
     assert keys(row) == f"status device {TUNING} reason failed_candidates input_times"
     assert row.items() >= tuning.items()
     (row,) = json_rows(warpwave("import", table, "--json"))
@@ -132,6 +137,50 @@ def test_what_calls_return_and_commands_print(cpu, tmp_path):
     listed = json.loads(warpwave("devices", "--json").stdout)
     assert keys(listed) == "devices unavailable"
     assert keys(listed["devices"][0]) == "device hardware model api arch units memory_bytes"
+
+
+def test_what_life_and_a_ladder_print(cpu, tmp_path):
+    with (world := tmp_path / "world").open("wb") as file:
+        write_world(file, np.ones((2, 2, 2), np.uint8), 0)
+    ran = document_of("life", world, world, 1, "--device=cpu")
+    assert " ".join(ran) == "side time alive steps device seconds"
+    ladder = document_of("bench", "reduce", "--ladder", "--device=cpu", "--problem=length=64")
+    assert " ".join(ladder) == "device hardware problem vendor peer_us floor_us floor_source rungs"
+    rung = ladder["rungs"][0]
+    assert " ".join(rung) == "rung variant status own_us gain speedup floor_share reason"
+
+
+@needs_compilers
+def test_what_asm_and_pairs_print_and_write(tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    tree, table = write_files(tmp_path / "tree", {"k.cu": storing(1)}), tmp_path / "pairs.parquet"
+    shown = document_of("asm", tree / "k.cu", "--target=gfx942")
+    assert " ".join(shown) == "columns kernels failed"
+    assert " ".join(shown["columns"][0]) == "name target tool"
+    assert " ".join(shown["kernels"][0]) == "signature columns diff"
+    (code,) = shown["kernels"][0]["columns"]
+    assert " ".join(code) == (
+        "symbol target registers shared_bytes stack_bytes spilled_bytes max_threads wave_size"
+        " scalar_registers spilled_scalars threads dynamic_shared_bytes occupancy mix listing"
+    )
+    assert " ".join(code["occupancy"]) == "blocks warps max_warps limits"
+    assert " ".join(code["listing"][0]) == "text source"
+    summary = document_of("pairs", tree, "-o", table)
+    assert " ".join(summary) == "files pairs failed duplicates unpaired without_kernels resumed"
+    assert " ".join(parquet.read_schema(table).names) == (
+        "sass rdna function_hash file_hash path signature source nvidia_target amd_target"
+        " nvidia_compiler amd_compiler nvidia_flags amd_flags nvidia_registers nvidia_shared_bytes"
+        " nvidia_stack_bytes nvidia_spilled_bytes amd_registers amd_shared_bytes amd_stack_bytes"
+        " amd_spilled_bytes amd_scalar_registers"
+    )
+
+
+def test_what_profile_prints_of_a_launch():
+    assert " ".join(field.name for field in dataclasses.fields(LaunchFigures)) == (
+        "kernel blocks threads registers shared_bytes us dram_gb_per_s memory_percent memory_parts"
+        " compute_percent tensor_percent occupancy_percent allowed_occupancy_percent"
+        " occupancy_limit bank_conflicts shared_wavefronts stalls bound bound_detail"
+    )
 
 
 def test_a_table_of_format_1_is_read_whole():
