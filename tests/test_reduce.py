@@ -101,6 +101,15 @@ def test_infinities_and_limits_are_elements_like_any_other(device, op):
         assert_same(ww.reduce(values, op, device=device), getattr(values, op)())
 
 
+@pytest.mark.parametrize("op", ["max", "argmax"])
+@pytest.mark.parametrize("length", [300, 1100])
+def test_an_extreme_is_found_at_every_place_of_a_line(cpu, op, length):
+    for extreme in (np.float32(1), np.float32(np.nan)):
+        alone, with_ties = np.eye(length, dtype=bool), np.tri(length, dtype=bool).T
+        values = np.where(np.vstack([alone, with_ties]), extreme, np.float32(-1))
+        assert_same(ww.reduce(values, op, axis=1), getattr(values, op)(axis=1))
+
+
 @pytest.mark.parametrize(
     ("shape", "axis"), [((0,), None), ((3, 0), 1), ((3, 0), 0), ((0, 4, 0), (0, 2)), ((), None)]
 )

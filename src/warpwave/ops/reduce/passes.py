@@ -39,9 +39,10 @@ DEPTH = 4
 _FEW_STEPS = 16
 _BLOCKS_PER_UNIT = 4
 # On a processor: the elements that make a block worth starting, the most lanes of core.cl,
-# and the columns whose sums stay in the first cache.
+# the elements that one may take at once, and the columns whose sums stay in the first cache.
 _CORE_ELEMENTS = 32768
 _CORE_LANES = 256
+_CORE_FOLD = 8
 _CORE_COLUMNS = 8192
 
 
@@ -182,7 +183,7 @@ def reduction_launch(work: Pass, target: Target) -> Plan:
         across = work.strip // work.packet
         return work.launch(FOLDER / "columns.cl", target, ACROSS=across, RAGGED=work.threads == 1)
     if work.packet > FULL_ALIGNMENT:  # more than any load
-        return work.launch(FOLDER / "core.cl", target, LEVELS=work.packet.bit_length() - 1)
+        return work.launch(FOLDER / "core.cl", target, LEVELS=_core_lanes(work).bit_length() - 1)
     sums = work.packet if work.threads == 1 else min(work.packet, 2)
     return work.launch(FOLDER / "rows.cl", target, TEAM=work.team, SUMS=sums, DEPTH=DEPTH)
 
@@ -197,6 +198,15 @@ def _is_for_core(work: Pass, length: int) -> bool:
     """A short line has too few elements for a processor's lanes, and places come with no number."""
     has_places = work.problem.finds_place and _is_partial(work.x)
     return work.threads == 1 and length >= _CORE_LANES and not has_places
+
+
+def _core_lanes(work: Pass) -> int:
+    """Fewer for extremes, which the compiler writes with a masked store that is slow under AVX2.
+
+    It does not vectorise float16, for which fewer lanes only lengthen the chain of comparisons.
+    """
+    folds = work.problem.reduction != "sum" and work.x.tensor.dtype != "float16"
+    return work.packet // _CORE_FOLD if folds else work.packet
 
 
 def _is_partial(operand: Operand) -> bool:
