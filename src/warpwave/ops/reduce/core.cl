@@ -27,10 +27,10 @@ WW_KERNEL(1) void reduce_core(PASS_PARAMETERS) {
     WW_GLOBAL const input_t *source = x + job.line.source + job.first * step;
     number_t lanes[LANES];
     EACH_LANE(e, LANES) lanes[e] = neutral_number();
-    const int in_folds = FOLD > 1 ? job.count / PACKET * PACKET : 0;
-    for (int at = 0; at < in_folds; at += PACKET)
+    const int in_packets = job.count / PACKET * PACKET;
+    for (int at = 0; at < in_packets; at += PACKET)
       EACH_LANE(e, LANES) lanes[e] = merge(lanes[e], folded(source + (at + e) * step, LANES * step));
-    for (int at = in_folds; at < job.count; at += LANES) {
+    for (int at = in_packets; at < job.count; at += LANES) {
       const int count = WW_MIN(job.count - at, LANES);
       EACH_LANE(e, count) lanes[e] = merge(lanes[e], number_of(source[(at + e) * step]));
     }
