@@ -102,7 +102,7 @@ def test_infinities_and_limits_are_elements_like_any_other(device, op):
 
 
 @pytest.mark.parametrize("op", ["max", "argmax"])
-@pytest.mark.parametrize("length", [300, 1100])
+@pytest.mark.parametrize("length", [31, 32, 100, 300, 1100])
 def test_an_extreme_is_found_at_every_place_of_a_line(cpu, op, length):
     for extreme in (np.float32(1), np.float32(np.nan)):
         alone, with_ties = np.eye(length, dtype=bool), np.tri(length, dtype=bool).T

@@ -44,6 +44,8 @@ _CORE_ELEMENTS = 32768
 _CORE_LANES = 256
 _CORE_FOLD = 8
 _CORE_COLUMNS = 8192
+# The shortest line in which core.cl finds a place.
+_CORE_SEARCH = 32
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def for_reduction(work: Pass, length: int) -> Pass:
         across = min(power_of_two(ceil_div(lines.inner.size, packet)), work.threads, 32)
         return replace(work, team=work.threads, packet=packet, strip=across * packet)
     if _is_for_core(work, length):
-        return replace(work, packet=min(_CORE_LANES, power_of_two(length // 4)))
+        return replace(work, packet=min(_CORE_LANES, power_of_two(max(length, _CORE_LANES) // 4)))
     packet = FULL_ALIGNMENT // size
     team = min(power_of_two(ceil_div(length, packet * DEPTH)), work.threads)
     return replace(work, team=team, packet=packet)
@@ -195,9 +197,13 @@ def partials_name(work: Pass) -> str:
 
 
 def _is_for_core(work: Pass, length: int) -> bool:
-    """A short line has too few elements for a processor's lanes, and places come with no number."""
-    has_places = work.problem.finds_place and _is_partial(work.x)
-    return work.threads == 1 and length >= _CORE_LANES and not has_places
+    """A short line has too few elements for a processor's lanes, and places come with no number.
+
+    To find a place the lanes pay sooner, since rows.cl carries an index through each comparison.
+    """
+    if work.problem.finds_place:
+        return work.threads == 1 and length >= _CORE_SEARCH and not _is_partial(work.x)
+    return work.threads == 1 and length >= _CORE_LANES
 
 
 def _core_lanes(work: Pass) -> int:
