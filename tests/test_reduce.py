@@ -102,12 +102,17 @@ def test_infinities_and_limits_are_elements_like_any_other(device, op):
 
 
 @pytest.mark.parametrize("op", ["max", "argmax"])
-@pytest.mark.parametrize("length", [31, 32, 100, 300, 1100])
-def test_an_extreme_is_found_at_every_place_of_a_line(cpu, op, length):
-    for extreme in (np.float32(1), np.float32(np.nan)):
-        alone, with_ties = np.eye(length, dtype=bool), np.tri(length, dtype=bool).T
-        values = np.where(np.vstack([alone, with_ties]), extreme, np.float32(-1))
+@pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("f4", "f8", "i1")], ids=str)
+@pytest.mark.parametrize("length", [3, 8, 50, 300, 1027])
+def test_an_extreme_is_found_at_every_place_of_a_line(cpu, op, dtype, length):
+    """1027 leaves the last part of a line shorter than a vector."""
+    alone, with_ties = np.eye(length, dtype=bool), np.tri(length, dtype=bool).T
+    is_extreme = np.vstack([alone, with_ties, np.zeros(length, bool)])
+    cases = [(1, -1), (np.nan, -1), (1, -np.inf)] if is_float(dtype) else [(1, -1), (1, -128)]
+    for extreme, other in cases:
+        values = np.where(is_extreme, extreme, other).astype(dtype)
         assert_same(ww.reduce(values, op, axis=1), getattr(values, op)(axis=1))
+        assert_same(ww.reduce(values.T.copy(), op, axis=0), getattr(values, op)(axis=1))
 
 
 @pytest.mark.parametrize(

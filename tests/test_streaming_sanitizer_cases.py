@@ -16,6 +16,8 @@ PROBLEMS = [
     "op=reduce,length=20011",
     "op=reduce,length=701,inner=12,dtype=bfloat16,reduction=argmax",
     "op=reduce,length=37,outer=9,dtype=int8",
+    "op=reduce,length=1027,outer=2,reduction=argmin",
+    "op=reduce,length=3,outer=9,reduction=argmax",
     "op=scan,length=20011",
     "op=scan,length=301,outer=3,dtype=int32,exclusive=1",
     "op=scan,length=301,inner=6,dtype=float16,reduction=min",

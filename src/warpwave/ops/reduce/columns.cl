@@ -5,6 +5,7 @@
 #include "strip.h"
 
 #define DOWN (THREADS / ACROSS)
+#define FOLD 4
 
 WW_KERNEL(THREADS) void reduce_columns(PASS_PARAMETERS) {
 #if DOWN > 1
@@ -22,8 +23,20 @@ WW_KERNEL(THREADS) void reduce_columns(PASS_PARAMETERS) {
     value_t sums[PACKET];
     EACH_COLUMN(e) sums[e] = identity();
 
+    int row = down;
+#if RAGGED
+    // These sums are in memory, so FOLD rows are combined for each store.
+    for (; row + FOLD <= job.count; row += FOLD) EACH_COLUMN(e) {
+      value_t sum = sums[e];
+      WW_UNROLLED(r, FOLD) {
+        const ww_i64 index = job.first + row + r;
+        sum = combine(sum, lift(source[index * pass.along.source + e * step], index));
+      }
+      sums[e] = sum;
+    }
+#endif
     UNROLL_ROWS
-    for (int row = down; row < (is_inside ? job.count : 0); row += DOWN) {
+    for (; row < (is_inside ? job.count : 0); row += DOWN) {
       const ww_i64 index = job.first + row;
       OPEN_ROW(elements, source + index * pass.along.source);
       EACH_COLUMN(e) sums[e] = combine(sums[e], lift(ELEMENT(elements, e), index));

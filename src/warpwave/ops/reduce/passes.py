@@ -16,6 +16,7 @@ from warpwave.model import (
     power_of_two,
     round_up,
 )
+from warpwave.model.dtypes import itemsize
 from warpwave.model.tensor import FULL_ALIGNMENT
 from warpwave.ops.axes import (
     NO_AXIS,
@@ -44,8 +45,8 @@ _CORE_ELEMENTS = 32768
 _CORE_LANES = 256
 _CORE_FOLD = 8
 _CORE_COLUMNS = 8192
-# The shortest line in which core.cl finds a place.
-_CORE_SEARCH = 32
+# The width of core_search.cl's vectors.
+_SEARCH_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -158,8 +159,10 @@ def for_reduction(work: Pass, length: int) -> Pass:
         packet = strip_packet(work, size)
         across = min(power_of_two(ceil_div(lines.inner.size, packet)), work.threads, 32)
         return replace(work, team=work.threads, packet=packet, strip=across * packet)
-    if _is_for_core(work, length):
-        return replace(work, packet=min(_CORE_LANES, power_of_two(max(length, _CORE_LANES) // 4)))
+    if _is_core_search(work):
+        return replace(work, packet=_SEARCH_BYTES // itemsize(work.problem.number))
+    if _reads_numbers_on_a_core(work) and length >= _CORE_LANES:
+        return replace(work, packet=min(_CORE_LANES, power_of_two(length // 4)))
     packet = FULL_ALIGNMENT // size
     team = min(power_of_two(ceil_div(length, packet * DEPTH)), work.threads)
     return replace(work, team=team, packet=packet)
@@ -184,6 +187,9 @@ def reduction_launch(work: Pass, target: Target) -> Plan:
     if work.lines.has_strips:
         across = work.strip // work.packet
         return work.launch(FOLDER / "columns.cl", target, ACROSS=across, RAGGED=work.threads == 1)
+    if _is_core_search(work):
+        is_tiny = work.lines.along.size < work.packet
+        return work.launch(FOLDER / "core_search.cl", target, IS_TINY=is_tiny)
     if work.packet > FULL_ALIGNMENT:  # more than any load
         return work.launch(FOLDER / "core.cl", target, LEVELS=_core_lanes(work).bit_length() - 1)
     sums = work.packet if work.threads == 1 else min(work.packet, 2)
@@ -196,14 +202,15 @@ def partials_name(work: Pass) -> str:
     return f"partials{level}"
 
 
-def _is_for_core(work: Pass, length: int) -> bool:
-    """A short line has too few elements for a processor's lanes, and places come with no number.
+def _reads_numbers_on_a_core(work: Pass) -> bool:
+    """Not the partial results of a search, which are pairs of a number and a place."""
+    return work.threads == 1 and not (work.problem.finds_place and _is_partial(work.x))
 
-    To find a place the lanes pay sooner, since rows.cl carries an index through each comparison.
-    """
-    if work.problem.finds_place:
-        return work.threads == 1 and length >= _CORE_SEARCH and not _is_partial(work.x)
-    return work.threads == 1 and length >= _CORE_LANES
+
+def _is_core_search(work: Pass) -> bool:
+    """Long lines of narrow elements are left to core.cl, which has more of them to a vector."""
+    is_left = work.x.tensor.itemsize < 4 and work.lines.along.size >= _CORE_LANES
+    return _reads_numbers_on_a_core(work) and work.problem.finds_place and not is_left
 
 
 def _core_lanes(work: Pass) -> int:
