@@ -103,7 +103,7 @@ def test_infinities_and_limits_are_elements_like_any_other(device, op):
 
 @pytest.mark.parametrize("op", ["max", "argmax"])
 @pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("f4", "f8", "i1")], ids=str)
-@pytest.mark.parametrize("length", [3, 8, 50, 300, 1027])
+@pytest.mark.parametrize("length", [3, 8, 50, 100, 1027])
 def test_an_extreme_is_found_at_every_place_of_a_line(cpu, op, dtype, length):
     """1027 leaves the last part of a line shorter than a vector."""
     alone, with_ties = np.eye(length, dtype=bool), np.tri(length, dtype=bool).T

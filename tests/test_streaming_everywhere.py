@@ -13,7 +13,7 @@ from test_streaming_sanitizer_cases import PROBLEMS, one_of_each_family, problem
 import warpwave as ww
 from warpwave.measure import contenders
 from warpwave.measure.workbench import Workbench
-from warpwave.model import Target
+from warpwave.model import EXACT, Target
 from warpwave.model.target import TYPICAL_TARGETS
 from warpwave.ops import get_op
 from warpwave.runtime.libraries import library_of
@@ -78,12 +78,15 @@ def test_the_check_fails_on_one_wrong_element(cpu, fields):
     bench = Workbench(problem, cpu, rotation=0)
     assert contenders.own(bench, bench.op.default(problem, cpu.target)).check().failure is None
     result = bench.download("out")
-    result.flat[-1] += 1 if problem.op == "histogram" else 0.01
+    if bench.op.tolerance(problem) == EXACT:
+        result.reshape(-1).view(np.uint8)[-result.itemsize] ^= 1
+    else:
+        result.flat[-1] += 0.01
     cpu.upload(bench.address("out"), result)
     assert "wrong result: 1 of" in bench.judge().failure
 
 
-@pytest.mark.parametrize("fields", [PROBLEMS[0], PROBLEMS[3], PROBLEMS[4]])
+@pytest.mark.parametrize("fields", [PROBLEMS[0], PROBLEMS[5], PROBLEMS[6]])
 def test_wavefronts_of_64(cpu, monkeypatch, fields):
     text = opencl.source_text
     monkeypatch.setattr(opencl, "source_text", lambda k: "#define WARP_SIZE 64\n" + text(k))

@@ -51,6 +51,7 @@ WW_KERNEL(THREADS) void reduce_columns(PASS_PARAMETERS) {
     }
 #endif
     WW_GLOBAL output_t *target = out + job.line.target + job.part * pass.along.target;
-    if (down == 0 && is_inside) EACH_COLUMN(e) target[(column + e) * pass.inner.target] = finish(sums[e]);
+    if (RAGGED && is_inside && pass.inner.target == 1) EACH_COLUMN(e) target[column + e] = finish(sums[e]);
+    else if (down == 0 && is_inside) EACH_COLUMN(e) target[(column + e) * pass.inner.target] = finish(sums[e]);
   }
 }

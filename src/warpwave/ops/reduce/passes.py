@@ -39,10 +39,12 @@ DEPTH = 4
 # The steps that one block gets through in the time of a second launch.
 _FEW_STEPS = 16
 _BLOCKS_PER_UNIT = 4
-# On a processor: the elements that make a block worth starting, the most lanes of core.cl,
-# the elements that one may take at once, and the columns whose sums stay in the first cache.
+# On a processor: the elements that make a block worth starting, the most lanes of core.cl, its
+# least packet, the elements that a lane may take at once, and the columns whose sums stay in the
+# first cache.
 _CORE_ELEMENTS = 32768
 _CORE_LANES = 256
+_CORE_PACKET = 64
 _CORE_FOLD = 8
 _CORE_COLUMNS = 8192
 # The width of core_search.cl's vectors.
@@ -161,8 +163,10 @@ def for_reduction(work: Pass, length: int) -> Pass:
         return replace(work, team=work.threads, packet=packet, strip=across * packet)
     if _is_core_search(work):
         return replace(work, packet=_SEARCH_BYTES // itemsize(work.problem.number))
-    if _reads_numbers_on_a_core(work) and length >= _CORE_LANES:
-        return replace(work, packet=min(_CORE_LANES, power_of_two(length // 4)))
+    shortest = _CORE_LANES if work.problem.reduction == "sum" else _CORE_PACKET
+    if _reads_numbers_on_a_core(work) and length >= shortest:
+        packet = min(_CORE_LANES, power_of_two(length // 4))
+        return replace(work, packet=max(packet, _CORE_PACKET))
     packet = FULL_ALIGNMENT // size
     team = min(power_of_two(ceil_div(length, packet * DEPTH)), work.threads)
     return replace(work, team=team, packet=packet)
@@ -209,8 +213,8 @@ def _reads_numbers_on_a_core(work: Pass) -> bool:
 
 def _is_core_search(work: Pass) -> bool:
     """Long lines of narrow elements are left to core.cl, which has more of them to a vector."""
-    is_left = work.x.tensor.itemsize < 4 and work.lines.along.size >= _CORE_LANES
-    return _reads_numbers_on_a_core(work) and work.problem.finds_place and not is_left
+    is_left = work.x.tensor.itemsize < 4 and work.lines.along.size >= _CORE_PACKET
+    return _reads_numbers_on_a_core(work) and work.problem.reduction != "sum" and not is_left
 
 
 def _core_lanes(work: Pass) -> int:
