@@ -186,6 +186,8 @@ def test_an_older_table_outlives_a_full_disk_and_a_run_without_results(stored, s
 
 
 def test_a_disk_that_fills_up_mid_run_is_named_and_costs_no_finished_row(cpu, shapes, monkeypatch):
+    if cpu.handle.platform.name == "Portable Computing Language":
+        pytest.skip("PoCL cannot compile without room on the disk")
     monkeypatch.setenv("WARPWAVE_HOME", str(shapes.parent / "home"))
     shapes.write_text("M,N,K\n" + "".join(f"{m},8,8\n" for m in range(1, 41)))
     store.require_writable()

@@ -108,6 +108,7 @@ def test_a_home_that_cannot_be_written_costs_only_a_warning(device, tmp_path):
     blocked = tmp_path / "file"
     blocked.touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"), str(blocked))
+    homes["POCL_CACHE_DIR"] = str(tmp_path)  # without one, PoCL offers no device
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("WARPWAVE_HOME")
         patch.delenv("PYOPENCL_NO_CACHE", raising=False)

@@ -9,8 +9,12 @@ from files_support import json_rows, warpwave
 from linear_checks import F16, Guarded, libraries_on
 
 import warpwave as ww
+from warpwave.measure import first_use
 from warpwave.ops import get_op
+from warpwave.runtime import dispatch
 from warpwave.runtime.libraries import library_of
+from warpwave.toolchains import opencl
+from warpwave.toolchains.sources import source_text
 
 GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
 CALLS = {
@@ -46,6 +50,29 @@ def test_each_library_gets_its_own_kind_of_array(device, name):
         result = first_result(function(*arrays))
         assert type(result) is type(arrays[0])
         assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_an_unproven_runtime_serves_only_what_it_compiled_rightly(cpu, monkeypatch, name):
+    function, *arguments = CALLS[name]
+    expected = first_result(function(*arguments))
+    monkeypatch.setattr(cpu, "is_proven", False)
+    monkeypatch.setattr(first_use, "_passed", set())
+    dispatch.forget()
+    assert np.array_equal(first_result(function(*arguments)), expected)
+
+    def without_effect(kernel):
+        stops = "" if kernel.path.name == "measure.cl" else "return;"
+        return source_text(kernel).replace(
+            "#define WW_OPEN(name) ", f"#define WW_OPEN(name) {stops}"
+        )
+
+    monkeypatch.setattr(opencl, "source_text", without_effect)
+    monkeypatch.setattr(cpu, "_kernels", {})
+    first_use._passed.clear()
+    dispatch.forget()
+    with pytest.raises(ww.DeviceError, match="failed its first check on cpu"):
+        function(*arguments)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -5,7 +5,6 @@ The tuner's workers import this module to learn of it.
 
 import json
 import os
-import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,7 +95,7 @@ class NumPyDoubling(Vendor):
         if "vendor_raises" in problem.faults:
             raise RuntimeError("the library gave up")
         if "vendor_dies" in problem.faults:
-            os.kill(os.getpid(), signal.SIGABRT)
+            os.abort()
         np.multiply(arrays["x"], 3 if "vendor_wrong" in problem.faults else 2, out=arrays["out"])
 
 
@@ -118,7 +117,7 @@ class Doubling(Op):
 
     def reference(self, problem, inputs):
         if "reference_dies" in problem.faults:
-            os.kill(os.getpid(), signal.SIGABRT)
+            os.abort()
         return 2 * inputs["x"].astype(np.float64)
 
     def tolerance(self, problem):

@@ -52,6 +52,8 @@ from warpwave.backends.opencl_files import kernels_of_file  # noqa: E402
 from warpwave.toolchains.opencl import build_program  # noqa: E402
 
 _pack_offset = struct.Struct("q").pack
+# Not PoCL, whose releases before 7 compile some loops with barriers wrongly.
+_PROVEN_PLATFORMS = ("NVIDIA CUDA", "Intel(R) OpenCL", "Oclgrind")
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,7 @@ class OpenCLDevice(Device):
         )
         super().__init__(name, target)
         self.handle = handle
+        self.is_proven = handle.platform.name in _PROVEN_PLATFORMS
         self._given_context = context
 
     @made_once

@@ -1,4 +1,4 @@
-"""On hardware that our kernels have never run on, each is checked before it serves a call."""
+"""With unproven hardware or an unproven compiler, a kernel is checked before it serves a call."""
 
 import dataclasses
 from collections.abc import Iterator

@@ -9,7 +9,8 @@ WW_KERNEL(ACROSS * DOWN) void life_tile(LIFE_PARAMETERS(ww_u8)) {
   WW_SHARED ww_u8 tile[DOWN + 2][WIDTH];
   OPEN_WORLD;
   const Cell corner = corner_of(w, ww_block());
-  const int down = ww_thread() / ACROSS, across = ww_thread() % ACROSS;
+  const ww_u32 thread = ww_thread();  // divided with a sign, it is 0 throughout under PoCL 5 and 6
+  const int down = thread / ACROSS, across = thread % ACROSS;
   const int y = corner.y + down, x = corner.x + across, end = (int)WW_MIN(corner.z + w.span.z, w.size.z);
   int behind = 0, level = 0, alive = 0;
   for (int z = corner.z - 1; z <= end; ++z) {

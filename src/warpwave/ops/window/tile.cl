@@ -11,7 +11,8 @@ WW_KERNEL(ACROSS * DOWN) void window_tile(WINDOW_PARAMETERS) {
   WW_SHARED real_t ring[FZ][HEIGHT][WIDTH];
   OPEN_WINDOW;
   const Cell corner = corner_of_block(g);
-  const int down = ww_thread() / ACROSS, across = ww_thread() % ACROSS;
+  const ww_u32 thread = ww_thread();  // divided with a sign, it is 0 throughout under PoCL 5 and 6
+  const int down = thread / ACROSS, across = thread % ACROSS;
   const int y = corner.y + down, column = corner.x + across;
   const int planes = (int)WW_MIN(g.span.z, g.size.z - corner.z) + FZ - 1;
   for (int plane = 0; plane < planes; ++plane) {
