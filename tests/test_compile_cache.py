@@ -97,10 +97,14 @@ def test_eight_processes_compile_one_kernel_at_once(device):
             print(file=process.stdin, flush=True)
     for process in processes:
         finish_call(process)
-    (entry,) = kernels_folder().iterdir()
-    written = entry.stat()
+
+    def entries():
+        return {(s.st_ino, s.st_mtime_ns) for s in map(os.stat, kernels_folder().iterdir())}
+
+    written = entries()
+    assert len(written) == 1 or not device.is_proven  # a first check has kernels of its own
     finish_call(start_call(device))
-    assert (entry.stat().st_ino, entry.stat().st_mtime_ns) == (written.st_ino, written.st_mtime_ns)
+    assert entries() == written
 
 
 def test_a_home_that_cannot_be_written_costs_only_a_warning(device, tmp_path):

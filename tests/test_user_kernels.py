@@ -243,7 +243,7 @@ def test_files_that_cannot_be_loaded_say_why(cpu, tmp_path):
         ww.load(ORDINARY, cpu)
     for name, device in (("k.cu", "emu:gfx900"), ("k.s", "emu:gfx900"), ("k.cl", cpu)):
         (tmp_path / name).write_text("\n\nmisspelt x;")
-        with pytest.raises(ww.CompileError, match=r":3:\d+: error"):
+        with pytest.raises(ww.CompileError, match=r":3:\d+: .*(misspelt|invalid instruction)"):
             ww.load(tmp_path / name, device)
 
 
