@@ -1,7 +1,8 @@
 // For a processor: an extreme, and its place, in a line along memory. A block is one thread.
 //
 // Each lane keeps its best number and where it was, so that no branch depends on the data. A
-// short last packet begins early, since seeing an element twice changes nothing.
+// short last packet begins early, since seeing an element twice changes nothing. FOLD packets
+// meet each other first, so that fewer comparisons wait for the one before.
 #include "pass.h"
 
 typedef number_t Numbers __attribute__((ext_vector_type(PACKET)));
@@ -18,6 +19,10 @@ typedef __typeof__((Numbers)0 < (Numbers)0) Places;
 
 // A NaN beats every number, but no NaN.
 #define BEATS(a, b) (~(FINDS_LEAST ? a >= b : a <= b) & (b == b))
+#define KEEP_BETTER(kept, kept_starts, rival, rival_starts) { \
+  const Places wins = BEATS(rival, kept); \
+  kept = wins ? rival : kept, kept_starts = wins ? rival_starts : kept_starts; \
+}
 // A line that IS_TINY is shorter than a packet, which its first element fills up.
 #define INSIDE(place) (IS_TINY ? WW_MAX(place, 0) : place)
 
@@ -30,12 +35,17 @@ WW_KERNEL(1) void reduce_core_search(PASS_PARAMETERS) {
     WW_GLOBAL const input_t *source = x + job.line.source + job.first * step;
     Numbers best = neutral_number();
     Places starts = WW_MIN(0, job.count - PACKET);
-    for (int next = 0; next < job.count; next += PACKET) {
-      const int at = WW_MIN(next, job.count - PACKET);
-      Numbers numbers;
-      WW_UNROLLED(e, PACKET) numbers[e] = number_of(source[INSIDE(at + e) * step]);
-      const Places wins = BEATS(numbers, best);
-      best = wins ? numbers : best, starts = wins ? (Places)at : starts;
+    for (int next = 0; next < job.count; next += FOLD * PACKET) {
+      Numbers leaders;
+      Places leader_starts;
+      WW_UNROLLED(i, FOLD) {
+        const int at = WW_MIN(next + i * PACKET, job.count - PACKET);
+        Numbers numbers;
+        WW_UNROLLED(e, PACKET) numbers[e] = number_of(source[INSIDE(at + e) * step]);
+        if (i == 0) leaders = numbers, leader_starts = at;
+        else KEEP_BETTER(leaders, leader_starts, numbers, (Places)at)
+      }
+      KEEP_BETTER(best, starts, leaders, leader_starts)
     }
     Numbers total = best;
 #define TAKE_BETTER(partner) total = BEATS(total.partner, total) ? total.partner : total;

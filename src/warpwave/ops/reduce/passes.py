@@ -47,8 +47,11 @@ _CORE_LANES = 256
 _CORE_PACKET = 64
 _CORE_FOLD = 8
 _CORE_COLUMNS = 8192
-# The width of core_search.cl's vectors.
+# In core_search.cl: the width of its vectors, the packets of a step, and the least line for such
+# steps, since a short last one repeats packets.
 _SEARCH_BYTES = 32
+_SEARCH_FOLD = 4
+_SEARCH_FOLD_FROM = 1024
 
 
 @dataclass(frozen=True)
@@ -192,8 +195,9 @@ def reduction_launch(work: Pass, target: Target) -> Plan:
         across = work.strip // work.packet
         return work.launch(FOLDER / "columns.cl", target, ACROSS=across, RAGGED=work.threads == 1)
     if _is_core_search(work):
-        is_tiny = work.lines.along.size < work.packet
-        return work.launch(FOLDER / "core_search.cl", target, IS_TINY=is_tiny)
+        length = work.lines.along.size
+        is_tiny, fold = length < work.packet, _SEARCH_FOLD if length >= _SEARCH_FOLD_FROM else 1
+        return work.launch(FOLDER / "core_search.cl", target, IS_TINY=is_tiny, FOLD=fold)
     if work.packet > FULL_ALIGNMENT:  # more than any load
         return work.launch(FOLDER / "core.cl", target, LEVELS=_core_lanes(work).bit_length() - 1)
     sums = work.packet if work.threads == 1 else min(work.packet, 2)
