@@ -111,3 +111,14 @@ def test_threads_that_ask_at_once_share_one_context():
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(ask, range(4)))) == 1
+
+
+def test_without_an_opencl_runtime_the_message_serves_gpus_too(monkeypatch):
+    opencl = pytest.importorskip("warpwave.backends.opencl")
+
+    def no_platforms():
+        raise opencl.cl.LogicError("PLATFORM_NOT_FOUND_KHR")
+
+    monkeypatch.setattr(opencl.cl, "get_platforms", no_platforms)
+    with pytest.raises(ww.DeviceError, match=r"GPU's comes with its driver.*warpwave\[cpu\]"):
+        opencl.discover.__wrapped__()  # past its cache

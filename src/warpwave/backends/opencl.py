@@ -70,7 +70,10 @@ def discover() -> list["OpenCLDevice"]:
     try:
         platforms = cl.get_platforms()
     except cl.Error:
-        raise DeviceError('no OpenCL runtime was found: pip install "warpwave[cpu]"') from None
+        raise DeviceError(
+            "no OpenCL runtime was found: a GPU's comes with its driver, and the processor's with"
+            ' pip install "warpwave[cpu]"'
+        ) from None
     # The loader lists a runtime once for each place that names it.
     handles = dict.fromkeys(handle for platform in platforms for handle in platform.get_devices())
     # Of several runtimes for the processor, Intel's compiles our kernels best.
