@@ -68,9 +68,9 @@ def install_ncu(tmp_path, monkeypatch):
     gpu = SimpleNamespace(name="cuda:0", target=TYPICAL_TARGETS[0])
     monkeypatch.setattr(sys.modules["warpwave.cli.profile"], "get_device", lambda name: gpu)
 
-    def install(complaint="", status=1):
+    def install(complaint="", status=1, metrics=METRICS):
         script = STAND_IN.format(
-            python=sys.executable, metrics=METRICS, complaint=complaint, status=status
+            python=sys.executable, metrics=metrics, complaint=complaint, status=status
         )
         Path("ncu").write_text(script)
         Path("ncu").chmod(0o755)
@@ -140,6 +140,14 @@ def test_a_failure_is_named_and_spares_the_last_report(install_ncu, complaint, s
     run = warpwave("profile", "linear")
     assert (run.exit_code, Path("linear.ncu-rep").read_text()) == (2, "earlier")
     assert expected in run.stderr
+
+
+def test_a_report_without_launches_spares_the_last_one(install_ncu):
+    install_ncu(metrics={})
+    Path("linear.ncu-rep").write_text("earlier")
+    run = warpwave("profile", "linear")
+    assert (run.exit_code, Path("linear.ncu-rep").read_text()) == (2, "earlier")
+    assert "holds no launch" in run.stderr
 
 
 def test_only_a_checked_variant_reaches_the_counters(cpu, monkeypatch):

@@ -49,7 +49,9 @@ def read_report(ncu: str, report: Path) -> list[dict[str, str]]:
     page = ("--page", "raw", "--csv", "--print-units", "base")
     lines = _run([ncu, *_NO_CONFIGURATION, "--import", str(report), *page]).splitlines()
     rows = csv.DictReader(line for line in lines if line.startswith('"'))
-    return list(rows)[1:]  # the first holds the units
+    if not (launches := list(rows)[1:]):  # the first row holds the units
+        raise DeviceError("Nsight Compute's report holds no launch")
+    return launches
 
 
 def _run(command: list[str]) -> str:

@@ -20,7 +20,7 @@ from warpwave.cli.common import (
     print_json,
 )
 from warpwave.cli.compiling import DefineOption, IncludeOption, StandardOption
-from warpwave.cli.outputs import require_writable, write_output
+from warpwave.cli.outputs import require_writable, write_report
 from warpwave.errors import CompileError
 from warpwave.isa import builds
 from warpwave.isa.builds import BINARY_SUFFIXES, SOURCE_SUFFIXES, Build
@@ -95,8 +95,8 @@ def asm(
         if html:  # first, since a reader such as `head` may end the command while it prints
             from warpwave.report.code_page import render_code_page
 
-            write_output(html, render_code_page(title, built, groups, is_diff))
-            note(f"Page: {html}")
+            flaw = "a column did not compile, so the page would lack it" if failures else None
+            note(write_report(html, render_code_page(title, built, groups, is_diff), flaw, "Page"))
         if as_json:
             print_json(as_document(built, groups, is_diff) | {"failed": failures})
         else:

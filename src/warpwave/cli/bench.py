@@ -25,7 +25,7 @@ from warpwave.cli.common import (
     say,
 )
 from warpwave.cli.ladder import show_ladder
-from warpwave.cli.outputs import require_writable, write_output
+from warpwave.cli.outputs import require_writable, write_report
 from warpwave.ops import AnyOp, get_op, parse_problem
 from warpwave.report import rows as report
 from warpwave.tables.result import Result, Rival
@@ -173,8 +173,8 @@ def _write_page(
 
     listings = [Listing("Geometric means", *_means_table(document))] if document["summary"] else []
     listed = [_report_row(row, document["vendor"], device) for row in rows]
-    write_output(path, render_page(title, listed, listings))
-    note(f"Report: {path}")
+    flaw = None if any(row.timing for row in rows) else "no row was timed"
+    note(write_report(path, render_page(title, listed, listings), flaw))
 
 
 def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:

@@ -6,7 +6,7 @@ from warpwave.backends import Device
 from warpwave.bench.ladder import climb, rungs_of
 from warpwave.bench.summary import Record
 from warpwave.cli.common import note, print_json, print_table, say
-from warpwave.cli.outputs import write_output
+from warpwave.cli.outputs import write_report
 from warpwave.model import Problem
 from warpwave.ops import AnyOp
 from warpwave.report.rows import format_ratio, format_us
@@ -44,8 +44,8 @@ def show_ladder(
         peer = (document["vendor"], document["peer_us"]) if document["vendor"] else None
         chart = ladder_chart(times, peer, document["floor_us"]) if times else None
         listing = Listing("Rungs", _COLUMNS, cells, chart, " ".join(remarks))
-        write_output(html, render_page(title, [], [listing]))
-        note(f"Report: {html}")
+        flaw = None if times else "no rung was timed"
+        note(write_report(html, render_page(title, [], [listing]), flaw))
     return not failed
 
 

@@ -24,6 +24,21 @@ def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[Path] 
         taken[path] = f"also the file of {option}"
 
 
+def why_kept(given: Path, flaw: str | None) -> str | None:
+    """What to tell the user, if an earlier file must stay because the new one has a flaw."""
+    if flaw and given.is_file() and given.stat().st_size:
+        return f"{given} is left as it was: {flaw}."
+    return None
+
+
+def write_report(given: Path, page: str, flaw: str | None, label: str = "Report") -> str:
+    """Returns what to tell the user. A page with a flaw is written only where it replaces none."""
+    if remark := why_kept(given, flaw):
+        return remark
+    write_output(given, page)
+    return f"{label}: {given}"
+
+
 def write_output(given: Path, text: str) -> None:
     with replacing(given) as file:
         file.write(text.encode(errors="replace"))

@@ -49,9 +49,9 @@ def profile(
         plan = operation.plan(chosen, posed, operation.operands(posed), gpu.target)
         with tempfile.TemporaryDirectory() as folder:
             report = nsight.collect(ncu, posed, chosen.name, gpu.name, Path(folder))
+            launches = [figures_of(row) for row in nsight.read_report(ncu, report)]
             with report.open("rb") as made, replacing(kept) as file:
                 shutil.copyfileobj(made, file)
-            launches = [figures_of(row) for row in nsight.read_report(ncu, report)]
         if as_json:
             print_json(
                 {"device": gpu.name, "hardware": gpu.target.key, "problem": posed.fields()}

@@ -18,7 +18,7 @@ from warpwave.cli.common import (
     progress,
     say,
 )
-from warpwave.cli.outputs import require_writable, write_output
+from warpwave.cli.outputs import require_writable, write_output, write_report
 from warpwave.cli.tune_display import json_document, print_rows
 from warpwave.report.rows import Row, counted
 from warpwave.tuning.outcome import Outcome
@@ -98,8 +98,7 @@ def tune(
         elif out:
             remarks += _write_table(out, table_format, rows)
         if html:
-            _write_page(html, shapes, rows)
-            remarks.append(f"Report: {html}")
+            remarks.append(_write_page(html, shapes, rows, dry_run))
         if as_json:
             print_json(json_document(rows))
         else:
@@ -147,7 +146,10 @@ def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> 
     return [*remarks, f"Table: {path}"]
 
 
-def _write_page(path: Path, shapes: Path, rows: Sequence[Row]) -> None:
+def _write_page(path: Path, shapes: Path, rows: Sequence[Row], dry_run: bool) -> str:
+    """Returns what to tell the user."""
     from warpwave.report.page import render_page  # Matplotlib takes a second to import
 
-    write_output(path, render_page(f"Tuning of {shapes.name}", rows))
+    flaw = None if any(row.result for row in rows) else "no row has a result"
+    page = render_page(f"Tuning of {shapes.name}", rows)
+    return write_report(path, page, "this is a dry run" if dry_run else flaw)
