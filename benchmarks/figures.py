@@ -26,6 +26,7 @@ import warpwave as ww
 from warpwave.backends import get_device
 from warpwave.bench.run import benchmark
 from warpwave.bench.summary import summarize
+from warpwave.cli.outputs import write_output
 from warpwave.ops import get_op
 from warpwave.tuning.shapes import read_shapes
 
@@ -168,7 +169,7 @@ def main():
         print(f"\n## {name}", flush=True)
         if ratios := sections[name]():
             results[name] = ratios
-            options.results.write_text(json.dumps(results, indent=1))
+            write_output(options.results, json.dumps(results, indent=1))
     try:
         draw(results, options.chart)
     except KeyError as absent:

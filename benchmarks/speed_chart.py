@@ -3,6 +3,8 @@
 import matplotlib
 from matplotlib.figure import Figure
 
+from warpwave.cli.outputs import replacing
+
 _CONV = "conv2d images=64,channels=128,height=28,width=28,filters=128,window=3x3,padding=1x1"
 _STENCIL = "stencil height=512,width=512,depth=512,window=3x3x3"
 # A bar's label, its peer, and the section and the key of its ratio.
@@ -40,4 +42,6 @@ def draw(results, path):
         axes.spines[["top", "right"]].set_visible(False)
         axes.minorticks_off()
         axes.invert_yaxis()
-        axes.figure.savefig(path, metadata={"Date": None, "Creator": None})
+        with replacing(path) as file:
+            unsigned = {"Date": None, "Creator": None}
+            axes.figure.savefig(file, format=path.suffix[1:], metadata=unsigned)
