@@ -1,6 +1,7 @@
 """`warpwave pairs`."""
 
 import dataclasses
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -11,12 +12,13 @@ from warpwave.cli.common import (
     SOME_FAILED,
     JsonFlag,
     exit_on_error,
+    note,
     print_json,
     progress,
     say,
 )
 from warpwave.cli.compiling import DefineOption, IncludeOption, StandardOption
-from warpwave.cli.outputs import replacing, require_writable
+from warpwave.cli.outputs import replacing, require_writable, why_kept
 from warpwave.isa.chips import require_known
 from warpwave.pairs.journal import journal_path, opened_journal
 from warpwave.pairs.pairing import Targets
@@ -59,7 +61,13 @@ def pairs(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compile a tree of CUDA programs for both vendors, and write each kernel's SASS and RDNA."""
+    """Compile a tree of CUDA programs for both vendors, and write each kernel's SASS and RDNA.
+
+    NVIDIA's licence forbids disassembling the output of its tools in order to
+    translate it for another vendor's platform. The sass column is such a
+    disassembly, so judge your own use of the data by section 1.2, item 8, of
+    the licence that comes with nvdisasm.
+    """
     with exit_on_error(_RESUME):
         require_known("--nvidia", nvidia, "sm_")
         require_known("--amd", amd, "gfx")
@@ -78,17 +86,22 @@ def pairs(
                     for was_finished in compile_tree(tree, targets, run, workers, journal):
                         resumed += was_finished
                         advance()
-                with replacing(out) as file:
+                has_pairs = any(journal.outcome(source).pairs for source in tree.sources)
+                kept = why_kept(out, None if has_pairs else "no file gave a pair")
+                with io.BytesIO() if kept else replacing(out) as file:
                     summary = dataclasses.replace(write_table(file, tree, journal), resumed=resumed)
         if as_json:
             print_json(dataclasses.asdict(summary))
+            if kept:
+                note(kept)
         else:
-            _print_summary(summary, out)
+            _print_summary(summary)
+            say(kept or _what_was_written(summary, out))
     if summary.failed:
         raise typer.Exit(SOME_FAILED)
 
 
-def _print_summary(summary: Summary, out: Path) -> None:
+def _print_summary(summary: Summary) -> None:
     for one in summary.failed[:MAX_PRINTED_ROWS]:
         say(f"{one['path']} failed: {one['reason']}", style="red")
     for one in summary.unpaired[:MAX_PRINTED_ROWS]:
@@ -102,5 +115,8 @@ def _print_summary(summary: Summary, out: Path) -> None:
     }
     files = ", ".join(f"{count:,} {remark}" for remark, count in remarks.items() if count)
     say(f"{counted(summary.files, 'file')}{f': {files}' if files else ''}.")
+
+
+def _what_was_written(summary: Summary, out: Path) -> str:
     dropped = f" Dropped {counted(summary.duplicates, 'duplicate')}." * bool(summary.duplicates)
-    say(f"Wrote {counted(summary.pairs, 'pair')} to {out}.{dropped}")
+    return f"Wrote {counted(summary.pairs, 'pair')} to {out}.{dropped}"

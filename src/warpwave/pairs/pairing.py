@@ -10,15 +10,11 @@ from warpwave.errors import CompileError
 from warpwave.isa import amd_assembly, sass
 from warpwave.isa.chips import typical_target
 from warpwave.isa.listing import KernelCode
+from warpwave.pairs.confinement import ConfinedStage, OutOfBounds, TreeProgram
 from warpwave.toolchains import clang, nvcc
-from warpwave.toolchains.programs import (
-    Program,
-    Stage,
-    host_include_folders,
-    source_as_text,
-    staged,
-)
+from warpwave.toolchains.programs import Program, Stage, host_include_folders, source_as_text
 from warpwave.toolchains.symbols import demangled
+from warpwave.toolchains.workplace import workplace
 
 _ERROR = re.compile(r"^\S.*?(?:error|fatal)(?: #[\w-]+)? *:.*|^(?:error|fatal) *:.*", re.M | re.I)
 _MAX_REASON = 1000
@@ -39,6 +35,7 @@ class Outcome:
     pairs: list[dict[str, Any]] = field(default_factory=list)
     unpaired: dict[str, str] = field(default_factory=dict)  # why, by signature
     failure: str | None = None
+    is_reusable: bool = True  # unless it depends on a file whose change a later run would not see
 
 
 def tools() -> list[str]:
@@ -48,22 +45,27 @@ def tools() -> list[str]:
     return [nvcc.version(), nvcc.version("nvdisasm"), clang.version()]
 
 
-def pair_up(program: Program, targets: Targets) -> Outcome:
-    try:
-        with staged(program) as stage:
-            return _pair_up(stage, targets)
-    except CompileError as error:
-        return Outcome(failure=_first_error(error))
-    except (ValueError, LookupError) as error:
-        return Outcome(failure=f"the compilers' output cannot be read: {error}")
+def pair_up(program: TreeProgram, targets: Targets) -> Outcome:
+    with workplace() as place:
+        stage = ConfinedStage(program, place)
+        try:
+            outcome = _pair_up(stage, targets)
+        except OutOfBounds as error:
+            return Outcome(failure=str(error)[:_MAX_REASON], is_reusable=False)
+        except CompileError as error:
+            outcome = Outcome(failure=_first_error(error))
+        except (ValueError, LookupError) as error:
+            outcome = Outcome(failure=f"the compilers' output cannot be read: {error}")
+    outcome.is_reusable = not stage.has_unforeseen_headers
+    return outcome
 
 
-def _pair_up(stage: Stage, targets: Targets) -> Outcome:
-    cubin, cuda_arch = nvcc.compile_program(stage, targets.nvidia), _cuda_arch(targets)
+def _pair_up(stage: ConfinedStage, targets: Targets) -> Outcome:
+    cubin = stage.cubin(targets.nvidia)
     nvidia = {one.signature: one for one in sass.kernels_in(cubin, nvcc.disassemble(cubin, stage))}
     if not nvidia:
         return Outcome()
-    assembly = clang.program_assembly(stage, targets.amd, cuda_arch)
+    assembly = stage.assembly(targets.amd, _cuda_arch(targets))
     amd = {one.signature: one for one in amd_assembly.kernels_in(assembly, targets.amd)}
     unpaired = {name: "clang made no code for it" for name in nvidia if name not in amd}
     unpaired |= {name: "nvcc made no code for it" for name in amd if name not in nvidia}

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from warpwave.errors import missing_extra
+from warpwave.pairs.confinement import TreeProgram
 from warpwave.pairs.journal import Journal
 from warpwave.pairs.pairing import Outcome, Targets, pair_up, tools
 from warpwave.pairs.tree import Tree
 from warpwave.toolchains.limited import stop_all
-from warpwave.toolchains.programs import Program
 
 _POLL_SECONDS = 1.0
 _STOP_SECONDS = 0.05
@@ -90,7 +90,8 @@ def compile_tree(
 
     def collect() -> Iterator[bool]:
         for future in wait(under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
-            journal.save(*under_way.pop(future), workers.result(future))
+            (source, recipe), outcome = under_way.pop(future), workers.result(future)
+            journal.save(source, recipe if outcome.is_reusable else "", outcome)
             yield False
 
     for source in tree.sources:
@@ -111,8 +112,9 @@ def compile_tree(
         yield from collect()
 
 
-def _recipe(program: Program, run: str) -> str:
-    digest = hashlib.sha256(ascii((run, program.options, program.found_includes)).encode())
+def _recipe(program: TreeProgram, run: str) -> str:
+    setting = run, program.options, program.found_includes, program.bounds
+    digest = hashlib.sha256(ascii(setting).encode())
     for contents in (program.source, *(program.shipped_headers or {}).values()):
         digest.update(hashlib.sha256(contents).digest())
     return digest.hexdigest()

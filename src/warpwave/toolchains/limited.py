@@ -29,6 +29,10 @@ _OUT_OF_MEMORY = re.compile(
 _running: set[subprocess.Popen[bytes]] = set()
 
 
+class LimitError(CompileError):
+    """Its log starts with the limit that was hit."""
+
+
 @dataclass(frozen=True)
 class Limits:
     seconds: float = 120  # for all the steps of one file together
@@ -47,7 +51,7 @@ class Allowance:
         return time.monotonic() >= self._deadline
 
     def run(self, command: Sequence[str], failure: str) -> str:
-        """What it printed. Raises CompileError, whose log starts with the limit if one was hit."""
+        """What it printed. Raises CompileError."""
         limits, seconds = self._limits, max(self._deadline - time.monotonic(), 0)
         caps = (1024 * limits.mebibytes, math.ceil(seconds) + 1, MAX_OUTPUT_BYTES // _BLOCK_BYTES)
         with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as complaints:
@@ -64,10 +68,11 @@ class Allowance:
             complaints.seek(0)
             log = complaints.read(_MAX_LOG_BYTES).decode(errors="replace")
         if self.is_out_of_time:
-            log = f"error: the time limit of {limits.seconds:g} s has passed"
-        elif any(_OUT_OF_MEMORY.search(line) for line in log.splitlines() if line[:1] != " "):
+            raise LimitError(failure, f"error: the time limit of {limits.seconds:g} s has passed")
+        if any(_OUT_OF_MEMORY.search(line) for line in log.splitlines() if line[:1] != " "):
             log = f"error: the memory limit of {limits.mebibytes:,} MiB was reached\n{log}"
-        elif status < 0:
+            raise LimitError(failure, log)
+        if status < 0:
             log += f"error: the compiler ended with {signal.strsignal(-status)}"
         raise CompileError(failure, log)
 

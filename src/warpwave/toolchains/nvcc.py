@@ -42,6 +42,12 @@ def disassemble(cubin: bytes, place: Allowance, with_lines: bool = False) -> str
     return place.run([*command, "ww.cubin"], "nvdisasm cannot read it")
 
 
+def include_folders() -> list[Path]:
+    """Of CUDA's own headers."""
+    top = Path(_tool("nvcc")).parents[1]
+    return [top / "include", *top.glob("targets/*/include")]
+
+
 def require_disassembler() -> None:
     """Ask before NVRTC compiles, whose own error names an extra that has no disassembler."""
     _tool("nvdisasm")

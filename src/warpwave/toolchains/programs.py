@@ -99,11 +99,11 @@ class Stage(Allowance):
         source = _JOINED_LINKAGE.sub(rb"\1 ", _SPLIT_LAUNCH.sub(rb"<<<\1>>>", program.source))
         (nest / _SOURCE).write_bytes(source)
         for path, contents in (program.shipped_headers or {}).items():
-            self._shipped(path.parent).joinpath(path.name).write_bytes(contents)
+            self._shipped_folder(path.parent).joinpath(path.name).write_bytes(contents)
         self.links = [f"ww-folder{at}" for at in range(len(self._folders))]
         for link, path in zip(self.links, self._folders, strict=True):
-            real = path.absolute() if program.shipped_headers is None else self._shipped(path)
-            (folder / link).symlink_to(real)
+            is_here = program.shipped_headers is None
+            (folder / link).symlink_to(path.absolute() if is_here else self._shipped_folder(path))
 
     @property
     def search_options(self) -> list[str]:
@@ -116,7 +116,7 @@ class Stage(Allowance):
         try:
             return super().run(command, failure)
         except CompileError as error:
-            raise CompileError(failure, self.translated(error.log)) from None
+            raise type(error)(failure, self.translated(error.log)) from None
 
     def translated(self, text: str) -> str:
         return _STAGED_NAME.sub(
@@ -135,9 +135,12 @@ class Stage(Allowance):
         ours = Path(name).is_relative_to(INCLUDE_FOLDER)
         return self.original(name) or next((p for p in beside if p.is_file() and not ours), None)
 
-    def _shipped(self, folder: Path) -> Path:
-        copy = self.folder.joinpath("ww-shipped", *Path(os.path.normpath(folder)).parts[1:])
-        copy.mkdir(parents=True, exist_ok=True)
+    def shipped(self, path: Path) -> Path:
+        """Where the copy of a shipped header or folder belongs."""
+        return self.folder.joinpath("ww-shipped", *Path(os.path.normpath(path)).parts[1:])
+
+    def _shipped_folder(self, folder: Path) -> Path:
+        (copy := self.shipped(folder)).mkdir(parents=True, exist_ok=True)
         return copy
 
 
