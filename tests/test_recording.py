@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import signal
 import subprocess
 import sys
 import threading
@@ -87,6 +88,7 @@ def files():
 
 @contextlib.contextmanager
 def room_for(size):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # as Python starts; OpenCL's LLVM would crash
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
