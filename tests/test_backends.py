@@ -115,10 +115,12 @@ def test_threads_that_ask_at_once_share_one_context():
 
 def test_without_an_opencl_runtime_the_message_serves_gpus_too(monkeypatch):
     opencl = pytest.importorskip("warpwave.backends.opencl")
+    from warpwave.backends import opencl_loader
 
     def no_platforms():
         raise opencl.cl.LogicError("PLATFORM_NOT_FOUND_KHR")
 
     monkeypatch.setattr(opencl.cl, "get_platforms", no_platforms)
+    monkeypatch.setattr(opencl_loader, "_bundled_runtimes", list)
     with pytest.raises(ww.DeviceError, match=r"GPU's comes with its driver.*warpwave\[cpu\]"):
         opencl.discover.__wrapped__()  # past its cache

@@ -6,7 +6,17 @@ import re
 import threading
 from collections.abc import Sequence
 
-from warpwave.backends.base import NO_NUMBERS, Address, Buffer, Device, Numbers, Runner, Stream
+from warpwave.backends.base import (
+    NO_NUMBERS,
+    Address,
+    Buffer,
+    Device,
+    Numbers,
+    Runner,
+    Stream,
+    Unsupported,
+)
+from warpwave.backends.forks import in_call
 from warpwave.errors import DeviceError, missing_extra
 
 __all__ = [
@@ -34,8 +44,8 @@ def devices() -> list[Device]:
 
 
 def unavailable_backends() -> dict[str, str]:
-    """Why each back end that offers no device does not."""
-    return {api: reason for api in _BACKENDS if (reason := _discover(api)[1])}
+    """Why each back end that finds nothing does not, and why each unsupported GPU is so."""
+    return {name: reason for api in _BACKENDS for name, reason in _discover(api)[1].items()}
 
 
 def default_device() -> Device:
@@ -58,28 +68,34 @@ def _by_name(name: str) -> Device:
     if not match:
         raise ValueError(f"device={name!r}: expected cpu, cuda:N, hip:N, opencl:N or emu:gfx942")
     api = "opencl" if name == "cpu" else match[1] or "emu"
-    found, reason = _discover(api)
+    found, reasons = _discover(api)
+    numbered = f"{api}:{int(match[2] or 0)}" if match[1] else name
     for index, device in enumerate(found):
-        if device.name == name or (match[1] and index == int(match[2] or 0)):
+        # `cpu` has a number among the OpenCL devices too.
+        if numbered == device.name or (api == "opencl" and numbered == f"opencl:{index}"):
             return device
     if name == "cpu":
         raise DeviceError(
             'device cpu needs an OpenCL runtime for the processor: pip install "warpwave[cpu]"'
             " (on Arm, also install the system's PoCL)"
         )
+    reason = reasons.get(numbered) or reasons.get(api)
     raise DeviceError(f"no device {name}: {reason or 'found ' + ', '.join(map(str, found))}")
 
 
-def _discover(api: str) -> tuple[Sequence[Device], str]:
-    with _discovery:  # devices are compared by identity, so all threads must get the same ones
+def _discover(api: str) -> tuple[Sequence[Device], dict[str, str]]:
+    # Devices are compared by identity, so all threads must get the same ones.
+    with in_call, _discovery:
         return _discover_once(api)
 
 
 @functools.cache
-def _discover_once(api: str) -> tuple[Sequence[Device], str]:
+def _discover_once(api: str) -> tuple[Sequence[Device], dict[str, str]]:
     try:
-        return importlib.import_module(f"{__name__}.{api}").discover(), ""
+        found = importlib.import_module(f"{__name__}.{api}").discover()
     except ImportError:
-        return (), str(missing_extra(f"the {api} back end", _BACKENDS[api]))
+        return (), {api: str(missing_extra(f"the {api} back end", _BACKENDS[api]))}
     except DeviceError as error:
-        return (), str(error)
+        return (), {api: str(error)}
+    unsupported = dict(one for one in found if isinstance(one, Unsupported))
+    return [one for one in found if isinstance(one, Device)], unsupported

@@ -2,16 +2,18 @@
 
 import functools
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
+from warpwave.backends.forks import SPAWN_ADVICE
 from warpwave.backends.user_kernel import UserKernel
 from warpwave.errors import CompileError, DeviceError
 from warpwave.model import Kernel, Plan, Target
@@ -43,6 +45,13 @@ class made_once(functools.cached_property[_T]):
             return super().__get__(instance, owner)
 
 
+class Unsupported(NamedTuple):
+    """Hardware that is present, but that we cannot generate code for."""
+
+    name: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Buffer:
     """Device memory, aligned to at least 128 bytes, that is freed when this object is dropped."""
@@ -56,11 +65,14 @@ class Device(ABC):
 
     is_emulated = False
     is_proven = True  # if not, a kernel is checked before its first use
+    survives_fork = False  # most runtimes need threads or driver state that a child lacks
+    borrowing_limit = sys.maxsize  # the most bytes of host memory that `borrow` can span
 
     def __init__(self, name: str, target: Target) -> None:
         self.name = name
         self.target = target
         self._kernels: dict[Kernel, Any] = {}
+        self._process = os.getpid()
 
     def __str__(self) -> str:
         return self.name
@@ -68,10 +80,17 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"<{self.name}: {self.target.name}>"
 
+    def require_own_process(self) -> None:
+        if self._process != os.getpid() and not (self.survives_fork or self.is_emulated):
+            raise DeviceError(
+                f"{self} was opened before this process was forked, and its runtime does not"
+                f" work in a child: {SPAWN_ADVICE}"
+            )
+
     def kernel(self, kernel: Kernel) -> Any:
         """The back end's handle of a kernel, compiled and loaded on first use."""
         if kernel not in self._kernels:
-            self._kernels[kernel] = self._load_kernel(kernel)
+            self._kernels.setdefault(kernel, self._load_kernel(kernel))  # threads agree on one
         return self._kernels[kernel]
 
     def compile_all(self, kernels: Iterable[Kernel]) -> dict[Kernel, CompileError]:

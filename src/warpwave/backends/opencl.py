@@ -3,9 +3,7 @@
 import contextlib
 import ctypes
 import functools
-import importlib.metadata
 import mmap
-import os
 import struct
 import threading
 import time
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 from numpy.typing import NDArray
 
 from warpwave.backends.base import (
@@ -26,40 +25,25 @@ from warpwave.backends.base import (
     format_bytes,
     made_once,
 )
+from warpwave.backends.forks import in_call
+from warpwave.backends.opencl_files import kernels_of_file
+from warpwave.backends.opencl_loader import new_kernel, platforms
 from warpwave.backends.user_kernel import UserKernel, require_suffix
 from warpwave.errors import DeviceError
 from warpwave.model import Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
-
-
-def _announce_bundled_runtime() -> None:
-    """The `cpu` extra's runtime has no valid ICD file, so name it before the loader starts."""
-    try:
-        files = importlib.metadata.files("intel-opencl-rt") or []
-    except importlib.metadata.PackageNotFoundError:
-        return
-    named = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
-    named += [os.path.normpath(f.locate()) for f in files if f.name == "libintelocl.so"]
-    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(named))
-
-
-_announce_bundled_runtime()
-# PyOpenCL's own cache fails in a read-only home, and ours holds the kernels already.
-os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-
-import pyopencl as cl  # noqa: E402
-
-from warpwave.backends.opencl_files import kernels_of_file  # noqa: E402
-from warpwave.toolchains.opencl import build_program  # noqa: E402
+from warpwave.toolchains.opencl import build_program
 
 _pack_offset = struct.Struct("q").pack
 # Not PoCL, whose releases before 7 compile some loops with barriers wrongly.
-_PROVEN_PLATFORMS = ("NVIDIA CUDA", "Intel(R) OpenCL", "Oclgrind")
+_INTEL_CPU_PLATFORM = "Intel(R) OpenCL"
+_PROVEN_PLATFORMS = ("NVIDIA CUDA", _INTEL_CPU_PLATFORM, "Oclgrind")
 
 
 @dataclass(frozen=True, slots=True)
 class BufferAddress:
     buffer: Any
     offset: int = 0
+    nbytes: int = 0  # of a user's array, which may have to be copied for a user's kernel
 
     def __add__(self, nbytes: int) -> "BufferAddress":
         return BufferAddress(self.buffer, self.offset + nbytes)
@@ -67,15 +51,12 @@ class BufferAddress:
 
 @functools.cache
 def discover() -> list["OpenCLDevice"]:
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
+    if not (found := platforms()):
         raise DeviceError(
             "no OpenCL runtime was found: a GPU's comes with its driver, and the processor's with"
             ' pip install "warpwave[cpu]"'
-        ) from None
-    # The loader lists a runtime once for each place that names it.
-    handles = dict.fromkeys(handle for platform in platforms for handle in platform.get_devices())
+        )
+    handles = [handle for platform in found for handle in platform.get_devices()]
     # Of several runtimes for the processor, Intel's compiles our kernels best.
     processors = sorted(
         filter(_is_processor, handles), key=lambda h: "Intel" not in h.platform.name
@@ -120,7 +101,10 @@ class OpenCLDevice(Device):
         super().__init__(name, target)
         self.handle = handle
         self.is_proven = handle.platform.name in _PROVEN_PLATFORMS
+        self.survives_fork = handle.platform.name == _INTEL_CPU_PLATFORM
+        self.borrowing_limit = handle.max_mem_alloc_size - mmap.PAGESIZE
         self._given_context = context
+        self._launching = threading.Lock()  # arguments are state of the kernel object
 
     @made_once
     def stream(self) -> Any:
@@ -221,12 +205,11 @@ class OpenCLDevice(Device):
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
         step_of = functools.cache(lambda launch: _Step(launch, self.kernel(launch.kernel), names))
         steps = list(map(step_of, plan.launches))  # a simulation repeats a few launches many times
-        lock = threading.Lock()  # arguments are state of the kernel object
 
         def run(
             addresses: Sequence[BufferAddress], stream: Any, numbers: Numbers = NO_NUMBERS
         ) -> None:
-            with lock, self._reporting():
+            with in_call, self._launching, self._reporting():
                 event = None
                 for step in steps:
                     event = step.enqueue(addresses, numbers, stream, event)
@@ -243,21 +226,32 @@ class OpenCLDevice(Device):
 
         return measure
 
-    def _load_kernel(self, kernel: Kernel) -> Any:
-        return build_program(kernel, self.context, self.handle)
+    def _load_kernel(self, kernel: Kernel) -> "_SharedKernel":
+        program = build_program(kernel, self.context, self.handle)
+        return _SharedKernel(new_kernel(program, kernel.entry))
+
+
+@dataclass(slots=True)
+class _SharedKernel:
+    """One for all plans: a kernel object takes kilobytes, and each takes longer to make."""
+
+    handle: Any
+    last_step: "_Step | None" = None  # whose scalars it holds
 
 
 class _Step:
-    """One launch with its scalars set. A pointer is two arguments: buffer and offset."""
+    """One launch of a plan. A pointer is two arguments: buffer and offset."""
 
-    def __init__(self, launch: Launch, program: Any, names: Sequence[str]) -> None:
-        self._kernel = cl.Kernel(program, launch.kernel.entry)
+    __slots__ = ("_kernel", "_numbers", "_pointers", "_scalars", "_sizes")
+
+    def __init__(self, launch: Launch, kernel: _SharedKernel, names: Sequence[str]) -> None:
+        self._kernel = kernel
         self._sizes = (launch.blocks * launch.threads,), (launch.threads,)
-        self._pointers, self._numbers = [], []
+        self._scalars, self._pointers, self._numbers = [], [], []
         position = 0
         for argument in launch.arguments:
             if isinstance(argument, Scalar):
-                self._kernel.set_arg(position, argument.packed)
+                self._scalars.append((position, argument.packed))
                 position += 1
             elif isinstance(argument, Number):
                 self._numbers.append((position, argument))
@@ -270,7 +264,13 @@ class _Step:
     def enqueue(
         self, addresses: Sequence[BufferAddress], numbers: Numbers, queue: Any, after: Any
     ) -> Any:
-        set_arg = self._kernel.set_arg
+        kernel = self._kernel
+        set_arg = kernel.handle.set_arg
+        if kernel.last_step is not self:
+            kernel.last_step = None  # in case Ctrl-C leaves only some of them set
+            for position, packed in self._scalars:
+                set_arg(position, packed)
+            kernel.last_step = self
         for position, number in self._numbers:
             set_arg(position, number.packed(numbers[number.name]))
         for position, slot in self._pointers:
@@ -279,4 +279,4 @@ class _Step:
             set_arg(position + 1, _pack_offset(address.offset if address else 0))
         # A user's queue may be out of order.
         wait_for = None if after is None else [after]
-        return cl.enqueue_nd_range_kernel(queue, self._kernel, *self._sizes, None, wait_for)
+        return cl.enqueue_nd_range_kernel(queue, kernel.handle, *self._sizes, None, wait_for)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from warpwave.backends.opencl_loader import new_kernel
 from warpwave.backends.user_kernel import Geometry, Parameter, UserKernel, read_source
 from warpwave.errors import DeviceError
 from warpwave.toolchains.opencl import build_user_program
@@ -20,7 +21,8 @@ def kernels_of_file(
     path: Path, options: Sequence[str], context: Any, handle: Any
 ) -> list[UserKernel]:
     program = build_user_program(read_source(path), path, options, context, handle)
-    return [_user_kernel(kernel, handle) for kernel in program.all_kernels()]
+    names = filter(None, program.get_info(cl.program_info.KERNEL_NAMES).split(";"))
+    return [_user_kernel(new_kernel(program, name), handle) for name in names]
 
 
 def _user_kernel(kernel: Any, handle: Any) -> UserKernel:

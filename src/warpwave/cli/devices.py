@@ -6,7 +6,7 @@ from warpwave.cli.common import JsonFlag, exit_on_error, print_json, print_table
 
 
 def devices(as_json: JsonFlag = False) -> None:
-    """List the devices that warpwave can use, and why a back end offers none."""
+    """List the devices that warpwave can use, and the reason for any that it cannot."""
     with exit_on_error():
         found, missing = backends.devices(), backends.unavailable_backends()
         if as_json:
@@ -27,8 +27,10 @@ def devices(as_json: JsonFlag = False) -> None:
             print_table(columns, rows, left=columns[:3])
         else:
             say("No device found.")
-        for api, reason in missing.items():
-            say(f"No {api} device: {reason}")
+        for name, reason in missing.items():
+            say(
+                f"{name} is unsupported: {reason}" if ":" in name else f"No {name} device: {reason}"
+            )
 
 
 def _described(device: backends.Device) -> dict[str, object]:

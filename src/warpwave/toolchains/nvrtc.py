@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from warpwave.errors import CompileError, missing_extra
-from warpwave.model import Kernel
+from warpwave.model import Kernel, Target
 from warpwave.toolchains.cache import cached
 from warpwave.toolchains.programs import Stage, source_as_text
 from warpwave.toolchains.sources import source_text
@@ -25,6 +25,22 @@ def compile_cubin(kernel: Kernel, arch: str, with_lines: bool = False) -> bytes:
 
 def version() -> str:
     return "NVRTC {}.{}".format(*_bindings().nvrtcVersion()[1:])
+
+
+def unsupported_reason(target: Target) -> str | None:
+    """Why NVRTC cannot compile for this GPU, if it cannot."""
+    try:
+        _, known = _bindings().nvrtcGetSupportedArchs()
+    except RuntimeError:  # the bindings find no NVRTC
+        raise missing_extra("compiling for NVIDIA", "cuda") from None
+    if target.capability in known:
+        return None
+    is_old = target.capability < min(known)
+    return f"{target.name} is {target.arch}, and {version()} " + (
+        f"compiles only for sm_{min(known)} and newer"
+        if is_old
+        else "does not know that yet: pip install --upgrade nvidia-cuda-nvrtc"
+    )
 
 
 def compile_user_source(

@@ -1,4 +1,8 @@
-"""One NVIDIA GPU, in the primary context that PyTorch and CuPy use too."""
+"""One NVIDIA GPU.
+
+Our own memory and stream are in the primary context, which PyTorch and CuPy use too. Kernels are
+loaded without a context, so that they run in whichever one the caller's stream belongs to.
+"""
 
 import contextlib
 import ctypes
@@ -12,8 +16,14 @@ import cuda.core
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from warpwave.backends.base import Buffer, Device, Runner, format_bytes
-from warpwave.backends.cuda.driver import API_VERSION, RELAXED_CAPTURE, check, current
+from warpwave.backends.base import Buffer, Device, Runner, Unsupported, format_bytes, made_once
+from warpwave.backends.cuda.driver import (
+    API_VERSION,
+    RELAXED_CAPTURE,
+    check,
+    current,
+    is_current_device,
+)
 from warpwave.backends.cuda.launch import CudaRunner
 from warpwave.backends.user_kernel import (
     Geometry,
@@ -24,22 +34,28 @@ from warpwave.backends.user_kernel import (
 )
 from warpwave.errors import DeviceError
 from warpwave.model import Int64, Kernel, Launch, Plan, Target
-from warpwave.toolchains.nvrtc import compile_cubin, compile_user_source
+from warpwave.toolchains.nvrtc import compile_cubin, compile_user_source, unsupported_reason
 
+_ATTRIBUTE = driver.CUfunction_attribute
 _DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph takes
 _DELAY = Launch(
     Kernel.of(Path(__file__).with_name("delay.cu"), "delay"), 1, 1, (Int64(_DELAY_CYCLES),)
 )
 
 
-def discover() -> list["CudaDevice"]:
+def discover() -> list["CudaDevice | Unsupported"]:
     try:
         check(driver.cuInit(0))
     except (RuntimeError, DeviceError):  # the bindings raise the first when there is no driver
         raise DeviceError("no NVIDIA GPU with a working driver was found") from None
     if check(driver.cuDriverGetVersion()) < API_VERSION:
         raise DeviceError("the NVIDIA driver is too old: CUDA 13 needs version 580 or newer")
-    return [CudaDevice(index) for index in range(check(driver.cuDeviceGetCount()))]
+    return list(map(_if_supported, map(CudaDevice, range(check(driver.cuDeviceGetCount())))))
+
+
+def _if_supported(device: "CudaDevice") -> "CudaDevice | Unsupported":
+    reason = unsupported_reason(device.target)
+    return Unsupported(device.name, reason) if reason else device
 
 
 class CudaDevice(Device):
@@ -60,7 +76,7 @@ class CudaDevice(Device):
         self._handle = check(driver.cuDeviceGet(index))
         self._modules: list[Any] = []
 
-    @functools.cached_property
+    @made_once
     def _context(self) -> Any:
         """Made on first use: a context takes hundreds of megabytes on its GPU."""
         return check(driver.cuDevicePrimaryCtxRetain(self._handle))
@@ -69,7 +85,13 @@ class CudaDevice(Device):
         with current(self._context):
             return check(function(*arguments))
 
-    @functools.cached_property
+    def _call_as_caller(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+        """For a caller's stream, since stream 0 is another one in each context."""
+        if is_current_device(int(self._handle)):
+            return check(function(*arguments))
+        return self._call(function, *arguments)
+
+    @made_once
     def stream(self) -> int:
         non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
         return int(self._call(driver.cuStreamCreate, non_blocking.value))
@@ -105,29 +127,23 @@ class CudaDevice(Device):
         self.synchronize()
 
     def wait_for(self, stream: int) -> None:
-        self._call(driver.cuStreamSynchronize, stream)
+        call = self._call if stream == self.stream else self._call_as_caller
+        call(driver.cuStreamSynchronize, stream)
 
     def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
         require_suffix(path, self, ".cu", ".hip")
         cubin, sizes = compile_user_source(read_source(path), path, self.target.arch, options)
-        attribute, found = driver.CUfunction_attribute, []
-        limits = ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
-        for symbol, function in zip(sizes, self._functions(cubin, sizes), strict=True):
-            threads, static = (
-                self._call(
-                    driver.cuFuncGetAttribute,
-                    getattr(attribute, f"CU_FUNC_ATTRIBUTE_{name}"),
-                    function,
-                )
-                for name in limits
-            )
+        found = []
+        for symbol, kernel in zip(sizes, self._kernels_in(cubin, sizes), strict=True):
+            threads = self._attribute(kernel, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+            static = self._attribute(kernel, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
             parameters = [Parameter(size, None) for size in sizes[symbol]]
-            launch = functools.partial(self._launch_user_kernel, function)
+            launch = functools.partial(self._launch_user_kernel, kernel)
             found.append(UserKernel(symbol, parameters, threads, static, launch))
         return found
 
     def _launch_user_kernel(
-        self, function: Any, geometry: Geometry, values: Sequence[Any], stream: int
+        self, kernel: int, geometry: Geometry, values: Sequence[Any], stream: int
     ) -> None:
         cells = [
             ctypes.create_string_buffer(value)
@@ -137,12 +153,13 @@ class CudaDevice(Device):
         ]
         pointers = (ctypes.c_void_p * len(cells))(*map(ctypes.addressof, cells))
         sizes = (*geometry.grid, *geometry.block, geometry.shared_bytes)
-        self._call(driver.cuLaunchKernel, function, *sizes, stream, ctypes.addressof(pointers), 0)
+        arguments = (*sizes, stream, ctypes.addressof(pointers), 0)
+        self._call_as_caller(driver.cuLaunchKernel, kernel, *arguments)
 
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
         launches = [(launch, self.kernel(launch.kernel)) for launch in plan.launches]
         with current(self._context):
-            return CudaRunner(self._context, launches, names).run
+            return CudaRunner(int(self._handle), self._context, launches, names).run
 
     def timer(self, enqueue: Callable[[], None], graph: bool = True) -> Callable[[], float]:
         start, end, delay = self._stopwatch
@@ -159,7 +176,7 @@ class CudaDevice(Device):
 
         return measure
 
-    @functools.cached_property
+    @made_once
     def _stopwatch(self) -> tuple[Any, Any, Runner]:
         start, end = (self._call(driver.cuEventCreate, 0) for _ in range(2))
         return start, end, self.load(Plan((_DELAY,)), ())
@@ -190,23 +207,26 @@ class CudaDevice(Device):
 
         weakref.finalize(owner, finalize).atexit = False
 
-    def _load_kernel(self, kernel: Kernel) -> Any:
-        return self._functions(compile_cubin(kernel, self.target.arch), [kernel.entry])[0]
+    def _load_kernel(self, kernel: Kernel) -> int:
+        return self._kernels_in(compile_cubin(kernel, self.target.arch), [kernel.entry])[0]
 
-    def _functions(self, cubin: bytes, symbols: Iterable[str]) -> list[Any]:
+    def _kernels_in(self, cubin: bytes, symbols: Iterable[str]) -> list[int]:
         module = cuda.core.ObjectCode.from_cubin(cubin)
-        self._modules.append(module)
+        self._modules.append(module)  # a graph may hold its kernels
         with current(self._context):
-            return [self._unlocked(module.get_kernel(symbol).handle) for symbol in symbols]
+            return [self._unlocked(int(module.get_kernel(symbol).handle)) for symbol in symbols]
 
-    def _unlocked(self, kernel: Any) -> Any:
-        """Its function, allowed all that the device has."""
-        attribute, function = driver.CUfunction_attribute, check(driver.cuKernelGetFunction(kernel))
-        static = attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
-        room = self.target.shared_bytes - check(driver.cuFuncGetAttribute(static, function))
-        dynamic = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        check(driver.cuFuncSetAttribute(function, dynamic, room))
+    def _attribute(self, kernel: int, attribute: Any) -> int:
+        return int(self._call(driver.cuKernelGetAttribute, attribute, kernel, self._handle))
+
+    def _unlocked(self, kernel: int) -> int:
+        """Allows it all that the device has, in every context."""
+        check(driver.cuKernelGetFunction(kernel))  # loads it now, and not in the first call
+        static = self._attribute(kernel, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+        room = self.target.shared_bytes - static
+        settings = {_ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: room}
         if self.target.arch == "sm_90a":  # clusters of up to 16 blocks, where 8 is the rule
-            large = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-            check(driver.cuFuncSetAttribute(function, large, 1))
-        return function
+            settings[_ATTRIBUTE.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
+        for attribute, value in settings.items():
+            check(driver.cuKernelSetAttribute(attribute, value, kernel, self._handle))
+        return kernel

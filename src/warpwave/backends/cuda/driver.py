@@ -34,6 +34,12 @@ def entry_point(name: str, may_block: bool = False) -> Callable[..., int]:
     return (ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE)(ctypes.c_int)(int(address))
 
 
+def is_current_device(handle: int) -> bool:
+    """Whether this thread's context is one on that GPU: the primary, a green one or any other."""
+    found = ctypes.c_int()
+    return not entry_point("cuCtxGetDevice")(ctypes.byref(found), None) and found.value == handle
+
+
 @contextlib.contextmanager
 def current(context: Any) -> Iterator[None]:
     """Pushes and pops, because setting the context would change the caller's current device."""

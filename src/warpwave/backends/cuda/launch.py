@@ -11,7 +11,7 @@ from cuda.bindings import driver
 
 from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.chain import Chain
-from warpwave.backends.cuda.driver import current, entry_point, failure
+from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
 from warpwave.model import Argument, IfChained, Launch, Number, Pointer, Scalar, round_up
 
@@ -30,9 +30,14 @@ class _Map:
 
 class CudaRunner:
     def __init__(
-        self, context: Any, launches: Sequence[tuple[Launch, Any]], names: Sequence[str]
+        self,
+        device: int,
+        context: Any,
+        launches: Sequence[tuple[Launch, Any]],
+        names: Sequence[str],
     ) -> None:
-        self._context = context
+        """`context` is the device's primary one, for a caller who has none on that device."""
+        self._device, self._context = device, context
         self._context_id = int(context)
         self._callers_context = ctypes.c_void_p()
         self._callers_context_pointer = ctypes.byref(self._callers_context)
@@ -62,7 +67,8 @@ class CudaRunner:
         with self._lock:
             if status := self._get_context(self._callers_context_pointer):
                 raise failure(status)
-            if self._callers_context.value == self._context_id:
+            # Stream 0 is another stream in each context, so the caller's must stay current.
+            if self._callers_context.value == self._context_id or is_current_device(self._device):
                 self._pack_table(self._table, 0, *addresses)
                 for number, cell in self._numbers:
                     cell.raw = number.packed(numbers[number.name])

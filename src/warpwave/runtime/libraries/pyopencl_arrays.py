@@ -2,6 +2,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
+import pyopencl.array
 from numpy.typing import NDArray
 
 from warpwave.backends import Address, Device, Stream
@@ -9,10 +11,6 @@ from warpwave.backends.opencl import BufferAddress, device_of
 from warpwave.model import Tensor
 from warpwave.model.dtypes import numpy_dtype
 from warpwave.runtime.libraries.base import Library, tensor_from_bytes
-
-# isort: split
-import pyopencl as cl
-import pyopencl.array
 
 
 class PyOpenCL(Library):
@@ -32,7 +30,7 @@ class PyOpenCL(Library):
         return device_of(array.queue.context, array.queue.device)
 
     def address(self, array: Any) -> Address:
-        return BufferAddress(array.base_data, array.offset) if array.size else 0
+        return BufferAddress(array.base_data, array.offset, array.nbytes) if array.size else 0
 
     def region(self, array: Any) -> tuple[Hashable, int]:
         return array.base_data, array.offset
