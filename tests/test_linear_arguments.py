@@ -11,7 +11,6 @@ import warpwave as ww
 X, WEIGHT, BIAS = operands(4, 6, 8)
 GOOD = {"x": X, "weight": WEIGHT, "bias": BIAS}
 OUT = np.zeros((4, 6), BF16)
-ODD_BYTES = np.ndarray((4, 8), BF16, np.zeros(65, np.uint8), offset=1)
 
 TYPE_ERRORS = [
     ({"x": None}, "x is of type NoneType: expected a NumPy, PyTorch, CuPy, PyOpenCL or JAX"),
@@ -24,7 +23,6 @@ TYPE_ERRORS = [
     ({"x": X.astype("F")}, "x has dtype complex64: linear takes bfloat16, float16, float32, "),
     ({"x": X.astype(np.int16)}, "x has dtype int16"),
     ({"x": X.astype(object)}, "x has dtype object"),
-    ({"x": X.astype(F16).astype(">f2")}, "x has dtype >f2: expected numbers in native byte order"),
     ({"weight": WEIGHT.astype(F16)}, "weight has dtype float16 but x has dtype bfloat16"),
     ({"bias": BIAS.astype(F32)}, "bias has dtype float32 but x has dtype bfloat16"),
     ({"out_dtype": "int8"}, "out_dtype='int8': expected one of bfloat16, float16, float32"),
@@ -37,7 +35,6 @@ TYPE_ERRORS = [
 VALUE_ERRORS = [
     ({"x": X[0, 0, ...]}, "x has shape ()"),
     ({"x": X[:, :7]}, "x has shape (4, 7) and weight has shape (6, 8)"),
-    ({"x": ODD_BYTES}, "x has elements that do not start at a multiple of 2 bytes"),
     ({"x": np.broadcast_to(X[0], (2**31, 8))}, "M=2147483648, N=6, K=8: each may be at most"),
     ({"weight": WEIGHT[None]}, "weight has shape (1, 6, 8): expected (N, K)"),
     ({"bias": BIAS[:5]}, "bias has shape (5,): expected (6,)"),

@@ -7,6 +7,7 @@ from warpwave.api.running import is_traced, untraced, without_gradient
 from warpwave.ops import CONV2D, CORRELATE, LIFE, STENCIL
 from warpwave.ops.stepping import MAX_STEPS, step_count
 from warpwave.ops.window.problem import host_weights, weight_numbers
+from warpwave.runtime import gate
 from warpwave.runtime.libraries import library_of
 
 _Pair = int | tuple[int, int]
@@ -47,6 +48,7 @@ def correlate(
     if is_traced():
         placing = {"out": out, "device": device, "variant": variant}
         return untraced(correlate)(image, weights, mode=mode, cval=cval, **placing)
+    gate.admit("correlate", ("weights",), (weights,))  # they may travel as numbers
     arrays, options = CORRELATE.bind(image, weights, mode=mode, cval=cval)
     numbers = {"cval": cval} | (weight_numbers(host_weights(weights)) if arrays[1] is None else {})
     return without_gradient(CORRELATE, arrays, options, out, device, variant, numbers)
@@ -69,6 +71,7 @@ def stencil(
     if is_traced():
         placing = {"out": out, "device": device, "variant": variant}
         return untraced(stencil)(grid, weights, steps, boundary=boundary, **placing)
+    gate.admit("stencil", ("weights",), (weights,))
     values = host_weights(weights)
 
     def advance(source: Any, count: int, target: Any) -> Any:
@@ -93,6 +96,7 @@ def life(
         placing = {"out": out, "device": device, "variant": variant}
         return untraced(life)(world, steps, birth=birth, survive=survive, **placing)
     _, (_, *rule) = LIFE.bind(world, steps, birth=birth, survive=survive)
+    gate.admit("life", ("world",), (world,))
     _require_cells(world)
 
     def advance(source: Any, count: int, target: Any) -> Any:

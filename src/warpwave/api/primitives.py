@@ -12,6 +12,7 @@ from warpwave.ops.histogram.binning import Binning, bin_count, binning_for
 from warpwave.ops.histogram.op import type_of
 from warpwave.ops.histogram.problem import as_numpy_sees
 from warpwave.ops.transpose.op import as_bytes, has_opaque_elements
+from warpwave.runtime import gate
 from warpwave.runtime.libraries import Library, library_of
 
 
@@ -75,6 +76,8 @@ def histogram(
     if is_traced():
         eagerly = untraced(histogram)
         return eagerly(x, bins, range, device=device, variant=variant)  # type: ignore[no-any-return]
+    ends = range if isinstance(range, tuple | list) else (range,)
+    gate.admit("histogram", ("x", "bins", "range", "range"), (x, bins, *ends))
     library, dtype = library_of(type(x)), type_of(x)
     if library is None or dtype is None:
         call_of(HISTOGRAM, x)

@@ -1,9 +1,14 @@
 """Checks that the arguments of many public functions need."""
 
+import contextlib
 import operator
 import os
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from warpwave.model.dtypes import dtype_name
 
 
 def is_whole(number: Any) -> bool:
@@ -15,6 +20,14 @@ def is_whole(number: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+def requested_dtype(dtype: Any) -> str:
+    """As NumPy reads it: its "f8" and "i8" have 8 bytes, and a shape file's 8 bits."""
+    if isinstance(dtype, str):
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            return dtype_name(np.dtype(dtype))
+    return dtype_name(dtype)
 
 
 def as_path(path: object) -> Path:

@@ -52,6 +52,15 @@ class Tensor:
         dense = self.dense(self.permuted(order).shape, self.dtype)
         return dense.permuted([order.index(axis) for axis in range(len(order))])
 
+    def packed(self) -> Self:
+        """The least copy: compact, and with an axis that repeats one element still doing so."""
+        return self.distinct().compact().broadcast_to(self.shape)
+
+    def distinct(self) -> Self:
+        """With only the first index of each broadcast axis."""
+        axes = zip(self.shape, self.strides, strict=True)
+        return replace(self, shape=tuple(n if stride else min(n, 1) for n, stride in axes))
+
     @property
     def memory_order(self) -> list[int]:
         """The axes, with the one that runs fastest last."""

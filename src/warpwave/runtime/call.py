@@ -20,6 +20,7 @@ class Call:
     tensors: Tensors  # as the kernels will see them
     given: dict[str, Tensor]  # as the caller holds them
     on_host: bool
+    copied: frozenset[str]  # the host arrays of which `given` describes a copy
 
     @property
     def is_staged(self) -> bool:
@@ -39,9 +40,16 @@ def describe_call(
     library = _common_library(named)
     given = {name: library.tensor(array, name) for name, array in named.items()}
     home = _common_device(library, named)
-    chosen = home or get_device("cpu" if device is None else device)
-    if home and device is not None and get_device(device).name != home.name:
+    chosen = home or get_device("cpu" if device is None else library.device_name(device))
+    if home and device is not None and get_device(library.device_name(device)).name != home.name:
         raise ValueError(f"device={device!r}: the arrays are on {home}, and run where they live")
+    copied = {name for name, array in named.items() if library.needs_copy(array)}
+    for name, array in named.items() if home is None and chosen.shares_host_memory else ():
+        # A few columns of a huge memory map span more than one buffer of the device may.
+        packed, limit = given[name].packed(), chosen.borrowing_limit // array.itemsize
+        if _span(packed) <= limit < _span(given[name]):
+            given[name] = packed
+            copied.add(name)
     tensors = dict(given)
     if home is None and not chosen.shares_host_memory:
         tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
@@ -54,7 +62,14 @@ def describe_call(
     # On the host, the result's layout may follow an input's.
     if tensors != given and library.has_strides:
         result = op.describe(given, options)[1]
-    return Call(op, library, chosen, problem, arranged, {"out": result} | given, not home)
+    given = {"out": result} | given
+    return Call(op, library, chosen, problem, arranged, given, not home, frozenset(copied))
+
+
+def _span(tensor: Tensor) -> int:
+    """In elements."""
+    axes = zip(tensor.shape, tensor.strides, strict=True)
+    return tensor.size and 1 + sum((size - 1) * abs(stride) for size, stride in axes)
 
 
 def _common_library(named: dict[str, Any]) -> Library:

@@ -1,23 +1,30 @@
 """Runs an operation. The first call of a kind looks up and compiles; the rest only launch."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from warpwave.backends import NO_NUMBERS, Numbers
+from warpwave.backends.forks import in_call
 from warpwave.model import Problem, Variant
 from warpwave.ops import AnyOp
+from warpwave.runtime import gate
 from warpwave.runtime.call import Call, describe_call
-from warpwave.runtime.launchers import Launcher, own_launcher, vendor_launcher
+from warpwave.runtime.launchers import Launcher, own_launcher, through_copies, vendor_launcher
 from warpwave.runtime.libraries import library_of
 from warpwave.tables.lookup import Choice, Lookup
 
-# Every M has an entry. Past this many, start afresh: compiled kernels are kept elsewhere.
-_MAX_WARM_CALLS = 65_536
+# Every size has an entry, of about 10 KB. Past this many, start afresh: compiled kernels are kept
+# elsewhere. A GPU gets more, because there preparing a call takes far longer than running it.
+_MAX_WARM_CALLS = {"host": 1024, "device": 32_768}
+_warm_counts: Counter[str] = Counter()
 _warm: dict[Hashable, Launcher] = {}
-# For a caller that recognises its calls faster: launchers, each with the check of whether it fits.
-shortcuts: dict[Hashable, tuple[tuple[Callable[..., bool], Launcher], ...]] = {}
+# For a caller that recognises its calls faster: launchers, each with what tells whether it fits.
+shortcuts: dict[Hashable, tuple[Any, ...]] = {}
 # What the tables said when those calls were looked up, by problem and device.
 _choices: dict[tuple[Problem, str], Choice] = {}
+_inherited: list[list[Launcher]] = []
 # Each is told the problem of every call that is not warm.
 observers: list[Callable[[Problem], None]] = []
 
@@ -42,21 +49,24 @@ def launcher_for(
     device: object,
     variant: str | None,
 ) -> Launcher:
+    gate.admit(op.name, (*op.inputs, "out"), (*arrays, out))
     key: tuple[Any, ...] | None
     try:
         signature = library_of(type(arrays[0])).signature  # type: ignore[union-attr]
-        described = [op, options, device, variant, None if out is None else signature(out)]
-        for array in arrays:
+        described = [op, _with_types((*options, device, variant))]
+        for array in (*arrays, out):
             described.append(None if array is None else signature(array))
         key = tuple(described)
         launcher = _warm.get(key)
     except (AttributeError, TypeError, ValueError, RuntimeError):  # `describe_call` says why
         key = launcher = None
     if launcher is None:
-        if len(_warm) >= _MAX_WARM_CALLS:
-            forget()
-        call = describe_call(op, arrays, options, out, device)
-        launcher = _prepare(call, variant, arrays[0])
+        with in_call:
+            call = describe_call(op, arrays, options, out, device)
+            _make_room("host" if call.on_host or call.device.target.is_cpu else "device")
+            launcher = _prepare(call, variant, arrays[0])
+        if call.copied:
+            launcher = through_copies(call, launcher, arrays[0])
         if call.library.narrowed:
             launcher = _followed_by(launcher, call.library.narrowed)
         if key is not None:
@@ -67,8 +77,39 @@ def launcher_for(
 def forget() -> None:
     """Makes every call look its variant up again."""
     _warm.clear()
+    _warm_counts.clear()
     shortcuts.clear()
     _choices.clear()
+
+
+def _make_room(place: str) -> None:
+    if _warm_counts[place] >= _MAX_WARM_CALLS[place]:
+        forget()
+    _warm_counts[place] += 1
+
+
+def _forget_after_fork() -> None:
+    """Sets the launchers aside without freeing them, which could call into a dead runtime."""
+    _inherited.append(list(_warm.values()))
+    forget()
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
+
+
+def _with_types(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A key that tells 1 from 1.0 and True, which Python takes as equal and our checks do not."""
+    key = []
+    for value in values:
+        if value is None or (kind := type(value)) is str or kind is int:
+            key.append(value)
+        elif isinstance(value, tuple):
+            key.append((kind, _with_types(value)))
+        elif library_of(kind):
+            raise TypeError("a tensor is hashed by its identity, and its value may change")
+        else:
+            key.append((kind, value))
+    return tuple(key)
 
 
 def look_up(call: Call) -> Choice:
@@ -130,6 +171,7 @@ def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
 
     def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
         # The library's settings can change between any two calls.
-        return (theirs if vendor_serves(call, choice) else own)(arrays, out, numbers)
+        serves = vendor_serves(call, choice) and not call.library.is_capturing(call.device)
+        return (theirs if serves else own)(arrays, out, numbers)
 
     return launch

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from warpwave.backends import NO_NUMBERS, Numbers
+from warpwave.backends.forks import in_call
 from warpwave.model import Plan, Tensor, Variant, Vendor
 from warpwave.runtime.call import Call
 from warpwave.runtime.overlap import overlap, view_at
@@ -23,6 +24,7 @@ class Launcher(Protocol):
 def plan_for(call: Call, variant: Variant[Any]) -> Plan:
     if not call.tensors["out"].size:
         return Plan(())
+    call.device.require_own_process()
     if not call.device.is_proven:
         from warpwave.measure.first_use import check_before_first_use  # built on this layer
 
@@ -52,6 +54,31 @@ def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
     return _launcher(call, like, write)
 
 
+def through_copies(call: Call, launcher: Launcher, like: Any) -> Launcher:
+    """For host arrays that no kernel can use where they lie. `launcher` takes their copies."""
+    library, given = call.library, call.given
+    compact = {name: given[name].distinct().compact() for name in call.copied}
+    call.device.require_room([tensor.size * tensor.itemsize for tensor in compact.values()])
+    allocate = {name: library.permuted_allocator(like, compact[name]) for name in compact}
+
+    def copy_of(array: Any, name: str) -> Any:
+        copy = allocate[name](array)
+        copy[...] = array[tuple(map(slice, copy.shape))]
+        return library.view(copy, given[name])
+
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        named = zip(call.op.inputs, arrays, strict=True)
+        inputs = [copy_of(array, name) if name in compact else array for name, array in named]
+        if "out" not in compact:
+            return launcher(inputs, out, numbers)
+        if not library.is_writable(out):
+            raise ValueError("out is read-only")
+        out[...] = launcher(inputs, allocate["out"](out), numbers)
+        return out
+
+    return launch
+
+
 def _result_allocator(call: Call, like: Any) -> Callable[[Any], Any]:
     result = call.given["out"]
     dense = Tensor.dense(result.shape, result.dtype)
@@ -68,7 +95,8 @@ def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
             out = allocate(arrays[0])
         else:
             _claim_out(call, arrays, out)
-        write(arrays, out, numbers)
+        with in_call:
+            write(arrays, out, numbers)
         return out
 
     return launch

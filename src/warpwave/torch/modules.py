@@ -11,12 +11,15 @@ from torch.nn.utils.parametrize import is_parametrized
 from warpwave import api
 from warpwave.backends import get_device
 from warpwave.errors import DeviceError
+from warpwave.runtime.libraries import get_library
+from warpwave.runtime.libraries.torch_checks import PLAIN_TYPES
 from warpwave.torch import shortcuts
-from warpwave.torch.routing import PLAIN_TYPES, autocast_type, in_forward_mode, linear
+from warpwave.torch.routing import autocast_type, in_forward_mode, linear
 
 _M = TypeVar("_M", bound=nn.Module)
 _INPUT_TYPES = (torch.bfloat16, torch.float16)
-_NO_OPTIONS = (None, None, None, None)
+# Apart from the shortcuts of `ww.linear`, which takes calls that a layer leaves to PyTorch.
+_SHORTCUT_NAME = "layer"
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
@@ -25,11 +28,11 @@ class Linear(nn.Linear):  # type: ignore[misc]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight, bias = self.weight, self.bias
         if not torch.jit.is_scripting():
-            launcher = shortcuts.find(input, weight, bias, _NO_OPTIONS)
+            launcher = shortcuts.find(input, weight, bias, _SHORTCUT_NAME)
             if launcher is not None:
                 return launcher((input, weight, bias), None)
             if _can_serve(input, weight, bias):
-                return linear(input, weight, bias)
+                return linear(input, weight, bias, shortcut_name=_SHORTCUT_NAME)
         return nn.functional.linear(input, weight, bias)
 
 
@@ -107,8 +110,9 @@ def _is_dense(tensor: Any) -> bool:
 
 @functools.cache
 def _find_backend(device: torch.device) -> bool:
+    name = get_library("torch").device_name(device)
     try:
-        return device.type in ("cpu", "cuda") and get_device(device) is not None
+        return device.type in ("cpu", "cuda") and get_device(name) is not None
     except DeviceError:
         return False
 

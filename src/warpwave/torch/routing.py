@@ -16,13 +16,14 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from warpwave.backends import NO_NUMBERS, Numbers
-from warpwave.model.dtypes import dtype_name
+from warpwave.model.arguments import requested_dtype
 from warpwave.ops import LINEAR, AnyOp
 from warpwave.runtime import dispatch
+from warpwave.runtime.call import describe_call
+from warpwave.runtime.libraries.torch_checks import PLAIN_TYPES, has_tangent
 from warpwave.torch import shortcuts
 from warpwave.torch.operator import EagerLinear, linear_operator
 
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _PLAIN_OR_NONE = frozenset((*PLAIN_TYPES, type(None)))
 
 
@@ -35,8 +36,10 @@ def linear(
     out: Any = None,
     device: object = None,
     variant: str | None = None,
+    shortcut_name: str | None = None,
 ) -> torch.Tensor:
-    arrays, options = (x, weight, bias), (activation, out_dtype, device, variant)
+    """`shortcut_name` is for a caller with rules of its own about which calls come here."""
+    arrays, options = (x, weight, bias), shortcut_name or (activation, out_dtype, device, variant)
     if out is None and (launcher := shortcuts.find(x, weight, bias, options)):
         return launcher(arrays, None)
     if not _is_plain(x, weight, bias, out) or _needs_gradient(x, weight, bias, out):
@@ -60,14 +63,6 @@ def without_gradient(
     if is_dynamo_compiling():
         eagerly = torch.compiler.disable(without_gradient)
         return eagerly(op, arrays, options, out, device, variant, numbers)
-    for name, array in zip((*op.inputs, "out"), (*arrays, out), strict=True):
-        if isinstance(array, torch.Tensor) and (
-            (array.requires_grad and is_grad_enabled())
-            or (in_forward_mode() and _has_tangent(array))
-        ):
-            raise ValueError(
-                f"{name} requires a gradient, but {op.name} has none: use torch.no_grad()"
-            )
     with torch._C._DisableAutocast():  # in case PyTorch's own routine serves
         return dispatch.run(op, arrays, options, out, device, variant, numbers)
 
@@ -128,11 +123,11 @@ def _observed(
     if weight is None:
         raise TypeError("weight=None: expected an array")
     if not all(array is None or isinstance(array, torch.Tensor) for array in (weight, bias, out)):
-        return dispatch.run(LINEAR, (x, weight, bias), (activation, out_dtype), out)  # raises
+        describe_call(LINEAR, (x, weight, bias), (activation, out_dtype), out, device)  # raises
     if out is not None and _needs_gradient(x, weight, bias, out):
         raise ValueError("out= has no gradient, but an argument requires one: use torch.no_grad()")
     x, weight, bias = _autocast(x), _autocast(weight), None if bias is None else _autocast(bias)
-    if in_forward_mode() and any(_has_tangent(array) for array in (x, weight, bias)):
+    if in_forward_mode() and any(t is not None and has_tangent(t) for t in (x, weight, bias)):
         raise ValueError("an argument has a forward-mode tangent: linear has only reverse mode")
     options = _text(activation), _torch_type(out_dtype)
     placement = _text(device), _text(variant)
@@ -157,10 +152,6 @@ def _autocast(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(dtype)
 
 
-def _has_tangent(tensor: torch.Tensor | None) -> bool:
-    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
-
-
 def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
@@ -169,7 +160,7 @@ def _torch_type(out_dtype: Any) -> torch.dtype | None:
     if out_dtype is None or isinstance(out_dtype, torch.dtype):
         return out_dtype
     try:
-        return getattr(torch, dtype_name(out_dtype))
+        return getattr(torch, requested_dtype(out_dtype))
     except (ValueError, AttributeError):
         raise TypeError(f"out_dtype={out_dtype!r}: expected a type such as torch.float32") from None
 

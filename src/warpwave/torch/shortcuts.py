@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from warpwave.model.tensor import FULL_ALIGNMENT
 from warpwave.runtime.dispatch import shortcuts
 from warpwave.runtime.launchers import Launcher
+from warpwave.runtime.libraries.torch_checks import bytes_spanned
 
 # Calls of the same shapes that differ otherwise, as in strides or types, are tried in turn.
 _MAX_ALIKE = 4
@@ -33,23 +34,25 @@ def find(x: Any, weight: Any, bias: Any, options: Hashable) -> Launcher | None:
         alike = shortcuts.get((x.shape, weight.shape, bias is None, is_grad_enabled(), options), ())
     except (AttributeError, TypeError, RuntimeError):  # no plain tensors, or unhashable options
         return None
-    for guard, launcher in alike:
-        if bias is None:
-            if guard(x, weight) and not (x.data_ptr() | weight.data_ptr()) % FULL_ALIGNMENT:
-                return launcher
-        elif guard(x, weight, bias) and _are_aligned(x, weight, bias):
-            return launcher
+    for guard, launcher, spans, itemsize in alike:
+        tensors = (x, weight) if bias is None else (x, weight, bias)
+        if guard(*tensors):
+            # The guard sees neither addresses nor storage, which may be freed under a tensor.
+            for tensor, span in zip(tensors, spans):  # noqa: B905, `strict` costs 0.1 µs
+                if (
+                    tensor.data_ptr() % FULL_ALIGNMENT
+                    or tensor.untyped_storage().nbytes() < span + tensor.storage_offset() * itemsize
+                ):
+                    return None
+            return launcher  # type: ignore[no-any-return]
     return None
 
 
 def add(x: Any, weight: Any, bias: Any, options: Hashable, launcher: Launcher) -> None:
-    """For plain tensors that need no gradient, with no part of PyTorch watching."""
+    """For tensors that have just passed the gate."""
     tensors = (x, weight) if bias is None else (x, weight, bias)
-    if _are_aligned(x, weight, tensors[-1]):
+    if not any(tensor.data_ptr() % FULL_ALIGNMENT for tensor in tensors):
         guard = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         key = (x.shape, weight.shape, bias is None, is_grad_enabled(), options)
-        shortcuts[key] = ((guard.check, launcher), *shortcuts.get(key, ()))[:_MAX_ALIKE]
-
-
-def _are_aligned(x: Any, weight: Any, bias: Any) -> bool:
-    return not (x.data_ptr() | weight.data_ptr() | bias.data_ptr()) % FULL_ALIGNMENT
+        entry = (guard.check, launcher, tuple(map(bytes_spanned, tensors)), x.itemsize)
+        shortcuts[key] = (entry, *shortcuts.get(key, ()))[:_MAX_ALIKE]

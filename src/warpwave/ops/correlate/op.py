@@ -59,7 +59,8 @@ class Correlate(WindowOp[CorrelateProblem]):
         """Weights that are not arrays like the image travel among the call's numbers."""
         if not isinstance(cval, numbers.Real):
             raise TypeError(f"cval={cval!r}: expected a real number")
-        is_alike = type(weights) is type(image) and all(
+        is_same_kind = isinstance(weights, type(image)) or isinstance(image, type(weights))
+        is_alike = is_same_kind and all(
             getattr(weights, name, None) == getattr(image, name, None)
             for name in ("dtype", "device")
         )

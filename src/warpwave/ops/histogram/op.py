@@ -140,7 +140,8 @@ class Histogram(StreamingOp[HistogramProblem]):
 
 def type_of(array: Any) -> str | None:
     """None unless it is an array of numbers that have an order."""
-    name = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    dtype = getattr(array, "dtype", "")
+    name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
     return name if name in ORDERED_TYPES else None
 
 

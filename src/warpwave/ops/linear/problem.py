@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from warpwave.model import Tensor, Tensors
+from warpwave.model.arguments import requested_dtype
 from warpwave.model.dtypes import dtype_name, itemsize
 from warpwave.model.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
 from warpwave.model.tensor import require_dtype_of
@@ -99,7 +100,7 @@ def describe(
 def _output_type(out_dtype: object, allowed: tuple[str, ...]) -> str:
     refusal = TypeError(f"out_dtype={out_dtype!r}: expected one of {', '.join(allowed)}")
     try:
-        name = dtype_name(out_dtype)
+        name = requested_dtype(out_dtype)
     except ValueError:
         raise refusal from None
     if name not in allowed:

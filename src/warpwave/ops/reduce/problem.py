@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from warpwave.model import FieldError, Problem
+from warpwave.model.arguments import requested_dtype
 from warpwave.model.dtypes import (
     FLOAT_TYPES,
     ORDERED_TYPES,
@@ -118,7 +119,7 @@ def result_type(dtype: str, reduction: str, wanted: Any, keeps_unsigned: bool) -
     if wanted is None:
         return natural_type(dtype, reduction, keeps_unsigned)
     try:
-        name = dtype_name(wanted)
+        name = requested_dtype(wanted)
     except ValueError:
         name = ""
     if name not in ORDERED_TYPES:

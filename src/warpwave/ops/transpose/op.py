@@ -86,7 +86,7 @@ class Transpose(StreamingOp[TransposeProblem]):
 
 def has_opaque_elements(array: Any) -> bool:
     """Whether it is a NumPy array of text, dates, records or the like, which move as bytes."""
-    if type(array) is not np.ndarray or array.dtype.hasobject:
+    if type(array) not in (np.ndarray, np.memmap, np.recarray) or array.dtype.hasobject:
         return False
     dtype = array.dtype
     is_number = dtype.kind in "biufc" and dtype.char not in "gG"
@@ -95,4 +95,4 @@ def has_opaque_elements(array: Any) -> bool:
 
 def as_bytes(array: Any) -> Any:
     """With one more axis, which runs through an element."""
-    return array[..., None].view(np.uint8)
+    return np.asarray(array)[..., None].view(np.uint8)

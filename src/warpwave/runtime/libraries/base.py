@@ -1,6 +1,7 @@
 """What warpwave needs from an array library."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -17,6 +18,9 @@ class Library(ABC):
     array_type: type | tuple[type, ...]
     has_strides = True  # if not, every array is dense and row-major
 
+    def admit(self, array: Any, name: str, operation: str) -> None:  # noqa: B027
+        """Raises for what can differ between arrays of one signature. Runs on every call."""
+
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
         """Equal for arrays with the same `tensor` and `device`. Runs on every call.
@@ -27,6 +31,18 @@ class Library(ABC):
     @abstractmethod
     def tensor(self, array: Any, name: str) -> Tensor:
         """Raises for an array that no kernel can read. `name` is the argument's."""
+
+    def needs_copy(self, array: Any) -> bool:
+        """Whether kernels must get a copy. If so, `tensor` describes that copy."""
+        return False
+
+    def device_name(self, device: object) -> object:
+        """Our name for a device that the caller names as this library does."""
+        return device
+
+    def is_capturing(self, device: Device) -> bool:
+        """Whether the caller captures a graph in which the library's own routines are unsafe."""
+        return False
 
     @abstractmethod
     def device(self, array: Any) -> Device | None:
@@ -63,7 +79,7 @@ class Library(ABC):
         return True
 
     def mark_changed(self, array: Any) -> None:  # noqa: B027, most libraries keep no count
-        """Told of an `out` that is about to be written."""
+        """Told of each of the caller's arrays that a kernel writes."""
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
         """Gives the caller's current stream, ordered after the pending work on these arrays."""
@@ -88,14 +104,21 @@ class Library(ABC):
         return contextlib.nullcontext()
 
 
+def has_aligned_elements(
+    shape: tuple[int, ...], byte_strides: Sequence[int], itemsize: int, address: int
+) -> bool:
+    steps = (stride for extent, stride in zip(shape, byte_strides, strict=True) if extent > 1)
+    return not (all(shape) and itemsize and math.gcd(address, *steps) % itemsize)
+
+
 def tensor_from_bytes(
     name: str, shape: tuple[int, ...], strides: Sequence[int], dtype: Any, address: int
 ) -> Tensor:
     """For the libraries that use NumPy's types and count strides in bytes."""
     size = dtype.itemsize
-    steps = [stride if extent > 1 else 0 for extent, stride in zip(shape, strides, strict=True)]
     if not dtype.isnative or not size:
         raise TypeError(f"{name} has dtype {dtype.str}: expected numbers in native byte order")
-    if all(shape) and any(offset % size for offset in (address, *steps)):
+    if not has_aligned_elements(shape, strides, size, address):
         raise ValueError(f"{name} has elements that do not start at a multiple of {size} bytes")
-    return Tensor(shape, tuple(s // size for s in steps), dtype.name, address % FULL_ALIGNMENT)
+    steps = (step // size * (extent > 1) for extent, step in zip(shape, strides, strict=True))
+    return Tensor(shape, tuple(steps), dtype.name, address % FULL_ALIGNMENT)

@@ -12,6 +12,8 @@ from warpwave.model.dtypes import numpy_dtype
 from warpwave.model.tensor import FULL_ALIGNMENT
 from warpwave.runtime.libraries.base import Library, tensor_from_bytes
 
+_API = "hip" if cupy.cuda.runtime.is_hip else "cuda"
+
 
 class CuPy(Library):
     name = "cupy"
@@ -25,17 +27,22 @@ class CuPy(Library):
         return tensor_from_bytes(name, array.shape, array.strides, array.dtype, array.data.ptr)
 
     def device(self, array: Any) -> Device:
-        return get_device(f"cuda:{array.device.id}")
+        return get_device(f"{_API}:{array.device.id}")
+
+    def is_capturing(self, device: Device) -> bool:
+        stream = cupy.cuda.get_current_stream(_index(device))
+        return bool(_API == "cuda" and stream.ptr and stream.is_capturing())
 
     def address(self, array: Any) -> Address:
         return array.data.ptr
 
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         dtype = numpy_dtype(dense.dtype)
+        nbytes, in_graph = dense.size * dtype.itemsize, _graph_allocator()
 
         def allocate(like: Any) -> Any:
             with like.device:
-                return cupy.empty(dense.shape, dtype)
+                return cupy.ndarray(dense.shape, dtype, in_graph(nbytes))
 
         return allocate
 
@@ -62,6 +69,14 @@ class CuPy(Library):
     def on_own_stream(self, device: Device) -> Iterator[None]:
         with cupy.cuda.Device(_index(device)), cupy.cuda.ExternalStream(device.stream):
             yield
+
+
+def _graph_allocator() -> Callable[[int], Any]:
+    if _API == "hip":  # there CuPy captures no graphs, and CUDA's bindings are absent
+        return lambda nbytes: None
+    from warpwave.runtime.libraries.cupy_graphs import allocate
+
+    return allocate
 
 
 def _index(device: Device) -> int:

@@ -20,14 +20,17 @@ class Jax(Library):
     array_type = (jax.Array, jax.core.Tracer)
     has_strides = False
 
-    def signature(self, array: Any) -> Hashable:
-        return array.shape, array.dtype, array.format, self.address(array) % FULL_ALIGNMENT
-
-    def tensor(self, array: Any, name: str) -> Tensor:
+    def admit(self, array: Any, name: str, operation: str) -> None:
         if isinstance(array, jax.core.Tracer):
             raise TypeError(f"{name} is being traced: call warpwave outside jit, grad and vmap")
         if array.is_deleted():
             raise ValueError(f"{name} has been deleted or donated")
+
+    def signature(self, array: Any) -> Hashable:
+        return array.shape, array.dtype, array.format, self.address(array) % FULL_ALIGNMENT
+
+    def tensor(self, array: Any, name: str) -> Tensor:
+        self.admit(array, name, "")  # neither kind has a device or an address to describe
         (place, *others), dense = array.devices(), Tensor.dense(array.shape, array.dtype.name)
         if others or place.platform not in ("cpu", "gpu"):
             raise ValueError(f"{name} is on {array.devices()}: expected one processor or one GPU")

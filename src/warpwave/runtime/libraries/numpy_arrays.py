@@ -8,21 +8,30 @@ from warpwave.backends import Address, Device
 from warpwave.model import Tensor
 from warpwave.model.dtypes import numpy_dtype
 from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.runtime.libraries.base import Library, tensor_from_bytes
+from warpwave.runtime.libraries.base import Library, has_aligned_elements, tensor_from_bytes
 
 
 class NumPy(Library):
     name = "numpy"
     array_type = np.ndarray
 
-    def signature(self, array: Any) -> Hashable:
-        misalignment = array.ctypes.data % FULL_ALIGNMENT
-        return array.__class__, array.shape, array.strides, array.dtype, misalignment
-
-    def tensor(self, array: Any, name: str) -> Tensor:
+    def admit(self, array: Any, name: str, operation: str) -> None:
         if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array, whose mask would be lost: use .filled()")
+
+    def signature(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.ctypes.data % FULL_ALIGNMENT
+
+    def tensor(self, array: Any, name: str) -> Tensor:
+        self.admit(array, name, "")
+        if self.needs_copy(array):
+            return Tensor(array.shape, array.strides, array.dtype.name).packed()
         return tensor_from_bytes(name, array.shape, array.strides, array.dtype, array.ctypes.data)
+
+    def needs_copy(self, array: Any) -> bool:
+        """For another byte order, and for the fields of packed records."""
+        layout = array.shape, array.strides, array.itemsize, array.ctypes.data
+        return not array.dtype.isnative or not has_aligned_elements(*layout)
 
     def device(self, array: Any) -> None:
         return None

@@ -10,12 +10,18 @@ from torch._C._dynamo import guards
 from warpwave.backends import Address, Device, Stream, get_device
 from warpwave.model import Tensor
 from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.runtime.libraries import torch_checks
 from warpwave.runtime.libraries.base import Library
 
 
 class Torch(Library):
     name = "torch"
     array_type = torch.Tensor
+
+    def admit(self, array: Any, name: str, operation: str) -> None:
+        torch_checks.require_storage(array, name)
+        torch_checks.require_untraced(operation)
+        torch_checks.require_no_gradient(array, name, operation)
 
     def signature(self, array: Any) -> Hashable:
         misalignment = array.data_ptr() % FULL_ALIGNMENT
@@ -32,10 +38,12 @@ class Torch(Library):
         dtype = str(array.dtype).removeprefix("torch.")
         return Tensor(tuple(array.shape), array.stride(), dtype, array.data_ptr() % FULL_ALIGNMENT)
 
-    def device(self, array: Any) -> Device | None:
+    def device_name(self, device: object) -> object:
         # PyTorch for ROCm calls its devices cuda too.
-        api = "hip" if torch.version.hip else "cuda"
-        return get_device(f"{api}:{array.device.index}") if array.is_cuda else None
+        return str(device).replace("cuda", "hip") if torch.version.hip else device
+
+    def device(self, array: Any) -> Device | None:
+        return get_device(self.device_name(array.device)) if array.is_cuda else None
 
     address = staticmethod(torch.Tensor.data_ptr)
 
