@@ -14,6 +14,7 @@ from tuning_toy import DoublingProblem, Sound
 from warpwave.measure.contenders import Contender
 from warpwave.measure.workbench import Workbench
 from warpwave.model import choice
+from warpwave.tables.result import Attempt
 from warpwave.tuning import trials
 from warpwave.tuning.job import Job
 from warpwave.tuning.search import GPU_EFFORT, Search
@@ -103,6 +104,12 @@ def test_the_smallest_budget_still_gives_one_checked_variant(search):
     outcome, timed = search(bowl(4, 3), budget=1e-9)
     assert timed == {Grid(0, 0)}
     assert outcome.result.error == 0
+
+
+def test_the_untuned_choices_of_neighbours_are_timed_and_kept(search):
+    outcome, _ = search(bowl(1, 0), untuned=(Grid(1, 0), Grid(5, 5)))
+    assert outcome.result.variant == Grid(1, 0).name
+    assert outcome.result.untuned == (Attempt(Grid(5, 5).name, 280),)
 
 
 def test_a_row_frees_its_buffers_without_the_cycle_collector(device, doubling, monkeypatch):  # noqa: F811

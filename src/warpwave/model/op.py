@@ -63,6 +63,8 @@ class Op(ABC, Generic[P]):
     cold: tuple[str, ...] = ()
     vendor_may_serve: bool = True  # if not, its routine is only the peer of reports
     in_place: str | None = None  # the input that may be the very same array as `out`
+    # Besides the sizes, the fields in which problems may differ and still rank their kernels alike.
+    minor_fields: tuple[str, ...] = ()
 
     @abstractmethod
     def bind(self, *args: Any, **kwargs: Any) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
@@ -132,6 +134,16 @@ class Op(ABC, Generic[P]):
     def distance(self, problem: P, other: P, target: Target) -> float | None:
         """How unlike a tuned problem of its kin is; None if too far to go by."""
         return 0.0
+
+    def is_similar(self, problem: P, other: P) -> bool:
+        """Whether they differ only in sizes and minor fields, and so in no type or layout."""
+        free = {*problem.size_names(), *self.minor_fields}
+        fixed = (name for name in problem.field_names() if name not in free)
+        return all(getattr(problem, name) == getattr(other, name) for name in fixed)
+
+    def neighbours(self, problem: P) -> Iterable[P]:
+        """A sample of the problems that are likely to be called too, and to want its winner."""
+        return ()
 
     def families_for(self, problem: P) -> Sequence[type[Variant[P]]]:
         return self.families

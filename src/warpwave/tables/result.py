@@ -33,15 +33,26 @@ class Rival:
 
 
 @dataclass(frozen=True)
-class Result:
+class Winner:
     device: str  # `Target.key`
     problem: Problem
     variant: str  # the best of our own kernels
+
+
+@dataclass(frozen=True)
+class Result(Winner):
     own_us: float
     fingerprint: str = ""  # of the winner's source
     error: float | None = None  # its largest error, as a share of the tolerance
     rival: Rival | None = None
     attempts: tuple[Attempt, ...] = ()  # the runners-up and the failures
+    # What this problem and its neighbours would run untuned, timed on this problem.
+    untuned: tuple[Attempt, ...] = ()
+    disturbance: str | None = None  # why its times are unstable
+
+    def time_of(self, variant: str) -> float | None:
+        """That of a candidate which the winner beat, from the search."""
+        return next((a.us for a in (*self.untuned, *self.attempts) if a.variant == variant), None)
 
     @property
     def speedup(self) -> float | None:
@@ -52,4 +63,4 @@ class Result:
     def vendor_wins(self) -> bool:
         if self.rival is None or not get_op(self.problem.op).vendor_may_serve:
             return False
-        return self.rival.passed and self.rival.us < self.own_us
+        return self.rival.passed and self.rival.us < self.own_us and not self.disturbance

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -13,17 +14,23 @@ from warpwave.model import Problem, Target
 from warpwave.ops import get_op, parse_problem
 from warpwave.tables.result import Attempt, Result, Rival
 
-FORMAT_VERSION = 1
 _BUSY_SECONDS = 30
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_SCHEMA = (
-    """CREATE TABLE results (
+# Each takes a store from the format of its index to the next.
+_MIGRATIONS = (
+    [
+        """CREATE TABLE results (
         op TEXT NOT NULL, kin TEXT NOT NULL, problem TEXT NOT NULL, device TEXT NOT NULL,
         variant TEXT NOT NULL, own_us REAL NOT NULL, fingerprint TEXT NOT NULL, error REAL,
         rival TEXT NOT NULL, attempts TEXT NOT NULL,
-        PRIMARY KEY (op, kin, problem, device))""",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+        PRIMARY KEY (op, kin, problem, device))"""
+    ],
+    [
+        "ALTER TABLE results ADD COLUMN untuned TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE results ADD COLUMN disturbance TEXT",
+    ],
 )
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 def store_path() -> Path:
@@ -34,7 +41,7 @@ def save(*results: Result) -> None:
     """All or none. A later result replaces that of the same problem and device."""
     with _opened(write=True) as connection:
         connection.executemany(
-            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             map(_row, results),
         )
 
@@ -66,13 +73,13 @@ def _select_kin(problem: Problem, condition: str, *values: str) -> list[Result]:
     with _opened(write=False) as connection:
         if not _version(connection):
             return []
+        # All the columns that its format has, since only a writer migrates a store.
         rows = connection.execute(
-            "SELECT problem, device, variant, own_us, fingerprint, error, rival, attempts"
-            f" FROM results WHERE op = ? AND kin = ? AND {condition}",
+            f"SELECT * FROM results WHERE op = ? AND kin = ? AND {condition}",
             (problem.op, get_op(problem.op).kin(problem), *values),
         )
         try:
-            return [_result(*row) for row in rows]
+            return [_result(*row) for _op, _kin, *row in rows]
         except (ValueError, TypeError) as error:
             raise _damaged(error) from None
 
@@ -93,14 +100,19 @@ def _opened(write: bool) -> Iterator[sqlite3.Connection]:
         connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
         with contextlib.closing(connection), connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if write and not _version(connection):
-                for statement in _SCHEMA:
-                    connection.execute(statement)
+            if write:
+                _migrate(connection)
             yield connection
     except (sqlite3.Error, OSError, ValueError, TypeError) as error:
         is_damage = getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
         reason = _damaged(error) if is_damage else error
         raise StoreError(f"cannot use the result store {path}: {reason}") from None
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    if pending := _MIGRATIONS[_version(connection) :]:
+        for statement in itertools.chain(*pending, [f"PRAGMA user_version = {FORMAT_VERSION}"]):
+            connection.execute(statement)
 
 
 def _damaged(finding: object) -> ValueError:
@@ -128,6 +140,8 @@ def _row(result: Result) -> tuple[object, ...]:
         *(result.variant, result.own_us, result.fingerprint, result.error),
         json.dumps(result.rival, default=dataclasses.asdict),
         json.dumps(result.attempts, default=dataclasses.asdict),
+        json.dumps(result.untuned, default=dataclasses.asdict),
+        result.disturbance,
     )
 
 
@@ -140,6 +154,8 @@ def _result(
     error: float | None,
     rival: str,
     attempts: str,
+    untuned: str = "[]",
+    disturbance: str | None = None,
 ) -> Result:
     """SQLite keeps a value of any type in any column, so each is converted."""
     rival_fields = json.loads(rival)
@@ -148,4 +164,6 @@ def _result(
         *(str(fingerprint), None if error is None else float(error)),
         Rival(**rival_fields) if rival_fields else None,
         tuple(Attempt(**fields) for fields in json.loads(attempts)),
+        tuple(Attempt(**fields) for fields in json.loads(untuned)),
+        None if disturbance is None else str(disturbance),
     )

@@ -26,7 +26,8 @@ class Job:
     problem: Problem
     library: str | None = DEFAULT_LIBRARY  # whose routine joins the race
     budget: float | None = None
-    seeds: tuple[Variant[Any], ...] = ()  # the winners of like problems
+    seeds: tuple[Variant[Any], ...] = ()  # tried first: what serves now, and similar winners
+    untuned: tuple[Variant[Any], ...] = ()  # what it and its neighbours would run without results
     upcoming: tuple[Problem, ...] = ()  # their kernels keep spare cores busy in a compilation
     faults: tuple[Attempt, ...] = ()  # the candidates that have cost this row a worker
     shunned: frozenset[Code] = frozenset()  # what has cost the run too many workers

@@ -16,7 +16,7 @@ from warpwave.errors import DeviceError, missing_extra
 from warpwave.model import Problem, Target, UnsupportedError
 from warpwave.ops import get_op
 from warpwave.tables import store
-from warpwave.tables.lookup import Lookup, variant_fingerprint
+from warpwave.tables.lookup import Lookup, is_current
 from warpwave.tables.result import Result
 from warpwave.tuning.crew import Crew, LocalCrew, Station
 from warpwave.tuning.job import Job
@@ -54,17 +54,18 @@ def require_budget(budget: object) -> None:
 
 
 def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
-    seeds = Lookup(problem, target).nearest(problem)
-    return Job(get_op(problem.op), problem, budget=budget, seeds=tuple(seeds))
+    """The search starts with what serves now, so that no budget is too small to do as well."""
+    op, lookup = get_op(problem.op), Lookup(problem, target)
+    choices = (lookup.untuned(one).variant for one in (problem, *op.neighbours(problem)))
+    untuned = [v for v in dict.fromkeys(choices) if op.variant(v.name, problem, target)]
+    seeds = (lookup.choose(problem).variant, *untuned[:1], *lookup.nearest(problem))
+    return Job(op, problem, budget=budget, seeds=seeds, untuned=tuple(untuned))
 
 
 def _finished_result(problem: Problem, target: Target) -> Result | None:
     """The stored one, unless its winner is gone or has another source by now."""
     result = store.stored_result(problem, target)
-    if result and (variant := get_op(problem.op).variant(result.variant, problem, target)):
-        is_current = variant_fingerprint(variant, problem, target) == result.fingerprint
-        return result if is_current else None
-    return None
+    return result if result and is_current(result, target) else None
 
 
 def _crew(devices: Sequence[str], scheduler: str | None) -> Crew:

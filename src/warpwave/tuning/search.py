@@ -23,7 +23,7 @@ from warpwave.tuning.trials import AnyVariant, Disqualified, Entrant, Trials
 class Effort:
     """The search's knobs. A ratio is to the best time, or the best estimate, so far."""
 
-    seeds: int = 4  # winners of like problems
+    seeds: int = 5  # what serves now, and winners of similar problems
     shortlist: int = 24  # variants taken by their estimate,
     per_code: int = 3  # at most this many of them with the same kernels,
     per_family: int = 2  # and at least this many from each family
@@ -110,7 +110,8 @@ class Search:
                 return False
             limit = self._effort.hopeless * min(map(self._estimate, seeds + ranked[:1]))
             seeds = [seed for seed in seeds if self._estimate(seed) <= limit]
-            self._screen(seeds[: self._effort.seeds] + self._shortlist(ranked, limit))
+            untuned = [variant for variant in self._job.untuned if self._estimate(variant) <= limit]
+            self._screen(seeds[: self._effort.seeds] + self._shortlist(ranked, limit) + untuned)
         return True
 
     def _shortlist(self, ranked: Sequence[AnyVariant], limit: float) -> list[AnyVariant]:
@@ -203,10 +204,11 @@ class Search:
         own_us, rival = self._against_vendor(stopwatches[winner], calls)
         others = [variant for variant in self._standing() if variant != winner]
         runners_up = [Attempt(v.name, self._times[v]) for v in others[: effort.runners_up]]
+        untuned = [Attempt(v.name, self._times[v]) for v in others if v in self._job.untuned]
         fingerprint = variant_fingerprint(winner, problem, self._target)
         return Result(
             *(self._target.key, problem, winner.name, own_us, fingerprint, entrants[winner].error),
-            *(rival, (*runners_up, *self._failures())),
+            *(rival, (*runners_up, *self._failures()), tuple(untuned)),
         )
 
     def _winner(self, entrants: dict[AnyVariant, Entrant], calls: int) -> AnyVariant:

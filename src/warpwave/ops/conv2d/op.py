@@ -34,6 +34,7 @@ class Conv2d(ProductOp[Conv2dProblem]):
     name = "conv2d"
     inputs = ("x", "weight", "bias")
     typical = Conv2dProblem(16, 128, 28, 28, 128, "3x3", padding="1x1", layout="nhwc")
+    minor_fields = ("bias",)
     families = (*_FAMILIES, *_POINTWISE)
     vendors = (NumPyConv2d(), TorchConv2d())
 

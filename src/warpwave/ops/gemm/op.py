@@ -24,6 +24,7 @@ class Gemm(ProductOp[GemmProblem]):
     name = "gemm"
     inputs = ("a", "b", "c")
     typical = GemmProblem(1024, 1024, 1024)
+    minor_fields = ("batch", "epilogue")
     vendors = (NumPyGemm(), TorchGemm(), CuPyGemm())
     in_place = "c"
 

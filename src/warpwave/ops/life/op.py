@@ -46,6 +46,7 @@ class Life(StreamingOp[LifeProblem]):
     name = "life"
     inputs = ("world",)
     typical = LifeProblem(256, 256, 256, 8)
+    minor_fields = ("steps",)
     families = (Packed, Core, Tile, Bytes)
     vendors = (_Peer("numpy"), _Peer("cupy"), _Peer("torch", graphs=False))
 

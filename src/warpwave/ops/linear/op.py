@@ -14,6 +14,9 @@ from warpwave.ops.linear.vendors import CuPyLinear, NumPyLinear, TorchLinear
 from warpwave.ops.product.op import ProductOp
 from warpwave.ops.product.problem import REAL_TYPES
 
+# Factors of M, the closest first.
+_NEIGHBOURS = (1, 0.9, 1.1, 0.7, 1.4, 0.5, 2)
+
 
 class Linear(ProductOp[LinearProblem]):
     name = "linear"
@@ -22,6 +25,7 @@ class Linear(ProductOp[LinearProblem]):
     vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
     # In a model, the layer before has just written the activations.
     cold = ("weight",)
+    minor_fields = ("bias", "activation")
 
     def bind(
         self,
@@ -72,6 +76,10 @@ class Linear(ProductOp[LinearProblem]):
         if octaves > 1 and not target.is_cpu:
             return None
         return octaves + (0.01 if replace(other, M=problem.M) != problem else 0)
+
+    def neighbours(self, problem: LinearProblem) -> Iterable[LinearProblem]:
+        rows = (math.ceil(problem.M * factor) for factor in _NEIGHBOURS)
+        return dict.fromkeys(replace(problem, M=_bucket_rows(m)) for m in rows)
 
 
 def _bucket_rows(rows: int) -> int:

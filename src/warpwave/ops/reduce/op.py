@@ -76,6 +76,7 @@ class _ArrayReduce(ArrayPeer[ReduceProblem]):
 class Reduce(LinesOp[ReduceProblem]):
     name = "reduce"
     typical = ReduceProblem(2**26)
+    minor_fields = ("outer", "inner")
     families = (Shuffles, Tree, Assembly)
     vendors = tuple(map(_ArrayReduce, ("numpy", "torch", "cupy")))
 

@@ -38,6 +38,7 @@ class _ArrayScan(ArrayPeer[ScanProblem]):
 class Scan(LinesOp[ScanProblem]):
     name = "scan"
     typical = ScanProblem(2**26)
+    minor_fields = ("outer", "inner", "exclusive")
     families = (Chain, SinglePass, Phases, Block)
     vendors = tuple(map(_ArrayScan, ("numpy", "torch", "cupy")))
     in_place = "x"

@@ -91,6 +91,7 @@ class Stencil(WindowOp[StencilProblem]):
     name = "stencil"
     inputs = ("grid",)
     typical = StencilProblem(256, 256, 256, steps=8)
+    minor_fields = ("depth", "steps")
     vendors = (_SciPyStencil("numpy"), _SciPyStencil("cupy"), _TorchStencil("torch", False))
 
     def bind(
