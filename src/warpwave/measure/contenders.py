@@ -11,8 +11,9 @@ from typing import Any
 
 from warpwave.backends import Device
 from warpwave.measure.workbench import Verdict, Workbench
-from warpwave.model import Variant, Vendor
+from warpwave.model import Target, Variant, Vendor
 from warpwave.ops import AnyOp
+from warpwave.ops.thread_pools import with_threads
 from warpwave.runtime.libraries import get_library
 
 # Runs the work again and returns the microseconds of one call.
@@ -104,10 +105,23 @@ def yardstick(bench: Workbench, vendor: Vendor[Any]) -> Contender | None:
     return contender
 
 
-def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
-    """The median of each, after a round to warm up. Turns even out the drift of the clocks."""
+def equal_threads(
+    vendor: Vendor[Any] | None, target: Target
+) -> contextlib.AbstractContextManager[None]:
+    """On a CPU our kernels have a thread for each compute unit. Within this, so has the vendor."""
+    if vendor and target.is_cpu:
+        return with_threads(vendor.library, target.units)
+    return contextlib.nullcontext()
+
+
+def take_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[tuple[float, ...]]:
+    """The readings of each, after a round to warm up. Turns even out the drift of the clocks."""
     timings = [[stopwatch() for stopwatch in stopwatches] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*timings[1:], strict=True)]
+    return list(zip(*timings[1:], strict=True))
+
+
+def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
+    return [statistics.median(readings) for readings in take_turns(stopwatches, rounds)]
 
 
 def _wait_for_idle_threads() -> None:

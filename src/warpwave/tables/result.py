@@ -1,9 +1,11 @@
 """The outcome of tuning one problem on one device."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from warpwave.model import Problem
+from warpwave.model import Problem, Vendor
 from warpwave.ops import get_op
+from warpwave.ops.thread_pools import threads_of
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,18 @@ class Rival:
     passed: bool  # whether it met the same check as our kernels
     settings: str = ""  # `Vendor.settings()` at that check
     yardstick_us: float | None = None
+    threads: int | None = None  # where it won on a CPU, the fewest with which it did
 
     @property
     def peer_us(self) -> float:
         """What speed-ups are reported against."""
         return self.yardstick_us or self.us
+
+    def holds_for(self, vendor: Vendor[Any]) -> bool:
+        """Whether that routine, as this process has it now, is the one that was checked and won."""
+        if (self.library, self.settings) != (vendor.library, vendor.settings()):
+            return False
+        return not self.threads or (threads_of(self.library) or self.threads) >= self.threads
 
 
 @dataclass(frozen=True)
