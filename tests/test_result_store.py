@@ -68,8 +68,10 @@ def test_every_field_comes_back():
         own_us=1.25,
         fingerprint="0123abcd",
         error=0.5,
-        rival=Rival("torch", "cuBLAS", 2.5, True, "2.11 True", 2.25),
+        rival=Rival("torch", "cuBLAS", 2.5, True, "2.11 True", 2.25, 8),
         attempts=(Attempt("dots-m1", 9.5), Attempt("dots-m4", failure=text)),
+        untuned=(Attempt("dots-m8", 12.5),),
+        disturbance=text,
     )
     save(result, RESULT)
     assert stored_kin(result.problem, H100) == [result]

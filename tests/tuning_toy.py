@@ -3,6 +3,7 @@
 The tuner's workers import this module to learn of it.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -92,6 +93,10 @@ class NumPyDoubling(Vendor):
         return "NumPy"
 
     def run(self, problem, arrays):
+        if path := os.environ.get("TOY_THREADS_FILE"):
+            pools = importlib.import_module("threadpoolctl").threadpool_info()
+            with Path(path).open("a") as file:
+                print(*(p["num_threads"] for p in pools if p["user_api"] == "blas"), file=file)
         if "vendor_raises" in problem.faults:
             raise RuntimeError("the library gave up")
         if "vendor_dies" in problem.faults:

@@ -15,6 +15,7 @@ from warpwave.report.rows import (
     hardware_name,
     status_counts,
     telling_fields,
+    unstable_remark,
 )
 from warpwave.tuning.outcome import Tuning
 
@@ -24,6 +25,7 @@ def json_document(rows: Sequence[Row]) -> dict[str, object]:
     summary = {
         **{status: counts[status] for status in ("tuned", "cached", "failed", "planned")},
         "speedups": [dataclasses.asdict(comparison) for comparison in comparisons(rows)],
+        "unstable": sum(bool(row.disturbance) for row in rows),
     }
     return {"rows": list(map(_json_row, rows)), "summary": summary}
 
@@ -51,6 +53,8 @@ def print_rows(rows: Sequence[Row]) -> None:
     failed = [row for row in rows if row.status == "failed"]
     for row in failed[:MAX_PRINTED_ROWS]:
         say(f"{row.problem} failed: {row.reason}", style="red")
+    for row in [row for row in rows if row.result and row.reason][:MAX_PRINTED_ROWS]:
+        say(f"{row.problem}: {row.reason}.", style="yellow")
     if faults := sum(len(row.failed_candidates) for row in rows):
         say(f"{counted(faults, 'candidate')} failed; --html and --json give the causes.")
     say(status_counts(row.status for row in rows) + ".")
@@ -62,6 +66,8 @@ def print_rows(rows: Sequence[Row]) -> None:
             f" on {hardware_name(comparison.hardware)}.",
             style="bold",
         )
+    if remark := unstable_remark(row.disturbance for row in rows):
+        say(remark, style="yellow")
 
 
 def _print_table(rows: Sequence[Row]) -> None:
@@ -94,6 +100,6 @@ def _measured_cells(row: Row) -> list[str]:
         result.variant,
         format_us(result.own_us),
         format_us(result.rival.peer_us if result.rival else None),
-        format_ratio(row.speedup),
+        format_ratio(result.speedup, result.disturbance),
         "vendor" if result.vendor_wins else "",
     ]

@@ -20,6 +20,7 @@ from warpwave.report.rows import (
     hardware_name,
     status_counts,
     telling_fields,
+    unstable_remark,
 )
 
 # A browser lays out a few thousand rows at once. The charts and the means cover all rows.
@@ -63,6 +64,7 @@ def render_page(title: str, rows: Sequence[Row], listings: Sequence[Listing] = (
     return _template().render(
         title=title,
         counts=status_counts(row.status for row in rows),
+        unstable=unstable_remark(row.disturbance for row in rows),
         hardware=hardware,
         listings=listings,
         rows=listed,
@@ -79,7 +81,11 @@ def render_page(title: str, rows: Sequence[Row], listings: Sequence[Listing] = (
 
 def _hardware(key: str, rows: Sequence[Row]) -> _Hardware:
     samples = [
-        Sample(row.problem, result.own_us, result.rival.peer_us if result.rival else None)
+        Sample(
+            row.problem,
+            result.own_us,
+            result.rival.peer_us if result.rival and row.speedup else None,
+        )
         for row in rows
         if (result := row.result)
     ]

@@ -29,8 +29,13 @@ class Row:
         )
 
     @property
+    def disturbance(self) -> str | None:
+        return self.result.disturbance if self.result else None
+
+    @property
     def speedup(self) -> float | None:
-        return self.result.speedup if self.result else None
+        """None if the times are unstable, so that no mean or chart has it."""
+        return self.result.speedup if self.result and not self.disturbance else None
 
     @property
     def runners_up(self) -> list[Attempt]:
@@ -77,6 +82,17 @@ def status_counts(statuses: Iterable[str]) -> str:
     return counted(counts.total(), "row") + (f": {parts}" if parts else "")
 
 
+def unstable_remark(disturbances: Iterable[str | None]) -> str | None:
+    """What to say of the rows whose times are unstable, if there are any."""
+    causes = Counter(filter(None, disturbances))
+    if not causes:
+        return None
+    return (
+        f"Unstable times in {counted(causes.total(), 'row')}, as {' or '.join(causes)}."
+        " Speed-ups and means leave those out. Run this again on an idle machine."
+    )
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -108,5 +124,5 @@ def format_us(us: float | None) -> str:
     return f"{us:,.2f}" if us < 100 else f"{us:,.1f}" if us < 1000 else f"{us:,.0f}"
 
 
-def format_ratio(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.2f}×"
+def format_ratio(ratio: float | None, disturbance: str | None = None) -> str:
+    return "" if ratio is None else "unstable" if disturbance else f"{ratio:.2f}×"

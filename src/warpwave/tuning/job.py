@@ -5,7 +5,7 @@ from typing import Any
 
 from warpwave.model import Kernel, Problem, Variant
 from warpwave.ops import AnyOp
-from warpwave.tables.result import Attempt
+from warpwave.tables.result import Attempt, Result
 
 # Stands for the library's routine where candidates are named.
 VENDOR = "vendor"
@@ -28,6 +28,7 @@ class Job:
     budget: float | None = None
     seeds: tuple[Variant[Any], ...] = ()  # tried first: what serves now, and similar winners
     untuned: tuple[Variant[Any], ...] = ()  # what it and its neighbours would run without results
+    unstable: Result | None = None  # the stored result, which stays if the device is still busy
     upcoming: tuple[Problem, ...] = ()  # their kernels keep spare cores busy in a compilation
     faults: tuple[Attempt, ...] = ()  # the candidates that have cost this row a worker
     shunned: frozenset[Code] = frozenset()  # what has cost the run too many workers

@@ -16,7 +16,7 @@ class Outcome:
     status: Status
     device: str | None = None  # its name, such as "cuda:0"
     result: Result | None = None  # if tuned or cached
-    reason: str | None = None  # if failed
+    reason: str | None = None  # if failed, or if a new result was not kept
     failures: tuple[Attempt, ...] = ()  # if failed: the candidates that were tried
 
 
@@ -34,12 +34,16 @@ class Tuning:
     vendor_us: float | None
     peer_us: float | None  # what speed-ups are reported against: the routine without any copies
     speedup: float | None
+    disturbance: str | None  # why these times are unstable, and the speed-up is no fact
 
     @classmethod
-    def of(cls, result: Result) -> Self:
+    def of(cls, result: Result, vendor_may_serve: bool = True) -> Self:
         rival, own = result.rival, (result.variant, result.own_us)
         if rival is None:
-            return cls(result.device, *own, *own, result.error, None, None, None, None)
-        serving = (VENDOR, rival.us) if result.vendor_wins else own
+            absent = (None, None, None, None)
+            return cls(result.device, *own, *own, result.error, *absent, result.disturbance)
+        serving = (VENDOR, rival.us) if result.vendor_wins and vendor_may_serve else own
         times = (rival.us, rival.peer_us, result.speedup)
-        return cls(result.device, *serving, *own, result.error, rival.label, *times)
+        return cls(
+            result.device, *serving, *own, result.error, rival.label, *times, result.disturbance
+        )

@@ -16,10 +16,11 @@ from warpwave.errors import DeviceError, missing_extra
 from warpwave.model import Problem, Target, UnsupportedError
 from warpwave.ops import get_op
 from warpwave.tables import store
-from warpwave.tables.lookup import Lookup, is_current
+from warpwave.tables.lookup import Lookup
 from warpwave.tables.result import Result
 from warpwave.tuning.crew import Crew, LocalCrew, Station
 from warpwave.tuning.job import Job
+from warpwave.tuning.keeping import finished_result, keep
 from warpwave.tuning.outcome import Outcome
 
 _LOOKAHEAD_ROWS = 24
@@ -62,12 +63,6 @@ def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
     return Job(op, problem, budget=budget, seeds=seeds, untuned=tuple(untuned))
 
 
-def _finished_result(problem: Problem, target: Target) -> Result | None:
-    """The stored one, unless its winner is gone or has another source by now."""
-    result = store.stored_result(problem, target)
-    return result if result and is_current(result, target) else None
-
-
 def _crew(devices: Sequence[str], scheduler: str | None) -> Crew:
     if scheduler is None:
         return LocalCrew(devices)
@@ -86,6 +81,7 @@ class Coordinator:
         self._busy: dict[Station, Problem] = {}
         self._finished: queue.SimpleQueue[tuple[Station, Outcome | Exception]] = queue.SimpleQueue()
         self._kinds: dict[Target, str] = {}  # a station's name for each kind of hardware
+        self._disturbed: set[Station] = set()  # found busy, so unstable rows stay as they are
         self._losses: Counter[Problem] = Counter()
         self._last_loss = "no worker has joined the cluster"
 
@@ -114,9 +110,12 @@ class Coordinator:
             op.require_supported(problem)
         except UnsupportedError as error:
             return Outcome(problem, "failed", reason=str(error))
+        unstable = None
         for target, name in () if self._retune else self._kinds.items():
-            if result := _finished_result(problem, target):
-                return Outcome(problem, "cached", name, result)
+            if result := finished_result(problem, target):
+                if not self._may_improve(result):
+                    return Outcome(problem, "cached", name, result)
+                unstable = result
         if not self._idle:
             return Outcome(problem, "failed", reason=self._last_loss)
         station = self._idle[0]
@@ -132,11 +131,18 @@ class Coordinator:
         upcoming = itertools.islice(self._waiting, _LOOKAHEAD_ROWS)
         job = replace(
             job_for(problem, station.target, self._budget),
+            unstable=unstable,
             upcoming=tuple(other for other in upcoming if other.op == problem.op),
         )
         self._busy[self._idle.popleft()] = problem
         threading.Thread(target=self._work, args=(station, job), daemon=True).start()
         return None
+
+    def _may_improve(self, result: Result) -> bool:
+        """Whether to tune a stored row again, since its times are unstable."""
+        if not result.disturbance or self._dry_run or not self._idle:
+            return False
+        return self._idle[0].target.key == result.device and self._idle[0] not in self._disturbed
 
     def _work(self, station: Station, job: Job) -> None:
         try:
@@ -154,10 +160,10 @@ class Coordinator:
             return self._after_loss(problem, ending)
         if isinstance(ending, Exception):
             raise ending
-        if ending.result:
-            store.save(ending.result)
+        if ending.status == "cached":
+            self._disturbed.add(station)
         self._idle.append(station)
-        return ending
+        return keep(ending, station.target)
 
     def _after_loss(self, problem: Problem, error: DeviceError) -> Outcome | None:
         self._last_loss = str(error)

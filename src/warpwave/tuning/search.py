@@ -1,6 +1,7 @@
 """The search for one row's fastest variant: shortlist, climb, final, and a fresh timing."""
 
 import contextlib
+import functools
 import math
 import time
 from collections import Counter
@@ -9,8 +10,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from warpwave.backends import Device
-from warpwave.measure.contenders import Stopwatch, default_vendor, in_turns, theirs, yardstick
+from warpwave.measure.contenders import (
+    Stopwatch,
+    default_vendor,
+    equal_threads,
+    in_turns,
+    take_turns,
+    theirs,
+    yardstick,
+)
+from warpwave.measure.stability import Times, Watch, stable_times
 from warpwave.model import Kernel, Vendor
+from warpwave.ops.thread_pools import threads_of, with_threads
 from warpwave.runtime.libraries import get_library
 from warpwave.tables.lookup import variant_fingerprint
 from warpwave.tables.result import Attempt, Result, Rival
@@ -74,14 +85,24 @@ class Search:
         self._candidates = job.op.candidates(job.problem, device.target)
         self._times: dict[AnyVariant, float] = {}
         self._short_calls = 0
+        self._ranked_in_vain = False
 
     def run(self) -> Outcome:
-        problem, device = self._job.problem, self._device.name
+        outcome = self._search()
+        spent = time.monotonic() - self._started
+        # The disturbance has passed, but the candidates were ranked during it.
+        if self._ranked_in_vain and self._seconds_left(self._effort.budget_share) > spent:
+            self._times.clear()
+            return self._search()
+        return outcome
+
+    def _search(self) -> Outcome:
+        problem, device, watch = self._job.problem, self._device.name, Watch(self._target)
         # Each turn of this loop puts at least one candidate out.
         while self._standing() or self._screen_shortlist():
             with contextlib.suppress(Disqualified):
                 self._climb()
-                return Outcome(problem, "tuned", device, self._conclude())
+                return Outcome(problem, "tuned", device, self._conclude(watch))
         failures = self._failures()
         reason = f"no kernel can run it on {device}"
         if failures:
@@ -186,7 +207,7 @@ class Search:
                     if variant.estimate(problem, target) <= limit:
                         yield from op.plan(variant, problem, tensors, target).kernels
 
-    def _conclude(self) -> Result:
+    def _conclude(self, watch: Watch) -> Result:
         effort, trials, problem = self._effort, self._trials, self._job.problem
         others = self._family_leaders(self._standing(), effort.close)
         finalists = list(dict.fromkeys(self._leaders() + others))
@@ -200,15 +221,19 @@ class Search:
             times = self._in_turns(list(stopwatches.values()), calls * us)
             self._times.update(zip(finalists, times, strict=True))
         winner = self._winner(entrants, calls)
+        in_ranking = watch.disturbance()
         # The time that won is biased low, so the one to report is taken afresh.
-        own_us, rival = self._against_vendor(stopwatches[winner], calls)
+        with equal_threads(self._vendor, self._target):
+            times_afresh, rival = self._against_vendor(stopwatches[winner], calls)
+        own_us, disturbance = times_afresh.medians[0], times_afresh.disturbance
+        self._ranked_in_vain = bool(in_ranking and not disturbance)
         others = [variant for variant in self._standing() if variant != winner]
         runners_up = [Attempt(v.name, self._times[v]) for v in others[: effort.runners_up]]
         untuned = [Attempt(v.name, self._times[v]) for v in others if v in self._job.untuned]
         fingerprint = variant_fingerprint(winner, problem, self._target)
         return Result(
             *(self._target.key, problem, winner.name, own_us, fingerprint, entrants[winner].error),
-            *(rival, (*runners_up, *self._failures()), tuple(untuned)),
+            *(rival, (*runners_up, *self._failures()), tuple(untuned), disturbance or in_ranking),
         )
 
     def _winner(self, entrants: dict[AnyVariant, Entrant], calls: int) -> AnyVariant:
@@ -221,24 +246,49 @@ class Search:
         times = dict(zip(tied, self._in_turns(apart, calls * self._best_us()), strict=True))
         return min(tied, key=lambda variant: self._times[variant] + times[variant])
 
-    def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[float, Rival | None]:
+    def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[Times, Rival | None]:
         trials, vendor, replay_us = self._trials, self._vendor, calls * self._best_us()
         if vendor is None or VENDOR in trials.failures:
-            return self._in_turns([ours], replay_us)[0], None
+            return self._stable_times([ours], replay_us), None
         bench, call_seconds = trials.bench, 10 * trials.crawl_seconds + 1
         with trials.blamed(Step(HOST_SECONDS + call_seconds, VENDOR)):
             routine = theirs(bench, vendor)
             passed, settings = routine.check().failure is None, vendor.settings()
             peers = [peer for peer in (routine, yardstick(bench, vendor)) if peer]
         stopwatches = [trials.stopwatch(Entrant(VENDOR, p, call_seconds), calls) for p in peers]
-        own_us, us, *yardstick_us = self._in_turns([ours, *stopwatches], replay_us)
-        label = vendor.label(self._target)
-        return own_us, Rival(vendor.library, label, us, passed, settings, *yardstick_us)
+        times = self._stable_times([ours, *stopwatches], replay_us)
+        own_us, us, *yardstick_us = times.medians
+        label, peer_us = vendor.label(self._target), next(iter(yardstick_us), None)
+        rival = Rival(vendor.library, label, us, passed, settings, peer_us)
+        may_win = passed and self._job.op.vendor_may_serve and not times.disturbance
+        if may_win and us < own_us and self._target.is_cpu:
+            rival = replace(rival, threads=self._fewest_threads(rival, stopwatches[0], own_us))
+        return times, rival
+
+    def _fewest_threads(self, rival: Rival, routine: Stopwatch, own_us: float) -> int | None:
+        """With which the vendor still wins, since a caller may allow it fewer than our kernels."""
+        threads, us = threads_of(rival.library), rival.us
+        while threads and (fewer := threads // 2):
+            us *= threads / fewer  # the most that it can lose
+            if us >= own_us and self._seconds_left() > 0:
+                with with_threads(rival.library, fewer):
+                    (us,) = in_turns([routine], 1)
+            if us >= own_us:
+                break
+            threads = fewer
+        return threads
 
     def _in_turns(self, stopwatches: Sequence[Stopwatch], replay_us: float) -> list[float]:
+        return in_turns(stopwatches, self._rounds(replay_us * len(stopwatches)))
+
+    def _stable_times(self, stopwatches: Sequence[Stopwatch], replay_us: float) -> Times:
+        rounds = self._rounds(replay_us * len(stopwatches))
+        take = functools.partial(take_turns, stopwatches, rounds)
+        return stable_times(take, self._target, self._seconds_left())
+
+    def _rounds(self, round_us: float) -> int:
         seconds = min(self._effort.turns_seconds, self._seconds_left() / 2)
-        affordable = 1e6 * seconds / (replay_us * len(stopwatches))
-        return in_turns(stopwatches, _clamp(affordable, self._effort.rounds))
+        return _clamp(1e6 * seconds / round_us, self._effort.rounds)
 
     def _standing(self) -> list[AnyVariant]:
         """The variants that have a time and no failure, fastest first."""

@@ -1,6 +1,7 @@
 """`warpwave.tune`: one call's problem, tuned from inside a program."""
 
 import atexit
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from warpwave.api import call_of
 from warpwave.errors import DeviceError, Error
 from warpwave.runtime import dispatch
 from warpwave.tables import store
+from warpwave.tuning.keeping import keep
 from warpwave.tuning.outcome import Tuning
 from warpwave.tuning.run import job_for, require_budget
 from warpwave.tuning.supervisor import Supervisor
@@ -32,12 +34,17 @@ def tune(op: object, *args: Any, budget: float | None = None, **kwargs: Any) -> 
     library = call.vendor.library if call.vendor else None
     job = replace(job_for(problem, device.target, budget), library=library)
     outcome = _supervisors.setdefault(device.name, Supervisor(device.name)).tune(job)
+    outcome = keep(outcome, device.target)
     if not (result := outcome.result):
         kind = Error if outcome.failures else DeviceError
         raise kind(f"cannot tune {problem}: {outcome.reason}")
-    store.save(result)
     dispatch.forget()
-    return Tuning.of(result)
+    if result.disturbance:
+        warnings.warn(f"{problem}: unstable times, as {result.disturbance}", stacklevel=2)
+    elif outcome.reason:
+        warnings.warn(f"{problem}: {outcome.reason}", stacklevel=2)
+    rival, vendor = result.rival, call.vendor
+    return Tuning.of(result, bool(rival and vendor and rival.holds_for(vendor)))
 
 
 @atexit.register

@@ -1,4 +1,4 @@
-"""Our table of results: what `tune --out` writes, `import` reads and the package ships."""
+"""Our table of results: what `tune --out` writes and `import` reads."""
 
 import csv
 import io
@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from warpwave.model.problem import parse_flag, parse_size
-from warpwave.tables.result import Result, Rival
+from warpwave.tables import shipped
+from warpwave.tables.result import Attempt, Result, Rival
 from warpwave.tuning.shapes_sheet import FileError, Record, read_records, read_text
 
 FORMAT_VERSION = 1
@@ -15,17 +16,25 @@ _RESULT_COLUMNS = (
     *("hardware", "variant", "own_us", "fingerprint", "error", "vendor", "vendor_us", "peer_us"),
     *("vendor_library", "vendor_passed", "vendor_settings", "format"),
 )
+# Written only where some row has something to say in them.
+_OPTIONAL_COLUMNS = ("vendor_threads", "untuned", "disturbance")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def table_text(results: Sequence[Result]) -> str:
-    fields = dict.fromkeys(name for result in results for name in result.problem.fields())
-    return csv_text([*fields, *_RESULT_COLUMNS], map(_cells, results))
+    rows = list(map(_cells, results))
+    used = [name for name in _OPTIONAL_COLUMNS if any(row.get(name) for row in rows)]
+    return csv_text([*_problem_columns(results), *_RESULT_COLUMNS, *used], rows)
+
+
+def shipped_text(results: Sequence[Result]) -> str:
+    """With only the columns that are read from the package's own tables."""
+    return csv_text([*_problem_columns(results), *shipped.COLUMNS], map(_cells, results))
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
@@ -34,6 +43,10 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> st
 def read_table(path: Path) -> list[tuple[int, Result]]:
     """Each row's line and what it claims. Nothing here checks that the claim applies."""
     return [(record.line, _result(record)) for record in read_records(path, read_text(path))]
+
+
+def _problem_columns(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(name for result in results for name in result.problem.fields()))
 
 
 def _inert(value: object) -> object:
@@ -53,6 +66,8 @@ def _cells(result: Result) -> dict[str, object]:
         "fingerprint": result.fingerprint,
         "error": None if result.error is None else _rounded(result.error),
         "format": FORMAT_VERSION,
+        "untuned": " ".join(f"{a.variant}={_rounded(a.us)}" for a in result.untuned if a.us),
+        "disturbance": result.disturbance,
     }
     if rival := result.rival:
         cells |= {
@@ -62,6 +77,7 @@ def _cells(result: Result) -> dict[str, object]:
             "vendor_library": rival.library,
             "vendor_passed": rival.passed,
             "vendor_settings": rival.settings,
+            "vendor_threads": rival.threads,
         }
     return cells
 
@@ -86,6 +102,8 @@ def _result(record: Record) -> Result:
         fingerprint=record.text("fingerprint"),
         error=record.value("error", _parse_amount) if record.text("error") else None,
         rival=_rival(record) if record.text("vendor_us") else None,
+        untuned=record.value("untuned", _parse_attempts) if record.text("untuned") else (),
+        disturbance=record.text("disturbance") or None,
     )
 
 
@@ -99,7 +117,18 @@ def _rival(record: Record) -> Rival:
         passed=record.value("vendor_passed", parse_flag),
         settings=record.text("vendor_settings"),
         yardstick_us=None if peer_us == us else peer_us,
+        threads=record.value("vendor_threads", parse_size)
+        if record.text("vendor_threads")
+        else None,
     )
+
+
+def _parse_attempts(text: str) -> tuple[Attempt, ...]:
+    pairs = (word.partition("=") for word in text.split())
+    try:
+        return tuple(Attempt(variant, _parse_time(us)) for variant, _, us in pairs)
+    except ValueError:
+        raise ValueError("expected kernels and their times, such as dots-m4=9.5") from None
 
 
 def _parse_amount(text: str) -> float:

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 
 from warpwave.backends import Device, get_device
 from warpwave.errors import KernelFault, shorten_warnings
+from warpwave.measure.stability import is_busy
 from warpwave.ops import register
 from warpwave.tuning.job import Fault, Job
 from warpwave.tuning.outcome import Outcome
@@ -40,6 +41,8 @@ def serve(device_name: str, connection: Connection) -> None:
 
 def _tune(job: Job, device: Device, connection: Connection) -> Outcome:
     register(job.op)
+    if job.unstable and is_busy(device.target):
+        return Outcome(job.problem, "cached", device.name, job.unstable)
     try:
         return Search(job, device, connection.send).run()
     except Exception as error:
