@@ -67,7 +67,10 @@ def compare(problem, routine, device):
         ):
             sys.exit(f"{problem}: the peer failed with status {status}")
 
-    own_us, their_us = time_in_turns([ours, contenders.Contender(bench, enqueue)])
+    times = time_in_turns([ours, contenders.Contender(bench, enqueue)], device.target)
+    if times.disturbance:
+        sys.exit(f"{problem}: unstable times, as {times.disturbance}")
+    own_us, their_us = times.medians
     print(
         f"{problem.op:10}{problem!s:64} {own_us:9.1f} µs {their_us / own_us:6.2f}×  {choice.source}"
     )

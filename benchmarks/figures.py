@@ -49,6 +49,8 @@ def bench(file, device, groups=lambda problem: [f"{problem.op} {problem}"]):
         for row, record in zip(timed, summarize(op, timed, device)["rows"], strict=True):
             if row.reason:
                 sys.exit(f"{row.problem}: {row.reason}")
+            if record["disturbance"]:
+                sys.exit(f"{row.problem}: unstable times, as {record['disturbance']}")
             for label in groups(row.problem):
                 members.setdefault(label, []).append(record | {"problem": str(row.problem)})
     return {label: _means(label, records) for label, records in members.items()}

@@ -10,6 +10,7 @@ import sys
 import warpwave as ww
 from warpwave.backends import get_device
 from warpwave.measure import contenders
+from warpwave.measure.stability import stable_times
 from warpwave.measure.workbench import Workbench
 from warpwave.ops import GEMM
 from warpwave.tables.lookup import Lookup
@@ -27,7 +28,11 @@ def speedup(problem, opencl, cuda):
     if failure := ours.check().failure or theirs.check().failure:
         sys.exit(f"{problem}: {failure}")
     calls = max(1, int(TURN_US / theirs.stopwatch(1)()))
-    own_us, their_us = contenders.in_turns([s.stopwatch(calls) for s in (ours, theirs)], ROUNDS)
+    stopwatches = [side.stopwatch(calls) for side in (ours, theirs)]
+    times = stable_times(lambda: contenders.take_turns(stopwatches, ROUNDS), opencl.target)
+    if times.disturbance:
+        sys.exit(f"{problem}: unstable times, as {times.disturbance}")
+    own_us, their_us = times.medians
     print(f"{problem!s:42} {own_us:9.1f} µs {their_us / own_us:5.2f}×  {choice.source}", flush=True)
     return their_us / own_us
 

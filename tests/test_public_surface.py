@@ -73,7 +73,7 @@ FIELDS = {
     "stencil": "height width depth window points steps boundary dtype",
     "life": "depth height width steps birth survive",
 }
-TUNING = "hardware variant us own_variant own_us error vendor vendor_us peer_us speedup"
+TUNING = "hardware variant us own_variant own_us error vendor vendor_us peer_us speedup disturbance"
 
 
 def spelled(function):
@@ -120,7 +120,7 @@ def test_what_calls_return_and_commands_print(cpu, tmp_path):
         return " ".join(row).removeprefix(f"op {FIELDS['linear']} ")
 
     tuned = document_of("tune", shapes, "--device=cpu", "--out", table)
-    assert keys(tuned["summary"]) == "tuned cached failed planned speedups"
+    assert keys(tuned["summary"]) == "tuned cached failed planned speedups unstable"
     (row,) = tuned["rows"]
     assert keys(row) == f"status device {TUNING} reason failed_candidates input_times"
     assert row.items() >= tuning.items()
@@ -131,8 +131,8 @@ def test_what_calls_return_and_commands_print(cpu, tmp_path):
     assert json.loads(run.stdout)["hardware"] == tuning["hardware"]
     assert keys(json_rows(run)[0]) == (
         "status variant source own_us peer_us no_overlap_us interleaved_own_us interleaved_peer_us"
-        " vendor_inaccuracy floor_us reason speedup speedup_no_overlap speedup_interleaved"
-        " floor_share"
+        " vendor_inaccuracy disturbance floor_us reason speedup speedup_no_overlap"
+        " speedup_interleaved floor_share"
     )
     listed = json.loads(warpwave("devices", "--json").stdout)
     assert keys(listed) == "devices unavailable"
@@ -145,7 +145,10 @@ def test_what_life_and_a_ladder_print(cpu, tmp_path):
     ran = document_of("life", world, world, 1, "--device=cpu")
     assert " ".join(ran) == "side time alive steps device seconds"
     ladder = document_of("bench", "reduce", "--ladder", "--device=cpu", "--problem=length=64")
-    assert " ".join(ladder) == "device hardware problem vendor peer_us floor_us floor_source rungs"
+    assert (
+        " ".join(ladder)
+        == "device hardware problem vendor peer_us floor_us floor_source rungs disturbance"
+    )
     rung = ladder["rungs"][0]
     assert " ".join(rung) == "rung variant status own_us gain speedup floor_share reason"
 
@@ -195,10 +198,18 @@ def test_a_store_of_format_1_is_read_whole_and_takes_new_results(home):
     exported = [result for _, result in read_table(FORMAT_1 / "table.csv")]
     with closing(sqlite3.connect(store.store_path())) as connection:
         assert connection.execute("SELECT count(*) FROM results").fetchone() == (len(exported),)
-    store.save(dataclasses.replace(exported[0], device="hip/gfx942/another/1"))
-    for expected in exported:
+
+    def assert_stored(expected):
         api, arch, name, units = expected.device.split("/")
         target = dataclasses.replace(TYPICAL_TARGETS[0], api=api, arch=arch, name=name, units=units)
         found = store.stored_result(expected.problem, target)
         assert table_text([found]) == table_text([expected])
-        assert len(found.attempts) == 4 or target.is_cpu
+        assert len(found.attempts) == 4 or target.is_cpu or expected is new
+
+    new = dataclasses.replace(exported[0], device="hip/gfx942/another/1", disturbance="busy")
+    for expected in exported:
+        assert_stored(expected)
+    assert store.store_path().read_bytes() == (FORMAT_1 / "results.sqlite").read_bytes()
+    store.save(new)
+    for expected in (*exported, new):
+        assert_stored(expected)

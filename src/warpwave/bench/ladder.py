@@ -56,9 +56,11 @@ def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) ->
         except Error as error:
             sides.pop(rung, None)
             failures[rung] = str(error)
-    if vendor:
-        sides[None], _ = peer_of(bench, vendor)
-    times = dict(zip(sides, time_in_turns(list(sides.values())), strict=True))
+    with contenders.equal_threads(vendor, target):
+        if vendor:
+            sides[None], _ = peer_of(bench, vendor)
+        timed = time_in_turns(list(sides.values()), target)
+    times = dict(zip(sides, timed.medians, strict=True))
     known = ceilings(target.key)
     floor = floor_us(problem, known) if known else min(times.values(), default=None)
     return {
@@ -70,6 +72,7 @@ def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) ->
         "floor_us": floor,
         "floor_source": "hardware" if known else "this run",
         "rungs": list(_records(rungs, times, failures, floor)),
+        "disturbance": timed.disturbance,
     }
 
 

@@ -36,7 +36,7 @@ def summarize(op: AnyOp, rows: Sequence[Row], device: Device) -> Record:
         name: [record for record in timed if low <= record.get("M", 0) <= high]
         for name, (low, high) in _BANDS.items()
     }
-    compared = [record for record in timed if record["speedup"]]
+    compared = [record for record in timed if record["speedup"] and not record["disturbance"]]
     vendor = default_vendor(op, device)
     return {
         "device": device.name,
@@ -74,8 +74,10 @@ def _record(row: Row, limits: Ceilings | None) -> Record:
 
 
 def _means(name: str, records: Sequence[Record]) -> Record:
-    means: Record = {"group": name, "rows": len(records)}
+    """Of the rows whose times are stable."""
+    stable = [record for record in records if not record["disturbance"]]
+    means: Record = {"group": name, "rows": len(stable), "unstable": len(records) - len(stable)}
     for column in ("own_us", "peer_us", *_RATIOS):
-        values = [record[column] for record in records if record[column]]
+        values = [record[column] for record in stable if record[column]]
         means[column] = statistics.geometric_mean(values) if values else None
     return means

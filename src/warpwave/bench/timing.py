@@ -11,8 +11,9 @@ from warpwave.backends import Device
 from warpwave.errors import Error
 from warpwave.measure import contenders
 from warpwave.measure.contenders import Contender
+from warpwave.measure.stability import Times, stable_times
 from warpwave.measure.workbench import Workbench
-from warpwave.model import Problem, Variant, Vendor, ceil_div, round_up
+from warpwave.model import Problem, Target, Variant, Vendor, ceil_div, round_up
 from warpwave.runtime.libraries import get_library
 
 _ROUNDS = 7
@@ -22,6 +23,7 @@ _GRAPH_CALLS = 16
 _TURN_US = 20_000
 # A call this long is its own average.
 _SLOW_US = 500_000
+_SLOW_REPEAT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,19 @@ class Timing:
     interleaved_peer_us: float | None = None
     # The vendor is timed at its ordinary settings even if those miss our tolerance.
     vendor_inaccuracy: str | None = None
+    disturbance: str | None = None  # why these times are unstable
 
 
 def time_beside_vendor(
     problem: Problem, variant: Variant[Any], vendor: Vendor[Any] | None, device: Device
 ) -> Timing:
     """Raises Error if our result is wrong. The operands are freed on return."""
-    bench = Workbench(problem, device)
+    with contenders.equal_threads(vendor, device.target):
+        return _time_sides(Workbench(problem, device), variant, vendor)
+
+
+def _time_sides(bench: Workbench, variant: Variant[Any], vendor: Vendor[Any] | None) -> Timing:
+    target = bench.device.target
     ours = contenders.own(bench, variant)
     if failure := ours.check().failure:
         raise Error(failure)
@@ -50,14 +58,16 @@ def time_beside_vendor(
     inaccuracy = None
     if vendor:
         sides["peer_us"], inaccuracy = peer_of(bench, vendor)
-    if device.target.api == "cuda":
+    if target.api == "cuda":
         sides["no_overlap_us"] = contenders.own(bench, variant, overlap=False)
         if vendor and vendor.library == "torch":
             sides["interleaved_own_us"] = _interleaved(ours)
             sides["interleaved_peer_us"] = _interleaved(sides["peer_us"])
     calls = _calls_per_turn(ours)
-    medians = contenders.in_turns([side.stopwatch(calls) for side in sides.values()], _ROUNDS)
-    return Timing(**dict(zip(sides, medians, strict=True)), vendor_inaccuracy=inaccuracy)
+    stopwatches = [side.stopwatch(calls) for side in sides.values()]
+    times = stable_times(lambda: contenders.take_turns(stopwatches, _ROUNDS), target)
+    medians = dict(zip(sides, times.medians, strict=True))
+    return Timing(**medians, vendor_inaccuracy=inaccuracy, disturbance=times.disturbance)
 
 
 def peer_of(bench: Workbench, vendor: Vendor[Any]) -> tuple[Contender, str | None]:
@@ -68,7 +78,7 @@ def peer_of(bench: Workbench, vendor: Vendor[Any]) -> tuple[Contender, str | Non
     return routine, routine.check().failure
 
 
-def time_in_turns(sides: Sequence[Contender]) -> list[float]:
+def time_in_turns(sides: Sequence[Contender], target: Target) -> Times:
     """For sides whose speeds lie far apart: a slow one gets few calls and few turns."""
     once = [max(side.stopwatch(1)(), 1) for side in sides]
     calls = [
@@ -77,11 +87,12 @@ def time_in_turns(sides: Sequence[Contender]) -> list[float]:
     ]
     stopwatches = [side.stopwatch(count) for side, count in zip(sides, calls, strict=True)]
     quick = [watch for watch, us in zip(stopwatches, once, strict=True) if us < _SLOW_US]
-    medians = iter(contenders.in_turns(quick, _ROUNDS))
-    return [
-        next(medians) if us < _SLOW_US else watch()
-        for watch, us in zip(stopwatches, once, strict=True)
-    ]
+    turns = stable_times(lambda: contenders.take_turns(quick, _ROUNDS), target)
+    # Apart, so that a slow side's seconds do not hide a disturbance of the others.
+    slow = [watch for watch in stopwatches if watch not in quick]
+    singles = stable_times(lambda: [[watch()] for watch in slow], target, _SLOW_REPEAT_SECONDS)
+    medians = dict(zip(quick + slow, turns.medians + singles.medians, strict=True))
+    return Times([medians[w] for w in stopwatches], turns.disturbance or singles.disturbance)
 
 
 def _calls_per_turn(ours: Contender) -> int:

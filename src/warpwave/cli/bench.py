@@ -1,8 +1,10 @@
 """`warpwave bench`."""
 
+import functools
 import math
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +34,6 @@ from warpwave.tables.result import Result, Rival
 from warpwave.tuning.shapes import ShapeRow, read_shapes
 
 _Table = tuple[list[str], list[list[str]]]
-_BUSY_LOAD = 0.7
 _TEXT_COLUMNS = ("M range", "status", "our kernel", "source")
 
 
@@ -70,9 +71,6 @@ def bench(
             wanted = [ShapeRow(parse_problem_option(operation, problem))]
         where = default_device() if device is None else get_device(device)
         where.require_clock()
-        # OpenBLAS's threads wait for each other, so it loses far more to a busy core than we do.
-        if where.target.is_cpu and (load := os.getloadavg()[0]) > _BUSY_LOAD:
-            note(f"The processor has been busy (load {load:.1f}). If it stays so, ratios mislead.")
         if where.target.is_cpu and (core := os.environ.get("OPENBLAS_CORETYPE")):
             note(f"OPENBLAS_CORETYPE={core} may keep NumPy from its fastest matrix products.")
         if ladder:
@@ -125,6 +123,8 @@ def _print_report(rows: Sequence[Row], document: Record) -> None:
         say(f"{vendor} missed our tolerance on {report.counted(inexact, 'row')}, and still counts.")
     if ceilings and ceilings["source"] != "hardware":
         say("The floor comes from the best rates in this run: the hardware's may be lower.")
+    if remark := report.unstable_remark(record["disturbance"] for record in document["rows"]):
+        say(remark, style="yellow")
 
 
 def _rows_table(rows: Sequence[Row], document: Record) -> _Table:
@@ -150,12 +150,13 @@ def _means_table(document: Record) -> _Table:
 
 
 def _figures(record: Record, vendor: str | None) -> dict[str, str]:
+    ratio = functools.partial(report.format_ratio, disturbance=record.get("disturbance"))
     return {
         "µs": report.format_us(record["own_us"]),
         f"{vendor} µs": report.format_us(record["peer_us"]),
-        "speed-up": report.format_ratio(record["speedup"]),
-        "overlap off": report.format_ratio(record["speedup_no_overlap"]),
-        "kernel between": report.format_ratio(record["speedup_interleaved"]),
+        "speed-up": ratio(record["speedup"]),
+        "overlap off": ratio(record["speedup_no_overlap"]),
+        "kernel between": ratio(record["speedup_interleaved"]),
         "share of floor": f"{record['floor_share']:.0%}" if record["floor_share"] else "",
     }
 
@@ -186,4 +187,5 @@ def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:
         # Nothing is stored, so the vendor is a peer here and never wins the right to serve.
         rival = Rival("", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.peer_us)
     result = Result(device.target.key, row.problem, row.variant, timing.own_us, rival=rival)
+    result = replace(result, disturbance=timing.disturbance)
     return report.Row(row.problem, row.source, device.name, result)

@@ -22,11 +22,13 @@ def show_ladder(
     document = climb(op, problem, rungs_of(op, problem, device, top), device)
     title = f"Ladder of {op.name} at {problem}, on {device} ({device.target.name})"
     lines = _lines(document)
-    cells = [_cells(line) for line in lines]
+    cells = [_cells(line, document["disturbance"]) for line in lines]
     failed = [rung for rung in document["rungs"] if rung["reason"]]
     remarks = [f"{rung['rung']} failed: {rung['reason']}" for rung in failed]
     if document["floor_source"] != "hardware":
         remarks.append("The floor is the best time of this run: the hardware's may be lower.")
+    if cause := document["disturbance"]:
+        remarks.append(f"Unstable times, as {cause}. Run this again on an idle machine.")
     if as_json:
         print_json(document)
     else:
@@ -57,13 +59,13 @@ def _lines(document: Record) -> list[Record]:
     return [*document["rungs"], *others]
 
 
-def _cells(line: Record) -> list[str]:
+def _cells(line: Record, disturbance: str | None) -> list[str]:
     return [
         line["rung"],
         line.get("variant", ""),
         format_us(line["own_us"]) or "failed",
-        format_ratio(line.get("gain")),
-        format_ratio(line.get("speedup")),
+        format_ratio(line.get("gain"), disturbance),
+        format_ratio(line.get("speedup"), disturbance),
         f"{line['floor_share']:.1%}" if line["floor_share"] else "",
     ]
 
