@@ -10,13 +10,14 @@ import pytest
 from linear_checks import A100, F16, H100, Guarded, assert_right, libraries_on, operands
 
 import warpwave as ww
-from warpwave.ops import LINEAR
+from warpwave.ops import LINEAR, get_op
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.runtime import dispatch
 from warpwave.tables import shipped
 from warpwave.tables.lookup import Lookup, current_result, variant_fingerprint
-from warpwave.tables.result import Result, Rival
+from warpwave.tables.result import Attempt, Result, Rival
 from warpwave.tables.store import save, store_path
+from warpwave.tuning.table import shipped_text
 
 PROBLEM = LinearProblem(12, 72, 136, bias=True)
 ARRAYS = operands(12, 72, 136)
@@ -29,6 +30,18 @@ def result_for(target, name, problem=PROBLEM, **fields):
     return replace(Result(target.key, problem, name, 10.0, fingerprint), **fields)
 
 
+def winner_for(target, name, problem=PROBLEM):
+    """As a search leaves it, which found it far faster than what PROBLEM runs untuned."""
+    untuned = Lookup(PROBLEM, target).untuned(PROBLEM).variant
+    return result_for(target, name, problem, untuned=(Attempt(untuned.name, 100.0),))
+
+
+def rival_of_the_default(problem=PROBLEM):
+    """A variant that is not the H100's default, but has much the same estimate."""
+    default = LINEAR.default(problem, H100)
+    return next(v.name for v in LINEAR.candidates(problem, H100) if v != default)
+
+
 def chosen(target=H100, problem=PROBLEM):
     choice = Lookup(problem, target).choose(problem)
     return choice.source, choice.variant.name
@@ -39,14 +52,7 @@ def ship(monkeypatch, tmp_path):
     """Puts these results in the place of the package's tables."""
 
     def write(*results):
-        rows = [
-            {**r.problem.fields(), "hardware": r.device, "variant": r.variant, "own_us": r.own_us}
-            for r in results
-        ]
-        with (tmp_path / "table.csv").open("w", newline="") as file:
-            writer = csv.DictWriter(file, rows[0])
-            writer.writeheader()
-            writer.writerows(rows)
+        (tmp_path / "table.csv").write_text(shipped_text(results))
         shipped._tables.cache_clear()
 
     monkeypatch.setattr(shipped, "_FOLDER", tmp_path)
@@ -80,7 +86,7 @@ def test_tuned_comes_before_shipped_before_nearest_before_default(device, ship, 
     target = device.target
     assert serves()[0] == "default"
     assert not store_path().exists()  # a call never tunes
-    save(result_for(target, NEAR, replace(PROBLEM, M=16)))
+    save(winner_for(target, NEAR, replace(PROBLEM, M=16)))
     assert serves() == ("nearest", NEAR)
     ship(result_for(target, SHIPPED))
     assert serves() == ("shipped", SHIPPED)
@@ -109,6 +115,14 @@ def test_the_shipped_tables_can_be_switched_off(ship, monkeypatch):
     assert chosen()[0] == "default"
 
 
+@pytest.mark.parametrize("path", sorted(shipped._FOLDER.glob("*.csv")), ids=lambda path: path.name)
+def test_a_shipped_table_has_only_columns_that_are_read(path):
+    with path.open() as file:
+        rows = list(csv.DictReader(file))
+    fields = {name for row in rows for name in get_op(row["op"]).typical.fields()}
+    assert set(rows[0]) - fields == {"hardware", "variant"}
+
+
 def test_a_result_of_another_kernel_source_is_only_a_hint():
     rival = Rival("torch", "cuBLAS", 1.0, True)
     save(result_for(H100, TUNED, fingerprint="older", rival=rival))
@@ -128,10 +142,17 @@ def test_the_next_choice_runs_when_a_kernel_no_longer_exists(cpu, ship, gone):
 
 @pytest.mark.parametrize("sibling", [replace(H100, units=114), replace(H100, name="NVIDIA H200")])
 def test_another_model_of_the_same_chip_is_a_near_match(ship, sibling):
+    ship(result_for(H100, name := rival_of_the_default()))
+    assert chosen(sibling) == ("nearest", name)
+    other = replace(PROBLEM, N=80)
+    save(result_for(H100, name := rival_of_the_default(other), other))
+    assert chosen(sibling, other) == ("nearest", name)
+
+
+def test_a_winner_of_another_model_is_no_match_where_it_is_plainly_slow(ship):
     ship(result_for(H100, SHIPPED))
-    assert chosen(sibling) == ("nearest", SHIPPED)
-    save(result_for(H100, TUNED, replace(PROBLEM, N=80)))
-    assert chosen(sibling, replace(PROBLEM, N=80)) == ("nearest", TUNED)
+    save(result_for(H100, TUNED))
+    assert chosen(replace(H100, units=114))[0] == "default"
 
 
 def test_another_architecture_is_no_match(ship):
@@ -141,7 +162,7 @@ def test_another_architecture_is_no_match(ship):
 
 
 def test_another_epilogue_is_a_near_match():
-    save(result_for(H100, TUNED))
+    save(winner_for(H100, TUNED))
     assert chosen(problem=replace(PROBLEM, activation="relu")) == ("nearest", TUNED)
 
 

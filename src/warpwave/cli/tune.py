@@ -24,7 +24,7 @@ from warpwave.report.rows import Row, counted
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.run import tune_problems
 from warpwave.tuning.shapes import ShapeRow, read_shapes
-from warpwave.tuning.table import table_text
+from warpwave.tuning.table import shipped_text, table_text
 from warpwave.tuning.table_aiter import aiter_text, fits_aiter
 
 _RESUME = "Interrupted. The finished rows are stored: run the same command again to resume."
@@ -37,6 +37,14 @@ _RESUME_RETUNE = (
 class TableFormat(enum.StrEnum):
     WARPWAVE = "warpwave"
     AITER = "aiter"
+    SHIPPED = "shipped"
+
+
+_WRITERS = {
+    TableFormat.WARPWAVE: table_text,
+    TableFormat.AITER: aiter_text,
+    TableFormat.SHIPPED: shipped_text,
+}
 
 
 def tune(
@@ -130,10 +138,13 @@ def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> 
     """Returns what to tell the user."""
     results = [row.result for row in rows if row.result]
     as_aiter = table_format is TableFormat.AITER
-    fitting = [result for result in results if not as_aiter or fits_aiter(result.problem)]
+    # Only our own columns can say that times are unstable.
+    stable = [r for r in results if table_format is TableFormat.WARPWAVE or not r.disturbance]
+    fitting = [result for result in stable if not as_aiter or fits_aiter(result.problem)]
     left_out = {
         "failed": len(rows) - len(results),
-        "aiter's columns cannot express": len(results) - len(fitting),
+        "had unstable times": len(results) - len(stable),
+        "aiter's columns cannot express": len(stable) - len(fitting),
     }
     remarks = [
         f"Left out of {path}: {counted(count, 'row')} that {why}."
@@ -142,7 +153,7 @@ def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> 
     ]
     if not fitting:
         return [*remarks, f"{path} is not written: there is no result to put in it."]
-    write_output(path, aiter_text(fitting) if as_aiter else table_text(fitting))
+    write_output(path, _WRITERS[table_format](fitting))
     return [*remarks, f"Table: {path}"]
 
 
