@@ -43,14 +43,18 @@ def is_busy(target: Target) -> bool:
 
 
 def stable_times(take: Callable[[], Readings], target: Target, seconds: float = math.inf) -> Times:
-    """Calls `take` again while it is disturbed: at most twice, and only within `seconds`."""
+    """Calls `take` again while it is disturbed: at most twice, and only within `seconds`.
+
+    The second repeat is spared while other processes are still busy.
+    """
     deadline, repeats = time.monotonic() + seconds, 0
     while True:
         watch, started = Watch(target), time.monotonic()
         readings = take()
         disturbance = watch.disturbance() or _spread(readings, target)
         next_end = 2 * time.monotonic() - started + _PAUSE_SECONDS
-        if not disturbance or repeats == _REPEATS or next_end > deadline:
+        is_last = not disturbance or repeats == _REPEATS or next_end > deadline
+        if is_last or (repeats and is_busy(target)):
             return Times([statistics.median(rounds) for rounds in readings], disturbance)
         repeats += 1
         time.sleep(_PAUSE_SECONDS)
