@@ -71,7 +71,7 @@ def test_no_stored_result_raises_the_estimate_of_another_problem(op, monkeypatch
     monkeypatch.setattr(op, "candidates", functools.cache(op.candidates))
     draw = random.Random(op.name)
     for target in TYPICAL_TARGETS:
-        problem = op.bucket(varied(op, op.typical, draw))
+        problem = varied(op, op.typical, draw)
         least = chosen(problem, target).estimate(problem, target)
         for _ in range(6):
             other = varied(op, problem, draw)
@@ -171,6 +171,21 @@ def test_a_lead_that_was_not_measured_for_such_a_call_does_not_count(measured, f
     before = chosen(call)
     save(replace(measured, **flaw))
     assert chosen(call) == before
+
+
+def test_a_winner_must_suit_every_m_of_a_bucket():
+    cpu, call = TYPICAL_TARGETS[-2], LinearProblem(10, 4096, 4096)
+    before, tuned = chosen(call, cpu).estimate(call, cpu), replace(call, M=16)
+    for winner in LINEAR.candidates(tuned, cpu):
+        save(result_of(winner, tuned, cpu))
+        assert chosen(call, cpu).estimate(call, cpu) <= before, winner.name
+
+
+def test_a_winner_leaves_an_empty_problem_alone():
+    empty, tuned = GemmProblem(0, 1024, 1024), GemmProblem(2, 1024, 1024)
+    before = chosen(empty)
+    save(result_of(chosen(tuned), tuned))
+    assert chosen(empty) == before
 
 
 def test_a_search_starts_with_what_serves_now():

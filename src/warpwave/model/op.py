@@ -123,6 +123,10 @@ class Op(ABC, Generic[P]):
         """The problem that stands for this one when there is no exact result to go by."""
         return problem
 
+    def bucket_ends(self, problem: P) -> Sequence[P]:
+        """The smallest and the largest problem of its bucket."""
+        return [problem]
+
     def buckets_up_to(self, problem: P, max_m: int) -> Iterable[P]:
         """Every bucket that calls like this one can fall in, with at most `max_m` rows."""
         return [self.bucket(problem)]

@@ -77,7 +77,7 @@ class Lookup:
             if is_current(result, self._target) and (variant := self._legal(result, problem)):
                 return Choice(variant, "tuned", result.rival if result.vendor_wins else None)
         untuned = self.untuned(problem)
-        if untuned.source == "shipped":
+        if untuned.source == "shipped" or self._op.bucket(problem).is_empty:
             return untuned
         near = self._hint(own, untuned) or self._neighbours_winner(problem, untuned)
         return Choice(near, "nearest") if near else untuned
@@ -92,7 +92,7 @@ class Lookup:
         # Going by the bucket keeps the kernels of one weight few, and lets `prepare` list them.
         bucket = op.bucket(problem)
         default = op.default(bucket, target)
-        for variant in self._ranked(self._shipped, bucket):
+        for variant in () if bucket.is_empty else self._ranked(self._shipped, bucket):
             if self._estimated_ratio(variant, default, bucket) <= _MODEL_ERROR:
                 return Choice(variant, "nearest")
         return Choice(default, "default")
@@ -123,14 +123,14 @@ class Lookup:
     def _neighbours_winner(self, problem: Problem, untuned: Choice) -> Variant[Any] | None:
         """The one with the widest lead over the untuned choice. A measured lead comes first."""
         op, bucket, other = self._op, self._op.bucket(problem), untuned.variant
-        leads = []
+        leads, ends = [], op.bucket_ends(problem)
         for result in self._stored:
             distance = op.distance(bucket, result.problem, self._target)
             if distance is None or distance > _REACH or not op.is_similar(bucket, result.problem):
                 continue
             if not (variant := self._legal(result, bucket)):
                 continue
-            ratio = self._estimated_ratio(variant, other, bucket)
+            ratio = max(self._estimated_ratio(variant, other, end) for end in ends)
             correction = self._correction(result, variant, other)
             # Without a timing of the two, the cost model may overrule only itself.
             may_guess = untuned.source == "default" and not result.disturbance

@@ -1,7 +1,8 @@
 """`linear` as the registry sees it."""
 
+import bisect
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -58,6 +59,11 @@ class Linear(ProductOp[LinearProblem]):
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
         return replace(problem, M=_bucket_rows(problem.M))
+
+    def bucket_ends(self, problem: LinearProblem) -> Sequence[LinearProblem]:
+        most = _bucket_rows(problem.M)
+        least = bisect.bisect_left(range(most), most, lo=1, key=_bucket_rows)
+        return [replace(problem, M=least), replace(problem, M=most)]
 
     def buckets_up_to(self, problem: LinearProblem, max_m: int) -> Iterable[LinearProblem]:
         rows = 0
