@@ -44,7 +44,6 @@ class Histogram(StreamingOp[HistogramProblem]):
     name = "histogram"
     inputs = ("x", "edges")
     typical = HistogramProblem(2**26)
-    minor_fields = ("bins",)
     families = (Replicated, Atomic)
     vendors = (_ArrayHistogram("numpy"), _ArrayHistogram("cupy"), _TorchHistogram("torch", False))
 
