@@ -194,6 +194,11 @@ def test_a_search_starts_with_what_serves_now():
     assert job_for(TUNED, H100, 0.001).seeds[0] == LINEAR.default(TUNED, H100)
 
 
+def test_a_row_that_no_kernel_can_run_is_left_to_its_search_to_report():
+    target = replace(H100, has_float64=False)
+    assert job_for(LinearProblem(4, 8, 8, "float64"), target, None).seeds == ()
+
+
 def test_a_shipped_winner_whose_tiles_would_leave_most_of_the_gpu_idle_is_passed_over():
     problem = GemmProblem(2048, 744, 2048)
     variant = chosen(problem)

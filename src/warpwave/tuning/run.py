@@ -57,7 +57,10 @@ def require_budget(budget: object) -> None:
 def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
     """The search starts with what serves now, so that no budget is too small to do as well."""
     op, lookup = get_op(problem.op), Lookup(problem, target)
-    choices = (lookup.untuned(one).variant for one in (problem, *op.neighbours(problem)))
+    try:
+        choices = [lookup.untuned(one).variant for one in (problem, *op.neighbours(problem))]
+    except (IndexError, DeviceError):  # it has no candidate, which its search will report
+        return Job(op, problem, budget=budget)
     untuned = [v for v in dict.fromkeys(choices) if op.variant(v.name, problem, target)]
     seeds = (lookup.choose(problem).variant, *untuned[:1], *lookup.nearest(problem))
     return Job(op, problem, budget=budget, seeds=seeds, untuned=tuple(untuned))
