@@ -23,7 +23,7 @@ test:
   .amdhsa_kernarg_size 8
   .amdhsa_group_segment_fixed_size 8192
   .amdhsa_float_denorm_mode_32 3
-  .amdhsa_next_free_vgpr 32
+  .amdhsa_next_free_vgpr {vgprs}
   .amdhsa_next_free_sgpr 32
   {special}
 .end_amdhsa_kernel
@@ -35,12 +35,11 @@ def wave_size(arch):
     return 32 if arch == "gfx1100" else 64
 
 
-def run_assembly(folder, arch, body, data=None, waves=1, blocks=1):
-    """Lines are separated by `|`. Returns the counts."""
-    special = _SPECIAL.get(arch, ".amdhsa_accum_offset 32")
-    (path := folder / "test.s").write_text(
-        _KERNEL.format(body=body.replace(" | ", "\n"), special=special)
-    )
+def run_assembly(folder, arch, body, data=None, waves=1, blocks=1, vgprs=32, directives=""):
+    """Lines are separated by `|`. Returns the counts. CDNA gets eight AGPRs too."""
+    special = f"{_SPECIAL.get(arch, f'.amdhsa_accum_offset {vgprs}')} | {directives}"
+    text = _KERNEL.format(body=body, special=special, vgprs=vgprs + 8 * (arch not in _SPECIAL))
+    (path := folder / "test.s").write_text(text.replace(" | ", "\n"))
     data = np.zeros(256, np.uint32) if data is None else data
     return ww.load(path, f"emu:{arch}")["test"].launch(blocks, waves * wave_size(arch), data)
 

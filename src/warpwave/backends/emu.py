@@ -18,14 +18,13 @@ from warpwave.backends.base import Buffer, Stream, format_bytes
 from warpwave.backends.user_kernel import Geometry
 from warpwave.emulator import CHIPS, Counts, Memory, Program, run_kernel
 from warpwave.emulator.launch import INSTRUCTION_LIMIT
-from warpwave.emulator.memory import Region
+from warpwave.emulator.memory import POISON, Region
 from warpwave.errors import DeviceError
 from warpwave.model import Target
 from warpwave.toolchains.code_object import CodeObject, KernelEntry
 
 # Few, since plans give each unit some blocks, and those run one after another.
 _UNITS = 4
-_POISON = 0xFF
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class EmulatedDevice(AmdDevice):
 
     def allocate(self, nbytes: int) -> Buffer:
         self.require_room([nbytes])
-        region = self.memory.place(np.full(nbytes, _POISON, np.uint8))
+        region = self.memory.place(np.full(nbytes, POISON, np.uint8))
         return Buffer(region.start, region)
 
     def borrow(self, address: int, extent: tuple[int, int]) -> int:

@@ -10,6 +10,8 @@ class Chip:
     lds_banks: int = 32
     is_cdna: bool = False
     is_rdna: bool = False
+    # On the others, the hardware points `flat_scratch` at a wave's private memory.
+    sets_up_scratch_in_code: bool = False
     # In a read of 128 bits, LDS serves the fours of 32 lanes in this order, as others measured.
     read_order: tuple[int, ...] = tuple(range(8))
 
@@ -17,7 +19,7 @@ class Chip:
 CHIPS = {
     chip.arch: chip
     for chip in (
-        Chip("gfx900"),
+        Chip("gfx900", sets_up_scratch_in_code=True),
         Chip("gfx942", is_cdna=True, read_order=(0, 5, 1, 4, 2, 7, 3, 6)),
         Chip("gfx950", 160 * 1024, 64, is_cdna=True, read_order=(0, 3, 5, 6, 1, 2, 4, 7)),
         Chip("gfx1100", is_rdna=True, read_order=(0, 5, 1, 4, 2, 7, 3, 6)),

@@ -30,6 +30,8 @@ def fault_of(launch: Launch, program: Program, kernel: KernelEntry) -> KernelFau
             kind, reason = "bounds", f"{second} bytes at {first:#x} lie {_beside(first, program)}"
         case Status.READ_ONLY:
             kind, reason = "bounds", f"it writes to the read-only memory at {first:#x}"
+        case Status.PRIVATE_BOUNDS if first >= 2**32:
+            kind, reason = "bounds", "flat_scratch does not point at the wave's private memory"
         case Status.LDS_BOUNDS | Status.PRIVATE_BOUNDS as status:
             is_lds = status == Status.LDS_BOUNDS
             space, size = (

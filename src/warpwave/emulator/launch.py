@@ -11,6 +11,7 @@ from warpwave.emulator.chips import Chip
 from warpwave.emulator.counts import SPACES, Counts
 from warpwave.emulator.faults import Status, fault_of
 from warpwave.emulator.hazards import wait_states
+from warpwave.emulator.memory import POISON
 from warpwave.emulator.program import Program
 from warpwave.errors import KernelFault
 from warpwave.model import round_up
@@ -54,7 +55,7 @@ def run_kernel(
         _dimensions(launch), *block, *threads, *sizes, arguments_at.start
     )
     packet_at = program.memory.place(np.frombuffer(packet, np.uint8), is_writable=False)
-    _set_scalars(launch, descriptor, packet_at.start, arguments_at.start, segment)
+    _set_scalars(launch, chip, descriptor, packet_at.start, arguments_at.start, segment)
 
     regions = program.memory.regions()
     rows = [(r.start, r.contents.size, r.contents.ctypes.data, r.is_writable) for r in regions]
@@ -90,6 +91,7 @@ def _bits(word: int, first: int, count: int = 1) -> int:
 def _configured(chip: Chip, descriptor: Descriptor) -> native.Launch:
     """The fields are those of "Kernel Descriptor" in LLVM's guide to its AMDGPU back end."""
     launch = native.Launch(lds_banks=chip.lds_banks, is_rdna=chip.is_rdna)
+    launch.id_axes = min(_bits(descriptor.resources2, 11, 2) + 1, 3)
     launch.packs_ids = chip.is_cdna or chip.is_rdna
     launch.wave_size = 32 if _bits(descriptor.properties, 10) else 64
     launch.entry = descriptor.entry + _PRELOAD_PROLOGUE * bool(_bits(descriptor.preload, 0, 7))
@@ -130,8 +132,14 @@ def _argument_segment(
 
 
 def _set_scalars(
-    launch: native.Launch, descriptor: Descriptor, packet: int, arguments: int, segment: bytes
+    launch: native.Launch,
+    chip: Chip,
+    descriptor: Descriptor,
+    packet: int,
+    arguments: int,
+    segment: bytes,
 ) -> None:
+    """Those that the descriptor does not enable are poison."""
     # In their order: the resource for private memory, the dispatch packet, the queue, the
     # arguments, the dispatch's number, the start of flat scratch, and the size of private memory.
     offered = ((_ADDS_LANE << 96, 4), (packet, 2), (0, 2), (arguments, 2), (0, 2), (0, 2))
@@ -141,9 +149,12 @@ def _set_scalars(
         if _bits(descriptor.properties, bit)
     )
     scalars += segment[4 * _bits(descriptor.preload, 7, 9) :][: 4 * _bits(descriptor.preload, 0, 7)]
-    ctypes.memmove(launch.scalars, scalars, min(len(scalars), ctypes.sizeof(launch.scalars)))
     following = _bits(descriptor.resources2, 1, 5)
-    for axis in range(3):
-        is_wanted = _bits(descriptor.resources2, 7 + axis)
-        launch.group_registers[axis] = following if is_wanted else _NO_REGISTER
+    ctypes.memset(launch.scalars, POISON, ctypes.sizeof(launch.scalars))
+    ctypes.memmove(launch.scalars, scalars, min(len(scalars), 4 * following))
+    for at in range(len(launch.group_registers)):
+        is_wanted = _bits(descriptor.resources2, 7 + at)
+        launch.group_registers[at] = following if is_wanted else _NO_REGISTER
         following += is_wanted
+    if _bits(descriptor.resources2, 0) and chip.sets_up_scratch_in_code:
+        launch.scalars[following] = 0  # the wave's offset in private memory

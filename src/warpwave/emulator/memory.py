@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from warpwave.errors import DeviceError
 from warpwave.model import round_up
 
+POISON = 0xFF  # as in machine.h
 _FIRST_ADDRESS = 2**40
 _GAP = 2**24
 

@@ -8,6 +8,7 @@ from warpwave.emulator import lanes
 from warpwave.emulator.hazards import Producer, Role
 from warpwave.emulator.statement import Statement
 from warpwave.emulator.steps import (
+    FLAT_SCRATCH,
     M0,
     NOTHING,
     Counter,
@@ -99,6 +100,8 @@ def lower_vector_memory(s: Statement) -> Lowered:
     lowered.reads(Role.MEMORY, *address, data)
     if data.words > 2 and not address[2].is_register:
         lowered.holds(Producer.WIDE_STORE, data)
+    if space in (_Space.SCRATCH, _Space.FLAT) and s.chip.sets_up_scratch_in_code:
+        address[2] = scalar(FLAT_SCRATCH, 2)
     if action == "atomic":
         step = _vector_atomic(rest, result, data, address)
         width = _Width(4 * data.words // (1 + ("cmpswap" in rest)), False, None)

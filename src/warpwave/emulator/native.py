@@ -24,9 +24,10 @@ class Launch(ctypes.Structure):
     _fields_ = (
         *_words("regions region_count code_start code_words entry"),
         *_words("instructions executions conflicts waits"),
-        *((name, _WORD * 3) for name in ("grid", "block", "group_registers")),
-        *_words("wave_size lds_bytes private_bytes vgprs agprs lds_banks mode packs_ids is_rdna"),
-        *_words("checks limit"),
+        *((name, _WORD * 3) for name in ("grid", "block")),
+        ("group_registers", _WORD * 4),
+        *_words("wave_size lds_bytes private_bytes vgprs agprs lds_banks mode"),
+        *_words("id_axes packs_ids is_rdna checks limit"),
         ("scalars", ctypes.c_uint32 * 128),
         *_words("status pc group wave lane"),
         ("details", _WORD * 3),

@@ -14,7 +14,12 @@ _TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\([^)]*\))+")
 _REGISTER = re.compile(r"([sva])(?:(\d+)|\[(\d+):(\d+)\])(\.[lh])?")
 _WRAPPED = re.compile(r"(neg|abs|sext)\((.*)\)|(-)([^\d].*)|(\|)(.*)\|")
 _FLAGS = {"neg": Flag.NEGATE, "-": Flag.NEGATE, "abs": Flag.ABSOLUTE, "|": Flag.ABSOLUTE}
-_PAIRS = {"vcc": steps.VCC, "exec": steps.EXEC, "flat_scratch": 102, "xnack_mask": 104}
+_PAIRS = {
+    "vcc": steps.VCC,
+    "exec": steps.EXEC,
+    "flat_scratch": steps.FLAT_SCRATCH,
+    "xnack_mask": 104,
+}
 _NAMED = {
     **{name: scalar(at, 2) for name, at in _PAIRS.items()},
     **{f"{name}_lo": scalar(at) for name, at in _PAIRS.items()},

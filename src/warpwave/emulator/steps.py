@@ -9,7 +9,7 @@ from typing import NamedTuple
 from warpwave.emulator.hazards import Producer, Role
 from warpwave.emulator.native import handlers
 
-VCC, M0, NULL, EXEC, FIRST_SPARE_SGPR, SCC = 106, 124, 125, 126, 240, 253
+FLAT_SCRATCH, VCC, M0, NULL, EXEC, FIRST_SPARE_SGPR, SCC = 102, 106, 124, 125, 126, 240, 253
 FIRST_VGPR, FIRST_AGPR, LANE_ID = 256, 512, 768
 SHARED_APERTURE, PRIVATE_APERTURE = 0x10000 << 32, 0x20000 << 32
 

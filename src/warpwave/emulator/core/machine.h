@@ -19,6 +19,8 @@ constexpr u32 LANES = 64, MAX_WAVES = 32;
 // One numbering for all registers: scalars, then VGPRs, AGPRs and the decoder's temporaries.
 constexpr u32 M0 = 124, NULL_REGISTER = 125, EXEC = 126, SCC = 253;
 constexpr u32 FIRST_VGPR = 256, FIRST_AGPR = 512, LANE_ID = 768, REGISTERS = 784;
+// What registers, LDS and private memory start as: a NaN in every floating-point type.
+constexpr u8 POISON = 0xff;
 // The upper halves of flat addresses in LDS and in private memory.
 constexpr u32 SHARED_APERTURE = 0x10000, PRIVATE_APERTURE = 0x20000;
 
@@ -75,10 +77,11 @@ struct Launch {
   const Instruction *const *instructions;  // these three have an element for each word of code
   u64 *executions, *conflicts;
   const u8 (*waits)[32];  // the wait states between a producer and a role
-  u64 grid[3], block[3], group_registers[3];
-  u64 wave_size, lds_bytes, private_bytes, vgprs, agprs, lds_banks, mode, packs_ids, is_rdna;
+  u64 grid[3], block[3];
+  u64 group_registers[4];  // for the workgroup's three coordinates and for its size, if enabled
+  u64 wave_size, lds_bytes, private_bytes, vgprs, agprs, lds_banks, mode, id_axes, packs_ids, is_rdna;
   u64 checks, limit;
-  u32 scalars[128];
+  u32 scalars[128];  // as every wave starts
   u64 status, pc, group, wave, lane, details[3];
   u64 bytes_moved[3][2];  // in global memory, LDS and private memory: read and written
 };

@@ -1,5 +1,5 @@
 // Loads, stores and atomics in every space. A step has the vector address, the scalar address or
-// buffer resource, the scalar offset, the data and what to compare with, in this order.
+// buffer resource, the scalar offset or `flat_scratch`, the data and what to compare with, in order.
 #pragma once
 #include "checks.h"
 #include "operands.h"
@@ -37,9 +37,10 @@ static Place place_of(Wave &w, const Step &s, u32 lane) {
   const u64 offset = lane_value(w, s.from[0], lane) + s.settings[OFFSET];
   if (space == BUFFER) return place_in_buffer(w, s, offset, bytes);
   const u64 address = offset + uniform<u64>(w, s.from[1]);
-  if (space != FLAT) return {space, space == GLOBAL ? address : (u32)address, bytes};
-  const Space found = address >> 32 == SHARED_APERTURE ? LDS : address >> 32 == PRIVATE_APERTURE ? PRIVATE : GLOBAL;
-  if (!w.launch->is_rdna) w.counters |= found == LDS ? LDS_MEMORY : VECTOR_MEMORY;
+  const Space found = space != FLAT ? space : address >> 32 == SHARED_APERTURE ? LDS : address >> 32 == PRIVATE_APERTURE ? PRIVATE : GLOBAL;
+  if (space == FLAT && !w.launch->is_rdna) w.counters |= found == LDS ? LDS_MEMORY : VECTOR_MEMORY;
+  // Each wave's private memory starts at 0, so a `flat_scratch` that was never set leads out of it.
+  if (found == PRIVATE) return {PRIVATE, uniform<u64>(w, s.from[2]) / w.size + (u32)address, bytes};
   return {found, found == GLOBAL ? address : (u32)address, bytes};
 }
 

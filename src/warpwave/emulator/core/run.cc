@@ -8,8 +8,6 @@
 constexpr u32 TURN = 4096;
 // Of instructions, after which Python gets to notice a Ctrl-C.
 constexpr u64 PAUSE_EVERY = 1 << 19;
-// What registers, LDS and private memory start as: a NaN in every floating-point type.
-constexpr u8 POISON = 0xff;
 
 static u64 threads_of(const Launch &launch) { return launch.block[0] * launch.block[1] * launch.block[2]; }
 static u64 waves_of(const Launch &launch) { return (threads_of(launch) + launch.wave_size - 1) / launch.wave_size; }
@@ -19,16 +17,21 @@ static void start_wave(Wave &w, Launch &launch) {
   w.launch = &launch, w.size = launch.wave_size, w.pc = launch.entry;
   set_mode(w, launch.mode);
   __builtin_memcpy(w.s, launch.scalars, sizeof launch.scalars);
+  w.s[NULL_REGISTER] = 0, w.s[SCC] = POISON & 1;
   __builtin_memset(w.v(FIRST_VGPR), POISON, 4 * LANES * launch.vgprs);
   __builtin_memset(w.v(FIRST_AGPR), POISON, 4 * LANES * launch.agprs);
   u64 exec = 0, rest = launch.group;
   for (u32 axis = 0; axis < 3; rest /= launch.grid[axis++])
     if (launch.group_registers[axis] < M0) w.s[launch.group_registers[axis]] = rest % launch.grid[axis];
+  if (launch.group_registers[3] < M0) w.s[launch.group_registers[3]] = (w.index == 0) << 31 | w.index << 20 | waves_of(launch);
   EACH_LANE(w) {
     const u32 thread = w.index * w.size + lane, row = thread / launch.block[0];
     const u32 ids[] = {thread % (u32)launch.block[0], row % (u32)launch.block[1], row / (u32)launch.block[1]};
-    for (u32 axis = 0; axis < 3 && !launch.packs_ids; ++axis) w.v(FIRST_VGPR + axis)[lane] = ids[axis];
-    if (launch.packs_ids) w.v(FIRST_VGPR)[lane] = ids[0] | ids[1] << 10 | ids[2] << 20;
+    w.v(FIRST_VGPR)[lane] = ids[0];
+    for (u32 axis = 1; axis < launch.id_axes; ++axis) {
+      if (launch.packs_ids) w.v(FIRST_VGPR)[lane] |= ids[axis] << 10 * axis;
+      else w.v(FIRST_VGPR + axis)[lane] = ids[axis];
+    }
     w.v(LANE_ID)[lane] = lane;
     exec |= (u64)(thread < threads_of(launch)) << lane;
   }
