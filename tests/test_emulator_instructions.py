@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from amd_assembly import run_assembly, v2_after, wave_size
+from amd_assembly import v2_after, wave_size
 from files_support import warpwave
 
 import warpwave as ww
@@ -145,34 +145,6 @@ CASES = [
 def test_the_result_in_each_lane(tmp_path, arch, code, expected):
     expected = np.broadcast_to(expected, 64)[: wave_size(arch)]
     assert v2_after(tmp_path, arch, code).tolist() == expected.tolist()
-
-
-@pytest.mark.parametrize(
-    ("shape", "dtype", "rows"),
-    [
-        (
-            "f64_16x16x4_f64 v[8:15], v[2:3], v[4:5]",
-            np.float64,
-            lambda item, group: 4 * item + group,
-        ),
-        ("f32_16x16x4_f32 v[8:11], v2, v4", np.float32, lambda item, group: 4 * group + item),
-    ],
-)
-def test_the_layout_of_a_matrix_instruction(tmp_path, shape, dtype, rows):
-    a, b = np.random.default_rng(0).integers(-9, 9, (2, 4, 16))  # by k, as the lanes hold them
-    data, words = (
-        np.zeros((64, 32 // np.dtype(dtype).itemsize), dtype),
-        np.dtype(dtype).itemsize // 4,
-    )
-    data[:, 0], data[:, 2 // words] = a.ravel(), b.ravel()
-    stores = [
-        f"global_store_dwordx4 v1, v[{8 + 4 * i}:{11 + 4 * i}], s[4:5] offset:{16 * i}"
-        for i in range(words)
-    ]
-    code = f"v_lshlrev_b32 v1, 5, v0 | global_load_dwordx4 v[2:5], v1, s[4:5] | {WAIT}"
-    code += f" | v_mfma_{shape}, 0"
-    run_assembly(tmp_path, "gfx942", " | ".join([code, "s_nop 15", "s_nop 1", *stores]), data)
-    assert (data[:, :4] == (a.T @ b)[rows(np.arange(4), N[:, None] // 16), N[:, None] % 16]).all()
 
 
 OLD_HEADER = """

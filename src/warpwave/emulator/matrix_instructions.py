@@ -19,7 +19,10 @@ def lower_matrix(s: Statement) -> Lowered:
     unit, sums, side, depth, blocks, factors = match.groups("1")
     types = [factors] * 2
     if factors == "iu8":
-        types = ["i8" if is_signed else "u8" for is_signed in s.numbers("neg_lo", 3)[:2]]
+        *signs, negates_sums = s.numbers("neg_lo", 3)
+        if negates_sums:  # which has no meaning for integers
+            raise Unsupported
+        types = ["i8" if is_signed else "u8" for is_signed in signs]
     sizes = [int(side), int(depth), int(blocks)]
     result, a, b, c = s.operands
     lowered = Lowered(

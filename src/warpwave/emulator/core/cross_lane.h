@@ -61,7 +61,7 @@ static void define_permutations() {
   });
 }
 
-// As in matrix.py.
+// As in matrix_instructions.py.
 enum Element { F64, F32, F16, BF16, I32, I8, U8 };
 constexpr u32 ELEMENT_BITS[] = {64, 32, 16, 16, 32, 8, 8};
 
@@ -83,33 +83,57 @@ static double element(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
   }
 }
 
+// Of A or B. Only those of 32 bits heed the mode for denormals.
+static double factor(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
+  const double value = element(w, o, type, lane, item);
+  return type == F32 && !(denormal_mode<float>(w) & 1) ? flushed(value) : value;
+}
+
+// WMMA needs each row of A and each column of B twice, 16 lanes apart.
+static bool is_repeated(Wave &w, const Operand &o, u32 lane) {
+  for (u32 word = o.index; word < o.index + o.count; ++word)
+    if (w.v(word)[lane] != w.v(word)[lane + 16]) return false;
+  return true;
+}
+
+struct Cell { u32 block, row, column; };
+
+// Which element of C and D the `item`-th of a lane is.
+template <bool IS_WMMA> Cell cell_at(u32 lane, u32 item, u32 side, u32 blocks, bool is_double) {
+  const u32 column = lane % side, group = lane / side;
+  if (IS_WMMA) return {0, 2 * item + group, column};
+  // Doubles go across the lanes first, by block and then by row.
+  const u32 groups = LANES / side;
+  if (is_double) return {group % blocks, (item * groups + group) / blocks, column};
+  // Through the rows of all blocks, the others go first down four items, then across the lanes.
+  const u32 line = (item / 4 * groups + group) * 4 + item % 4;
+  return {line / side, line % side, column};
+}
+
 // The settings are the types of A, B and the sums, the side of a block, K, and the count of blocks.
 // All lanes take part, whatever EXEC says.
 template <bool IS_WMMA> void multiply_matrices(Wave &w, const Step &s) {
   const auto [a_type, b_type, sum_type, side, depth, blocks] = s.settings;
   const u32 run = IS_WMMA ? depth : depth * side * blocks / LANES, items = side * side * blocks / w.size;
-  double a[LANES][16], b[LANES][16], sums[LANES][32];
+  double a[LANES][16], b[LANES][16];
+  u64 results[LANES][32];
   EACH_LANE(w) for (u32 k = 0; k < run; ++k)
-    a[lane][k] = element(w, s.from[0], a_type, lane, k), b[lane][k] = element(w, s.from[1], b_type, lane, k);
+    a[lane][k] = factor(w, s.from[0], a_type, lane, k), b[lane][k] = factor(w, s.from[1], b_type, lane, k);
   EACH_LANE(w) for (u32 item = 0; item < items; ++item) {
-    // Through the rows of all blocks, the sums go first down `height` items, then across the lanes.
-    const u32 height = IS_WMMA || sum_type == F64 ? 1 : 4;
-    const u32 line = (item / height * (w.size / side) + lane / side) * height + item % height;
-    const u32 block = IS_WMMA ? lane / 16 : line / side, row = line % side, column = lane % side;
+    const auto [block, row, column] = cell_at<IS_WMMA>(lane, item, side, blocks, sum_type == F64);
     double sum = element(w, s.from[2], sum_type, lane, item);
     for (u32 k = 0; k < depth; ++k) {
       const u32 holder = side * (block + blocks * (k / run));
       const double left = a[holder + row][k % run], right = b[holder + column][k % run];
       sum = a_type == F32 ? fused((float)left, (float)right, (float)sum) : a_type == F64 ? fused(left, right, sum) : sum + left * right;
     }
-    sums[lane][item] = sum;
+    results[lane][item] = sum_type == F64 ? to_bits(sum) : sum_type == F32 ? to_bits((float)sum) : (i64)sum;
+    if (IS_WMMA && !(is_repeated(w, s.from[0], row) && is_repeated(w, s.from[1], column)))
+      __builtin_memset(&results[lane][item], POISON, sizeof(u64));
   }
-  EACH_LANE(w) for (u32 item = 0; item < items; ++item) {
-    const double sum = sums[lane][item];
-    const u64 bits = sum_type == F64 ? to_bits(sum) : sum_type == F32 ? to_bits((float)sum) : (i64)sum;
+  EACH_LANE(w) for (u32 item = 0; item < items; ++item)
     for (u32 half = 0, halves = ELEMENT_BITS[sum_type] / 32; half < halves; ++half)
-      w.v(s.to[0].index + halves * item + half)[lane] = bits >> 32 * half;
-  }
+      w.v(s.to[0].index + halves * item + half)[lane] = results[lane][item] >> 32 * half;
 }
 
 static void define_cross_lane_operations() {
