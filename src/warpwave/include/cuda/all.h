@@ -26,6 +26,6 @@ typedef unsigned long uint64_t, uintptr_t, ulong;
 #define assert(holds) ((holds) ? (void)0 : __builtin_trap())
 #define NULL nullptr
 #else
-#include "maskless.h"
+#include "nvrtc_warps.h"
 #endif
 #include "halves.h"

@@ -3,6 +3,7 @@
 #include "../portable.h"
 
 #include "threads.h"
+#include "warps.h"
 #include "maths.h"
 #include "intrinsics.h"
 #include "atomics.h"

@@ -1,7 +1,4 @@
-// CUDA's qualifiers, indices, barriers, shuffles and votes on AMD.
-//
-// HIP's forms span a whole wave, of `warpSize` lanes. In a .cu file, a warp has 32 lanes on every
-// target, as its author expects, and a wave of 64 is two of them.
+// CUDA's qualifiers, indices, barriers and fences on AMD.
 #pragma once
 
 #define __global__ __attribute__((global))
@@ -42,14 +39,6 @@ WW_INDEX(blockIdx, WW_BLOCK);
 WW_INDEX(blockDim, WW_THREADS);
 WW_INDEX(gridDim, WW_BLOCKS);
 
-#if defined(__GFX9__) && !defined(WW_FROM_CUDA)
-static constexpr int warpSize = 64;
-typedef unsigned long long ww_lanes;
-#else
-static constexpr int warpSize = 32;
-typedef unsigned ww_lanes;
-#endif
-
 WW_DEVICE void __syncthreads() { ww_barrier(); }
 WW_DEVICE void __threadfence_block() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "workgroup"); }
 WW_DEVICE void __threadfence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
@@ -59,11 +48,6 @@ WW_DEVICE long long clock64() { return __builtin_readcyclecounter(); }
 WW_DEVICE long clock() { return clock64(); }
 WW_DEVICE void __nanosleep(unsigned nanoseconds) {  // a unit of s_sleep is 64 cycles
   for (unsigned units = nanoseconds / 32; units; --units) __builtin_amdgcn_s_sleep(1);
-}
-WW_DEVICE void __syncwarp(ww_lanes = -1) {
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
-  __builtin_amdgcn_wave_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
 WW_DEVICE int __syncthreads_count(int holds) {
@@ -78,74 +62,3 @@ WW_DEVICE int __syncthreads_count(int holds) {
 }
 WW_DEVICE int __syncthreads_or(int holds) { return __syncthreads_count(holds) != 0; }
 WW_DEVICE int __syncthreads_and(int holds) { return __syncthreads_count(!holds) == 0; }
-
-WW_DEVICE int ww_wave_lane() { return __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0)); }
-WW_DEVICE int __lane_id() { return ww_wave_lane() % warpSize; }
-
-// From that place among `width` lanes, or the lane's own value if there is none.
-template <class T> WW_DEVICE T ww_shuffle(T value, int place, int width) {
-  const int own = ww_wave_lane(), source = place >= 0 && place < width ? own - own % width + place : own;
-  int words[WW_CEIL_DIV(sizeof(T), 4)] = {};
-  __builtin_memcpy(words, &value, sizeof(T));
-  for (int &word : words) word = __builtin_amdgcn_ds_bpermute(4 * source, word);
-  __builtin_memcpy(&value, words, sizeof(T));
-  return value;
-}
-
-// The lanes of a wave run together, so a mask adds nothing.
-#define WW_SHUFFLE(name, place)                                                                     \
-  template <class T> WW_DEVICE T name(T value, int by, int width = warpSize) {                      \
-    const int own = ww_wave_lane() % width;                                                         \
-    return ww_shuffle(value, place, width);                                                         \
-  }                                                                                                 \
-  template <class T> WW_DEVICE T name##_sync(unsigned long long, T value, int by, int width = warpSize) { \
-    return name(value, by, width);                                                                  \
-  }
-WW_SHUFFLE(__shfl, by & (width - 1))
-WW_SHUFFLE(__shfl_up, own - by)
-WW_SHUFFLE(__shfl_down, own + by)
-WW_SHUFFLE(__shfl_xor, own ^ by)
-
-WW_DEVICE ww_lanes __ballot(int holds) { return __builtin_amdgcn_ballot_w64(holds) >> (ww_wave_lane() - __lane_id()); }
-WW_DEVICE ww_lanes __activemask() { return __ballot(1); }
-WW_DEVICE int __any(int holds) { return __ballot(holds) != 0; }
-WW_DEVICE int __all(int holds) { return __ballot(!holds) == 0; }
-WW_DEVICE ww_lanes __ballot_sync(unsigned long long lanes, int holds) { return __ballot(holds) & lanes; }
-WW_DEVICE int __any_sync(unsigned long long lanes, int holds) { return __ballot_sync(lanes, holds) != 0; }
-WW_DEVICE int __all_sync(unsigned long long lanes, int holds) { return __ballot_sync(lanes, !holds) == 0; }
-
-template <class T> WW_DEVICE bool ww_has_same_bits(T a, T b) {
-  typedef unsigned _BitInt(8 * sizeof(T)) Bits;
-  return __builtin_bit_cast(Bits, a) == __builtin_bit_cast(Bits, b);
-}
-
-// Each round, the lanes that hold the first waiting lane's value leave together.
-template <class T> WW_DEVICE ww_lanes __match_any_sync(unsigned long long lanes, T value) {
-  ww_lanes peers = 0;
-  for (ww_lanes waiting = __activemask() & lanes; waiting;) {
-    const T leading = __shfl(value, __builtin_ctzll(waiting));
-    const bool is_same = ww_has_same_bits(leading, value);
-    const ww_lanes same = __ballot(is_same) & waiting;
-    if (is_same) peers = same;
-    waiting &= ~same;
-  }
-  return peers;
-}
-template <class T> WW_DEVICE ww_lanes __match_all_sync(unsigned long long lanes, T value, int *agree) {
-  const ww_lanes taking_part = __activemask() & lanes;
-  *agree = __all_sync(lanes, ww_has_same_bits(value, __shfl(value, __builtin_ctzll(taking_part))));
-  return *agree ? lanes : 0;
-}
-
-#define WW_WARP_REDUCTION(name, combined)                                            \
-  template <class T> WW_DEVICE T __reduce_##name##_sync(unsigned long long lanes, T value) { \
-    ww_lanes rest = __activemask() & lanes;                                          \
-    T a = __shfl(value, __builtin_ctzll(rest));                                      \
-    while (rest &= rest - 1) {                                                       \
-      const T b = __shfl(value, __builtin_ctzll(rest));                              \
-      a = combined;                                                                  \
-    }                                                                                \
-    return a;                                                                        \
-  }
-WW_WARP_REDUCTION(add, a + b) WW_WARP_REDUCTION(min, WW_MIN(a, b)) WW_WARP_REDUCTION(max, WW_MAX(a, b))
-WW_WARP_REDUCTION(and, a & b) WW_WARP_REDUCTION(or, a | b) WW_WARP_REDUCTION(xor, a ^ b)
