@@ -1,6 +1,7 @@
 """HIP's runtime calls, as hip-python declares them, with two emulated GPUs behind them."""
 
 import ctypes
+import math
 import types
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from warpwave.emulator import Memory, Program, run_kernel
 from warpwave.toolchains.code_object import read_code_object
 
-OUT_OF_MEMORY = 2
+OUT_OF_MEMORY, INVALID_CONFIGURATION = 2, 9
 ARCHES = ("gfx942", "gfx1100")
 
 
@@ -21,7 +22,9 @@ class FakeHip:
 
     def __init__(self):
         self.memories, self.buffers, self.current = [Memory() for _ in ARCHES], {}, 0
-        self.launches, self.streams = [], []
+        self.launches, self.grids, self.streams = [], [], []
+        self.max_threads = 2**32 - 1  # along each dimension
+        self.most_blocks_run = 2**20  # a larger grid is only noted
         self.after_launch = lambda: None
 
     def hipGetDeviceCount(self):
@@ -34,7 +37,9 @@ class FakeHip:
         return (0,)
 
     def hipGetErrorString(self, hipError):
-        return 0, {OUT_OF_MEMORY: b"out of memory"}[hipError]
+        return 0, {OUT_OF_MEMORY: b"out of memory", INVALID_CONFIGURATION: b"invalid grid"}[
+            hipError
+        ]
 
     def hipGetDevice(self):
         return 0, self.current
@@ -104,7 +109,11 @@ class FakeHip:
         assert f[0].memory is self.memories[self.current]
         arguments = ctypes.string_at(pairs[1], ctypes.c_size_t.from_address(pairs[3]).value)
         grid, block = (gridDimX, gridDimY, gridDimZ), (blockDimX, blockDimY, blockDimZ)
-        run_kernel(*f, grid, block, arguments, sharedMemBytes)
+        if max(np.multiply(grid, block)) > self.max_threads:
+            return (INVALID_CONFIGURATION,)
+        if math.prod(grid) <= self.most_blocks_run:
+            run_kernel(*f, grid, block, arguments, sharedMemBytes)
+        self.grids.append(grid)
         self.launches.append((f[1].symbol, gridDimX, stream))
         self.after_launch()
         return (0,)

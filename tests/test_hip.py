@@ -2,16 +2,21 @@
 
 import gc
 import inspect
+import math
 import re
 import types
 
 import numpy as np
 import pytest
 from fake_hip import FakeHip
+from files_support import warpwave
+from test_streaming_sanitizer_cases import check_in_exact_buffers, problem_of
 from test_user_kernels import ORDINARY, assert_ordinary_kernels_are_right
 
 import warpwave as ww
 from warpwave.measure import first_use
+from warpwave.model import Kernel, Launch, Plan, Pointer
+from warpwave.ops import get_op
 from warpwave.runtime.libraries import get_library
 
 bindings = pytest.importorskip("hip.hip")
@@ -83,6 +88,52 @@ def test_the_timer_and_an_error(hip):
     assert device.timer(lambda: hip.launches.extend("ab"))() == 2000
     with pytest.raises(ww.DeviceError, match="HIP failed: out of memory"):
         device.allocate(2**31)
+
+
+@pytest.mark.parametrize("blocks", [2**24 + 2, 2**31 - 1])
+def test_a_launch_with_too_many_threads_for_one_dimension(hip, tmp_path, blocks):
+    (path := tmp_path / "k.cl").write_text(
+        '#include "portable.h"\nWW_KERNEL(256) void last(WW_ARRAY(int, out))'
+        " { if (ww_block() == ww_blocks() - 1) *out = ww_block(); }"
+    )
+    device, out = hip.devices[0], np.zeros(1, np.int32)
+    plan = Plan((Launch(Kernel(path, "last"), blocks, 256, (Pointer("out"),)),))
+    buffer = device.allocate(4)
+    device.load(plan, ["out"])([buffer.address], device.stream)
+    device.download(out, buffer.address)
+    assert sum(map(math.prod, hip.grids)) == blocks
+    assert out == blocks - 1  # the last grid is small enough for the stand-in to run
+
+
+def test_a_real_plan_with_that_many_threads_runs_and_is_exported_alike(hip):
+    fields, variant = "M=65537,N=65539,K=1", "naive-coalesced1"
+    problem, device = problem_of(f"op=gemm,{fields}"), hip.devices[0]
+    op, target = get_op("gemm"), device.target
+    plan = op.plan(op.variant(variant, problem, target), problem, op.operands(problem), target)
+    (launch,) = plan.launches
+    assert launch.blocks * launch.threads > 2**32
+    hip.most_blocks_run, names = 0, [*op.inputs, "out"]
+    device.load(plan, names)([0] * len(names), device.stream, op.sample_numbers(problem))
+    assert sum(map(math.prod, hip.grids)) == launch.blocks
+    text = warpwave("source", "gemm", "--language=hip", "--problem", fields, "--variant", variant)
+    assert re.findall(r"(\d+) blocks of", text.stdout) == [str(x) for x, _, _ in hip.grids]
+    assert "#define ww_block() ww_folded_block()" in text.stdout
+
+
+@pytest.mark.parametrize(
+    ("index", "fields"), [(0, "op=transpose,shape=3x68x76,axes=0x2x1"), (1, "op=scan,length=50011")]
+)
+def test_results_are_right_where_the_limit_is_low(hip, monkeypatch, index, fields):
+    hip.max_threads = 1300
+    monkeypatch.setattr("warpwave.toolchains.folded_grid.MAX_THREADS", hip.max_threads)
+    check_in_exact_buffers(problem_of(fields), hip.devices[index])
+    assert max(rows for _, rows, _ in hip.grids) > 1
+
+
+def test_a_users_grid_with_that_many_threads_is_refused_on_the_emulator_too(tmp_path):
+    (path := tmp_path / "k.cu").write_text("__global__ void k() {}")
+    with pytest.raises(ww.DeviceError, match="at most 4,294,967,295 threads"):
+        ww.load(path, "emu:gfx942")["k"].launch(2**24, 256)
 
 
 def test_pytorchs_tensors_for_rocm_run_on_the_callers_stream(hip, monkeypatch):

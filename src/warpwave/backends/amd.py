@@ -1,6 +1,7 @@
 """What HIP and the emulator share: code objects, and the layout of their kernels' arguments."""
 
 import functools
+import operator
 import struct
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,8 +17,9 @@ from warpwave.backends.user_kernel import (
     read_source,
     require_suffix,
 )
+from warpwave.errors import DeviceError
 from warpwave.model import Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
-from warpwave.toolchains import clang
+from warpwave.toolchains import clang, folded_grid
 from warpwave.toolchains.code_object import CodeObject, KernelEntry, read_code_object
 from warpwave.toolchains.old_assembly import modernised
 
@@ -35,14 +37,11 @@ class AmdDevice(Device):
         return self._kernels_in(clang.compile_code_object(kernel, self.target.arch))[kernel.entry]
 
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
-        steps = [
-            (
-                self.kernel(one.kernel),
-                Geometry((one.blocks, 1, 1), (one.threads, 1, 1), one.shared_bytes),
-                one.arguments,
-            )
-            for one in plan.launches
-        ]
+        steps = []
+        for one in plan.launches:
+            source, grids = folded_grid.folded(one)
+            geometries = (Geometry(grid, (one.threads, 1, 1), one.shared_bytes) for grid in grids)
+            steps += [(self.kernel(source), geometry, one.arguments) for geometry in geometries]
 
         def run(addresses: Sequence[int], stream: Stream, numbers: Numbers = NO_NUMBERS) -> None:
             buffers = dict(zip(names, addresses, strict=True))
@@ -108,6 +107,12 @@ def _launch(
     values: Sequence[Any],
     stream: Stream,
 ) -> Any:
+    grid, block, _ = geometry
+    if max(map(operator.mul, grid, block)) > folded_grid.MAX_THREADS:
+        raise DeviceError(
+            f"{grid} blocks of {block} threads: on AMD, each dimension of a grid has at most"
+            f" {folded_grid.MAX_THREADS:,} threads"
+        )
     segment = b""
     for at, value in enumerate(values):
         packed = value if isinstance(value, bytes) else _pack_address(value)

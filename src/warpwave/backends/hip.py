@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from warpwave.backends.amd import AmdDevice, Starter
 from warpwave.backends.base import Buffer, format_bytes, made_once
+from warpwave.backends.hip_runtime import choose_runtime
 from warpwave.backends.user_kernel import Geometry
 from warpwave.errors import DeviceError
 from warpwave.model import Target
@@ -20,15 +21,15 @@ from warpwave.toolchains.code_object import CodeObject
 # The keys of a launch's `extra`, and a stream's flag, from hip_runtime_api.h.
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
 _NON_BLOCKING = 1
-_MAX_GRID_THREADS = 2**32 - 1
 
 
 def discover() -> list["HipDevice"]:
+    unloadable = "; ".join(choose_runtime())
     try:
-        count = _checked(hip.hipGetDeviceCount())
-    except (RuntimeError, DeviceError):  # the bindings raise the first when there is no ROCm
-        raise DeviceError("no AMD GPU with a working ROCm was found") from None
-    return [HipDevice(index) for index in range(count)]
+        return [HipDevice(index) for index in range(_checked(hip.hipGetDeviceCount()))]
+    except (RuntimeError, DeviceError) as error:  # the first if a library or a function is missing
+        reason = unloadable or error
+        raise DeviceError(f"no AMD GPU with a working ROCm was found: {reason}") from None
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
@@ -136,8 +137,6 @@ class HipDevice(AmdDevice):
 
     def _start(self, function: Any, geometry: Geometry, arguments: bytes, stream: int) -> None:
         grid, block, shared = geometry
-        if any(blocks * size > _MAX_GRID_THREADS for blocks, size in zip(grid, block, strict=True)):
-            raise DeviceError(f"{grid} blocks of {block} threads: HIP counts those in 32 bits")
         segment, size = ctypes.create_string_buffer(arguments), ctypes.c_size_t(len(arguments))
         places = ctypes.addressof(segment), ctypes.addressof(size)
         extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, places[0], _BUFFER_SIZE, places[1], _END)

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from warpwave.model import (
     Tensors,
     WindowMap,
 )
+from warpwave.toolchains.folded_grid import folded
 from warpwave.toolchains.sources import source_text
 
 _C_TYPES = {"i": "int32", "q": "int64", "Q": "uint64", "f": "float32", "d": "float64"}
@@ -31,7 +33,8 @@ def exported_source(
     title: str, plan: Plan, tensors: Tensors, numbers: Mapping[str, Any], target: Target
 ) -> str:
     """`numbers` are examples for the arguments that each call gives anew."""
-    kernels = list(dict.fromkeys(plan.kernels))
+    launches = [part for launch in plan.launches for part in _on_grids(launch, target)]
+    kernels = list(dict.fromkeys(launch.kernel for launch, _ in launches))
     lines = [title, "", "Buffers, each aligned to 16 bytes. Strides count elements."]
     lines += [f"  {name}: {_described(tensor)}" for name, tensor in tensors.items()]
     lines += [f"  {name}: scratch of {nbytes} bytes" for name, nbytes in plan.scratch]
@@ -39,9 +42,10 @@ def exported_source(
         lines += ["", "Each kernel needs a compilation of its own, with the option shown."]
     buffers = {name: tensor.misalignment for name, tensor in tensors.items()}
     buffers |= {name: 0 for name, _ in plan.scratch}
-    for number, launch in enumerate(plan.launches, 1):
+    for number, (launch, rows) in enumerate(launches, 1):
         option = f", compiled with -DKERNEL={kernels.index(launch.kernel) + 1}" * (len(kernels) > 1)
-        lines += ["", f"Launch {number}: {launch.kernel.entry}{option}", *_geometry(launch, target)]
+        lines += ["", f"Launch {number}: {launch.kernel.entry}{option}"]
+        lines += _geometry(launch, rows, target)
         values = [
             text for one in launch.arguments for text in _values(one, buffers, numbers, target)
         ]
@@ -52,15 +56,24 @@ def exported_source(
     return "".join(f"// {line}".rstrip() + "\n" for line in lines) + "\n" + "\n".join(bodies)
 
 
+def _on_grids(launch: Launch, target: Target) -> list[tuple[Launch, int]]:
+    """Each with its blocks along x, and then those along y."""
+    if target.api != "hip":
+        return [(launch, 1)]
+    kernel, grids = folded(launch)
+    return [(replace(launch, kernel=kernel, blocks=x), y) for x, y, _ in grids]
+
+
 def _described(tensor: Tensor) -> str:
     return f"{tensor.dtype}, shape {list(tensor.shape)}, strides {list(tensor.strides)}"
 
 
-def _geometry(launch: Launch, target: Target) -> Iterator[str]:
+def _geometry(launch: Launch, rows: int, target: Target) -> Iterator[str]:
     if target.api == "opencl":
         yield f"  global size {launch.blocks * launch.threads}, local size {launch.threads}"
         return
-    yield f"  {launch.blocks} blocks of {launch.threads} threads"
+    grid = f"dim3({launch.blocks}, {rows})" if rows > 1 else launch.blocks
+    yield f"  {grid} blocks of {launch.threads} threads"
     if launch.shared_bytes:
         yield f"  {launch.shared_bytes} bytes of dynamic shared memory (past 48 KiB, opt in first)"
     if launch.cluster > 1:

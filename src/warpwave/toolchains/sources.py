@@ -9,6 +9,8 @@ from pathlib import Path
 from warpwave.model import Kernel
 
 INCLUDE_FOLDER = Path(__file__).parent.parent / "include"
+# A kernel with this macro gets that header before its first line.
+GRID_WIDTH, _FOLDED_GRID = "WW_GRID_WIDTH", INCLUDE_FOLDER / "folded_grid.h"
 _INCLUDE = re.compile(r'[#.]include "([^"]+)"')
 _COMMENT_OR_SPACE = re.compile(r"//[^\n]*|\s+")
 
@@ -19,7 +21,8 @@ def source_text(kernel: Kernel) -> str:
         if not re.fullmatch(r"-?\w+", str(value), re.ASCII):
             raise ValueError(f"{name}={value!r}: a macro's value is a number or a single word")
     defines = "".join(f"#define {name} {value}\n" for name, value in kernel.macros)
-    return defines + _with_headers(kernel.path)
+    first = [_FOLDED_GRID] * (GRID_WIDTH in dict(kernel.macros))
+    return defines + _with_headers(*first, kernel.path)
 
 
 def files_of(kernel: Kernel) -> dict[str, Path]:
@@ -41,8 +44,9 @@ def _code_digest(path: Path) -> str:
 
 
 @functools.cache
-def _with_headers(path: Path) -> str:
-    return "".join(_expand(path, set()))
+def _with_headers(*paths: Path) -> str:
+    seen: set[Path] = set()
+    return "".join(text for path in paths for text in _expand(path, seen))
 
 
 def _expand(path: Path, seen: set[Path]) -> Iterable[str]:
