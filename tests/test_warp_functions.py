@@ -32,11 +32,16 @@ loaded = functools.cache(ww.load)
 
 
 @pytest.fixture(params=["gfx942", "gfx1100", "cuda"])
-def kernels(request):
+def gpu(request):
     if request.param == "cuda":
-        return loaded(CUDA, request.getfixturevalue("cuda"))
+        return request.getfixturevalue("cuda")
     request.getfixturevalue("amd_extra")
-    return loaded(CUDA, f"emu:{request.param}")
+    return f"emu:{request.param}"
+
+
+@pytest.fixture
+def kernels(gpu):
+    return loaded(CUDA, gpu)
 
 
 def ptx_source(mode, thread, b, width):
@@ -79,8 +84,12 @@ def members_of(thread, masks):
     return np.array([other for other in warp if masks[other] and masks[thread] >> other % 32 & 1])
 
 
-def test_an_exclusive_or_reads_an_earlier_segment(kernels):
-    kernels["half_of_a_warp"].launch(1, 16, out := np.zeros(16, np.int32))
+def test_an_exclusive_or_reads_an_earlier_segment(gpu, tmp_path):
+    (path := tmp_path / "k.cu").write_text(
+        "__global__ void k(int *out)"
+        " { out[threadIdx.x] = __shfl_xor_sync(0xffff, threadIdx.x, 8, 8); }"
+    )
+    ww.load(path, gpu)["k"].launch(1, 16, out := np.zeros(16, np.int32))
     assert out.tolist() == 2 * list(range(8))
 
 

@@ -12,11 +12,6 @@ template <class T, int COUNT> __device__ void put(T *out, const T (&results)[COU
   for (int k = 0; k < COUNT; ++k) out[COUNT * (blockIdx.x * blockDim.x * blockDim.y + own_thread()) + k] = results[k];
 }
 
-__global__ void half_of_a_warp(int *out) {
-  const int t = threadIdx.x;
-  out[t] = __shfl_xor_sync(0xffff, t, 8, 8);
-}
-
 // A block for each pair of a width and a lane, a distance or a mask.
 __global__ void shuffles(const int2 *cases, int *out) {
   const int t = own_thread(), width = cases[blockIdx.x].x, by = cases[blockIdx.x].y;

@@ -24,6 +24,7 @@ from warpwave.toolchains.stand_ins import (
     headers_for_clang,
     write_headers,
 )
+from warpwave.toolchains.user_macros import macros_header, split_macros
 
 _Steps = Sequence[Sequence[str]]
 _LINK = ["ld.lld", "-shared", "k.o", "-o", "result"]
@@ -59,8 +60,9 @@ def kernel_assembly(kernel: Kernel, arch: str) -> str:
 
 def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
     """Never cached, since any of its headers may have changed."""
-    with compatibility_options(path) as included:
-        flags = [*_USERS_FILE, "-std=c++17", "-include", str(DEVICE_HEADER), *options, *included]
+    with compatibility_options(path) as included, macros_header(options) as (macros, others):
+        first = ["-include", str(DEVICE_HEADER), "-include", str(macros)]
+        flags = [*_USERS_FILE, "-std=c++17", *first, *others, *included]
         steps = _from_hip(str(path.absolute()), arch, flags)
         return _run(steps, {}, f"{path} did not compile for {arch}")
 
@@ -77,7 +79,9 @@ def program_assembly(
     """Without `with_host` it needs no gcc, and takes only device code."""
     program = stage.program
     flags = program_flags(arch, program.options, cuda_arch if program.is_cuda else None)
-    flags += [f"-D{define}" for define in program.options.defines] + [_LINES] * with_lines
+    macros, others = split_macros(f"-D{define}" for define in program.options.defines)
+    write_headers(stage.folder / "ww-clang", {"ww-macros.h": macros})
+    flags += others + [_LINES] * with_lines
     with contextlib.ExitStack() as stack:
         if with_host:
             write_headers(stage.folder / "ww-clang", headers_for_clang())
@@ -85,6 +89,7 @@ def program_assembly(
         else:
             flags += ["-include", str(DEVICE_HEADER)]
             flags += stack.enter_context(compatibility_options(program.path))
+        flags += ["-include", "ww-clang/ww-macros.h"]
         command = [*_command("clang"), *flags, *stage.search_options, "-S", stage.source, "-o", "-"]
         return stage.run(command, f"clang did not compile {program.path} for {arch}")
 

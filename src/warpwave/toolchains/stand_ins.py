@@ -1,4 +1,8 @@
-"""The headers that users' files include by name, and which of ours answers for each."""
+"""The headers that users' files include by name, and what answers for each.
+
+A user's macros may have any name, so all our code is read before the first of them. These headers
+only define macros and bring names into view.
+"""
 
 import contextlib
 import functools
@@ -18,24 +22,33 @@ _CUDA_BASICS = """
     builtin_types.h vector_types.h vector_functions.h
 """
 _C_BASICS = """
-    assert.h cassert float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint
-    stdio.h cstdio stdlib.h cstdlib string.h cstring
+    float.h cfloat limits.h climits math.h cmath stddef.h cstddef stdint.h cstdint stdio.h cstdio
+    stdlib.h cstdlib string.h cstring
 """
 _HIP_BASICS = "hip/hip_runtime.h hip/hip_runtime_api.h"
 _HIP_HALVES = "hip/hip_fp16.h hip/hip_bf16.h"
+_GROUPS = """
+    cooperative_groups.h cooperative_groups/reduce.h cooperative_groups/scan.h
+    hip/hip_cooperative_groups.h
+"""
+_HALVES = "using namespace ww_halves;\n"
+# Whole programs count on what NVIDIA's header for groups brings along.
+_WITH_GROUPS = "#include <cfloat>\n#include <cstdint>\n#include <cstring>\n#include <string>\n"
 
 
-def _including(names: str, *ours: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(), "".join(f'#include "{HEADERS / one}"\n' for one in ours))
+def _saying(names: str, text: str = "") -> dict[str, str]:
+    return dict.fromkeys(names.split(), text)
+
+
+def _including(names: str, ours: str) -> dict[str, str]:
+    return _saying(names, f'#include "{HEADERS / ours}"\n')
 
 
 _CUDA = (
-    _including(_CUDA_BASICS)
-    | _including("cuda_fp16.h cuda_bf16.h", "halves.h")
+    _saying(_CUDA_BASICS)
+    | _saying(f"cuda_fp16.h cuda_bf16.h {_HIP_HALVES}", _HALVES)
+    | _saying("cuComplex.h", "using namespace ww_complex_numbers;\n")
     | _including("math_constants.h", "constants.h")
-    | _including("cuComplex.h", "complex_numbers.h")
-    | _including("cooperative_groups.h hip/hip_cooperative_groups.h", "groups.h")
-    | _including("cooperative_groups/reduce.h cooperative_groups/scan.h", "groups.h")
 )
 
 
@@ -43,19 +56,20 @@ _CUDA = (
 def compatibility_options(path: Path) -> Iterator[list[str]]:
     """For a file of device code, which needs no header of the host's."""
     with tempfile.TemporaryDirectory() as folder:
-        write_headers(Path(folder), _CUDA | _including(f"{_C_BASICS} {_HIP_BASICS} {_HIP_HALVES}"))
+        others = _saying(f"{_C_BASICS} {_HIP_BASICS} {_GROUPS}")
+        write_headers(Path(folder), _CUDA | others | _including("assert.h cassert", "assertions.h"))
         from_cuda = ["-DWW_FROM_CUDA"] * (path.suffix.lower() == ".cu")
         yield [f"-I{path.absolute().parent}", f"-I{folder}", *from_cuda]
 
 
 def headers_for_clang() -> dict[str, str]:
-    hip = dict.fromkeys(_HIP_BASICS.split(), _hip_runtime())
-    return _CUDA | hip | _including(_HIP_HALVES, "halves.h") | _including("cuda.h", "driver.h")
+    hip = _saying(_HIP_BASICS, _hip_runtime())
+    return _CUDA | hip | _saying(_GROUPS, _WITH_GROUPS + _HALVES) | _including("cuda.h", "driver.h")
 
 
 def headers_for_nvcc() -> dict[str, str]:
     on_top_of_cuda = f"#include <cuda_runtime.h>\n{_hip_runtime()}"
-    hip = dict.fromkeys(f"{_HIP_BASICS} {_HIP_HALVES}".split(), on_top_of_cuda)
+    hip = _saying(f"{_HIP_BASICS} {_HIP_HALVES}", on_top_of_cuda)
     groups = {"hip/hip_cooperative_groups.h": "#include <cooperative_groups.h>\n"}
     # Its one-line header comes in a package of its own.
     profiler = 'extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();\n'

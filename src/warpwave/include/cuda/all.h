@@ -18,14 +18,19 @@ typedef unsigned long uint64_t, uintptr_t, ulong;
 #define FLT_EPSILON 1.19209290e-7f
 #define DBL_MAX 1.7976931348623157e+308
 #define M_PI 3.141592653589793
-#define INFINITY ww_float(0x7f800000)
-#define NAN ww_float(0x7fc00000)
 
 #if defined(__HIP__)
 #include "device.h"
-#define assert(holds) ((holds) ? (void)0 : __builtin_trap())
-#define NULL nullptr
+#define NULL __null
+#define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
 #else
 #include "nvrtc_warps.h"
+#define INFINITY __uint_as_float(0x7f800000)
+#define NAN __uint_as_float(0x7fc00000)
 #endif
+#include "assertions.h"
+#include "complex_numbers.h"
+#include "groups.h"
 #include "halves.h"
+using namespace ww_halves;

@@ -1,5 +1,7 @@
-// CUDA's cuComplex.h.
+// CUDA's cuComplex.h. Its names stay out of sight until a file includes that.
 #pragma once
+
+namespace ww_complex_numbers {
 
 #define WW_COMPLEX_FUNCTION static inline __host__ __device__
 #define WW_COMPLEX(Complex, T, f)                                                                     \
@@ -21,3 +23,5 @@ WW_COMPLEX(cuFloatComplex, float, f)
 WW_COMPLEX(cuDoubleComplex, double, )
 typedef cuFloatComplex cuComplex;
 WW_COMPLEX_FUNCTION cuComplex make_cuComplex(float re, float im) { return {re, im}; }
+
+}  // namespace ww_complex_numbers

@@ -1,4 +1,5 @@
-// The common part of the driver API, cuda.h, declared in the manner of runtime.h.
+// The common part of the driver API, cuda.h, declared in the manner of runtime.h. It is read
+// after a program's macros, so it has no ordinary word that NVIDIA's header lacks.
 #pragma once
 #include <stdint.h>
 #define __cuda_cuda_h__
@@ -30,7 +31,7 @@ struct CUmemLocation { ww_mapping type; int id; };
 struct CUmemAccessDesc { CUmemLocation location; ww_mapping flags; };
 struct CUmemAllocationProp { ww_mapping type; int requestedHandleTypes; CUmemLocation location; };
 
-#define WW_DRIVER(name) template <class... Arguments> CUresult name(Arguments &&...);
+#define WW_DRIVER(name) template <class... ww_types> CUresult name(ww_types &&...);
 WW_DRIVER(cuInit) WW_DRIVER(cuDriverGetVersion) WW_DRIVER(cuGetErrorName) WW_DRIVER(cuGetErrorString)
 WW_DRIVER(cuDeviceGet) WW_DRIVER(cuDeviceGetCount) WW_DRIVER(cuDeviceGetName) WW_DRIVER(cuDeviceGetAttribute)
 WW_DRIVER(cuDeviceTotalMem) WW_DRIVER(cuDevicePrimaryCtxRetain) WW_DRIVER(cuDevicePrimaryCtxRelease)

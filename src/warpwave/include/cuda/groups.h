@@ -1,11 +1,6 @@
 // Cooperative groups: the grid without its barrier, the block, its tiles and the active lanes.
 #pragma once
-#if defined(CUDART_VERSION) && defined(__HIP__)
-#include <cfloat>  // whole programs count on what NVIDIA's header brings along
-#include <cstdint>
-#include <cstring>
-#include <string>
-#endif
+
 #define WW_GROUPS __device__ __forceinline__
 
 namespace cooperative_groups {
@@ -44,7 +39,7 @@ struct grid_group {
 WW_GROUPS grid_group this_grid() { return {}; }
 
 WW_GROUPS unsigned ww_lane() { return this_thread_block().rank % warpSize; }
-WW_GROUPS ww_lanes ww_lanes_below(unsigned lane) { return lane < 64 ? (1ull << lane) - 1 : ~0ull; }
+WW_GROUPS ww_lanes ww_lanes_below(unsigned lane) { return lane < ww_warp_size ? ((ww_lanes)1 << lane) - 1 : ~0ull >> (64 - ww_warp_size); }
 WW_GROUPS ww_lanes ww_without_lowest(ww_lanes lanes, unsigned count) {
   for (; count; --count) lanes &= lanes - 1;
   return lanes;

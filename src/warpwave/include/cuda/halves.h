@@ -76,12 +76,6 @@
   WW_COMPARISON(Type, Pair, gt, a > b) WW_COMPARISON(Type, Pair, ge, a >= b)                      \
   WW_FREE bool __hisnan(Type a) { return a != a; }                                                \
   WW_FREE int __hisinf(Type a) { return (a == ww_float(0x7f800000)) - (a == ww_float(0xff800000)); } \
-  WW_MATHS_OF(Type, Pair, sqrt) WW_MATHS_OF(Type, Pair, rsqrt) WW_MATHS_OF(Type, Pair, tanh)      \
-  WW_MATHS_OF(Type, Pair, exp) WW_MATHS_OF(Type, Pair, exp2) WW_MATHS_OF(Type, Pair, exp10)       \
-  WW_MATHS_OF(Type, Pair, log) WW_MATHS_OF(Type, Pair, log2) WW_MATHS_OF(Type, Pair, log10)       \
-  WW_MATHS_OF(Type, Pair, sin) WW_MATHS_OF(Type, Pair, cos) WW_MATHS_OF(Type, Pair, rint)         \
-  WW_MATHS_OF(Type, Pair, floor) WW_MATHS_OF(Type, Pair, ceil) WW_MATHS_OF(Type, Pair, trunc)     \
-  WW_OF_ONE(Type, Pair, hrcp, h2rcp, 1 / (float)a)                                                \
   WW_WHOLE_NUMBERS(Type, name, int, int) WW_WHOLE_NUMBERS(Type, name, uint, unsigned)             \
   WW_WHOLE_NUMBERS(Type, name, short, short) WW_WHOLE_NUMBERS(Type, name, ushort, ww_u16)         \
   WW_FREE Type __float2##name(float value) { return value; }                                      \
@@ -92,7 +86,6 @@
   WW_FREE Type __short_as_##name(short bits) { return __ushort_as_##name(bits); }                 \
   WW_FREE ww_u16 __##name##_as_ushort(Type value) { return value.bits; }                          \
   WW_FREE short __##name##_as_short(Type value) { return value.bits; }                            \
-  WW_FREE Pair make_##name##2(Type x, Type y) { return {x, y}; }                                  \
   WW_FREE Pair __halves2##name##2(Type x, Type y) { return {x, y}; }                              \
   WW_FREE Pair __##name##2##name##2(Type both) { return {both, both}; }                           \
   WW_FREE Pair __float2##name##2_rn(float both) { return {both, both}; }                          \
@@ -130,7 +123,21 @@ template <class T> WW_FUNCTION T ww_add_within_word(T *address, T value) {
 
 WW_NARROW_FLOAT(__half, __half2, float16, half, WW_HALF_FMA)
 WW_NARROW_FLOAT(__nv_bfloat16, __nv_bfloat162, bfloat16, bfloat16, fmaf)
+
+// The names that a program may have other uses for, unless it includes a header for halves.
+namespace ww_halves {
+#define WW_PLAIN_NAMES(Type, Pair, name)                                                          \
+  WW_MATHS_OF(Type, Pair, sqrt) WW_MATHS_OF(Type, Pair, rsqrt) WW_MATHS_OF(Type, Pair, tanh)      \
+  WW_MATHS_OF(Type, Pair, exp) WW_MATHS_OF(Type, Pair, exp2) WW_MATHS_OF(Type, Pair, exp10)       \
+  WW_MATHS_OF(Type, Pair, log) WW_MATHS_OF(Type, Pair, log2) WW_MATHS_OF(Type, Pair, log10)       \
+  WW_MATHS_OF(Type, Pair, sin) WW_MATHS_OF(Type, Pair, cos) WW_MATHS_OF(Type, Pair, rint)         \
+  WW_MATHS_OF(Type, Pair, floor) WW_MATHS_OF(Type, Pair, ceil) WW_MATHS_OF(Type, Pair, trunc)     \
+  WW_OF_ONE(Type, Pair, hrcp, h2rcp, 1 / (float)a)                                                \
+  WW_FREE Pair make_##name##2(Type x, Type y) { return {x, y}; }
+WW_PLAIN_NAMES(__half, __half2, half)
+WW_PLAIN_NAMES(__nv_bfloat16, __nv_bfloat162, bfloat16)
 typedef __half half, nv_half, __nv_half;
 typedef __half2 half2, nv_half2, __nv_half2;
 typedef __nv_bfloat16 nv_bfloat16, __hip_bfloat16;
 typedef __nv_bfloat162 nv_bfloat162, __hip_bfloat162;
+}  // namespace ww_halves

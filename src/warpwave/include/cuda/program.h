@@ -47,6 +47,9 @@ WW_SURFACE(surf1D) WW_SURFACE(surf2D) WW_SURFACE(surf3D)
 #include <new>
 #include <utility>
 
+#include "complex_numbers.h"
+#include "groups.h"
+#include "halves.h"
 #include "runtime.h"
 
 #if defined(WW_CUDA_ARCH)

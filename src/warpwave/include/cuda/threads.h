@@ -1,15 +1,16 @@
 // CUDA's qualifiers, indices, barriers and fences on AMD.
 #pragma once
 
-#define __global__ __attribute__((global))
-#define __device__ __attribute__((device))
-#define __host__ __attribute__((host))
-#define __shared__ __attribute__((shared))
-#define __constant__ __attribute__((constant))
-#define __forceinline__ inline __attribute__((always_inline))
-#define __align__(bytes) __attribute__((aligned(bytes)))
-#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
-#define __managed__ __attribute__((managed))
+// These expand among a user's macros, and so have only reserved words.
+#define __global__ __attribute__((__global__))
+#define __device__ __attribute__((__device__))
+#define __host__ __attribute__((__host__))
+#define __shared__ __attribute__((__shared__))
+#define __constant__ __attribute__((__constant__))
+#define __forceinline__ __inline__ __attribute__((__always_inline__))
+#define __align__(bytes) __attribute__((__aligned__(bytes)))
+#define __launch_bounds__(threads, ...) __attribute__((__amdgpu_flat_work_group_size__(1, threads)))
+#define __managed__ __attribute__((__managed__))
 #define __grid_constant__
 #define __maxnreg__(count)
 #define WW_DEVICE static __device__ __forceinline__

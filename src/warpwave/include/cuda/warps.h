@@ -49,7 +49,7 @@ template <class T> WW_DEVICE T ww_shuffle(T value, int lane) {
 #define WW_SHUFFLE(name, place, is_valid)                                                          \
   template <class T> WW_DEVICE ww_promoted<T> name(T value, unsigned by, int width = warpSize) {   \
     const int own = __lane_id(), within = (width - 1) & ww_operand_bits;                           \
-    const int first = own & ~within, last = own | within;                                          \
+    __attribute__((unused)) const int first = own & ~within, last = own | within;                  \
     by &= ww_operand_bits;                                                                         \
     const int lane = place;                                                                        \
     return ww_shuffle<ww_promoted<T>>(value, is_valid ? lane : own);                               \
