@@ -11,6 +11,7 @@ from warpwave.errors import CompileError, missing_extra
 from warpwave.toolchains.limited import Allowance
 from warpwave.toolchains.programs import Options, Stage
 from warpwave.toolchains.stand_ins import headers_for_nvcc, write_headers
+from warpwave.toolchains.user_macros import split_macros
 
 _PACKAGE_FOLDER = "cu13/bin"
 _LENIENT = ("--extended-lambda", "--expt-relaxed-constexpr", "--allow-unsupported-compiler", "-w")
@@ -22,14 +23,17 @@ def flags(arch: str, options: Options) -> list[str]:
 
 
 def compile_program(stage: Stage, arch: str, with_lines: bool = False) -> bytes:
-    program, macros = stage.program, ""
-    for define in program.options.defines:  # by way of a file, where the shell cannot read them
-        name, equals, value = define.partition("=")
-        macros += f"#define {name} {value if equals else 1}\n"
-    write_headers(stage.folder / "ww-nvcc", headers_for_nvcc() | {"ww-macros.h": macros})
-    host = ["-imacrosww-nvcc/ww-macros.h", *stage.search_options, "-idirafterww-nvcc"]
-    if not program.is_cuda:
-        host += ["-includeww-nvcc/hip/hip_runtime.h"]
+    # The macros go by way of files, where the shell cannot read them.
+    program, early = stage.program, ""
+    late, others = split_macros(f"-D{define}" for define in program.options.defines)
+    for option in others:
+        name, equals, value = option.removeprefix("-D").partition("=")
+        early += f"#define {name} {value if equals else 1}\n"
+    runtime = "<cuda_runtime.h>" if program.is_cuda else '"hip/hip_runtime.h"'
+    macros = {"ww-early.h": early, "ww-macros.h": f"#include {runtime}\n{late}"}
+    write_headers(stage.folder / "ww-nvcc", headers_for_nvcc() | macros)
+    host = ["-imacrosww-nvcc/ww-early.h", "-includeww-nvcc/ww-macros.h"]
+    host += [*stage.search_options, "-idirafterww-nvcc"]
     command = [_tool("nvcc"), *flags(arch, program.options), *["-lineinfo"] * with_lines]
     command += [f"-Xcompiler={','.join(host)}", stage.source, "-o", "ww.cubin"]
     stage.run(command, f"nvcc did not compile {program.path} for {arch}")

@@ -11,6 +11,7 @@ from warpwave.toolchains.cache import cached
 from warpwave.toolchains.programs import Stage, source_as_text
 from warpwave.toolchains.sources import source_text
 from warpwave.toolchains.stand_ins import DEVICE_HEADER, compatibility_options
+from warpwave.toolchains.user_macros import macros_header
 
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?")
@@ -47,8 +48,8 @@ def compile_user_source(
     source: str, path: Path, arch: str, options: Sequence[str]
 ) -> tuple[bytes, dict[str, list[int]]]:
     """The cubin, and the bytes of each parameter by the kernel's symbol."""
-    with compatibility_options(path) as included:
-        flags = [f"--pre-include={DEVICE_HEADER}", *options, *included]
+    with compatibility_options(path) as included, macros_header(options) as (macros, others):
+        flags = [f"--pre-include={DEVICE_HEADER}", f"--pre-include={macros}", *others, *included]
         cubin, ptx = _compile(source, path.name, arch, flags, f"{path} did not compile for {arch}")
     return cubin, {
         symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(parameters)]
