@@ -112,7 +112,8 @@ def test_the_same_file_on_a_gpu(device):
 
 def test_the_same_file_compiles_for_nvidia_with_its_parameters_known():
     pytest.importorskip("cuda.bindings")
-    _, sizes = nvrtc.compile_user_source(ORDINARY.read_text(), ORDINARY, "sm_90a", [])
+    _, parameters = nvrtc.compile_user_source(ORDINARY.read_text(), ORDINARY, "sm_90a", [])
+    sizes = {symbol: [one.size for one in own] for symbol, own in parameters.items()}
     assert sizes["saxpy"] == [4, 8, 8, 4]
     assert sizes["_Z6narrowPK7__half25ScalePS_P13__nv_bfloat16"] == [8, 8, 8, 8]
     assert len(sizes) == 11
@@ -258,7 +259,7 @@ def test_opencl_files(device, tmp_path):
         assert library_of(type(y)).to_host(y).tolist() == [3] * 7 + [1]
     module["reverse"].launch(2, 4, places := np.arange(8, dtype=I32), shared=16)
     assert places.tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
-    with pytest.raises(TypeError, match="argument 0 of saxpy is no float"):
+    with pytest.raises(TypeError, match="argument 0 of saxpy has dtype float64"):
         module["saxpy"].launch(2, 4, np.float64(2), X, X, I32(7))
     with pytest.raises(TypeError, match="takes 4 arguments"):
         module["saxpy"].launch(2, 4, X)

@@ -22,6 +22,7 @@ from warpwave.model import Argument, Kernel, Number, Plan, Pointer, Scalar, roun
 from warpwave.toolchains import clang, folded_grid
 from warpwave.toolchains.code_object import CodeObject, KernelEntry, read_code_object
 from warpwave.toolchains.old_assembly import modernised
+from warpwave.toolchains.symbols import parameter_types
 
 # Takes the arguments as the kernel reads them.
 Starter = Callable[[Geometry, bytes, Stream], Any]
@@ -64,9 +65,14 @@ class AmdDevice(Device):
                 binary = clang.compile_user_source(path, arch, options)
             else:
                 binary = path.read_bytes()
-            return list(self._kernels_in(binary).values())
+            kernels = self._kernels_in(binary)
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
+        if suffix in (".cu", ".hip"):
+            types = clang.types_in(path, arch, options, list(kernels))
+        else:
+            types = parameter_types(list(kernels))
+        return [kernel.with_types(types.get(symbol, ())) for symbol, kernel in kernels.items()]
 
     def _kernels_in(self, binary: bytes) -> dict[str, UserKernel]:
         code = read_code_object(binary)

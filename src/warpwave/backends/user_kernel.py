@@ -1,9 +1,11 @@
 """A kernel from a user's file, as every back end offers it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+
+from warpwave.toolchains.c_types import dtype_of, is_pointer, points_to_const
 
 AMD_SUFFIXES = (".cu", ".hip", ".s", ".co", ".hsaco")
 
@@ -11,6 +13,8 @@ AMD_SUFFIXES = (".cu", ".hip", ".s", ".co", ".hsaco")
 class Parameter(NamedTuple):
     size: int | None  # in bytes, if the back end knows before the launch
     is_pointer: bool | None  # likewise
+    c_type: str = ""  # likewise, and as a demangler writes it: "float const*"
+    may_be_written: bool = True  # what it points to
 
 
 class Geometry(NamedTuple):
@@ -28,6 +32,22 @@ class UserKernel:
     # Takes bytes for a number and an address for a pointer, and then the stream. The emulator
     # returns its counts.
     launch: Callable[[Geometry, Sequence[Any], Any], Any]
+
+    def with_types(self, c_types: Sequence[str]) -> Self:
+        # A compiler may drop or split a struct, and then the two lists do not line up.
+        if not self.parameters or len(c_types) != len(self.parameters):
+            return self
+        return replace(self, parameters=list(map(_typed, self.parameters, c_types)))
+
+
+def _typed(parameter: Parameter, c_type: str) -> Parameter:
+    is_plain = is_pointer(c_type) or dtype_of(c_type)  # a struct may hold just a pointer
+    return Parameter(
+        parameter.size,
+        is_pointer(c_type) if is_plain else parameter.is_pointer,
+        c_type,
+        parameter.may_be_written and not points_to_const(c_type),
+    )
 
 
 def require_suffix(path: Path, device: object, *suffixes: str) -> str:

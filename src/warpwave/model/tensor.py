@@ -62,6 +62,12 @@ class Tensor:
         return replace(self, shape=tuple(n if stride else min(n, 1) for n, stride in axes))
 
     @property
+    def is_one_run(self) -> bool:
+        """Whether its elements follow the first without a gap, in any order of the axes."""
+        axes = zip(self.shape, self.strides, self.compact().strides, strict=True)
+        return not self.size or all(size == 1 or step == dense for size, step, dense in axes)
+
+    @property
     def memory_order(self) -> list[int]:
         """The axes, with the one that runs fastest last."""
         return sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]))

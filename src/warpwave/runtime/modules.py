@@ -4,17 +4,18 @@ import functools
 import math
 import operator
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from warpwave.backends import Device, default_device, get_device
+from warpwave.backends.forks import in_call
 from warpwave.backends.user_kernel import Geometry, UserKernel
 from warpwave.model.arguments import as_path, is_whole
-from warpwave.runtime.libraries import library_of
+from warpwave.runtime import gate
 from warpwave.runtime.user_arguments import UserArguments
+from warpwave.runtime.user_parameters import require_fitting_arguments
 from warpwave.toolchains.symbols import demangled, is_called, plain, spellings
 
 _MAX_BLOCKS = 2**31 - 1
@@ -32,7 +33,10 @@ def load(
     file = as_path(path)
     if not file.is_file():
         raise ValueError(f"path={str(path)!r}: there is no such file")
-    return Module(file, default_device() if device is None else get_device(device), options)
+    chosen = default_device() if device is None else get_device(device)
+    chosen.require_own_process()
+    with in_call:
+        return Module(file, chosen, options)
 
 
 class Module(Mapping[str, "Function"]):
@@ -68,7 +72,16 @@ class Module(Mapping[str, "Function"]):
     def _matches(self, name: str) -> list[str]:
         if name in self._signatures:
             return [name]
-        return [symbol for symbol, full in self._signatures.items() if is_called(full, str(name))]
+        alike = {s: full for s, full in self._signatures.items() if is_called(full, str(name))}
+        # `fill<2>` and `fill<2u>` are alike, and a file may have both.
+        exact = [
+            s for s, full in alike.items() if _spaceless(name) in map(_spaceless, spellings(full))
+        ]
+        return exact or list(alike)
+
+
+def _spaceless(name: str) -> str:
+    return str(name).replace(" ", "")
 
 
 class Function:
@@ -80,18 +93,23 @@ class Function:
 
         On the emulator it returns the counts of what ran.
         """
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.launch)(grid, block, *arguments, shared=shared)
         if not is_whole(shared) or shared < 0:
             raise ValueError(f"shared={shared!r}: expected a count of bytes")
         geometry = Geometry(_sides("grid", grid), _sides("block", block), operator.index(shared))
-        given = UserArguments(arguments, self._device)
-        kernel = self._kernel_on(given.device)
-        self._require_fitting(kernel, geometry, arguments)
-        with given.on_device() as (values, stream):
-            return kernel.launch(geometry, values, stream)
+        gate.admit(self.name, map("argument {}".format, range(len(arguments))), arguments)
+        self._device.require_own_process()
+        with in_call:
+            given = UserArguments(arguments, self._device)
+            kernel = self._kernel_on(given.device)
+            self._require_fitting(kernel, geometry)
+            if kernel.parameters is not None:
+                require_fitting_arguments(self.name, kernel.parameters, arguments)
+            with given.on_device(kernel.parameters) as (values, stream):
+                return kernel.launch(geometry, values, stream)
 
-    def _require_fitting(
-        self, kernel: UserKernel, geometry: Geometry, arguments: Sequence[Any]
-    ) -> None:
+    def _require_fitting(self, kernel: UserKernel, geometry: Geometry) -> None:
         if math.prod(geometry.block) > kernel.max_threads:
             raise ValueError(
                 f"block={geometry.block}: {self.name} has at most {kernel.max_threads} threads"
@@ -100,21 +118,6 @@ class Function:
             room := self._device.target.shared_bytes - kernel.static_shared_bytes
         ):
             raise ValueError(f"shared={geometry.shared_bytes}: {self.name} leaves {room:,} bytes")
-        if kernel.parameters is None:
-            return
-        if len(arguments) != len(kernel.parameters):
-            raise TypeError(
-                f"{self.name} takes {len(kernel.parameters)} arguments, and got {len(arguments)}"
-            )
-        for at, (argument, (size, is_pointer)) in enumerate(
-            zip(arguments, kernel.parameters, strict=True)
-        ):
-            is_array = argument is None or library_of(type(argument)) is not None
-            nbytes = 8 if is_array else np.asarray(argument).nbytes
-            if is_pointer not in (None, is_array) or size not in (None, nbytes):
-                wanted = "an array" if is_pointer else f"{size} bytes" if size else "a number"
-                got = "an array" if is_array else f"{argument!r}, of {nbytes} bytes"
-                raise TypeError(f"argument {at} of {self.name} is {got}: expected {wanted}")
 
 
 def _sides(name: str, given: Any) -> tuple[int, int, int]:

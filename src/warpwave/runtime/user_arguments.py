@@ -3,77 +3,157 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from warpwave.backends import Device, Stream
+from warpwave.backends import Buffer, Device, Stream
+from warpwave.backends.user_kernel import Parameter
 from warpwave.model import Tensor
-from warpwave.runtime.libraries import library_of
+from warpwave.ops.transpose.op import as_bytes
+from warpwave.runtime.libraries import Library, library_of
 from warpwave.runtime.overlap import view_at
+
+
+class _Array(NamedTuple):
+    value: Any
+    library: Library
+    address: Any
+    nbytes: int
+    on_host: bool
 
 
 class UserArguments:
     def __init__(self, arguments: Sequence[Any], device: Device) -> None:
         self.device, self._arguments = device, arguments
-        self._on_host: dict[int, tuple[int, int]] = {}  # address and bytes, by position
-        self._resident: list[Any] = []
+        self._arrays: dict[int, _Array] = {}  # by position
         for at, argument in enumerate(arguments):
             if argument is not None and not isinstance(argument, np.generic):
-                self._add_array(at, argument)
-        spans = sorted(span for span in set(self._on_host.values()) if span[1])
+                self._arrays[at] = self._described(f"argument {at}", argument)
+        on_host = (array for array in self._arrays.values() if array.on_host and array.nbytes)
+        spans = sorted({(array.address, array.nbytes) for array in on_host})
         if any(
             start + size > following for (start, size), (following, _) in itertools.pairwise(spans)
         ):
             raise ValueError("two host arrays overlap in part, so they cannot both be written back")
 
-    def _add_array(self, at: int, array: Any) -> None:
+    def _described(self, name: str, array: Any) -> _Array:
         if (library := library_of(type(array))) is None:
             raise TypeError(
-                f"argument {at} is {array!r:.40}: expected an array, None, or a NumPy scalar that"
+                f"{name} is {array!r:.40}: expected an array, None, or a NumPy scalar that"
                 " gives the size, such as np.int32(1) or np.float32(1)"
             )
-        tensor = library.tensor(array, f"argument {at}")
-        if tensor.extent != (0, tensor.size * tensor.itemsize) or tensor.dtype == "object":
-            raise ValueError(
-                f"argument {at} is not one run of numbers, and a kernel gets only its address"
+        is_numpy = isinstance(array, np.ndarray)
+        if is_numpy and (array.dtype.hasobject or not array.dtype.isnative):
+            raise TypeError(
+                f"{name} has dtype {array.dtype}: expected numbers in native byte order"
             )
-        if (home := library.device(array)) is None:
-            self._on_host[at] = library.address(array), tensor.extent[1]
-            return
-        if home.name != self.device.name or (self._resident and home is not self.device):
-            raise ValueError(f"argument {at} is on {home}, and the kernel is for {self.device}")
-        self.device = home
-        self._resident.append(array)
+        # A struct need not start at a multiple of its size.
+        tensor = library.tensor(as_bytes(array) if is_numpy else array, name)
+        itemsize = 1 if is_numpy else array.dtype.itemsize
+        if not tensor.is_one_run:
+            raise ValueError(
+                f"{name} is not one run of numbers, and a kernel gets only its address"
+            )
+        if home := library.device(array):
+            is_first = all(other.on_host for other in self._arrays.values())
+            if home.name != self.device.name or not (is_first or home is self.device):
+                raise ValueError(f"{name} is on {home}, and the kernel is for {self.device}")
+            self.device = home
+        return _Array(array, library, library.address(array), tensor.size * itemsize, not home)
 
     @contextlib.contextmanager
-    def on_device(self) -> Iterator[tuple[list[Any], Stream]]:
+    def on_device(
+        self, parameters: Sequence[Parameter] | None
+    ) -> Iterator[tuple[list[Any], Stream]]:
         """Host arrays change only if the launch succeeds."""
-        device, spans = self.device, set(self._on_host.values())
-        device.require_room([size for _, size in spans] or [0])
-        memory = {
-            span: view_at(span[0], Tensor.dense((span[1],), "uint8")) for span in spans if span[1]
+        may_write = {at for at in self._arrays if not parameters or parameters[at].may_be_written}
+        # A read-only array on the device, as JAX's are, must not be written where it lies.
+        staged = {
+            at: array
+            for at, array in self._arrays.items()
+            if array.on_host or (at in may_write and not array.library.is_writable(array.value))
         }
-        buffers = {span: device.allocate(span[1]) for span in spans}
-        for span, contents in memory.items():
-            device.upload(buffers[span].address, contents)
-        values, stream = [], device.stream
-        for at, argument in enumerate(self._arguments):
-            if at in self._on_host:
-                values.append(buffers[self._on_host[at]].address)
-            elif library := library_of(type(argument)):
-                values.append(library.address(argument))
-            else:
-                values.append(0 if argument is None else argument.tobytes())
-        owner = library_of(type(self._resident[0])) if self._resident else None
-        if owner:
-            stream = owner.stream_getter(device)(self._resident)
-        yield values, stream
-        for array in self._resident if owner and owner.after_write else ():
-            owner.after_write(array, stream)  # type: ignore[union-attr,misc]
-        if spans:
-            device.wait_for(stream)
-        for at, span in self._on_host.items():
-            holder = library_of(type(self._arguments[at]))
-            if span[1] and holder and holder.is_writable(self._arguments[at]):
-                device.download(memory[span], buffers[span].address)
+        resident = {at: array for at, array in self._arrays.items() if at not in staged}
+        copies = _Copies(self.device, staged)
+        addresses = {at: array.address for at, array in resident.items()}
+        addresses |= {at: copies.address(array) for at, array in staged.items()}
+        values = [
+            argument.tobytes() if isinstance(argument, np.generic) else addresses.get(at, 0)
+            for at, argument in enumerate(self._arguments)
+        ]
+        with self._ordered(list(resident.values())) as stream:
+            yield values, stream
+        for at in may_write.intersection(resident):
+            resident[at].library.mark_changed(resident[at].value)
+        if staged:
+            self.device.wait_for(stream)
+            copies.write_back()
+
+    @contextlib.contextmanager
+    def _ordered(self, resident: list[_Array]) -> Iterator[Stream]:
+        """The first library's stream. Another library's is ordered with it by waiting."""
+        streams = [
+            library.stream_getter(self.device)([a.value for a in resident if a.library is library])
+            for library in dict.fromkeys(array.library for array in resident)
+        ]
+        stream, *others = dict.fromkeys(streams or [self.device.stream])
+        for other in others:
+            self.device.wait_for(other)
+        yield stream
+        for array in resident:
+            if array.library.after_write:
+                array.library.after_write(array.value, stream)
+        if others:
+            self.device.wait_for(stream)
+
+
+class _Copies:
+    """Buffers of ours that stand in for arrays. Arguments that are the same memory share one."""
+
+    def __init__(self, device: Device, arrays: dict[int, _Array]) -> None:
+        self._device, self._arrays = device, arrays
+        distinct = {_span(array): array for array in arrays.values()}
+        device.require_room([array.nbytes for array in distinct.values()] or [0])
+        self._buffers: dict[tuple[int, int], Buffer] = {}
+        for span, array in distinct.items():
+            self._buffers[span] = device.allocate(array.nbytes)
+            if array.nbytes:
+                device.upload(self.address(array), self._contents(array))
+
+    def address(self, array: _Array) -> Any:
+        return self._buffers[_span(array)].address
+
+    def write_back(self) -> None:
+        writable = [a for a in self._arrays.values() if a.library.is_writable(a.value)]
+        kept = {_span(array): array for array in writable}
+        for at, array in self._arrays.items():
+            if _span(array) not in kept and self._changed(array) is not None:
+                raise ValueError(f"argument {at} is read-only, and the kernel wrote to it")
+        for span, array in kept.items():
+            if (contents := self._changed(array)) is not None:
+                self._contents(array)[:] = contents
+                for alias in (other for other in writable if _span(other) == span):
+                    alias.library.mark_changed(alias.value)
+
+    def _changed(self, array: _Array) -> NDArray[Any] | None:
+        """The copy's bytes, if they are no longer the array's."""
+        if not array.nbytes:
+            return None
+        contents = self._downloaded(self.address(array), array.nbytes)
+        return None if np.array_equal(contents, self._contents(array)) else contents
+
+    def _contents(self, array: _Array) -> NDArray[Any]:
+        if not array.on_host:
+            return self._downloaded(array.address, array.nbytes)
+        return view_at(array.address, Tensor.dense((array.nbytes,), "uint8")).view(np.uint8)
+
+    def _downloaded(self, address: Any, nbytes: int) -> NDArray[Any]:
+        contents = np.empty(nbytes, np.uint8)
+        self._device.download(contents, address)
+        return contents
+
+
+def _span(array: _Array) -> tuple[int, int]:
+    return array.address, array.nbytes

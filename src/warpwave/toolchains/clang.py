@@ -9,7 +9,7 @@ import platform
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from warpwave.errors import CompileError, missing_extra
@@ -24,6 +24,7 @@ from warpwave.toolchains.stand_ins import (
     headers_for_clang,
     write_headers,
 )
+from warpwave.toolchains.symbols import parameter_types
 from warpwave.toolchains.user_macros import macros_header, split_macros
 
 _Steps = Sequence[Sequence[str]]
@@ -60,11 +61,30 @@ def kernel_assembly(kernel: Kernel, arch: str) -> str:
 
 def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
     """Never cached, since any of its headers may have changed."""
-    with compatibility_options(path) as included, macros_header(options) as (macros, others):
-        first = ["-include", str(DEVICE_HEADER), "-include", str(macros)]
-        flags = [*_USERS_FILE, "-std=c++17", *first, *others, *included]
+    with _user_flags(path, options) as flags:
         steps = _from_hip(str(path.absolute()), arch, flags)
         return _run(steps, {}, f"{path} did not compile for {arch}")
+
+
+def types_in(
+    path: Path, arch: str, options: Sequence[str], symbols: Sequence[str]
+) -> dict[str, list[str]]:
+    """The C++ types of the parameters of those kernels."""
+
+    def compile_with(more: str) -> str:
+        with _user_flags(path, options) as flags:
+            flags += ["-include", str(path.absolute()), "-emit-llvm", "-O0"]
+            steps = [_to_assembly("k.hip", arch, flags, "result")]
+            return _run(steps, {"k.hip": more}, "").decode(errors="replace")
+
+    return parameter_types(symbols, compile_with)
+
+
+@contextlib.contextmanager
+def _user_flags(path: Path, options: Sequence[str]) -> Iterator[list[str]]:
+    with compatibility_options(path) as included, macros_header(options) as (macros, others):
+        first = ["-include", str(DEVICE_HEADER), "-include", str(macros)]
+        yield [*_USERS_FILE, "-std=c++17", *first, *others, *included]
 
 
 def program_flags(arch: str, options: Options, cuda_arch: int | None) -> list[str]:

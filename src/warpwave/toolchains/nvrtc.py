@@ -1,6 +1,5 @@
 """CUDA source to cubin."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,11 @@ from warpwave.errors import CompileError, missing_extra
 from warpwave.model import Kernel, Target
 from warpwave.toolchains.cache import cached
 from warpwave.toolchains.programs import Stage, source_as_text
+from warpwave.toolchains.ptx import PtxParameter, parameters_by_kernel
 from warpwave.toolchains.sources import source_text
 from warpwave.toolchains.stand_ins import DEVICE_HEADER, compatibility_options
+from warpwave.toolchains.symbols import parameter_types
 from warpwave.toolchains.user_macros import macros_header
-
-_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
-_PARAMETER = re.compile(r"\.param[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?")
 
 
 def compile_cubin(kernel: Kernel, arch: str, with_lines: bool = False) -> bytes:
@@ -46,15 +44,25 @@ def unsupported_reason(target: Target) -> str | None:
 
 def compile_user_source(
     source: str, path: Path, arch: str, options: Sequence[str]
-) -> tuple[bytes, dict[str, list[int]]]:
-    """The cubin, and the bytes of each parameter by the kernel's symbol."""
+) -> tuple[bytes, dict[str, list[PtxParameter]]]:
+    """The cubin, and the parameters by the kernel's symbol."""
+    cubin, ptx = _compile_users(source, path, arch, options)
+    return cubin, parameters_by_kernel(ptx)
+
+
+def types_in(
+    source: str, path: Path, arch: str, options: Sequence[str], symbols: Sequence[str]
+) -> dict[str, list[str]]:
+    """The C++ types of the parameters of those kernels."""
+    only_ptx = arch.replace("sm_", "compute_"), [*options, "--Ofast-compile=max"]
+    return parameter_types(symbols, lambda more: _compile_users(source + more, path, *only_ptx)[1])
+
+
+def _compile_users(source: str, path: Path, arch: str, options: Sequence[str]) -> tuple[bytes, str]:
     with compatibility_options(path) as included, macros_header(options) as (macros, others):
         flags = [f"--pre-include={DEVICE_HEADER}", f"--pre-include={macros}", *others, *included]
         cubin, ptx = _compile(source, path.name, arch, flags, f"{path} did not compile for {arch}")
-    return cubin, {
-        symbol: [int(bits) // 8 * int(count or 1) for bits, count in _PARAMETER.findall(parameters)]
-        for symbol, parameters in _ENTRY.findall(ptx.decode(errors="replace"))
-    }
+    return cubin, ptx.decode(errors="replace")
 
 
 def compile_program(stage: Stage, arch: str) -> bytes:

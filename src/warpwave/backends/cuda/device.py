@@ -34,7 +34,12 @@ from warpwave.backends.user_kernel import (
 )
 from warpwave.errors import DeviceError
 from warpwave.model import Int64, Kernel, Launch, Plan, Target
-from warpwave.toolchains.nvrtc import compile_cubin, compile_user_source, unsupported_reason
+from warpwave.toolchains.nvrtc import (
+    compile_cubin,
+    compile_user_source,
+    types_in,
+    unsupported_reason,
+)
 
 _ATTRIBUTE = driver.CUfunction_attribute
 _DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph takes
@@ -132,15 +137,16 @@ class CudaDevice(Device):
 
     def load_file(self, path: Path, options: Sequence[str]) -> list[UserKernel]:
         require_suffix(path, self, ".cu", ".hip")
-        cubin, sizes = compile_user_source(read_source(path), path, self.target.arch, options)
-        found = []
-        for symbol, kernel in zip(sizes, self._kernels_in(cubin, sizes), strict=True):
+        program = read_source(path), path, self.target.arch, options
+        cubin, listed = compile_user_source(*program)
+        types, found = types_in(*program, list(listed)), []
+        for symbol, kernel in zip(listed, self._kernels_in(cubin, listed), strict=True):
             threads = self._attribute(kernel, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
             static = self._attribute(kernel, _ATTRIBUTE.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
-            parameters = [Parameter(size, None) for size in sizes[symbol]]
+            parameters = [Parameter(size, None, "", written) for size, written in listed[symbol]]
             launch = functools.partial(self._launch_user_kernel, kernel)
             found.append(UserKernel(symbol, parameters, threads, static, launch))
-        return found
+        return [kernel.with_types(types.get(kernel.symbol, ())) for kernel in found]
 
     def _launch_user_kernel(
         self, kernel: int, geometry: Geometry, values: Sequence[Any], stream: int
