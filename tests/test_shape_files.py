@@ -1,6 +1,10 @@
 """Shape lists as people and other tools write them."""
 
+# ruff: noqa: F811
+
+import io
 import re
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
@@ -8,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from shape_file_support import problems, read  # noqa: F401
 from tuning_helpers import doubling  # noqa: F401
 from tuning_toy import DoublingProblem
 
@@ -16,22 +21,9 @@ from warpwave.ops.gemm.problem import GemmProblem
 from warpwave.ops.linear.problem import LinearProblem
 from warpwave.tuning.shapes import FileError, InputTime, read_shapes
 from warpwave.tuning.shapes_sheet import MAX_BYTES, MAX_ROWS
+from warpwave.tuning.table import read_table
 
 CLEAN = [LinearProblem(16, 4096, 1024), LinearProblem(1, 128, 2048)]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content):
-        path = tmp_path / "shapes.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_shapes(path)
-
-    return read
-
-
-def problems(rows):
-    return [row.problem for row in rows]
 
 
 SAVED_FORMS = {
@@ -51,6 +43,18 @@ SAVED_FORMS = {
     "numpy.savetxt": "# M,N,K\n1.600e+01,4.096000000000000000e+03,1.024e+03\n1e+00,128,2048\n",
     "repeats": "M,N,K\n16,4096,1024\n16,4096,1024\nM,N,K\n1,128,2048\n16.0,4096,1024\n",
     "comments": "M,N,K\n#decode\n16,4096,1024\n# 2,128,2048\n1,128,2048\n",
+    "comment that names the sizes": "# columns are M N K\nM N K\n16 4096 1024\n1 128 2048\n",
+    "comment in another order": "# M,N,K\nK,N,M\n1024,4096,16\n2048,128,1\n",
+    "comment with another separator": "# M,N,K\nM;N;K\n16;4096;1024\n1;128;2048\n",
+    "comment below the header": "M N K\n# K N M is not it\n16 4096 1024\n# 2 8 8\n1 128 2048\n",
+    "title that names the sizes": "Shape list\nSizes as M N K\nM N K\n16 4096 1024\n1 128 2048\n",
+    "numpy.savetxt with spaces": "# M N K note\n16 4096 1024 a\n1 128 2048 b\n",
+    "row numbers": "# M N K\n1 16 4096 1024\n2 1 128 2048\n",
+    "joined files": "M,N,K\n16,4096,1024\n\ufeffK,M,N,note\n2048,1,128,x\n",
+    "Markdown fence": "```csv\nM,N,K\n16,4096,1024\n1,128,2048\n```\n",
+    "trailing commas": "M,N,K\n16,4096,1024,\n1,128,2048,\n",
+    "numbers after the sizes": "M,N,K,count\n16,4096,1024,336\n1,128,2048,336\n",
+    "a command as a note": "M,N,K,note\n16,4096,1024,rocblas-bench -m 1 -n 2 -k 3\n1,128,2048,\n",
     "defaults": "op,M,N,K,DType,Bias\nLinear,16,4096,1024,torch.bfloat16,FALSE\n,1,128,2048,BF16\n",
 }
 
@@ -84,6 +88,11 @@ def test_a_list_as_it_was_saved_gives_the_clean_result(read, form):
         ('M,N,K,note\n1,2,3,"open\n4,5,6,x\n', "line 2: not valid CSV"),
         ("M,N\n1,2\n", "line 1 lacks the column K"),
         ("1,2,3\n", "found no header"),
+        ("M = 16 N = 4096 K = 1024\n", "found no header"),
+        ("M,16,N,4096,K,1024\n", "found no header"),
+        ("The length of this text\n", "found no header"),
+        ("./bench -m 16 -n 4096 -k 1024\n", "found no header"),
+        ("1,2,3\n4,5,6\nM,N,K\n", "line 1: a row of sizes above the header"),
         (b"PK\x03\x04\x14\x00\xff\xfe\x00", "found no header"),
         ("GemmTunableOp_Half_TN,tn_8_0_8\n", "line 1, column 2 (problem): 'tn_8_0_8'"),
         ("Validator,a,b\nGemmTunableOp_Odd_TN,tn_8_8_8\n", "line 2, column 1 (operator)"),
@@ -92,6 +101,52 @@ def test_a_list_as_it_was_saved_gives_the_clean_result(read, form):
 def test_bad_input_is_named(read, content, message):
     with pytest.raises(FileError, match=re.escape(message)):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "number"),
+    [
+        ("M,N,K,note\n1,512,14,336,\n", "column K: '14,336'"),
+        ("M,N,K,note\n1,512,14,336\n", "column K: '14,336'"),
+        ("M,N,K,\n1,512,14,336\n", "column K: '14,336'"),
+        ("M,N,K,layer\n1,512,14,336,\n", "column K: '14,336'"),
+        ("M,N,K,layer\n1,512,4,096\n", "column K: '4,096'"),
+        ("M,N,K,note\n2048,14,336,4096,\n", "column N: '14,336'"),
+        ("M,N,K,note\n2048,4096,0,4096,\n", "column N: '4096,0'"),
+        ("us,M,N,K,note\n5,25,2048,4096,4096,\n", "column us: '5,25'"),
+        ("M,N,K,us,note\n2048,4096,4096,5,25,\n", "column us: '5,25'"),
+    ],
+)
+def test_a_number_that_a_comma_may_have_split_is_ambiguous(read, content, number):
+    with pytest.raises(FileError, match=f"line 2, {number}: ambiguous: the comma .* separator"):
+        read(content)
+
+
+def test_a_surplus_cell_names_the_separator(read):
+    with pytest.raises(FileError, match="comma is a separator"):
+        read("M,N,K\n1,512,14,336\n")
+    with pytest.raises(FileError, match="'14 336': ambiguous: the space"):
+        read("M N K note\n2048 4096 14 336\n")
+
+
+def zipped(name, text):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as file:
+        file.writestr(name, text)
+    return archive.getvalue()
+
+
+WORKBOOKS = {
+    "xlsx": zipped("xl/workbook.xml", "<workbook/>"),
+    "ods": zipped("mimetype", "application/vnd.oasis.opendocument.spreadsheet"),
+    "xls": bytes.fromhex("d0cf11e0a1b11ae1").ljust(512, b"\0"),
+    "xml": b'<?xml version="1.0"?>\n<Workbook xmlns="urn:microsoft:office:spreadsheet">',
+}
+
+
+@pytest.mark.parametrize("kind", WORKBOOKS)
+def test_a_workbook_is_called_one_whatever_its_name(read, kind):
+    with pytest.raises(FileError, match=r"is a workbook: save .* as CSV"):
+        read(WORKBOOKS[kind])
 
 
 def test_a_long_bad_value_is_shortened(read):
@@ -110,6 +165,11 @@ def test_the_limits_come_before_any_value_is_read(read):
     with pytest.raises(FileError, match="line 4, column M"):
         read("Title\nM,N,K\n\n" + "x,2,3\n" * MAX_ROWS)
     assert len(read((b"M,N,K\n1,2,3" + b"\n".ljust(1024) * 2**14)[:MAX_BYTES])) == 1
+
+
+def test_a_million_empty_lines_are_no_log(read):
+    with pytest.raises(FileError, match="found no header"):
+        read("\n" * 2**20 + "text")
 
 
 def test_a_row_too_large_for_memory_is_not_bad_input(read):
@@ -205,11 +265,17 @@ def test_any_registered_operation_is_read(read):
     assert problems(mixed) == [LinearProblem(1, 2, 3), DoublingProblem(7)]
 
 
+def test_no_column_of_one_operation_fails_the_rows_of_another():
+    path = Path(__file__).parent / "formats" / "1" / "table.csv"
+    assert problems(read_shapes(path)) == [result.problem for _, result in read_table(path)]
+
+
 def test_the_benchmark_list_has_458_problems():
     assert len(read_shapes(Path(__file__).parents[1] / "benchmarks" / "llm_shapes.csv")) == 458
 
 
 PIECES = ("M,N,K\n", "GemmTunableOp_Half_TN,", "Validator,", "tn_1_2_3", "1,2,3", "1e+00")
+PIECES += ("M N K", "rocblas-bench -m 1", " -n 2 -k 3", "transA,transB,lda,", "- {function: matmul")
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -222,4 +288,4 @@ def test_any_text_gives_rows_or_a_message_with_the_files_name(tmp_path_factory, 
     except FileError as error:
         assert str(path) in str(error)
     else:
-        assert len(set(rows)) == len(rows) <= len(text.splitlines())
+        assert len(set(rows)) == len(rows) <= len(text.splitlines()) + text.count("-bench")

@@ -1,20 +1,20 @@
-"""Shape files: lists that people type, aiter's and TunableOp's files, and our own."""
+"""Shape files: lists that people type, other tools' tables and logs, and our own."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from warpwave.model import Problem, UnsupportedError
-from warpwave.model.problem import parse_flag
 from warpwave.ops import get_op
-from warpwave.tuning.shapes_row import InputTime, ShapeRow, input_times
-from warpwave.tuning.shapes_sheet import FileError, Record, read_records, read_text
+from warpwave.tuning.shapes_blas import is_blas
+from warpwave.tuning.shapes_blas_log import is_log, read_log
+from warpwave.tuning.shapes_header import find_header
+from warpwave.tuning.shapes_list import list_row
+from warpwave.tuning.shapes_row import InputTime, ShapeRow
+from warpwave.tuning.shapes_sheet import FileError, Sheet, first_lines, read_records, read_text
 from warpwave.tuning.shapes_tunableop import read_tunableop, tunableop_start
 
-__all__ = ["FileError", "InputTime", "ShapeRow", "read_shapes"]
-
-_AITER_OPTIONS = {"scaleAB": "scaled operands", "bpreshuffle": "pre-shuffled weights"}
-_TIME_COLUMNS = ("own_us", "us", "soltimes")
+__all__ = ["FileError", "InputTime", "ShapeRow", "read_shapes", "remarks_on"]
 
 
 def read_shapes(path: str | os.PathLike[str], op: str | None = None) -> list[ShapeRow]:
@@ -28,42 +28,42 @@ def read_shapes(path: str | os.PathLike[str], op: str | None = None) -> list[Sha
         return []  # as `ww.record` leaves its file when no operation ran
     if start := tunableop_start(text):
         return _distinct(read_tunableop(path, text, *start))
-    return _distinct(_shape_row(record, op) for record in read_records(path, text))
+    if not _is_list(path, text) and is_log(text) and (rows := read_log(path, text, op)):
+        return _distinct(rows)
+    return _distinct(list_row(record, op) for record in read_records(path, text))
 
 
-def _shape_row(record: Record, op: str | None) -> ShapeRow:
-    problem = record.problem(op)
-    lacking = [
-        f"{column}: {meaning} are not supported"
-        for column, meaning in _AITER_OPTIONS.items()
-        if record.text(column) and record.value(column, parse_flag)
-    ]
-    time = next(filter(None, map(record.plain, _TIME_COLUMNS)), "")
-    times = input_times(time, _hardware(record)) if time else ()
-    return ShapeRow(problem, "; ".join(lacking) or None, times)
+def remarks_on(rows: Iterable[ShapeRow]) -> list[str]:
+    """What the user should know of how the file was read, each thing once."""
+    return list(dict.fromkeys(remark for row in rows for remark in row.remarks))
 
 
-def _hardware(record: Record) -> str:
-    if units := record.plain("cu_num").partition(".")[0]:
-        return f"{record.text('gfx') or 'AMD GPU'} with {units} compute units"
-    return record.text("gfx") or record.text("hardware")
+def _is_list(path: Path, text: str) -> bool:
+    """Then a command in its title or in a cell is only a note."""
+    header = find_header(first_lines(text))
+    if header is None or not header.has_rows:
+        return False
+    sheet = Sheet.of(path, header.delimiter, header.names)
+    return not (is_blas(sheet) or sheet.has_any("rocblas-Gflops", "hipblaslt-Gflops"))
 
 
 def _distinct(rows: Iterable[ShapeRow]) -> list[ShapeRow]:
     # A row that we must refuse is not the same as its plain twin, which we can tune.
-    best: dict[tuple[Problem, str | None], dict[str, float]] = {}
+    alike: dict[tuple[Problem, str | None], list[ShapeRow]] = {}
     for row in rows:
-        by_hardware = best.setdefault((row.problem, row.refusal), {})
-        for time in row.input_times:
-            by_hardware[time.hardware] = min(time.us, by_hardware.get(time.hardware, time.us))
+        alike.setdefault((row.problem, row.refusal), []).append(row)
     return [
-        ShapeRow(
-            problem,
-            "; ".join(filter(None, (unsupported(problem), refusal))) or None,
-            tuple(InputTime(us, hardware) for hardware, us in by_hardware.items()),
-        )
-        for (problem, refusal), by_hardware in best.items()
+        ShapeRow(problem, refusal or unsupported(problem), _best(twins), tuple(remarks_on(twins)))
+        for (problem, refusal), twins in alike.items()
     ]
+
+
+def _best(rows: Iterable[ShapeRow]) -> tuple[InputTime, ...]:
+    best: dict[str, float] = {}
+    for row in rows:
+        for time in row.input_times:
+            best[time.hardware] = min(time.us, best.get(time.hardware, time.us))
+    return tuple(InputTime(us, hardware) for hardware, us in best.items())
 
 
 def unsupported(problem: Problem) -> str | None:

@@ -7,19 +7,37 @@ import itertools
 import json
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from warpwave.model import FieldError, Problem
+from warpwave.model.problem import parse_size
 from warpwave.ops import all_ops, get_op
+from warpwave.tuning.shapes_header import (
+    Header,
+    Line,
+    column_key,
+    find_header,
+    is_comment,
+    size_places,
+    why_no_header,
+)
+from warpwave.tuning.shapes_split_numbers import split_number
 
 MAX_ROWS = 100_000
 MAX_BYTES = 16 * 2**20
 _MAX_TITLE_LINES = 100
-_DELIMITERS = ",;\t "
+_SEPARATOR_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space"}
+_ZIP = b"PK\x03\x04"
+# .xlsx and .ods, which are ZIP archives; .xls; and either as plain XML.
+_WORKBOOK = re.compile(
+    _ZIP + rb".*?(xl/workbook|opendocument\.spreadsheet)|\xd0\xcf\x11\xe0"
+    rb"|<\?xml.{0,4000}?[:.]spreadsheet",
+    re.DOTALL,
+)
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
 _SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,30})?[eE]\+?[0-9]{1,2}")
 _TOTAL_LABELS = {"total", "totals", "total:", "grand total"}
@@ -42,23 +60,37 @@ def quoted(value: str) -> str:
     return shortener.repr(value)
 
 
-@functools.lru_cache(maxsize=1024)
-def column_key(name: str) -> str:
-    """Equal for `out_dtype`, `outdtype` and `Out Dtype`."""
-    return re.sub(r"[\s_#-]", "", name).casefold()
+def shortened(text: str) -> str:
+    """A file's text for a problem's field, in which a comma would start another."""
+    text = text.replace(",", " ")
+    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sheet:
     path: Path
     delimiter: str
-    header: list[str]
+    header: Sequence[str]
     columns: dict[str, list[int]]  # by `column_key`
+
+    @classmethod
+    def of(cls, path: Path, delimiter: str, header: Sequence[str]) -> Self:
+        columns: dict[str, list[int]] = {}
+        for at, name in enumerate(header):
+            columns.setdefault(column_key(name), []).append(at)
+        return cls(path, delimiter, header, columns)
+
+    @functools.cached_property
+    def size_places(self) -> list[int]:
+        return size_places(self.header)
+
+    def has_any(self, *names: str) -> bool:
+        return any(column_key(name) in self.columns for name in names)
 
 
 @dataclass(frozen=True)
 class Record:
-    """One row below the header."""
+    """One row below the header, or one entry of a log with its flags as the header."""
 
     sheet: Sheet
     line: int
@@ -73,6 +105,11 @@ class Record:
         if any(other != first for other in others):
             raise self.bad(name, "another column of this name differs; rename one of them", first)
         return first
+
+    def filled(self, *names: str) -> list[str]:
+        """Those of the columns in which this row has something."""
+        columns = self.sheet.columns
+        return [name for name in names if column_key(name) in columns and self.text(name)]
 
     def plain(self, name: str) -> str:
         """With a number written the plain way: no decimal comma, and no needless exponent."""
@@ -92,20 +129,32 @@ class Record:
         except ValueError as error:
             raise self.bad(name, error) from None
 
-    def problem(self, op: str | None = None) -> Problem:
-        is_blas = not self.sheet.columns.keys().isdisjoint(("transa", "transb"))
+    def size(self, name: str) -> int:
+        if not self.text(name):
+            raise self.bad(name, "a size is required")
+        return self.value(name, parse_size)
+
+    def problem(self, op: str = "linear") -> Problem:
+        """From the columns that are its fields, and no others."""
         try:
-            kind = get_op(self.text("op") or op or ("gemm" if is_blas else "linear")).typical
+            kind = get_op(self.text("op") or op).typical
             problem: Problem = kind.parse({name: self.plain(name) for name in kind.field_names()})
         except FieldError as error:
             raise self.bad(error.field, error.reason) from None
         return problem
 
-    def bad(self, name: str, reason: object, value: str | None = None) -> FileError:
+    def column(self, name: str) -> str:
+        """As the file spells it."""
         places = self.sheet.columns.get(column_key(name))
-        column = self.sheet.header[places[0]] if places else name
+        return self.sheet.header[places[0]] if places else name
+
+    def cited(self, name: str) -> str:
+        """Such as `scaleAB=True`, for the reason of a failed row."""
+        return f"{shortened(self.column(name))}={shortened(self.text(name))}"
+
+    def bad(self, name: str, reason: object, value: str | None = None) -> FileError:
         shown = self.text(name) if value is None else value
-        return bad_value(self.sheet.path, self.line, column, shown, reason)
+        return bad_value(self.sheet.path, self.line, self.column(name), shown, reason)
 
 
 def read_text(path: Path) -> str:
@@ -114,13 +163,22 @@ def read_text(path: Path) -> str:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
+    if _WORKBOOK.match(data):
+        raise FileError(f"{path} is a workbook: save the sheet with the sizes as CSV")
+    if data.startswith(_ZIP):
+        raise FileError(
+            f"{path}: found no header in this ZIP archive: unpack it or, if it is a workbook,"
+            " save it as CSV"
+        )
     if len(data) > MAX_BYTES:
-        raise FileError(f"{path} is larger than the limit of 16 MiB: split it")
+        raise FileError(
+            f"{path} is larger than the limit of 16 MiB: split it, or drop repeated lines"
+        )
     # What we read is ASCII, so a title or a note in a legacy code page does no harm.
     return data.decode(json.detect_encoding(data), errors="replace")
 
 
-def first_lines(text: str) -> list[tuple[int, str]]:
+def first_lines(text: str) -> list[Line]:
     """The numbered lines, blank ones aside, among which the data must begin."""
     lines = enumerate(io.StringIO(text, newline=""), 1)
     return list(itertools.islice((pair for pair in lines if pair[1].strip()), _MAX_TITLE_LINES))
@@ -137,14 +195,14 @@ def read_rows(path: Path, text: str, delimiter: str, first_line: int) -> Iterato
     line = first_line
     try:
         for cells in reader:
-            if "".join(cells).strip() and (line == first_line or not _is_comment(cells)):
+            if "".join(cells).strip() and (line == first_line or not is_comment(cells, delimiter)):
                 yield line, [cell.strip() for cell in cells]
             line = first_line + reader.line_num
     except csv.Error as error:
         raise FileError(f"{path}, line {line}: not valid CSV ({error}): check its quotes") from None
 
 
-def within_limit(path: Path, rows: Iterable[Row]) -> list[Row]:
+def within_limit(path: Path, rows: Iterable[_T]) -> list[_T]:
     found = list(itertools.islice(rows, MAX_ROWS + 1))
     if len(found) > MAX_ROWS:
         raise FileError(f"{path} has more than the limit of {MAX_ROWS:,} rows: split it")
@@ -152,52 +210,72 @@ def within_limit(path: Path, rows: Iterable[Row]) -> list[Row]:
 
 
 def read_records(path: Path, text: str) -> list[Record]:
-    """The rows below the first line that names the sizes of an operation."""
-    header_line, delimiter = _find_header(path, text)
-    rows = read_rows(path, text, delimiter, header_line)
-    _, header = next(rows)
-    columns: dict[str, list[int]] = {}
-    for at, name in enumerate(header):
-        columns.setdefault(column_key(name), []).append(at)
-    sheet = Sheet(path, delimiter, header, columns)
-    # Files that were joined with `cat` repeat their header.
-    body = within_limit(path, (row for row in rows if row[1] != header))
-    for line, cells in body:
-        # An unquoted 4,096 shifts every later cell by one, and would read as other sizes.
-        for at, surplus in enumerate(cells[len(header) :], len(header) + 1):
-            if surplus:
-                reason = f"the header has {len(header)} columns; write sizes without separators"
-                raise bad_value(path, line, str(at), surplus, reason)
-    for line, cells in body[-1:]:
+    """The rows below the header. Files that were joined with `cat` have one header each."""
+    lines = first_lines(text)
+    header = find_header(lines)
+    if header is None:
+        raise FileError(f"{path}: {why_no_header(lines)}")
+    records = within_limit(path, _records(path, text, header))
+    if not records and _is_prose(header):
+        raise FileError(f"{path}: found no header such as M,N,K with rows of sizes below it")
+    for number, line in lines:
+        is_title = number < header.line and not line.lstrip().startswith("#")
+        if is_title and all(header.sizes_in(line)):
+            raise FileError(
+                f"{path}, line {number}: a row of sizes above the header, which is on line"
+                f" {header.line}: move the header to the top"
+            )
+    for record in records:
+        _require_aligned(record)
+    for record in records[-1:]:
         # Its sums would read as sizes.
-        for column, cell in zip(header, cells, strict=False):
+        for column, cell in zip(record.sheet.header, record.cells, strict=False):
             if cell.casefold() in _TOTAL_LABELS:
-                raise bad_value(path, line, column, cell, "a row of totals: delete or rename it")
-    return [Record(sheet, line, cells) for line, cells in body]
+                raise record.bad(column, "a row of totals: delete or rename it", cell)
+    return records
 
 
-def split_line(line: str, delimiter: str) -> list[str]:
-    """For recognising a line, which may be anything: it never fails."""
-    return [cell.strip().strip('"').strip() for cell in line.split(delimiter, 1000)]
+def _records(path: Path, text: str, header: Header) -> Iterator[Record]:
+    delimiter = header.delimiter
+    rows = read_rows(path, text, delimiter, header.line)
+    _, names = next(rows)
+    if delimiter == " " and names[0] != header.names[0]:
+        names = names[1:]  # the "#" that makes it a comment
+    sheet = Sheet.of(path, delimiter, names)
+    for line, cells in rows:
+        if cells == sheet.header:
+            continue
+        if not any(map(str.isdigit, cells)) and len(size_places(cells)) > 1:
+            sheet = Sheet.of(path, delimiter, cells)
+        else:
+            yield Record(sheet, line, cells)
 
 
-def _is_comment(cells: list[str]) -> bool:
-    # "#1" or "#REF!" in the first cell of a row of sizes is data.
-    if not cells[0].startswith("#"):
-        return False
-    return cells[0].startswith("# ") or not any(cell.strip().isdigit() for cell in cells[1:])
+def _is_prose(header: Header) -> bool:
+    """Such as "M = 1, N = 2" or "the M N K of it", which only looks like an empty table."""
+    if header.delimiter != " ":
+        return any(map(str.isdigit, header.names))
+    fields = {column_key(name) for op in all_ops() for name in op.typical.fields()}
+    return not fields >= set(filter(None, map(column_key, header.names)))
 
 
-def _find_header(path: Path, text: str) -> tuple[int, str]:
-    most_found, complaint = 0, "found no header such as M,N,K: expected a CSV file that has one"
-    for delimiter, (number, line) in itertools.product(_DELIMITERS, first_lines(text)):
-        keys = {column_key(cell) for cell in split_line(line[:10_000], delimiter)}
-        for op in all_ops():
-            sizes = op.typical.size_names()
-            missing = [name for name in sizes if column_key(name) not in keys]
-            if not missing:
-                return number, delimiter
-            if len(sizes) - len(missing) > most_found:
-                most_found = len(sizes) - len(missing)
-                complaint = f"the header on line {number} lacks the column {', '.join(missing)}"
-    raise FileError(f"{path}: {complaint}")
+def _require_aligned(record: Record) -> None:
+    """An unquoted 4,096 shifts every later cell by one, and would read as other sizes."""
+    sheet, cells = record.sheet, record.cells
+    separator = _SEPARATOR_NAMES[sheet.delimiter]
+    for at, surplus in enumerate(cells[len(sheet.header) :], len(sheet.header) + 1):
+        if surplus:
+            reason = (
+                f"the header has {len(sheet.header)} columns; every {separator} is a separator"
+                " of cells, so write numbers without one"
+            )
+            raise bad_value(sheet.path, record.line, str(at), surplus, reason)
+    if sheet.delimiter not in ", ":
+        return
+    if (first := split_number(sheet.header, sheet.size_places, cells)) is not None:
+        reason = (
+            f"ambiguous: the {separator} may be the separator of two cells, or a thousands or"
+            f" decimal separator. Write numbers without a {separator}, and one cell for each column"
+        )
+        number = sheet.delimiter.join(cells[first : first + 2])
+        raise record.bad(sheet.header[first], reason, number)

@@ -15,9 +15,9 @@ from warpwave.ops.product.problem import ALL_TYPES, Product, Views, as_matrix
 
 # How an operand lies in memory: row by row, column by column, the latter and conjugated, and the
 # former and conjugated.
-_TRANSPOSITIONS = ("N", "T", "C", "R")
+TRANSPOSITIONS = ("N", "T", "C", "R")
 # Which factors a kernel applies: neither, alpha alone, or both.
-_EPILOGUES = ("plain", "alpha", "beta")
+EPILOGUES = ("plain", "alpha", "beta")
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class GemmProblem(Product):
     N: int = field(parse_size)
     K: int = field(parse_size)
     dtype: str = field(dtype_name, "float32")
-    trans_a: str = field(parse_choice(*_TRANSPOSITIONS), "N")
-    trans_b: str = field(parse_choice(*_TRANSPOSITIONS), "N")
+    trans_a: str = field(parse_choice(*TRANSPOSITIONS), "N")
+    trans_b: str = field(parse_choice(*TRANSPOSITIONS), "N")
     batch: int = field(parse_size, 1)
-    epilogue: str = field(parse_choice(*_EPILOGUES), "plain")
+    epilogue: str = field(parse_choice(*EPILOGUES), "plain")
 
     def __post_init__(self) -> None:
         for name in () if self.is_complex else ("trans_a", "trans_b"):
