@@ -150,3 +150,40 @@ def test_a_bad_table_stores_nothing(cpu, result, table, old, new, message):
     assert run.exit_code == 2
     assert message in run.stderr
     assert not store.store_path().exists()
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "reason"),
+    [
+        ("q_dtype_w", "torch.int8", "quantised"),
+        ("batch", "16", "a batch of 16"),
+        ("trans_b", "N", "contradict"),
+        ("bias_vector", "1", "another problem"),
+        ("quant", "awq", "quant=awq"),
+    ],
+)
+def test_a_row_that_another_column_changes_is_not_imported(
+    cpu, result, table, column, value, reason
+):
+    path = table(result)
+    header, row = path.read_text().splitlines()
+    path.write_text(f"{header},{column}\n{row},{value}\n")
+    run = warpwave("import", path)
+    assert run.exit_code == 1
+    assert reason in run.stdout
+    assert store.stored_kin(PROBLEM, cpu.target) == []
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"M,N,K\n", "has no rows"),
+        (b"rocblas-bench -f gemm -m 1 -n 2 -k 3\n", "found no header"),
+        (bytes.fromhex("d0cf11e0a1b11ae1"), "is a workbook"),
+    ],
+)
+def test_a_file_that_is_no_table_is_not_imported_as_an_empty_one(cpu, tmp_path, content, message):
+    (path := tmp_path / "table.csv").write_bytes(content)
+    run = warpwave("import", path)
+    assert run.exit_code == 2
+    assert message in run.stderr

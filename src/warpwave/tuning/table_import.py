@@ -13,8 +13,9 @@ from warpwave.tables import store
 from warpwave.tables.lookup import variant_fingerprint
 from warpwave.tables.result import Result
 from warpwave.tuning.shapes import unsupported
-from warpwave.tuning.shapes_sheet import quoted
-from warpwave.tuning.table import read_table
+from warpwave.tuning.shapes_list import list_row
+from warpwave.tuning.shapes_sheet import FileError, Record, quoted, read_records, read_text
+from warpwave.tuning.table import _result as result_in
 
 # "near" is stored too, but under the other model's name, so it never counts as tuned here.
 Status = Literal["imported", "near", "present", "kept", "skipped"]
@@ -33,11 +34,15 @@ def import_table(path: Path, targets: Sequence[Target], replace: bool = False) -
     rows = []
     known = _Known()
     first_line: dict[tuple[Problem, str], int] = {}
-    for line, result in read_table(path):
+    records = read_records(path, read_text(path))
+    if not records:
+        raise FileError(f"{path} has no rows, so `warpwave tune --out` did not write it")
+    for record in records:
+        line, result = record.line, result_in(record)
         target = _closest_target(result, targets)
         if target is None:
             row = ImportedRow(line, result, "skipped", _no_such_device(result))
-        elif reason := _objection(result, target):
+        elif reason := _objection(result, target) or _other_meaning(record, result):
             row = ImportedRow(line, result, "skipped", reason)
         elif (first := first_line.setdefault((result.problem, result.device), line)) != line:
             row = ImportedRow(line, result, "kept", f"line {first} has this problem and device")
@@ -75,6 +80,14 @@ def _closest_target(result: Result, targets: Sequence[Target]) -> Target | None:
 
 def _no_such_device(result: Result) -> str:
     return f"measured on {quoted(result.device)}, and no device of that kind is here"
+
+
+def _other_meaning(record: Record, result: Result) -> str | None:
+    """A column that someone added may say that the time is not of the problem in the fields."""
+    row = list_row(record)
+    if not row.refusal and row.problem != result.problem:
+        return "its other columns make it another problem than its fields describe"
+    return row.refusal
 
 
 def _objection(result: Result, target: Target) -> str | None:
