@@ -196,3 +196,9 @@ def test_one_line_of_flags_is_planned(cpu, tmp_path):
     (row,) = json_rows(run)
     assert (run.exit_code, row["status"]) == (0, "planned")
     assert [row[name] for name in ("M", "N", "K", "dtype")] == [1139, 2048, 512, "float32"]
+
+
+def test_the_command_says_what_it_took_the_file_to_mean(cpu, tmp_path):
+    (path := tmp_path / "output.txt").write_text(ROCBLAS_OUTPUT * 2)
+    run = warpwave("tune", path, "--device=cpu", "--dry-run")
+    assert run.stderr.count("column-major") == run.stderr.count("read as float32") == 1

@@ -31,7 +31,7 @@ from warpwave.cli.outputs import require_writable, write_report
 from warpwave.ops import AnyOp, get_op, parse_problem
 from warpwave.report import rows as report
 from warpwave.tables.result import Result, Rival
-from warpwave.tuning.shapes import ShapeRow, read_shapes
+from warpwave.tuning.shapes import ShapeRow, read_shapes, remarks_on
 
 _Table = tuple[list[str], list[list[str]]]
 _TEXT_COLUMNS = ("M range", "status", "our kernel", "source")
@@ -96,6 +96,8 @@ def _rows_of(op: AnyOp, shapes: Path) -> list[ShapeRow]:
     """A file with no row of this operation is a mistake, so then its rows stay, and fail."""
     rows = read_shapes(shapes, op.name)
     own = [row for row in rows if row.problem.op == op.typical.op] or rows
+    for remark in remarks_on(own):
+        note(remark)
     if others := len(rows) - len(own):
         note(f"Left out: {report.counted(others, 'row')} of other operations.")
     return own

@@ -23,7 +23,7 @@ from warpwave.cli.tune_display import json_document, print_rows
 from warpwave.report.rows import Row, counted
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.run import tune_problems
-from warpwave.tuning.shapes import ShapeRow, read_shapes
+from warpwave.tuning.shapes import ShapeRow, read_shapes, remarks_on
 from warpwave.tuning.table import shipped_text, table_text
 from warpwave.tuning.table_aiter import aiter_text, fits_aiter
 
@@ -52,7 +52,7 @@ def tune(
         Path,
         typer.Argument(
             metavar="SHAPES",
-            help="A CSV with the columns M,N,K, or a file of aiter, TunableOp or warpwave.",
+            help="A CSV with M,N,K, or a file of aiter, TunableOp, rocBLAS, hipBLASLt or warpwave.",
         ),
     ],
     device: Annotated[
@@ -88,6 +88,8 @@ def tune(
             raise ValueError(f"--format {table_format} needs --out TABLE.csv")
         require_writable({"--out": out, "--html": html}, [shapes])
         wanted = read_shapes(shapes)
+        for remark in remarks_on(wanted):
+            note(remark)
         if not wanted:
             note(f"{shapes} lists no problems, so there is nothing to tune.")
         outcomes = tune_problems(
