@@ -226,3 +226,5 @@ def test_under_pytorch_for_rocm_cuda_means_hip(monkeypatch, request):
     assert get_library("torch").device_name(torch.device("cpu")) == "cpu"
     with pytest.raises(ww.DeviceError, match="no device hip:99"):
         ww.reduce(torch.ones(4), device=torch.device("cuda", 99))
+    with pytest.raises(ww.DeviceError, match="no device hip:99"):
+        ww.load(__file__, torch.device("cuda", 99))

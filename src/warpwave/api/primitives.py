@@ -77,7 +77,7 @@ def histogram(
         eagerly = untraced(histogram)
         return eagerly(x, bins, range, device=device, variant=variant)  # type: ignore[no-any-return]
     ends = range if isinstance(range, tuple | list) else (range,)
-    gate.admit("histogram", ("x", "bins", "range", "range"), (x, bins, *ends))
+    gate.admit("histogram", ("x", "bins", *["range"] * len(ends)), (x, bins, *ends))
     library, dtype = library_of(type(x)), type_of(x)
     if library is None or dtype is None:
         call_of(HISTOGRAM, x)

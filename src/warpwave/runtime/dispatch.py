@@ -19,6 +19,7 @@ from warpwave.tables.lookup import Choice, Lookup
 # elsewhere. A GPU gets more, because there preparing a call takes far longer than running it.
 _MAX_WARM_CALLS = {"host": 1024, "device": 32_768}
 _warm_counts: Counter[str] = Counter()
+_PLAIN_OPTIONS = frozenset((str, int, bool, type(None)))
 _warm: dict[Hashable, Launcher] = {}
 # For a caller that recognises its calls faster: launchers, each with what tells whether it fits.
 shortcuts: dict[Hashable, tuple[Any, ...]] = {}
@@ -49,12 +50,15 @@ def launcher_for(
     device: object,
     variant: str | None,
 ) -> Launcher:
-    gate.admit(op.name, (*op.inputs, "out"), (*arrays, out))
+    gate.admit(op.name, op.inputs, arrays)
+    if out is not None:
+        gate.admit(op.name, ("out",), (out,))
     key: tuple[Any, ...] | None
     try:
         signature = library_of(type(arrays[0])).signature  # type: ignore[union-attr]
-        described = [op, _with_types((*options, device, variant))]
-        for array in (*arrays, out):
+        described = [op, device, variant, None if out is None else signature(out)]
+        described.append(_with_types(options))
+        for array in arrays:
             described.append(None if array is None else signature(array))
         key = tuple(described)
         launcher = _warm.get(key)
@@ -99,17 +103,12 @@ os.register_at_fork(after_in_child=_forget_after_fork)
 
 def _with_types(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """A key that tells 1 from 1.0 and True, which Python takes as equal and our checks do not."""
-    key = []
-    for value in values:
-        if value is None or (kind := type(value)) is str or kind is int:
-            key.append(value)
-        elif isinstance(value, tuple):
-            key.append((kind, _with_types(value)))
-        elif library_of(kind):
-            raise TypeError("a tensor is hashed by its identity, and its value may change")
-        else:
-            key.append((kind, value))
-    return tuple(key)
+    kinds = tuple(map(type, values))
+    if _PLAIN_OPTIONS.issuperset(kinds):
+        return values, kinds
+    if any(map(library_of, kinds)):
+        raise TypeError("a tensor is hashed by its identity, and its value may change")
+    return tuple([_with_types(one) if isinstance(one, tuple) else one for one in values]), kinds
 
 
 def look_up(call: Call) -> Choice:

@@ -4,14 +4,14 @@ A kernel gets nothing but addresses. So each array must own the memory that its 
 and no tracer or autograd may depend on seeing the call.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from warpwave.runtime.libraries import library_of
 
 
-def admit(operation: str, names: Iterable[str], arguments: Iterable[Any]) -> None:
+def admit(operation: str, names: Sequence[str], arguments: Iterable[Any]) -> None:
     """Raises TypeError or ValueError, with the argument's name. What is no array passes."""
-    for name, argument in zip(names, arguments, strict=False):
+    for at, argument in enumerate(arguments):
         if argument is not None and (library := library_of(type(argument))):
-            library.admit(argument, name, operation)
+            library.admit(argument, names[at], operation)

@@ -14,6 +14,7 @@ from warpwave.backends.forks import in_call
 from warpwave.backends.user_kernel import Geometry, UserKernel
 from warpwave.model.arguments import as_path, is_whole
 from warpwave.runtime import gate
+from warpwave.runtime.libraries import get_library
 from warpwave.runtime.user_arguments import UserArguments
 from warpwave.runtime.user_parameters import require_fitting_arguments
 from warpwave.toolchains.symbols import demangled, is_called, plain, spellings
@@ -33,6 +34,8 @@ def load(
     file = as_path(path)
     if not file.is_file():
         raise ValueError(f"path={str(path)!r}: there is no such file")
+    if type(device).__module__ == "torch":
+        device = get_library("torch").device_name(device)
     chosen = default_device() if device is None else get_device(device)
     chosen.require_own_process()
     with in_call:
@@ -98,7 +101,7 @@ class Function:
         if not is_whole(shared) or shared < 0:
             raise ValueError(f"shared={shared!r}: expected a count of bytes")
         geometry = Geometry(_sides("grid", grid), _sides("block", block), operator.index(shared))
-        gate.admit(self.name, map("argument {}".format, range(len(arguments))), arguments)
+        gate.admit(self.name, [f"argument {at}" for at in range(len(arguments))], arguments)
         self._device.require_own_process()
         with in_call:
             given = UserArguments(arguments, self._device)

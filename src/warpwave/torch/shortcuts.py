@@ -30,20 +30,27 @@ def find(x: Any, weight: Any, bias: Any, options: Hashable) -> Launcher | None:
         or forward_ad._current_level >= 0
     ):
         return None
-    try:
-        alike = shortcuts.get((x.shape, weight.shape, bias is None, is_grad_enabled(), options), ())
+    try:  # with the shape of x, the weight's count of elements says as much as its shape, sooner
+        alike = shortcuts.get(
+            (x.shape, weight.numel(), bias is None, is_grad_enabled(), options), ()
+        )
     except (AttributeError, TypeError, RuntimeError):  # no plain tensors, or unhashable options
         return None
-    for guard, launcher, spans, itemsize in alike:
-        tensors = (x, weight) if bias is None else (x, weight, bias)
-        if guard(*tensors):
-            # The guard sees neither addresses nor storage, which may be freed under a tensor.
-            for tensor, span in zip(tensors, spans):  # noqa: B905, `strict` costs 0.1 µs
-                if (
-                    tensor.data_ptr() % FULL_ALIGNMENT
-                    or tensor.untyped_storage().nbytes() < span + tensor.storage_offset() * itemsize
-                ):
-                    return None
+    for guard, launcher, size, x_span, weight_span, bias_span in alike:
+        # The guard sees neither addresses nor storage, which may be freed under a tensor.
+        if (
+            (guard(x, weight) if bias is None else guard(x, weight, bias))
+            and not (x.data_ptr() | weight.data_ptr()) % FULL_ALIGNMENT
+            and x.untyped_storage().nbytes() >= x.storage_offset() * size + x_span
+            and weight.untyped_storage().nbytes() >= weight.storage_offset() * size + weight_span
+            and (
+                bias is None
+                or (
+                    not bias.data_ptr() % FULL_ALIGNMENT
+                    and bias.untyped_storage().nbytes() >= bias.storage_offset() * size + bias_span
+                )
+            )
+        ):
             return launcher  # type: ignore[no-any-return]
     return None
 
@@ -53,6 +60,7 @@ def add(x: Any, weight: Any, bias: Any, options: Hashable, launcher: Launcher) -
     tensors = (x, weight) if bias is None else (x, weight, bias)
     if not any(tensor.data_ptr() % FULL_ALIGNMENT for tensor in tensors):
         guard = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        key = (x.shape, weight.shape, bias is None, is_grad_enabled(), options)
-        entry = (guard.check, launcher, tuple(map(bytes_spanned, tensors)), x.itemsize)
+        key = (x.shape, weight.numel(), bias is None, is_grad_enabled(), options)
+        spans = map(bytes_spanned, (x, weight, tensors[-1]))
+        entry = (guard.check, launcher, x.itemsize, *spans)
         shortcuts[key] = (entry, *shortcuts.get(key, ()))[:_MAX_ALIKE]

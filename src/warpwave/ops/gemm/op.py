@@ -45,10 +45,11 @@ class Gemm(ProductOp[GemmProblem]):
         epilogue = "beta" if beta != 0 else "plain" if alpha == 1 else "alpha"
         a, conjugates_a = _applied("trans_a", trans_a, a)
         b, conjugates_b = _applied("trans_b", trans_b, b)
-        return (a, b, c), (epilogue, (conjugates_a, conjugates_b), complex_factor)
+        return (a, b, c), (epilogue, complex_factor, conjugates_a, conjugates_b)
 
     def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[GemmProblem, Tensor]:
-        return describe(tensors, *options)
+        epilogue, complex_factor, conjugates_a, conjugates_b = options
+        return describe(tensors, epilogue, (conjugates_a, conjugates_b), complex_factor)
 
     def allowed_types(self, problem: GemmProblem) -> dict[str, tuple[str, ...]]:
         return {"dtype": ALL_TYPES}

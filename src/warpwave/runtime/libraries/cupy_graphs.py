@@ -38,5 +38,7 @@ def allocate(nbytes: int) -> Any:
 def _release_ended(most: int) -> None:
     for _ in range(min(most, len(_pools))):
         number, (pool, life) = _pools.popitem(last=False)
-        if not life.has_ended():
+        if life.has_ended():
+            pool.free_all_blocks()
+        else:
             _pools[number] = pool, life

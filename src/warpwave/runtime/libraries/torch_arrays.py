@@ -18,10 +18,7 @@ class Torch(Library):
     name = "torch"
     array_type = torch.Tensor
 
-    def admit(self, array: Any, name: str, operation: str) -> None:
-        torch_checks.require_storage(array, name)
-        torch_checks.require_untraced(operation)
-        torch_checks.require_no_gradient(array, name, operation)
+    admit = staticmethod(torch_checks.admit)  # type: ignore[assignment]
 
     def signature(self, array: Any) -> Hashable:
         misalignment = array.data_ptr() % FULL_ALIGNMENT

@@ -1,19 +1,50 @@
 """The tensors that a kernel cannot use by their address, and the states in which it must not."""
 
+import operator
+
 import torch
-from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
 from torch.autograd import forward_ad
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def require_untraced(operation: str) -> None:
+def admit(tensor: torch.Tensor, name: str, operation: str) -> None:
+    # Each call pays for this, so the conditions come first and the functions that explain later.
+    kind = type(tensor)
+    if kind not in PLAIN_TYPES and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(
+            f"{name} is a {kind.__name__}, a tensor subclass whose values a kernel cannot read"
+            " from its storage: pass the plain tensor that it stands for"
+        )
+    try:
+        storage, needed = tensor.untyped_storage(), bytes_spanned(tensor)
+        held = storage.data_ptr() and storage.nbytes()
+        if needed and (offset := tensor.storage_offset()):
+            needed += offset * tensor.itemsize
+    except RuntimeError:  # it has no storage object, or no strides
+        held, needed = 0, 1
+    if held < needed:
+        _refuse_storage(tensor, name, held, needed)
+    if _len_torch_dispatch_stack() or _is_torch_function_mode_enabled() or _is_tracing():
+        _require_untraced(operation)
+    if (tensor.requires_grad and is_grad_enabled()) or has_tangent(tensor):
+        raise ValueError(
+            f"{name} requires a gradient, but {operation} has none:"
+            " use torch.no_grad() or .detach()"
+        )
+
+
+def _require_untraced(operation: str) -> None:
     """A tracer would not see the kernel, and would record its result as a constant."""
     if _is_tracing():
         watcher = "torch.jit.trace"
-    elif _len_torch_dispatch_stack() or _is_torch_function_mode_enabled():
-        if not (mode := _dispatch_mode()):
-            return
+    elif mode := _dispatch_mode():
         watcher = f"the dispatch mode {type(mode).__name__}"
     else:
         return
@@ -32,34 +63,13 @@ def _dispatch_mode() -> object:
     return torch._ops._get_current_dispatch_mode_pre_dispatch()
 
 
-def require_no_gradient(tensor: torch.Tensor, name: str, operation: str) -> None:
-    if (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor):
-        raise ValueError(
-            f"{name} requires a gradient, but {operation} has none:"
-            " use torch.no_grad() or .detach()"
-        )
-
-
 def has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def require_storage(tensor: torch.Tensor, name: str) -> None:
-    """Sparse, nested and meta tensors pass: describing them says more exactly what they are."""
-    kind = type(tensor)
-    if kind not in PLAIN_TYPES and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise TypeError(
-            f"{name} is a {kind.__name__}, a tensor subclass whose values a kernel cannot read"
-            " from its storage: pass the plain tensor that it stands for"
-        )
-    try:
-        storage, needed = tensor.untyped_storage(), bytes_spanned(tensor)
-        needed += needed and tensor.storage_offset() * tensor.itemsize
-        held = storage.nbytes() if storage.data_ptr() else 0
-    except RuntimeError:  # it has no storage object, or no strides
-        held, needed = 0, 1
-    if held >= needed or tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
-        return
+def _refuse_storage(tensor: torch.Tensor, name: str, held: int, needed: int) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        return  # describing it will say more exactly what it is
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         raise TypeError(
             f"{name} is being transformed by torch.func (vmap, grad or functionalize),"
@@ -74,6 +84,6 @@ def require_storage(tensor: torch.Tensor, name: str) -> None:
 def bytes_spanned(tensor: torch.Tensor) -> int:
     """From the first element to the end of the last."""
     if tensor.is_contiguous():  # as every empty tensor is
-        return int(tensor.nbytes)
-    steps = ((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return int((sum(steps) + 1) * tensor.itemsize)
+        return tensor.nbytes  # type: ignore[no-any-return]
+    strides = tensor.stride()
+    return int(sum(map(operator.mul, tensor.shape, strides), 1 - sum(strides)) * tensor.itemsize)
