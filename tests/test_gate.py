@@ -66,7 +66,6 @@ def refused_cold_and_warm(good, bad, error, words):
 
 
 @pytest.mark.parametrize("name", WITHOUT_OPERATOR)
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
 def test_a_tracer_never_records_a_result_as_a_constant(place, name):
     call, x = call_on(name, place)
     for trace, words in [
@@ -74,7 +73,6 @@ def test_a_tracer_never_records_a_result_as_a_constant(place, name):
         (lambda: make_fx(lambda: call(x))(), "dispatch mode ProxyTorchDispatchMode"),
         (lambda: make_fx(call, pre_dispatch=True)(x), "dispatch mode ProxyTorchDispatchMode"),
         (lambda: torch.export.export(Exported(call), (x,), strict=False), "FakeTensor"),
-        (lambda: torch.jit.trace(call, x), "torch.jit.trace"),
         (lambda: torch.vmap(call)(x[None]), "transformed by torch.func"),
         (lambda: torch.func.functionalize(call)(x), "transformed by torch.func"),
     ]:
@@ -92,13 +90,23 @@ def test_modes_that_need_not_see_a_call_change_nothing(place, name):
         call(x)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", CALLS)
+def test_torchscripts_tracer_sees_a_call_or_is_refused(place, name):
+    call, x = call_on(name, place)
+    if name == "linear":
+        assert torch.equal(torch.jit.trace(call, x)(2 * x), call(2 * x))
+    else:
+        trace = functools.partial(torch.jit.trace, call, x)
+        refused_cold_and_warm(lambda: call(x), trace, TypeError, "torch.jit.trace")
+
+
 def test_every_tracer_sees_linear(place):
     call, x = call_on("linear", place)
     for traced in (
         make_fx(call, pre_dispatch=True)(x),
         torch.export.export(Exported(call), (x,), strict=False).module(),
-        torch.jit.trace(call, x),
     ):
         assert torch.equal(traced(2 * x), call(2 * x))
     with Watching(), Watching():

@@ -127,7 +127,8 @@ def test_inputs_that_we_cannot_serve_get_torchs_answer(place, ran):
     before = nn.functional.linear(x, layer.weight, layer.bias)
     assert torch.equal(torch.func.jvp(layer, (x,), (x,))[0], before)
     assert torch.equal(torch.fx.symbolic_trace(layer)(x), before)
-    assert torch.equal(torch.jit.script(layer)(x), before)
+    if hasattr(torch.jit, "script"):
+        assert torch.equal(torch.jit.script(layer)(x), before)
     for wrong in (x.half(), x[:, :8]):
         with pytest.raises(RuntimeError):
             layer(wrong)
