@@ -10,6 +10,8 @@ from warpwave.runtime import call, dispatch
 
 # JAX would take three quarters of a GPU's memory from the other tests.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Parallel tests disturb each other's timings. test_tuning_stability.py turns the check back on.
+os.environ["WARPWAVE_STABILITY_CHECK"] = "0"
 
 
 def pytest_addoption(parser):

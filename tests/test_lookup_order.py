@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from linear_checks import A100, F16, H100, Guarded, assert_right, libraries_on, operands
+from threadpoolctl import threadpool_limits
 
 import warpwave as ww
 from warpwave.ops import LINEAR, get_op
@@ -208,6 +209,14 @@ def test_the_vendor_stops_serving_a_warm_call_when_its_settings_change(
     monkeypatch.setattr(LINEAR.vendor("numpy"), "settings", lambda: "less accurate")
     assert_right(ww.linear(*ARRAYS), *ARRAYS)
     assert len(vendor_calls) == 1
+
+
+def test_the_vendor_serves_only_while_it_has_the_threads_that_it_won_with(cpu, vendor_calls):
+    save(result_for(cpu.target, TUNED, rival=Rival("numpy", "NumPy", 1.0, True, threads=2)))
+    for threads, calls in ((2, 1), (1, 1), (2, 2)):
+        with threadpool_limits(threads, "blas"):
+            assert_right(ww.linear(*ARRAYS), *ARRAYS)
+        assert len(vendor_calls) == calls
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ import warpwave as ww
 from warpwave.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 # These need a GPU, a cluster or minutes, so only their syntax is checked.
 OUT_OF_REACH = re.compile(r"cuda:\d|--scheduler|SLURM|warpwave (profile|bench)|llm_shapes")

@@ -193,6 +193,15 @@ def test_a_table_of_format_1_is_read_whole():
     assert set(FIELDS) <= {op.name for op in all_ops()}
 
 
+def test_a_store_of_format_2_is_read_whole(home):
+    shutil.copyfile(FORMAT_1.with_name("2") / "results.sqlite", store.store_path())
+    expected = read_table(FORMAT_1.with_name("2") / "table.csv")
+    assert [bool(one.untuned and one.rival.threads) for _, one in expected] == [True, False]
+    assert [one.disturbance for _, one in expected] == [None, "other processes were using the CPUs"]
+    for _, one in expected:
+        assert store.stored_result(one.problem, TYPICAL_TARGETS[-1]) == one
+
+
 def test_a_store_of_format_1_is_read_whole_and_takes_new_results(home):
     shutil.copyfile(FORMAT_1 / "results.sqlite", store.store_path())
     exported = [result for _, result in read_table(FORMAT_1 / "table.csv")]

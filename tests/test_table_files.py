@@ -44,7 +44,7 @@ def test_our_table_reads_back_as_results_as_shapes_and_as_a_shipped_table(
 ):
     other = result_for(LinearProblem(1, 2, 3, "float16", "float32", True, "gelu"), cpu.target)
     path = table(result, other)
-    assert read_table(path) == [(2, result), (3, other)]
+    assert [(row.line, read) for row, read in read_table(path)] == [(2, result), (3, other)]
     shapes = read_shapes(path)
     assert [shape.problem for shape in shapes] == [PROBLEM, other.problem]
     assert shapes[0].input_times == (InputTime(10, cpu.target.key),)

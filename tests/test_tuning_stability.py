@@ -31,6 +31,7 @@ from warpwave.tuning import trials, worker
 from warpwave.tuning.job import VENDOR, Job
 from warpwave.tuning.search import Search
 from warpwave.tuning.supervisor import Supervisor
+from warpwave.tuning.table import table_text
 
 BUSY = "other processes were using the CPUs"
 STEADY, SHAKEN = [10, 11, 10, 50, 10], [10, 30, 25, 50, 10]
@@ -234,6 +235,13 @@ def test_unstable_times_do_not_replace_stable_ones(cpu, tune, stored, machine):
     machine(BUSY)
     assert "the stored result stays" in tune("--retune").stdout
     assert store.stored_result(stored[0].problem, cpu.target) == stored[0]
+
+
+def test_an_imported_stable_row_replaces_an_unstable_one(cpu, stored, tmp_path):
+    stable = replace(stored[1], own_us=8.0, disturbance=None)
+    (table := tmp_path / "table.csv").write_text(table_text([stable]))
+    warpwave("import", table)
+    assert store.stored_result(stable.problem, cpu.target) == stable
 
 
 def test_tuning_from_python_says_so(tune, machine):

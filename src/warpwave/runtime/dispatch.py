@@ -120,11 +120,11 @@ def look_up(call: Call) -> Choice:
 
 
 def vendor_serves(call: Call, choice: Choice) -> bool:
-    """Only where it won, for its own arrays, and under the settings that it was checked with."""
+    """Only where it won, for its own arrays, and with the settings and threads that it needs."""
     rival, vendor = choice.faster_rival, call.vendor
     if not rival or not vendor:
         return False
-    return rival.library == vendor.library and rival.settings == vendor.settings()
+    return rival.holds_for(vendor)
 
 
 def named_variant(call: Call, name: object) -> Variant[Any]:

@@ -1,6 +1,7 @@
 """`warpwave.tune`: one call's problem, tuned from inside a program."""
 
 import atexit
+import os
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,8 @@ from warpwave.tuning.supervisor import Supervisor
 
 # By device. They outlast a call, because a worker takes seconds to start.
 _supervisors: dict[str, Supervisor] = {}
+# A forked child must neither use nor stop its parent's workers.
+os.register_at_fork(after_in_child=_supervisors.clear)
 
 
 def tune(op: object, *args: Any, budget: float | None = None, **kwargs: Any) -> Tuning:

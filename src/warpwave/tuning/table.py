@@ -40,9 +40,9 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> st
     return text.getvalue()
 
 
-def read_table(path: Path) -> list[tuple[int, Result]]:
-    """Each row's line and what it claims. Nothing here checks that the claim applies."""
-    return [(record.line, _result(record)) for record in read_records(path, read_text(path))]
+def read_table(path: Path) -> list[tuple[Record, Result]]:
+    """Each row and what it claims. Nothing here checks that the claim applies."""
+    return [(record, _result(record)) for record in read_records(path, read_text(path))]
 
 
 def _problem_columns(results: Sequence[Result]) -> list[str]:

@@ -14,8 +14,8 @@ from warpwave.tables.lookup import variant_fingerprint
 from warpwave.tables.result import Result
 from warpwave.tuning.shapes import unsupported
 from warpwave.tuning.shapes_list import list_row
-from warpwave.tuning.shapes_sheet import FileError, Record, quoted, read_records, read_text
-from warpwave.tuning.table import _result as result_in
+from warpwave.tuning.shapes_sheet import FileError, Record, quoted
+from warpwave.tuning.table import read_table
 
 # "near" is stored too, but under the other model's name, so it never counts as tuned here.
 Status = Literal["imported", "near", "present", "kept", "skipped"]
@@ -34,11 +34,10 @@ def import_table(path: Path, targets: Sequence[Target], replace: bool = False) -
     rows = []
     known = _Known()
     first_line: dict[tuple[Problem, str], int] = {}
-    records = read_records(path, read_text(path))
-    if not records:
+    if not (table := read_table(path)):
         raise FileError(f"{path} has no rows, so `warpwave tune --out` did not write it")
-    for record in records:
-        line, result = record.line, result_in(record)
+    for record, result in table:
+        line = record.line
         target = _closest_target(result, targets)
         if target is None:
             row = ImportedRow(line, result, "skipped", _no_such_device(result))
@@ -63,13 +62,15 @@ class _Known:
         self._by_kin: dict[tuple[str, str, str], dict[tuple[Problem, str], Result]] = {}
 
     def current(self, result: Result, target: Target) -> Result | None:
-        """The one that storing this result would replace, unless it is out of date anyway."""
+        """The one that storing this result would replace, unless it is stale or less stable."""
         problem = result.problem
         kin = (problem.op, get_op(problem.op).kin(problem), target.kind)
         if kin not in self._by_kin:
             stored = store.stored_kin(problem, target)
             self._by_kin[kin] = {(other.problem, other.device): other for other in stored}
         existing = self._by_kin[kin].get((problem, result.device))
+        if existing and existing.disturbance and not result.disturbance:
+            return None
         return existing if existing and not _objection(existing, target) else None
 
 
