@@ -1,6 +1,5 @@
 """The kernels of a user's OpenCL file."""
 
-import contextlib
 import functools
 import re
 import threading
@@ -8,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from warpwave.backends.opencl_loader import new_kernel
@@ -40,7 +40,7 @@ def kernels_of_file(
     names = filter(None, program.get_info(cl.program_info.KERNEL_NAMES).split(";"))
     kernels = [new_kernel(program, name) for name in names]
     type_names = {_type_name(k, at).removesuffix("*") for k in kernels for at in range(k.num_args)}
-    typedefs = _typedefs(type_names, lambda more: build(source + more), handle)
+    typedefs = _typedefs(type_names, lambda more: build(source + more), context, handle)
     return [_user_kernel(kernel, handle, typedefs) for kernel in kernels]
 
 
@@ -48,27 +48,32 @@ def _type_name(kernel: Any, at: int) -> str:
     return str(kernel.get_arg_info(at, cl.kernel_arg_info.TYPE_NAME))
 
 
-def _typedefs(names: set[str], build: Callable[[str], Any], handle: Any) -> dict[str, str]:
+def _typedefs(
+    names: set[str], build: Callable[[str], Any], context: Any, handle: Any
+) -> dict[str, str]:
     """The numbers that names such as `real` stand for.
 
-    A runtime tells only the name. So each gets a kernel whose block size, which it does tell,
-    holds the type's size and class.
+    A runtime tells only the name, so a kernel of ours reports each type's class and size.
     """
-    unknown = sorted(n for n in names if n.isidentifier() and not _BUILT_IN.fullmatch(n))
-    probes = "".join(
-        f"\n__kernel __attribute__((reqd_work_group_size(sizeof({name}) > 8 ? 9 : sizeof({name}),"
-        f" __builtin_classify_type(*({name} *)0) + 2, 1))) void ww_type{at}(void) {{}}\n"
-        for at, name in enumerate(unknown)
+    if not (unknown := sorted(n for n in names if n.isidentifier() and not _BUILT_IN.fullmatch(n))):
+        return {}
+    reports = "".join(
+        f"*ww_out++ = __builtin_classify_type(*({name} *)0); *ww_out++ = sizeof({name});\n"
+        for name in unknown
     )
-    found = {}
-    with contextlib.suppress(CompileError):  # a compiler that is not clang
-        program = build(probes) if unknown else None
-        for at, name in enumerate(unknown):
-            size, kind, _ = new_kernel(program, f"ww_type{at}").get_work_group_info(
-                cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, handle
-            )
-            found[name] = _NUMBERS.get(kind - 2, {}).get(size, name)
-    return found
+    try:
+        program = build(f"\n__kernel void ww_types(__global int *ww_out) {{\n{reports}}}\n")
+    except CompileError:  # a compiler that is not clang
+        return {}
+    kernel, answers = new_kernel(program, "ww_types"), np.empty((len(unknown), 2), np.int32)
+    queue = cl.CommandQueue(context, handle)
+    kernel.set_arg(0, buffer := cl.Buffer(context, cl.mem_flags.READ_WRITE, answers.nbytes))
+    cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+    cl.enqueue_copy(queue, answers, buffer)
+    return {
+        name: _NUMBERS.get(kind, {}).get(size, name)
+        for name, (kind, size) in zip(unknown, answers.tolist(), strict=True)
+    }
 
 
 def _user_kernel(kernel: Any, handle: Any, typedefs: dict[str, str]) -> UserKernel:

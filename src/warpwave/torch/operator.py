@@ -9,6 +9,7 @@ from warpwave.model import Tensor
 from warpwave.model.dtypes import dtype_name
 from warpwave.ops import LINEAR
 from warpwave.runtime import dispatch
+from warpwave.torch import shortcuts
 
 _NAME = "warpwave::linear"
 
@@ -109,7 +110,13 @@ class EagerLinear(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> torch.Tensor:
-        output = _run(*inputs)
+        # Here gradients and autocast are off, so the call is like any other on plain tensors.
+        x, weight, bias = arrays = inputs[:3]
+        options = inputs[3:]
+        if not (launcher := shortcuts.find(x, weight, bias, options)):
+            launcher = dispatch.launcher_for(LINEAR, arrays, options[:2], None, *options[2:])
+            shortcuts.add(x, weight, bias, options, launcher)
+        output = launcher(arrays, None)
         _save(ctx, inputs, output)
         return output
 
