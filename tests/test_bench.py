@@ -140,7 +140,7 @@ def test_the_table_and_the_page_give_the_means_and_the_failures(cpu, shapes, tmp
     result = bench(cpu, "--shapes", path, "--html", str(page))
     assert result.exit_code == 1
     for text in (result.stdout, page.read_text(encoding="utf-8")):
-        for expected in ("Geometric means", "M ≤ 16", "NumPy", "linear supports"):
+        for expected in ("Geometric means", "M ≤ 16", "NumPy", "quantised"):
             assert expected in text
     assert f"at {SMALL}." in result.stdout
 

@@ -62,7 +62,11 @@ def source(*arguments, status=0):
     ],
     ids=["one kernel", "default", "processor"],
 )
-def test_pyopencl_alone_gets_the_right_product(cpu, tmp_path, choice):
+def test_pyopencl_alone_gets_the_right_product(cpu, tmp_path, monkeypatch, choice):
+    from warpwave.backends.opencl_loader import _bundled_runtimes
+
+    for runtime in _bundled_runtimes():  # PyOpenCL alone would not find that of the extra
+        monkeypatch.setenv("OCL_ICD_FILENAMES", runtime, prepend=":")
     a, b, c = normal((300, 70), C64), normal((300, 45), C64, 1), normal((70, 45), C64, 2)
     factors = {"alpha": 2 - 1j, "beta": 0.5j}
     paths = [tmp_path / name for name in ("gemm.cl", "given.npz", "result.npy")]
