@@ -1,5 +1,6 @@
 """The caller's CUDA context, stream and graphs, and GPUs that NVRTC cannot compile for."""
 
+import collections
 import contextlib
 import functools
 import gc
@@ -149,7 +150,9 @@ def test_a_replay_leaves_new_cupy_arrays_alone(cupy, case):
         assert (result == expected).all()
 
 
-def test_a_cupy_graph_reuses_its_scratch_and_gives_it_back(cupy):
+def test_a_cupy_graph_reuses_its_scratch_and_gives_it_back(cupy, monkeypatch):
+    # The graphs of earlier tests would give theirs back in the middle of this one.
+    monkeypatch.setattr("warpwave.runtime.libraries.cupy_graphs._pools", collections.OrderedDict())
     (call, _), pool = awkward_product(cupy), cupy.get_default_memory_pool()
     out, held = call(), []
     for calls in (1, 50):
