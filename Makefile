@@ -9,7 +9,6 @@ DEMO_PACKAGES := $(if $(HAS_NVIDIA),$(WITH_CUDA),-e ".[cpu]")
 WORKERS := $(if $(HAS_NVIDIA),0,2)
 
 EMULATORS := emu:gfx900,emu:gfx942,emu:gfx950,emu:gfx1100
-OPERATIONS := linear gemm reduce scan histogram transpose streaming conv2d correlate stencil life grids
 
 .PHONY: test test-amd lint demo
 
@@ -18,7 +17,7 @@ test: lint
 
 test-amd: .venv/dev-installed
 	$(BIN)/python -m pytest --numprocesses auto --devices $(EMULATORS) -k emu \
-		$(OPERATIONS:%=tests/test_%*.py)
+		--ignore tests/ops/gemm/test_amd_kernels.py tests/ops
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

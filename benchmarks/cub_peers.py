@@ -12,12 +12,12 @@ import tempfile
 from pathlib import Path
 
 from warpwave.backends import get_device
-from warpwave.bench.timing import time_in_turns
-from warpwave.measure import contenders
-from warpwave.measure.workbench import Workbench
+from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
-from warpwave.tables.lookup import Lookup
-from warpwave.tuning.shapes import read_shapes
+from warpwave.results.lookup import Lookup
+from warpwave.tools.bench.timing import time_in_turns
+from warpwave.verify import contenders
+from warpwave.verify.harness import Workbench
 
 SCRATCH_BYTES = 2**27
 

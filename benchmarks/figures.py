@@ -24,11 +24,11 @@ from speed_chart import draw
 
 import warpwave as ww
 from warpwave.backends import get_device
-from warpwave.bench.run import benchmark
-from warpwave.bench.summary import summarize
 from warpwave.cli.outputs import write_output
+from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
-from warpwave.tuning.shapes import read_shapes
+from warpwave.tools.bench.run import benchmark
+from warpwave.tools.bench.summary import summarize
 
 FOLDER = Path(__file__).parent
 AVX2 = {"CL_CONFIG_CPU_TARGET_ARCH": "core-avx2", "OPENBLAS_CORETYPE": "Haswell"}

@@ -9,12 +9,12 @@ import sys
 
 import warpwave as ww
 from warpwave.backends import get_device
-from warpwave.measure import contenders
-from warpwave.measure.stability import stable_times
-from warpwave.measure.workbench import Workbench
+from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import GEMM
-from warpwave.tables.lookup import Lookup
-from warpwave.tuning.shapes import read_shapes
+from warpwave.results.lookup import Lookup
+from warpwave.verify import contenders
+from warpwave.verify.harness import Workbench
+from warpwave.verify.stability import stable_times
 
 ROUNDS = 7
 # OpenCL is timed by the host's clock, so a turn must outlast its jitter.

@@ -19,9 +19,9 @@ import pyopencl
 from elftools.elf.elffile import ELFFile
 
 from warpwave.backends import get_device
-from warpwave.model.target import TYPICAL_TARGETS
+from warpwave.compile import clang, nvrtc, opencl
+from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import get_op, parse_problem
-from warpwave.toolchains import clang, nvrtc, opencl
 
 ARCHITECTURES = ("sm_90a", "sm_80", "gfx942", "gfx950", "gfx1100", "gfx900", "cpu")
 PROBLEMS = """

@@ -15,14 +15,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpwave.backends import Device, default_device, get_device
+from warpwave.core import Problem, Variant
 from warpwave.errors import Error
-from warpwave.measure.contenders import in_turns, own
-from warpwave.measure.workbench import Workbench
-from warpwave.model import Problem, Variant
+from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
-from warpwave.tables.lookup import current_result
+from warpwave.results.lookup import current_result
 from warpwave.tuning.search import effort_for
-from warpwave.tuning.shapes import read_shapes
+from warpwave.verify.contenders import in_turns, own
+from warpwave.verify.harness import Workbench
 
 FINALISTS = 6
 ROUNDS = 7

@@ -8,9 +8,11 @@ import warpwave as ww
 from warpwave.backends import get_device
 from warpwave.runtime import call, dispatch
 
+pytest.register_assert_rewrite("tests.support")
+
 # JAX would take three quarters of a GPU's memory from the other tests.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# Parallel tests disturb each other's timings. test_tuning_stability.py turns the check back on.
+# Parallel tests disturb each other's timings. tuning/test_stability.py turns the check back on.
 os.environ["WARPWAVE_STABILITY_CHECK"] = "0"
 
 

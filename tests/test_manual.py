@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer.main
-from files_support import warpwave
-from test_public_surface import SIGNATURES
 
 import warpwave as ww
+from tests.support import ROOT
+from tests.support.cli import warpwave
+from tests.support.signatures import SIGNATURES
 from warpwave.cli import app
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 # These need a GPU, a cluster or minutes, so only their syntax is checked.

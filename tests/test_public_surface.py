@@ -6,46 +6,25 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 import typer.main
-from files_support import json_rows, warpwave
-from machine_code_support import document_of, needs_compilers, storing, write_files
 
 import warpwave as ww
-from warpwave.bench.counters import LaunchFigures
+from tests.support import ROOT
+from tests.support.cli import json_rows, warpwave
+from tests.support.machine_code import document_of, needs_compilers, storing, write_files
+from tests.support.signatures import SIGNATURES
 from warpwave.cli import app
-from warpwave.model.target import TYPICAL_TARGETS
+from warpwave.core.target import TYPICAL_TARGETS
+from warpwave.formats.tables.native import read_table, table_text
 from warpwave.ops import all_ops, get_op
 from warpwave.ops.life.world_file import write_world
-from warpwave.tables import store
-from warpwave.tuning.table import read_table, table_text
+from warpwave.results import store
+from warpwave.tools.bench.counters import LaunchFigures
 
-FORMAT_1 = Path(__file__).parent / "formats" / "1"
-_PLACING = "out=None, device=None, variant=None"
-SIGNATURES = {
-    "linear": f"x, weight, bias=None, *, activation=None, out_dtype=None, {_PLACING}",
-    "matmul": f"a, b, *, {_PLACING}",
-    "gemm": f"a, b, c=None, *, alpha=1, beta=0, trans_a='N', trans_b='N', {_PLACING}",
-    "reduce": f"x, op='sum', axis=None, *, dtype=None, keepdims=False, {_PLACING}",
-    "scan": f"x, op='sum', axis=None, *, exclusive=False, dtype=None, {_PLACING}",
-    "histogram": "x, bins=10, range=None, *, device=None, variant=None",
-    "transpose": f"x, axes=None, *, {_PLACING}",
-    "conv2d": f"x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, *, {_PLACING}",
-    "correlate": f"image, weights, *, mode='reflect', cval=0, {_PLACING}",
-    "stencil": f"grid, weights, steps=1, *, boundary='fixed', {_PLACING}",
-    "life": f"world, steps=1, *, birth=(6,), survive=(5, 6, 7), {_PLACING}",
-    "devices": "",
-    "variants": "op, *args, variant=None, **kwargs",
-    "explain": "op, *args, variant=None, **kwargs",
-    "tune": "op, *args, budget=None, **kwargs",
-    "prepare": "op, *args, max_m=None, variant=None, **kwargs",
-    "record": "path",
-    "load": "path, device=None, *, options=()",
-    "emulation": "*, checks=None, limit=None",
-}
+FORMAT_1 = ROOT / "tests" / "formats" / "1"
 ERRORS = ("Error", "DeviceError", "CompileError", "KernelFault", "StoreError")
 COMMANDS = {
     "devices": "--json",

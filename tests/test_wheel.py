@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.support import ROOT
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_the_command(tmp_path):

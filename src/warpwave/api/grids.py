@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from warpwave.api.running import is_traced, untraced, without_gradient
+from warpwave.arrays import library_of
 from warpwave.ops import CONV2D, CORRELATE, LIFE, STENCIL
-from warpwave.ops.stepping import MAX_STEPS, step_count
-from warpwave.ops.window.problem import host_weights, weight_numbers
+from warpwave.ops.common.stepping import MAX_STEPS, step_count
+from warpwave.ops.stencil.window import host_weights, weight_numbers
 from warpwave.runtime import gate
-from warpwave.runtime.libraries import library_of
 
 _Pair = int | tuple[int, int]
 

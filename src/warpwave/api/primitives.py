@@ -6,14 +6,14 @@ import numpy as np
 
 from warpwave.api.questions import call_of
 from warpwave.api.running import is_traced, untraced, without_gradient
-from warpwave.model import Tensor
+from warpwave.arrays import Library, library_of
+from warpwave.core import Tensor
 from warpwave.ops import HISTOGRAM, REDUCE, SCAN, TRANSPOSE
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for
 from warpwave.ops.histogram.op import type_of
 from warpwave.ops.histogram.problem import as_numpy_sees
 from warpwave.ops.transpose.op import as_bytes, has_opaque_elements
 from warpwave.runtime import gate
-from warpwave.runtime.libraries import Library, library_of
 
 
 def reduce(

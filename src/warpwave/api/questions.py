@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from warpwave.model import Problem
-from warpwave.model.arguments import is_whole
+from warpwave.core import Problem
+from warpwave.core.arguments import is_whole
 from warpwave.ops import get_op
+from warpwave.results.lookup import Lookup, Source
 from warpwave.runtime import dispatch
 from warpwave.runtime.call import Call, describe_call
 from warpwave.runtime.launchers import plan_for
-from warpwave.tables.lookup import Lookup, Source
 
 
 @dataclass(frozen=True)

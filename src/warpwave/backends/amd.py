@@ -17,12 +17,12 @@ from warpwave.backends.user_kernel import (
     read_source,
     require_suffix,
 )
+from warpwave.compile import clang, folded_grid
+from warpwave.compile.code_object import CodeObject, KernelEntry, read_code_object
+from warpwave.compile.old_assembly import modernised
+from warpwave.compile.symbols import parameter_types
+from warpwave.core import Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
 from warpwave.errors import DeviceError
-from warpwave.model import Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
-from warpwave.toolchains import clang, folded_grid
-from warpwave.toolchains.code_object import CodeObject, KernelEntry, read_code_object
-from warpwave.toolchains.old_assembly import modernised
-from warpwave.toolchains.symbols import parameter_types
 
 # Takes the arguments as the kernel reads them.
 Starter = Callable[[Geometry, bytes, Stream], Any]

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from warpwave.backends.forks import SPAWN_ADVICE
 from warpwave.backends.user_kernel import UserKernel
+from warpwave.core import Kernel, Plan, Target
 from warpwave.errors import CompileError, DeviceError
-from warpwave.model import Kernel, Plan, Target
 
 # A place in device memory. Adding a count of bytes gives another; 0 is the null address.
 Address = Any

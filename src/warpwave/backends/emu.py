@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from warpwave.backends.amd import AmdDevice, Starter
 from warpwave.backends.base import Buffer, Stream, format_bytes
 from warpwave.backends.user_kernel import Geometry
+from warpwave.compile.code_object import CodeObject, KernelEntry
+from warpwave.core import Target
 from warpwave.emulator import CHIPS, Counts, Memory, Program, run_kernel
 from warpwave.emulator.launch import INSTRUCTION_LIMIT
 from warpwave.emulator.memory import POISON, Region
 from warpwave.errors import DeviceError
-from warpwave.model import Target
-from warpwave.toolchains.code_object import CodeObject, KernelEntry
 
 # Few, since plans give each unit some blocks, and those run one after another.
 _UNITS = 4

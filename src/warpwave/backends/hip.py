@@ -14,9 +14,9 @@ from warpwave.backends.amd import AmdDevice, Starter
 from warpwave.backends.base import Buffer, format_bytes, made_once
 from warpwave.backends.hip_runtime import choose_runtime
 from warpwave.backends.user_kernel import Geometry
+from warpwave.compile.code_object import CodeObject
+from warpwave.core import Target
 from warpwave.errors import DeviceError
-from warpwave.model import Target
-from warpwave.toolchains.code_object import CodeObject
 
 # The keys of a launch's `extra`, and a stream's flag, from hip_runtime_api.h.
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3

@@ -29,9 +29,9 @@ from warpwave.backends.forks import in_call
 from warpwave.backends.opencl_files import kernels_of_file
 from warpwave.backends.opencl_loader import new_kernel, platforms
 from warpwave.backends.user_kernel import UserKernel, require_suffix
+from warpwave.compile.opencl import build_program
+from warpwave.core import Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
 from warpwave.errors import DeviceError
-from warpwave.model import Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
-from warpwave.toolchains.opencl import build_program
 
 _pack_offset = struct.Struct("q").pack
 # Not PoCL, whose releases before 7 compile some loops with barriers wrongly.

@@ -13,8 +13,8 @@ import pyopencl as cl
 from warpwave.backends.opencl_loader import new_kernel
 from warpwave.backends.opencl_slices import as_buffers
 from warpwave.backends.user_kernel import Geometry, Parameter, UserKernel, read_source
+from warpwave.compile.opencl import build_user_program
 from warpwave.errors import CompileError, DeviceError
-from warpwave.toolchains.opencl import build_user_program
 
 _SPACES = cl.kernel_arg_address_qualifier
 _CONST = cl.kernel_arg_type_qualifier.CONST

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from warpwave.toolchains.c_types import dtype_of, is_pointer, points_to_const
+from warpwave.compile.c_types import dtype_of, is_pointer, points_to_const
 
 AMD_SUFFIXES = (".cu", ".hip", ".s", ".co", ".hsaco")
 

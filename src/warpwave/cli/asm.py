@@ -21,13 +21,13 @@ from warpwave.cli.common import (
 )
 from warpwave.cli.compiling import DefineOption, IncludeOption, StandardOption
 from warpwave.cli.outputs import require_writable, write_report
+from warpwave.compile.programs import Options, Program, read_program
 from warpwave.errors import CompileError
-from warpwave.isa import builds
-from warpwave.isa.builds import BINARY_SUFFIXES, SOURCE_SUFFIXES, Build
-from warpwave.isa.chips import require_known, typical_target
-from warpwave.isa.comparison import side_by_side
 from warpwave.ops import get_op
-from warpwave.toolchains.programs import Options, Program, read_program
+from warpwave.tools.isa import builds
+from warpwave.tools.isa.builds import BINARY_SUFFIXES, SOURCE_SUFFIXES, Build
+from warpwave.tools.isa.chips import require_known, typical_target
+from warpwave.tools.isa.comparison import side_by_side
 
 _DEFAULT_TARGETS = ("sm_90a", "gfx942")
 _Builder = Callable[[], Build]
@@ -93,7 +93,7 @@ def asm(
         groups = side_by_side(built, kernel)
         is_diff = sides == len(built) == 2 and built[0].arch == built[1].arch
         if html:  # first, since a reader such as `head` may end the command while it prints
-            from warpwave.report.code_page import render_code_page
+            from warpwave.tools.report.code_page import render_code_page
 
             flaw = "a column did not compile, so the page would lack it" if failures else None
             note(write_report(html, render_code_page(title, built, groups, is_diff), flaw, "Page"))

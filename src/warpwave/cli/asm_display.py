@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from warpwave.cli.common import print_table, printable, say
-from warpwave.isa.builds import Build, Launched
-from warpwave.isa.comparison import Group, Row, diff
-from warpwave.isa.listing import Line
-from warpwave.isa.mix import instruction_mix
-from warpwave.report.code_figures import diff_summary, figure_rows, headings
+from warpwave.tools.isa.builds import Build, Launched
+from warpwave.tools.isa.comparison import Group, Row, diff
+from warpwave.tools.isa.listing import Line
+from warpwave.tools.isa.mix import instruction_mix
+from warpwave.tools.report.code_figures import diff_summary, figure_rows, headings
 
 _CONTEXT = 3
 # A longer line, such as a call with its symbol, goes on in the next row.

@@ -11,8 +11,6 @@ from typing import Annotated
 import typer
 
 from warpwave.backends import Device, default_device, get_device
-from warpwave.bench.run import Row, benchmark
-from warpwave.bench.summary import Record, summarize
 from warpwave.cli.common import (
     MAX_PRINTED_ROWS,
     SOME_FAILED,
@@ -28,10 +26,12 @@ from warpwave.cli.common import (
 )
 from warpwave.cli.ladder import show_ladder
 from warpwave.cli.outputs import require_writable, write_report
+from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
 from warpwave.ops import AnyOp, get_op, parse_problem
-from warpwave.report import rows as report
-from warpwave.tables.result import Result, Rival
-from warpwave.tuning.shapes import ShapeRow, read_shapes, remarks_on
+from warpwave.results.result import Result, Rival
+from warpwave.tools.bench.run import Row, benchmark
+from warpwave.tools.bench.summary import Record, summarize
+from warpwave.tools.report import rows as report
 
 _Table = tuple[list[str], list[list[str]]]
 _TEXT_COLUMNS = ("M range", "status", "our kernel", "source")
@@ -172,7 +172,10 @@ def _without_empty_columns(cells: Iterable[dict[str, str]]) -> _Table:
 def _write_page(
     path: Path, title: str, rows: Sequence[Row], document: Record, device: Device
 ) -> None:
-    from warpwave.report.page import Listing, render_page  # Matplotlib takes a second to import
+    from warpwave.tools.report.page import (  # Matplotlib takes a second to import
+        Listing,
+        render_page,
+    )
 
     listings = [Listing("Geometric means", *_means_table(document))] if document["summary"] else []
     listed = [_report_row(row, document["vendor"], device) for row in rows]

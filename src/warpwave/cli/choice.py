@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from warpwave.cli.common import parse_problem_option
-from warpwave.model import Problem, Target, Variant
+from warpwave.core import Problem, Target, Variant
 from warpwave.ops import AnyOp
-from warpwave.tables.lookup import Lookup
+from warpwave.results.lookup import Lookup
 
 OpArgument = Annotated[str, typer.Argument(metavar="OP", help="The operation, such as gemm.")]
 ProblemOption = Annotated[

@@ -21,8 +21,8 @@ from rich.progress import (
 )
 from rich.table import Table
 
+from warpwave.core import Problem
 from warpwave.errors import Error
-from warpwave.model import Problem
 from warpwave.ops import AnyOp
 
 SOME_FAILED = 1

@@ -16,8 +16,8 @@ from warpwave.cli.common import (
     print_json,
     say,
 )
-from warpwave.report.rows import status_counts
-from warpwave.tuning.table_import import ImportedRow, import_table
+from warpwave.formats.tables.importing import ImportedRow, import_table
+from warpwave.tools.report.rows import status_counts
 
 _LINES_NAMED = 10
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from warpwave.backends import Device
-from warpwave.bench.ladder import climb, rungs_of
-from warpwave.bench.summary import Record
 from warpwave.cli.common import note, print_json, print_table, say
 from warpwave.cli.outputs import write_report
-from warpwave.model import Problem
+from warpwave.core import Problem
 from warpwave.ops import AnyOp
-from warpwave.report.rows import format_ratio, format_us
+from warpwave.tools.bench.ladder import climb, rungs_of
+from warpwave.tools.bench.summary import Record
+from warpwave.tools.report.rows import format_ratio, format_us
 
 _BAR_CELLS = 32
 _COLUMNS = ("rung", "kernel", "µs", "gain", "speed-up", "share of floor")
@@ -39,8 +39,8 @@ def show_ladder(
             say(remark)
     if html:
         # Matplotlib takes a second to import.
-        from warpwave.report.charts import ladder_chart
-        from warpwave.report.page import Listing, render_page
+        from warpwave.tools.report.charts import ladder_chart
+        from warpwave.tools.report.page import Listing, render_page
 
         times = [(rung["rung"], rung["own_us"]) for rung in document["rungs"] if rung["own_us"]]
         peer = (document["vendor"], document["peer_us"]) if document["vendor"] else None

@@ -11,10 +11,10 @@ from warpwave import api
 from warpwave.backends import default_device, get_device
 from warpwave.cli.common import JsonFlag, exit_on_error, print_json, progress, say
 from warpwave.cli.outputs import replacing, require_writable
+from warpwave.ops.common.stepping import MAX_STEPS
 from warpwave.ops.life.problem import parse_counts
 from warpwave.ops.life.world_file import MAX_TIME, read_world, write_world
-from warpwave.ops.stepping import MAX_STEPS
-from warpwave.report.world import picture_format, save_picture
+from warpwave.tools.report.world import picture_format, save_picture
 
 # Cells times steps between two looks at the progress and at Ctrl-C: about a second on a processor.
 _ROUND_UPDATES = 2**35

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from warpwave.tables.store import store_path
+from warpwave.results.store import store_path
 
 
 def require_writable(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = ()) -> None:

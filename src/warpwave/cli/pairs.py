@@ -19,15 +19,15 @@ from warpwave.cli.common import (
 )
 from warpwave.cli.compiling import DefineOption, IncludeOption, StandardOption
 from warpwave.cli.outputs import replacing, require_writable, why_kept
-from warpwave.isa.chips import require_known
-from warpwave.pairs.journal import journal_path, opened_journal
-from warpwave.pairs.pairing import Targets
-from warpwave.pairs.run import compile_tree, describe_run, hired
-from warpwave.pairs.table import Summary, require_arrow, write_table
-from warpwave.pairs.tree import Tree
-from warpwave.report.rows import counted
-from warpwave.toolchains.limited import Limits
-from warpwave.toolchains.programs import Options
+from warpwave.compile.limited import Limits
+from warpwave.compile.programs import Options
+from warpwave.tools.isa.chips import require_known
+from warpwave.tools.pairs.journal import journal_path, opened_journal
+from warpwave.tools.pairs.pairing import Targets
+from warpwave.tools.pairs.run import compile_tree, describe_run, hired
+from warpwave.tools.pairs.table import Summary, require_arrow, write_table
+from warpwave.tools.pairs.tree import Tree
+from warpwave.tools.report.rows import counted
 
 _RESUME = "Interrupted. The same command goes on from the files that are finished."
 _MAX_JOBS = 4096

@@ -10,8 +10,6 @@ from typing import Annotated
 import typer
 
 from warpwave.backends import get_device
-from warpwave.bench import nsight
-from warpwave.bench.counters import STALL_MEANINGS, LaunchFigures, figures_of
 from warpwave.cli.choice import (
     OpArgument,
     ProblemOption,
@@ -22,7 +20,9 @@ from warpwave.cli.choice import (
 from warpwave.cli.common import JsonFlag, exit_on_error, print_json, say
 from warpwave.cli.outputs import replacing, require_writable
 from warpwave.ops import get_op
-from warpwave.report.rows import format_us
+from warpwave.tools.bench import nsight
+from warpwave.tools.bench.counters import STALL_MEANINGS, LaunchFigures, figures_of
+from warpwave.tools.report.rows import format_us
 
 
 def profile(

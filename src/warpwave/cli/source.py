@@ -7,10 +7,10 @@ import typer
 from warpwave.backends import get_device
 from warpwave.cli.choice import OpArgument, ProblemOption, VariantOption, choose_variant
 from warpwave.cli.common import exit_on_error, parse_problem_option
-from warpwave.model import Target
-from warpwave.model.target import TYPICAL_TARGETS
+from warpwave.compile.export import exported_source
+from warpwave.core import Target
+from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import get_op
-from warpwave.toolchains.export import exported_source
 
 
 def source(

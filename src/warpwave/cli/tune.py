@@ -20,12 +20,12 @@ from warpwave.cli.common import (
 )
 from warpwave.cli.outputs import require_writable, write_output, write_report
 from warpwave.cli.tune_display import json_document, print_rows
-from warpwave.report.rows import Row, counted
+from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
+from warpwave.formats.tables.aiter import aiter_text, fits_aiter
+from warpwave.formats.tables.native import shipped_text, table_text
+from warpwave.tools.report.rows import Row, counted
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.run import tune_problems
-from warpwave.tuning.shapes import ShapeRow, read_shapes, remarks_on
-from warpwave.tuning.table import shipped_text, table_text
-from warpwave.tuning.table_aiter import aiter_text, fits_aiter
 
 _RESUME = "Interrupted. The finished rows are stored: run the same command again to resume."
 _RESUME_RETUNE = (
@@ -161,7 +161,7 @@ def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> 
 
 def _write_page(path: Path, shapes: Path, rows: Sequence[Row], dry_run: bool) -> str:
     """Returns what to tell the user."""
-    from warpwave.report.page import render_page  # Matplotlib takes a second to import
+    from warpwave.tools.report.page import render_page  # Matplotlib takes a second to import
 
     flaw = None if any(row.result for row in rows) else "no row has a result"
     page = render_page(f"Tuning of {shapes.name}", rows)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from warpwave.cli.common import MAX_PRINTED_ROWS, print_table, say
-from warpwave.report.rows import (
+from warpwave.tools.report.rows import (
     Row,
     comparisons,
     counted,

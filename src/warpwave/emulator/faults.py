@@ -4,11 +4,11 @@ import enum
 
 import numpy as np
 
+from warpwave.compile.code_object import KernelEntry
 from warpwave.emulator import steps
 from warpwave.emulator.native import Launch
 from warpwave.emulator.program import Program
 from warpwave.errors import KernelFault
-from warpwave.toolchains.code_object import KernelEntry
 
 
 class Status(enum.IntEnum):

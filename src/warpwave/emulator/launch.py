@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from warpwave.compile.code_object import Descriptor, KernelEntry
+from warpwave.core import round_up
 from warpwave.emulator import native, steps
 from warpwave.emulator.chips import Chip
 from warpwave.emulator.counts import SPACES, Counts
@@ -14,8 +16,6 @@ from warpwave.emulator.hazards import wait_states
 from warpwave.emulator.memory import POISON
 from warpwave.emulator.program import Program
 from warpwave.errors import KernelFault
-from warpwave.model import round_up
-from warpwave.toolchains.code_object import Descriptor, KernelEntry
 
 # Of a workgroup: about ten seconds.
 INSTRUCTION_LIMIT = 50_000_000

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from warpwave.core import round_up
 from warpwave.errors import DeviceError
-from warpwave.model import round_up
 
 POISON = 0xFF  # as in machine.h
 _FIRST_ADDRESS = 2**40

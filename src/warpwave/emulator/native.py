@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from warpwave.toolchains.clang import compile_host_library, host_levels
+from warpwave.compile.clang import compile_host_library, host_levels
 
 SOURCE = Path(__file__).with_name("core") / "run.cc"
 _WORD, _ADDRESS = ctypes.c_uint64, ctypes.c_void_p

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warpwave.compile.amd_disassembler import disassemble
+from warpwave.compile.code_object import CodeObject
 from warpwave.emulator.chips import CHIPS, Chip
 from warpwave.emulator.matrix_instructions import lower_matrix
 from warpwave.emulator.memory import Memory
@@ -19,8 +21,6 @@ from warpwave.emulator.scalar_instructions import lower_scalar
 from warpwave.emulator.statement import Statement
 from warpwave.emulator.steps import Lowered, Step, Unsupported
 from warpwave.emulator.vector_instructions import lower_vector
-from warpwave.toolchains.amd_disassembler import disassemble
-from warpwave.toolchains.code_object import CodeObject
 
 
 class Instruction(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from warpwave.model import FieldError, Op, Problem
+from warpwave.core import FieldError, Op, Problem
 from warpwave.ops.conv2d import Conv2d
 from warpwave.ops.correlate import Correlate
-from warpwave.ops.gemm import Gemm, Matmul
+from warpwave.ops.gemm.linear import Linear
+from warpwave.ops.gemm.matmul import Gemm, Matmul
 from warpwave.ops.histogram import Histogram
 from warpwave.ops.life import Life
-from warpwave.ops.linear import Linear
 from warpwave.ops.reduce import Reduce
 from warpwave.ops.scan import Scan
 from warpwave.ops.stencil import Stencil

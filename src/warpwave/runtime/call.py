@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from warpwave.arrays import Library, library_of
 from warpwave.backends import Device, get_device
-from warpwave.model import Problem, Tensor, Tensors, Vendor
+from warpwave.core import Problem, Tensor, Tensors, Vendor
 from warpwave.ops import AnyOp
-from warpwave.runtime.libraries import Library, library_of
 from warpwave.runtime.overlap import overlaps_itself
 
 

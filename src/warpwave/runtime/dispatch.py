@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from warpwave.arrays import library_of
 from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.backends.forks import in_call
-from warpwave.model import Problem, Variant
+from warpwave.core import Problem, Variant
 from warpwave.ops import AnyOp
+from warpwave.results.lookup import Choice, Lookup
 from warpwave.runtime import gate
 from warpwave.runtime.call import Call, describe_call
 from warpwave.runtime.launchers import Launcher, own_launcher, through_copies, vendor_launcher
-from warpwave.runtime.libraries import library_of
-from warpwave.tables.lookup import Choice, Lookup
 
 # Every size has an entry, of about 10 KB. Past this many, start afresh: compiled kernels are kept
 # elsewhere. A GPU gets more, because there preparing a call takes far longer than running it.

@@ -7,7 +7,7 @@ and no tracer or autograd may depend on seeing the call.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from warpwave.runtime.libraries import library_of
+from warpwave.arrays import library_of
 
 
 def admit(operation: str, names: Sequence[str], arguments: Iterable[Any]) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 
 from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.backends.forks import in_call
-from warpwave.model import Plan, Tensor, Variant, Vendor
+from warpwave.core import Plan, Tensor, Variant, Vendor
 from warpwave.runtime.call import Call
 from warpwave.runtime.overlap import overlap, view_at
+from warpwave.verify.first_use import check_before_first_use
 
 # Takes the input arrays, the result's and the numbers.
 _Writer = Callable[[Sequence[Any], Any, Numbers], None]
@@ -26,8 +27,6 @@ def plan_for(call: Call, variant: Variant[Any]) -> Plan:
         return Plan(())
     call.device.require_own_process()
     if not call.device.is_proven:
-        from warpwave.measure.first_use import check_before_first_use  # built on this layer
-
         check_before_first_use(call.problem, variant, call.device)
     plan = call.op.plan(variant, call.problem, call.tensors, call.device.target)
     return plan.without_overlap() if os.environ.get("WARPWAVE_OVERLAP") == "0" else plan

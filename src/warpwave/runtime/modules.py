@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from warpwave.arrays import get_library
 from warpwave.backends import Device, default_device, get_device
 from warpwave.backends.forks import in_call
 from warpwave.backends.user_kernel import Geometry, UserKernel
-from warpwave.model.arguments import as_path, is_whole
+from warpwave.compile.symbols import demangled, is_called, plain, spellings
+from warpwave.core.arguments import as_path, is_whole
 from warpwave.runtime import gate
-from warpwave.runtime.libraries import get_library
 from warpwave.runtime.user_arguments import UserArguments
 from warpwave.runtime.user_parameters import require_fitting_arguments
-from warpwave.toolchains.symbols import demangled, is_called, plain, spellings
 
 _MAX_BLOCKS = 2**31 - 1
 

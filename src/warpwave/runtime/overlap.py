@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import Tensor
+from warpwave.core import Tensor
 
 # The exact answer is NP-hard. Past this effort, assume the worst.
 _MAX_WORK = 100_000

@@ -13,8 +13,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from warpwave.model import Problem
-from warpwave.model.arguments import as_path
+from warpwave.core import Problem
+from warpwave.core.arguments import as_path
 from warpwave.runtime import dispatch, recording_peers
 from warpwave.runtime.recording_log import Log
 from warpwave.runtime.recording_table import Row, Table

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from warpwave.model.problem import Value
+from warpwave.core.problem import Value
 from warpwave.ops import LINEAR, all_ops
 
 Row = Mapping[str, Value]

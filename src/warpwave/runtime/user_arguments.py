@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warpwave.arrays import Library, library_of
 from warpwave.backends import Buffer, Device, Stream
 from warpwave.backends.user_kernel import Parameter
-from warpwave.model import Tensor
+from warpwave.core import Tensor
 from warpwave.ops.transpose.op import as_bytes
-from warpwave.runtime.libraries import Library, library_of
 from warpwave.runtime.overlap import view_at
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from warpwave.arrays import library_of
 from warpwave.backends.user_kernel import Parameter
-from warpwave.model.dtypes import INTEGER_TYPES
-from warpwave.runtime.libraries import library_of
-from warpwave.toolchains.c_types import dtype_of
+from warpwave.compile.c_types import dtype_of
+from warpwave.core.dtypes import INTEGER_TYPES
 
 # Beside its own type and the other signedness, what a parameter takes. 16-bit floats often travel
 # as unsigned integers, since not every library or compiler has them.

@@ -9,10 +9,10 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
 
 from warpwave import api
+from warpwave.arrays import get_library
+from warpwave.arrays.torch_checks import PLAIN_TYPES
 from warpwave.backends import get_device
 from warpwave.errors import DeviceError
-from warpwave.runtime.libraries import get_library
-from warpwave.runtime.libraries.torch_checks import PLAIN_TYPES
 from warpwave.torch import shortcuts
 from warpwave.torch.routing import autocast_type, in_forward_mode, linear
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from warpwave.model import Tensor
-from warpwave.model.dtypes import dtype_name
+from warpwave.core import Tensor
+from warpwave.core.dtypes import dtype_name
 from warpwave.ops import LINEAR
 from warpwave.runtime import dispatch
 from warpwave.torch import shortcuts

@@ -15,12 +15,12 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from warpwave.arrays.torch_checks import PLAIN_TYPES, has_tangent
 from warpwave.backends import NO_NUMBERS, Numbers
-from warpwave.model.arguments import requested_dtype
+from warpwave.core.arguments import requested_dtype
 from warpwave.ops import LINEAR, AnyOp
 from warpwave.runtime import dispatch
 from warpwave.runtime.call import describe_call
-from warpwave.runtime.libraries.torch_checks import PLAIN_TYPES, has_tangent
 from warpwave.torch import shortcuts
 from warpwave.torch.operator import EagerLinear, linear_operator
 

@@ -12,10 +12,10 @@ from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from warpwave.model.tensor import FULL_ALIGNMENT
+from warpwave.arrays.torch_checks import bytes_spanned
+from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.runtime.dispatch import shortcuts
 from warpwave.runtime.launchers import Launcher
-from warpwave.runtime.libraries.torch_checks import bytes_spanned
 
 # Calls of the same shapes that differ otherwise, as in strides or types, are tried in turn.
 _MAX_ALIKE = 4

@@ -13,11 +13,11 @@ from typing import Any
 import distributed
 
 from warpwave.backends import default_device, get_device
+from warpwave.core import Target
 from warpwave.errors import DeviceError
-from warpwave.model import Target
-from warpwave.tuning.crew import Station
 from warpwave.tuning.job import Job
 from warpwave.tuning.outcome import Outcome
+from warpwave.tuning.pool import Station
 from warpwave.tuning.supervisor import Supervisor
 
 _CONNECT_SECONDS = 10

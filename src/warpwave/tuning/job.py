@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from warpwave.model import Kernel, Problem, Variant
+from warpwave.core import Kernel, Problem, Variant
 from warpwave.ops import AnyOp
-from warpwave.tables.result import Attempt, Result
+from warpwave.results.result import Attempt, Result
 
 # Stands for the library's routine where candidates are named.
 VENDOR = "vendor"

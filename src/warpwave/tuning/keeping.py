@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from warpwave.model import Problem, Target
-from warpwave.tables import store
-from warpwave.tables.lookup import is_current
-from warpwave.tables.result import Result
+from warpwave.core import Problem, Target
+from warpwave.results import store
+from warpwave.results.lookup import is_current
+from warpwave.results.result import Result
 from warpwave.tuning.outcome import Outcome
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from warpwave.model import Problem
-from warpwave.tables.result import Attempt, Result
+from warpwave.core import Problem
+from warpwave.results.result import Attempt, Result
 from warpwave.tuning.job import VENDOR
 
 Status = Literal["tuned", "cached", "failed", "planned"]

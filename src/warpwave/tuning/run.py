@@ -12,16 +12,16 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from warpwave.backends.base import format_bytes
+from warpwave.core import Problem, Target, UnsupportedError
 from warpwave.errors import DeviceError, missing_extra
-from warpwave.model import Problem, Target, UnsupportedError
 from warpwave.ops import get_op
-from warpwave.tables import store
-from warpwave.tables.lookup import Lookup
-from warpwave.tables.result import Result
-from warpwave.tuning.crew import Crew, LocalCrew, Station
+from warpwave.results import store
+from warpwave.results.lookup import Lookup
+from warpwave.results.result import Result
 from warpwave.tuning.job import Job
 from warpwave.tuning.keeping import finished_result, keep
 from warpwave.tuning.outcome import Outcome
+from warpwave.tuning.pool import Crew, LocalCrew, Station
 
 _LOOKAHEAD_ROWS = 24
 _POLL_SECONDS = 0.25

@@ -9,8 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from warpwave.arrays import get_library
 from warpwave.backends import Device
-from warpwave.measure.contenders import (
+from warpwave.core import Kernel, Vendor
+from warpwave.ops.common.thread_pools import threads_of, with_threads
+from warpwave.results.lookup import variant_fingerprint
+from warpwave.results.result import Attempt, Result, Rival
+from warpwave.tuning.job import DEFAULT_LIBRARY, HOST_SECONDS, VENDOR, Code, Job, Step
+from warpwave.tuning.outcome import Outcome
+from warpwave.tuning.trials import AnyVariant, Disqualified, Entrant, Trials
+from warpwave.verify.contenders import (
     Stopwatch,
     default_vendor,
     equal_threads,
@@ -19,15 +27,7 @@ from warpwave.measure.contenders import (
     theirs,
     yardstick,
 )
-from warpwave.measure.stability import Times, Watch, stable_times
-from warpwave.model import Kernel, Vendor
-from warpwave.ops.thread_pools import threads_of, with_threads
-from warpwave.runtime.libraries import get_library
-from warpwave.tables.lookup import variant_fingerprint
-from warpwave.tables.result import Attempt, Result, Rival
-from warpwave.tuning.job import DEFAULT_LIBRARY, HOST_SECONDS, VENDOR, Code, Job, Step
-from warpwave.tuning.outcome import Outcome
-from warpwave.tuning.trials import AnyVariant, Disqualified, Entrant, Trials
+from warpwave.verify.stability import Times, Watch, stable_times
 
 
 @dataclass(frozen=True)

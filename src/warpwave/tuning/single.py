@@ -8,8 +8,8 @@ from typing import Any
 
 from warpwave.api import call_of
 from warpwave.errors import DeviceError, Error
+from warpwave.results import store
 from warpwave.runtime import dispatch
-from warpwave.tables import store
 from warpwave.tuning.keeping import keep
 from warpwave.tuning.outcome import Tuning
 from warpwave.tuning.run import job_for, require_budget

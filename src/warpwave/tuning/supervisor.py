@@ -13,7 +13,7 @@ from collections import Counter
 from dataclasses import replace
 
 from warpwave.errors import DeviceError
-from warpwave.tables.result import Attempt
+from warpwave.results.result import Attempt
 from warpwave.tuning.job import HOST_SECONDS, Code, Fault, Job, Step
 from warpwave.tuning.outcome import Outcome
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from warpwave.backends import Device
+from warpwave.core import Kernel, Variant
 from warpwave.errors import DeviceError, Error, KernelFault
-from warpwave.measure.contenders import Contender, Stopwatch, own
-from warpwave.measure.workbench import Workbench
-from warpwave.model import Kernel, Variant
 from warpwave.tuning.job import HOST_SECONDS, Code, Job, Step
+from warpwave.verify.contenders import Contender, Stopwatch, own
+from warpwave.verify.harness import Workbench
 
 AnyVariant = Variant[Any]
 

@@ -13,12 +13,12 @@ from multiprocessing.connection import Connection
 
 from warpwave.backends import Device, get_device
 from warpwave.errors import KernelFault, shorten_warnings
-from warpwave.measure.stability import is_busy
 from warpwave.ops import register
 from warpwave.tuning.job import Fault, Job
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.search import Search
 from warpwave.tuning.trials import cause_of, is_sound
+from warpwave.verify.stability import is_busy
 
 # An idle worker leaves, because its context takes up the GPU's memory.
 _IDLE_SECONDS = 20

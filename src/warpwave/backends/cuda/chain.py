@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cuda.bindings import driver
 
 from warpwave.backends.cuda.driver import entry_point
-from warpwave.model import IfChained, Launch
+from warpwave.core import IfChained, Launch
 
 _CAPTURING = int(driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE)
 # A capture's number and the graph's nodes that its stream's next launch would wait for.

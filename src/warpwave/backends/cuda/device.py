@@ -32,14 +32,14 @@ from warpwave.backends.user_kernel import (
     read_source,
     require_suffix,
 )
-from warpwave.errors import DeviceError
-from warpwave.model import Int64, Kernel, Launch, Plan, Target
-from warpwave.toolchains.nvrtc import (
+from warpwave.compile.nvrtc import (
     compile_cubin,
     compile_user_source,
     types_in,
     unsupported_reason,
 )
+from warpwave.core import Int64, Kernel, Launch, Plan, Target
+from warpwave.errors import DeviceError
 
 _ATTRIBUTE = driver.CUfunction_attribute
 _DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph takes

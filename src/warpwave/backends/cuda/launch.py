@@ -13,7 +13,7 @@ from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.chain import Chain
 from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
-from warpwave.model import Argument, IfChained, Launch, Number, Pointer, Scalar, round_up
+from warpwave.core import Argument, IfChained, Launch, Number, Pointer, Scalar, round_up
 
 # The size of a CUtensorMap, and the alignment that cuda.h declares for it.
 _MAP_BYTES = 128

@@ -6,8 +6,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from warpwave.backends.cuda.driver import entry_point, failure
+from warpwave.core import TensorMap, WindowMap
 from warpwave.errors import DeviceError
-from warpwave.model import TensorMap, WindowMap
 
 # Any aligned address will do until the first call supplies the real one.
 PLACEHOLDER_ADDRESS = 1 << 20

@@ -3,10 +3,10 @@
 import operator
 from typing import Any
 
-from warpwave.model import Tensor, Tensors
-from warpwave.model.arguments import is_whole
-from warpwave.model.problem import Pair
-from warpwave.model.tensor import require_dtype_of
+from warpwave.core import Tensor, Tensors
+from warpwave.core.arguments import is_whole
+from warpwave.core.problem import Pair
+from warpwave.core.tensor import require_dtype_of
 from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout, pixel_stride
 
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from warpwave.model import Kernel, Launch, Plan, Scalar, Target, ceil_div, choice
-from warpwave.ops import gcn
+from warpwave.core import Kernel, Launch, Plan, Scalar, Target, ceil_div, choice
+from warpwave.ops.common import gcn
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.product.family import Family
-from warpwave.ops.product.operands import Matrix, Operands
-from warpwave.ops.product.pipelined import Pipelined
-from warpwave.ops.product.problem import Product
+from warpwave.ops.gemm.family import Family
+from warpwave.ops.gemm.operands import Matrix, Operands
+from warpwave.ops.gemm.portable.pipelined import Pipelined
+from warpwave.ops.gemm.problem import Product
 
 _FOLDER = Path(__file__).with_name("gcn")
 # Each rung's file, and a block's pixels and filters.

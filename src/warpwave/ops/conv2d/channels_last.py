@@ -4,13 +4,13 @@ import math
 from abc import abstractmethod
 from dataclasses import replace
 
-from warpwave.model import Plan, Target, Tensor, Tensors, Variant, round_up
-from warpwave.ops.axes import Access, Operand, access
+from warpwave.core import Plan, Target, Tensor, Tensors, Variant, round_up
+from warpwave.ops.common.axes import Access, Operand, access
+from warpwave.ops.common.repack import repack
+from warpwave.ops.common.streaming import passes_us
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem, in_layout
-from warpwave.ops.product.problem import NARROW_TYPES, VECTOR, as_matrix
-from warpwave.ops.repack import repack
-from warpwave.ops.streaming import passes_us
+from warpwave.ops.gemm.problem import NARROW_TYPES, VECTOR, as_matrix
 from warpwave.ops.transpose.variants import strided_copy
 
 

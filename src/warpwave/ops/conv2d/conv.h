@@ -1,7 +1,7 @@
 // What the convolutions share. Reads the macros INPUT, OUTPUT, REAL (the type of sums), HAS_ADDEND
 // (for a bias), CHANNELS (of one group), and along y and x WINDOW_, STRIDE_ and DILATION_.
 #pragma once
-#include "../product/kernels/elements.h"
+#include "../gemm/elements.h"
 
 #define TERMS (WINDOW_Y * WINDOW_X * CHANNELS)
 

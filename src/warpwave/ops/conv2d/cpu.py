@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from warpwave.model import Int32, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice
-from warpwave.ops.axes import Operand
+from warpwave.core import Int32, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice
+from warpwave.ops.common.axes import Operand
+from warpwave.ops.common.streaming import MAX_BLOCKS, launched
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.product import processor
-from warpwave.ops.streaming import MAX_BLOCKS, launched
+from warpwave.ops.gemm.cpu import cost_model
 
 _TILES = 32  # of a block
 
@@ -27,20 +27,20 @@ class Core(Variant[Conv2dProblem]):
         return target.is_cpu
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
-        has_registers = (self.pixels + 1) * self.v < processor.registers(target)
+        has_registers = (self.pixels + 1) * self.v < cost_model.registers(target)
         return problem.K > 0 and has_registers and self._blocks(problem, target) <= MAX_BLOCKS
 
     def estimate(self, problem: Conv2dProblem, target: Target) -> float:
         panels, products = self._panels(problem, target), self.pixels * self.v
         step = max(products, 1.25 * (self.pixels + self.v)) + (self.pixels + self.v) / 8
         tile = problem.K * step + self.pixels * (8 * problem.taps + 40 + 8 * self.v)
-        packing = 4 * problem.K * self.v * processor.lanes(problem, target)
+        packing = 4 * problem.K * self.v * cost_model.lanes(problem, target)
         instructions = panels * (ceil_div(problem.M, self.pixels) * tile + packing)
-        time = processor.microseconds(instructions, 0, self._blocks(problem, target), target)
-        return processor.SECOND_LAUNCH_US + time
+        time = cost_model.microseconds(instructions, 0, self._blocks(problem, target), target)
+        return cost_model.SECOND_LAUNCH_US + time
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
-        given, lanes = Operands.of(problem, tensors), processor.lanes(problem, target)
+        given, lanes = Operands.of(problem, tensors), cost_model.lanes(problem, target)
         count = self._panels(problem, target)
         shape = (count * self.v * lanes, *given.weight.tensor.shape[1:])
         panels = Operand("panels", Tensor.dense(shape, "float32"))
@@ -57,7 +57,7 @@ class Core(Variant[Conv2dProblem]):
         return panels.as_scratch + packing + launched(kernel, blocks, 1, target, *arguments)
 
     def _panels(self, problem: Conv2dProblem, target: Target) -> int:
-        return problem.groups * ceil_div(problem.N, self.v * processor.lanes(problem, target))
+        return problem.groups * ceil_div(problem.N, self.v * cost_model.lanes(problem, target))
 
     def _blocks(self, problem: Conv2dProblem, target: Target) -> int:
         return self._panels(problem, target) * ceil_div(problem.M, _TILES * self.pixels)

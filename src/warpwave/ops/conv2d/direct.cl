@@ -3,7 +3,7 @@
 // A thread has PIXELS neighbours in a row, and loads each value once for all that see it. It has
 // PACKET filters, which if more than one are each a group with a single channel.
 #include "conv.h"
-#include "packets.h"
+#include "portable/packets.h"
 
 #define SPAN ((PIXELS - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1)
 #if WINDOW_Y * WINDOW_X <= 9

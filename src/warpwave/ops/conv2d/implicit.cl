@@ -4,7 +4,7 @@
 // a thread keeps a few pixels and filters, and takes RUN consecutive terms of every slice in
 // packets of PACKET channels. The next slice is under way while this one is multiplied.
 #include "conv.h"
-#include "packets.h"
+#include "portable/packets.h"
 
 #define SLICE 16
 #define RUN 4  // also the neighbouring rows or columns that one read of shared memory gives a thread

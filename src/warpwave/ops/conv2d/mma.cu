@@ -3,7 +3,7 @@
 // Channels lie last, in whole vectors. Each filter is a row of TERMS weights, and each pixel of the
 // result a row of `c.out.x` elements. With THROUGH_L1, a window's other places find the pixels there.
 #include "conv.h"
-#include "../product/kernels/mma_tile.h"
+#include "../gemm/sm80/mma_tile.h"
 
 constexpr int PASSES = TILE_M / PASS_ROWS;
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.model import Int32, Plan, Target, Tensor, choice, round_up
-from warpwave.model.problem import Pair
-from warpwave.ops.axes import Access, access
+from warpwave.core import Int32, Plan, Target, Tensor, choice, round_up
+from warpwave.core.problem import Pair
+from warpwave.ops.common.axes import Access, access
+from warpwave.ops.common.streaming import launched
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements, padded_sides
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.gemm.problem import GemmProblem
-from warpwave.ops.product.mma import MmaTiled
-from warpwave.ops.product.problem import VECTOR
-from warpwave.ops.streaming import launched
+from warpwave.ops.gemm.matmul.problem import GemmProblem
+from warpwave.ops.gemm.problem import VECTOR
+from warpwave.ops.gemm.sm80.mma import MmaTiled
 
 # What an `Origin` of mma.cu holds.
 _MAX_WINDOW, _MAX_ELEMENTS = 15, 2**31 * VECTOR

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import Plan, Target, Tensor, Tensors, UnsupportedError, Variant
-from warpwave.model.arguments import is_whole
-from warpwave.model.problem import Pair
+from warpwave.core import Plan, Target, Tensor, Tensors, UnsupportedError, Variant
+from warpwave.core.arguments import is_whole
+from warpwave.core.problem import Pair
 from warpwave.ops.conv2d import arguments
 from warpwave.ops.conv2d.assembly import Assembly
+from warpwave.ops.conv2d.baselines import NumPyConv2d, TorchConv2d, on_host
 from warpwave.ops.conv2d.cpu import Core
 from warpwave.ops.conv2d.mma import MmaImplicit
 from warpwave.ops.conv2d.portable import Direct, Implicit, Plain
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
-from warpwave.ops.conv2d.vendors import NumPyConv2d, TorchConv2d, on_host
 from warpwave.ops.conv2d.wgmma import WgmmaImplicit
-from warpwave.ops.product.op import PRODUCT_FAMILIES, ProductOp
+from warpwave.ops.gemm.op import PRODUCT_FAMILIES, ProductOp
 
 _FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Core, Direct, Plain)
 _POINTWISE = (*PRODUCT_FAMILIES, Assembly)

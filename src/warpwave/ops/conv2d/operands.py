@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from warpwave.model import Arguments, Kernel, Plan, Pointer, Scalar, Target, Tensor, Tensors
-from warpwave.model.problem import Pair
-from warpwave.ops.axes import Operand
+from warpwave.core import Arguments, Kernel, Plan, Pointer, Scalar, Target, Tensor, Tensors
+from warpwave.core.problem import Pair
+from warpwave.ops.common.axes import Operand
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.transpose.variants import strided_copy
 

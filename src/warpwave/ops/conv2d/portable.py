@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from warpwave.model import Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
-from warpwave.model.dtypes import itemsize
-from warpwave.model.problem import Pair
-from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.ops.axes import Access, access
+from warpwave.core import Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
+from warpwave.core.dtypes import itemsize
+from warpwave.core.problem import Pair
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import Access, access
+from warpwave.ops.common.streaming import MAX_BLOCKS, launched
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem
-from warpwave.ops.streaming import MAX_BLOCKS, launched
 
 # For estimates: the instructions of one thread that a compute unit gets through in a microsecond.
 _GPU_RATE = 200_000

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from warpwave.model import FieldError, Tensor, Tensors
-from warpwave.model.dtypes import dtype_name
-from warpwave.model.problem import Pair, field, parse_choice, parse_flag, parse_pair, parse_size
-from warpwave.ops.product.problem import NARROW_TYPES, Product, Views, one_stride
+from warpwave.core import FieldError, Tensor, Tensors
+from warpwave.core.dtypes import dtype_name
+from warpwave.core.problem import Pair, field, parse_choice, parse_flag, parse_pair, parse_size
+from warpwave.ops.gemm.problem import NARROW_TYPES, Product, Views, one_stride
 
 CONV_TYPES = (*NARROW_TYPES, "float32")
 # "strided" is for planes whose rows leave gaps.

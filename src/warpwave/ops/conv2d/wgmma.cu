@@ -3,8 +3,8 @@
 //
 // A step has 64 channels at one place of the window. The engine walks from a tile's first pixel
 // through rows and images, and fills the padding, and channels past the last, with zeros.
-#include "../product/kernels/epilogue.h"
-#include "../product/kernels/pipeline.h"
+#include "../gemm/epilogue.h"
+#include "../gemm/sm90/pipeline.h"
 
 constexpr ww_u32 PLACE_STEPS = WW_CEIL_DIV(CHANNELS, STEP_K);
 
@@ -32,4 +32,4 @@ WW_FUNCTION void load_places(Loader &loader, bool is_x, Pixels pixels, ww_u32 ro
 #define ENTRY conv_wgmma
 #define MORE_PARAMETERS , Divisor out_height, Divisor out_width, int top, int left
 #define LOAD_STEPS(row, first, end) load_places(loader, is_x, {out_height, out_width, top, left}, row, first, end)
-#include "../product/kernels/wgmma_persistent.cu"
+#include "../gemm/sm90/wgmma_persistent.cu"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from warpwave.model import (
+from warpwave.core import (
     Divisor,
     Int32,
     Plan,
@@ -15,14 +15,14 @@ from warpwave.model import (
     choice,
     round_up,
 )
-from warpwave.model.problem import MAX_SIZE, Pair
+from warpwave.core.problem import MAX_SIZE, Pair
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.linear.problem import LinearProblem
-from warpwave.ops.product import operands as product
-from warpwave.ops.product.hopper import STEP_K, Persistent
-from warpwave.ops.product.problem import VECTOR
+from warpwave.ops.gemm import operands as product
+from warpwave.ops.gemm.linear.problem import LinearProblem
+from warpwave.ops.gemm.problem import VECTOR
+from warpwave.ops.gemm.sm90.wgmma import STEP_K, Persistent
 
 # The limits of a TMA descriptor: on a stride of windows, on a corner, and on a stride in elements.
 _MAX_STRIDE, _MAX_CORNER, _MAX_ELEMENTS = 8, 127, 2**39

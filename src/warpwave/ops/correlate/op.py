@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import Target, Tensor, Tensors, UnsupportedError, Variant
+from warpwave.core import Target, Tensor, Tensors, UnsupportedError, Variant
+from warpwave.ops.common.baselines import CudnnPeer, SciPyPeer
 from warpwave.ops.correlate.problem import IMAGE_MODES, MAX_FILTER, CorrelateProblem
-from warpwave.ops.peers import CudnnPeer, SciPyPeer
-from warpwave.ops.window.op import WindowOp, inner_sums, padded, sample_weights, taps_of
-from warpwave.ops.window.problem import host_weights, require_grid, weights_among
-from warpwave.ops.window.registers import March
-from warpwave.ops.window.variants import Naive, Tile
+from warpwave.ops.stencil.registers import March
+from warpwave.ops.stencil.variants import Naive, Tile
+from warpwave.ops.stencil.window import host_weights, require_grid, weights_among
+from warpwave.ops.stencil.window_op import WindowOp, inner_sums, padded, sample_weights, taps_of
 
 
 def _weights(problem: CorrelateProblem, arrays: Mapping[str, Any]) -> Any:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from warpwave.model.dtypes import dtype_name
-from warpwave.model.problem import Pair, field, parse_choice, parse_pair, parse_size
-from warpwave.ops.window.problem import MODES, Triple, Window
+from warpwave.core.dtypes import dtype_name
+from warpwave.core.problem import Pair, field, parse_choice, parse_pair, parse_size
+from warpwave.ops.stencil.window import MODES, Triple, Window
 
 IMAGE_MODES = MODES[:5]
 MAX_FILTER = 31

@@ -1,5 +1,1 @@
-"""`gemm` and `matmul`."""
-
-from warpwave.ops.gemm.op import Gemm, Matmul
-
-__all__ = ["Gemm", "Matmul"]
+"""GEMM: the problem, its epilogue and the kernel families behind `linear`, `gemm` and `matmul`."""

@@ -1,117 +1,123 @@
-"""`gemm` and `matmul` as the registry sees them. Both pose problems of `gemm`."""
+"""What the operations that are matrix products share."""
 
 import math
-import numbers
-from collections.abc import Hashable, Mapping
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+from warpwave.core import Launch, Op, Plan, Target, Tolerance, UnsupportedError, Variant, ceil_div
+from warpwave.core.dtypes import itemsize, real_dtype, unit_roundoff
+from warpwave.core.problem import MAX_SIZE
+from warpwave.errors import DeviceError
+from warpwave.ops.gemm.amd import matrix_cores
+from warpwave.ops.gemm.cpu import packed, unpacked
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.portable import pipelined, simple
+from warpwave.ops.gemm.portable.pipelined import Pipelined
+from warpwave.ops.gemm.portable.simple import Naive, Shared, Tiled
+from warpwave.ops.gemm.problem import NARROW_TYPES, Product
+from warpwave.ops.gemm.sm80 import mma, mma_double
+from warpwave.ops.gemm.sm90 import wgmma
+from warpwave.ops.gemm.sm90.default_tiles import best_staple
 
-from warpwave.model import Target, Tensor, Tensors
-from warpwave.ops.gemm.problem import GemmProblem, describe, stored
-from warpwave.ops.gemm.vendors import CuPyGemm, NumPyGemm, TorchGemm, product_in
-from warpwave.ops.product.op import ProductOp
-from warpwave.ops.product.problem import ALL_TYPES
+P = TypeVar("P", bound=Product)
 
-_Bound = tuple[tuple[Any, ...], tuple[Hashable, ...]]
-# The octaves, summed over all sizes, within which another problem's winner beats the cost model.
-_NEAR_OCTAVES = 2
+_MODULES = (wgmma, mma, mma_double, matrix_cores, unpacked, packed, pipelined, simple)
+PRODUCT_FAMILIES = tuple(family for module in _MODULES for family in module.FAMILIES)
 
 
-class Gemm(ProductOp[GemmProblem]):
-    name = "gemm"
-    inputs = ("a", "b", "c")
-    typical = GemmProblem(1024, 1024, 1024)
-    minor_fields = ("batch", "epilogue")
-    vendors = (NumPyGemm(), TorchGemm(), CuPyGemm())
-    in_place = "c"
+class ProductOp(Op[P]):
+    families: Sequence[type[Variant[P]]] = PRODUCT_FAMILIES
 
-    def bind(
-        self,
-        a: Any,
-        b: Any,
-        c: Any = None,
-        *,
-        alpha: complex = 1,
-        beta: complex = 0,
-        trans_a: str = "N",
-        trans_b: str = "N",
-    ) -> _Bound:
-        complex_factor = _if_complex("alpha", alpha) or _if_complex("beta", beta)
-        if c is None and beta != 0:
-            raise ValueError(f"beta={beta!r} but c=None: expected an array for beta to scale")
-        epilogue = "beta" if beta != 0 else "plain" if alpha == 1 else "alpha"
-        a, conjugates_a = _applied("trans_a", trans_a, a)
-        b, conjugates_b = _applied("trans_b", trans_b, b)
-        return (a, b, c), (epilogue, complex_factor, conjugates_a, conjugates_b)
+    @abstractmethod
+    def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
+        """By the name of a field."""
 
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[GemmProblem, Tensor]:
-        epilogue, complex_factor, conjugates_a, conjugates_b = options
-        return describe(tensors, epilogue, (conjugates_a, conjugates_b), complex_factor)
+    def not_empty(self, problem: P) -> P:
+        """An empty result launches nothing, so the kernels for one row or column will do."""
+        if problem.M and problem.N:
+            return problem
+        return replace(problem, M=problem.M or 1, N=problem.N or 1)  # type: ignore[call-arg]
 
-    def allowed_types(self, problem: GemmProblem) -> dict[str, tuple[str, ...]]:
-        return {"dtype": ALL_TYPES}
+    def require_supported(self, problem: P) -> None:
+        for name, allowed in self.allowed_types(problem).items():
+            if (value := getattr(problem, name)) not in allowed:
+                raise UnsupportedError(f"{name}={value}: {self.name} supports {', '.join(allowed)}")
+        if max(problem.M, problem.N, problem.K, problem.batch) > MAX_SIZE:
+            raise UnsupportedError(
+                f"too large for memory and for 32-bit indices: a size may be at most {MAX_SIZE:,}"
+            )
 
-    def operands(self, problem: GemmProblem) -> dict[str, Tensor]:
-        m, n, k = problem.M, problem.N, problem.K
-        result = stored(problem, m, n, "N")
-        return {
-            "a": stored(problem, m, k, problem.trans_a),
-            "b": stored(problem, k, n, problem.trans_b),
-            **({"c": result} if problem.has_addend else {}),
-            "out": result,
-        }
-
-    def sample_numbers(self, problem: GemmProblem) -> dict[str, complex]:
-        alpha, beta = (0.75 + 0.5j, 0.25j - 0.5) if problem.is_complex else (0.75, -0.5)
-        return {"alpha": alpha if problem.is_scaled else 1, "beta": beta * problem.has_addend}
-
-    def reference(self, problem: GemmProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        exact = np.complex128 if problem.is_complex else np.float64
-        result: NDArray[Any] = product_in(
-            exact, problem, {**inputs, **self.sample_numbers(problem)}
-        )
-        return result
-
-    def kin(self, problem: GemmProblem) -> str:
-        return f"{problem.dtype} {problem.x_layout} {problem.weight_layout}"
-
-    def distance(self, problem: GemmProblem, other: GemmProblem, target: Target) -> float | None:
-        sizes = {name: getattr(problem, name) for name in ("M", "N", "K", "batch")}
-        octaves = sum(abs(math.log2(max(n, 1) / getattr(other, name))) for name, n in sizes.items())
-        if octaves > _NEAR_OCTAVES and not target.is_cpu:
+    def reference_plan(self, problem: P, target: Target) -> Plan | None:
+        if target.is_cpu or not target.has_float64:
             return None
-        if target.is_cpu and min(problem.M, problem.N, other.M, other.N) < 128 and octaves > 1:
-            return None  # among large products a processor's winner hardly depends on the size
-        return octaves + (0.01 if replace(other, **sizes) != problem else 0)
+        tensors = self.operands(problem)
+        exact = replace(tensors["out"], dtype="complex128" if problem.is_complex else "float64")
+        return _Reference().plan(problem, tensors | {"out": exact}, target)
+
+    def input_scale(self, problem: P, name: str) -> float:
+        terms = max(problem.K, 1) * (1 + problem.is_complex)
+        return 1 / math.sqrt(terms) if name == problem.names[1] else 1.0
+
+    def tolerance(self, problem: P) -> Tolerance:
+        # Sums are near 1. Tensor cores truncate as they add, so their error grows in step with K.
+        # Wider types round to nearest, and their bound is far too tight for TF32 to pass.
+        roundings = problem.K / 4 if problem.dtype in NARROW_TYPES else 4 * math.sqrt(problem.K)
+        summing = (roundings + 16) * 2 * unit_roundoff(problem.sum_dtype)
+        return Tolerance(unit_roundoff(problem.out_dtype) + summing / 4, summing)
+
+    def flops(self, problem: P) -> int:
+        return 2 * problem.multiply_adds * problem.batch * problem.M * problem.N * problem.K
+
+    def arithmetic(self, problem: P) -> str:
+        return "16-bit" if problem.dtype in NARROW_TYPES else real_dtype(problem.dtype)
+
+    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
+        if _lacks_float64(problem, target):
+            raise DeviceError(
+                f"{target.name} has no float64 arithmetic, which {problem.dtype} needs"
+            )
+        return super().candidates(self.not_empty(problem), target)
+
+    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
+        if _lacks_float64(problem, target):
+            return None
+        return super().variant(name, self.not_empty(problem), target)
+
+    def default(self, problem: P, target: Target) -> Variant[P]:
+        has_staples = wgmma.Split.runs_on(target) and wgmma.Split.serves(problem)
+        has_staples &= wgmma.Split in self.families_for(problem)
+        staple = best_staple(self.not_empty(problem), target) if has_staples else None
+        return staple or super().default(problem, target)
+
+    def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
+        side = 128 if itemsize(problem.sum_dtype) == 4 else 64
+        rungs = {
+            "naive": Naive(0),
+            "coalesced": Naive(1),
+            "shared-memory tiles": Shared(1),
+            "thread coarsening": Shared(4),
+            "register tiles": Tiled(side, side),
+            "vector loads, double buffering": Pipelined.of(
+                problem, side, side, side // 16, side // 16, 8
+            ),
+        }
+        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
 
 
-class Matmul(Gemm):
-    name = "matmul"
+class _Reference(Naive):
+    """Only ever planned, for the operands that every general family gets."""
 
-    def bind(self, a: Any, b: Any) -> _Bound:  # type: ignore[override]
-        return super().bind(a, b)
+    def __init__(self) -> None:
+        super().__init__(1)
 
-
-def _if_complex(name: str, value: Any) -> str | None:
-    is_scalar = isinstance(value, np.generic) and np.can_cast(value.dtype, np.complex128)
-    if not (isinstance(value, numbers.Complex) or is_scalar):
-        raise TypeError(f"{name}={value!r}: expected a number")
-    # Not its value, or each would be a new kind of call.
-    return f"{name} has an imaginary part" if complex(value).imag else None
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        blocks = problem.batch * ceil_div(problem.M, 64) * ceil_div(problem.N, 64)
+        return Plan(
+            (Launch(operands.kernel("portable/reference.cl"), blocks, 256, operands.arguments),)
+        )
 
 
-def _applied(name: str, transposition: object, array: Any) -> tuple[Any, bool]:
-    """A view of the operand after its transposition, and whether it is to be conjugated."""
-    letter = transposition.upper() if isinstance(transposition, str) else None
-    if letter not in ("N", "T", "C"):
-        raise ValueError(f"{name}={transposition!r}: expected 'N', 'T' or 'C'")
-    is_conjugate = letter == "C"
-    if hasattr(array, "is_conj") and array.is_conj():  # PyTorch only marks a conjugate view
-        array, is_conjugate = array.conj(), not is_conjugate
-    if letter != "N" and (rank := getattr(array, "ndim", 0)) > 1:
-        swapped = (*range(rank - 2), rank - 1, rank - 2)
-        array = array.mT if hasattr(array, "mT") else array.transpose(swapped)
-    return array, is_conjugate
+def _lacks_float64(problem: Product, target: Target) -> bool:
+    return real_dtype(problem.dtype) == "float64" and not target.has_float64

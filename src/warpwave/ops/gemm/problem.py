@@ -1,151 +1,113 @@
-"""The problem of `gemm` and `matmul`, and how a call's arguments become one."""
+"""What the kernels know of a matrix product, whichever function asked for it."""
 
+import itertools
 import math
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
+from warpwave.core import Problem, Tensor, Tensors
+from warpwave.core.dtypes import itemsize
 
-from warpwave.model import Tensor, Tensors
-from warpwave.model.dtypes import dtype_name
-from warpwave.model.problem import MAX_SIZE, field, parse_choice, parse_size
-from warpwave.model.tensor import require_dtype_of
-from warpwave.ops.product.operands import Matrix
-from warpwave.ops.product.problem import ALL_TYPES, Product, Views, as_matrix
-
-# How an operand lies in memory: row by row, column by column, the latter and conjugated, and the
-# former and conjugated.
-TRANSPOSITIONS = ("N", "T", "C", "R")
-# Which factors a kernel applies: neither, alpha alone, or both.
-EPILOGUES = ("plain", "alpha", "beta")
+NARROW_TYPES = ("bfloat16", "float16")
+REAL_TYPES = (*NARROW_TYPES, "float32", "float64")
+ALL_TYPES = (*REAL_TYPES, "complex64", "complex128")
+ACTIVATIONS = (None, "relu", "gelu", "silu")
+# 16-bit elements in 16 bytes, the widest load.
+VECTOR = 8
 
 
-@dataclass(frozen=True)
-class GemmProblem(Product):
-    """`batch` products of M×K by K×N."""
+class Views(NamedTuple):
+    """The last two axes are a matrix. Any others are the batch or, without one, more rows."""
 
-    op: ClassVar[str] = "gemm"
-    names: ClassVar[tuple[str, str, str]] = ("a", "b", "c")
+    x: Tensor  # (..., M, K)
+    weight: Tensor  # (..., N, K)
+    addend: Tensor | None  # as `out`
+    out: Tensor  # (..., M, N)
 
-    M: int = field(parse_size)
-    N: int = field(parse_size)
-    K: int = field(parse_size)
-    dtype: str = field(dtype_name, "float32")
-    trans_a: str = field(parse_choice(*TRANSPOSITIONS), "N")
-    trans_b: str = field(parse_choice(*TRANSPOSITIONS), "N")
-    batch: int = field(parse_size, 1)
-    epilogue: str = field(parse_choice(*EPILOGUES), "plain")
 
-    def __post_init__(self) -> None:
-        for name in () if self.is_complex else ("trans_a", "trans_b"):
-            object.__setattr__(self, name, "N" if getattr(self, name) in "NR" else "T")
+class Product(Problem):
+    """out = activation(alpha * x @ weight.T + beta * addend), for each item of a batch."""
+
+    if TYPE_CHECKING:  # a subclass has each as a field or derives it
+
+        @property
+        def names(self) -> tuple[str, str, str]:
+            """Of the arguments that are x, weight and addend."""
+
+        @property
+        def M(self) -> int: ...
+        @property
+        def N(self) -> int: ...
+        @property
+        def K(self) -> int: ...
+        @property
+        def batch(self) -> int: ...
+        @property
+        def dtype(self) -> str: ...
+        @property
+        def out_dtype(self) -> str: ...
+        @property
+        def activation(self) -> str | None: ...
+        @property
+        def x_layout(self) -> str: ...
+        @property
+        def weight_layout(self) -> str: ...
+        @property
+        def has_addend(self) -> bool: ...
+        @property
+        def is_scaled(self) -> bool: ...
+        @property
+        def conjugates(self) -> tuple[bool, bool]: ...
+        def views(self, tensors: Tensors) -> Views: ...
 
     @property
-    def out_dtype(self) -> str:
-        return self.dtype
+    def sum_dtype(self) -> str:
+        return "float32" if self.dtype in NARROW_TYPES else self.dtype
 
     @property
-    def activation(self) -> None:
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @property
+    def multiply_adds(self) -> int:
+        """Real ones, for one term of a sum."""
+        return 4 if self.is_complex else 1
+
+    @property
+    def operand_bytes(self) -> int:
+        elements = (self.M + self.N) * self.K + self.M * self.N
+        return self.batch * elements * itemsize(self.dtype)
+
+
+def one_stride(shape: tuple[int, ...], strides: tuple[int, ...], otherwise: int) -> int | None:
+    """The stride that steps through all these axes, if one does. `otherwise` if any will do."""
+    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
+    pairs = itertools.pairwise(axes)
+    if all(shape) and any(outer != size * inner for (_, outer), (size, inner) in pairs):
         return None
-
-    @property
-    def x_layout(self) -> str:
-        return "rows" if self.trans_a in "NR" else "columns"
-
-    @property
-    def weight_layout(self) -> str:
-        return "columns" if self.trans_b in "NR" else "rows"
-
-    @property
-    def has_addend(self) -> bool:
-        return self.epilogue == "beta"
-
-    @property
-    def is_scaled(self) -> bool:
-        return self.epilogue != "plain"
-
-    @property
-    def conjugates(self) -> tuple[bool, bool]:
-        return self.trans_a in "CR", self.trans_b in "CR"
-
-    def views(self, tensors: Tensors) -> Views:
-        views = _broadcast(tensors, self.has_addend)
-        return views._replace(weight=views.weight.trailing(2)) if self.batch == 1 else views
+    return axes[-1][1] if axes else otherwise
 
 
-def describe(
-    tensors: Tensors, epilogue: str, conjugates: tuple[bool, bool], complex_factor: str | None
-) -> tuple[GemmProblem, Tensor]:
-    """The operands come transposed already. `complex_factor` shows one that is not real."""
-    result = _result(tensors)
-    if complex_factor and not result.dtype.startswith("complex"):
-        raise TypeError(f"{complex_factor}: expected a real number for {result.dtype} operands")
-    if "out" not in tensors or tensors["out"].shape != result.shape:  # which is refused later
-        tensors = {**tensors, "out": result}
-    views = _broadcast(tensors, epilogue == "beta")
-    (*items, m, k), n = views.x.shape, views.out.shape[-1]
-    batch = math.prod(items)
-    shared_b = not any(s for size, s in zip(items, views.weight.strides, strict=False) if size > 1)
-    tall = all(as_matrix(view) for view in (views.x, views.addend, views.out) if view)
-    if not batch or (shared_b and tall and batch * m <= MAX_SIZE):  # one product of many rows
-        m, batch = batch * m, 1
-    if max(m, n, k, batch) > MAX_SIZE:
-        raise ValueError(f"M={m}, N={n}, K={k}, batch={batch}: each may be at most {MAX_SIZE:,}")
-    a_by_rows = Matrix.of("a", views.x, len(items) * (m == views.x.shape[-2])).by_rows
-    b_by_rows = not Matrix.of("b", views.weight, len(items)).by_rows
-    trans_a, trans_b = map(_letter, (a_by_rows, b_by_rows), conjugates)
-    return GemmProblem(m, n, k, result.dtype, trans_a, trans_b, batch, epilogue), result
-
-
-def _letter(by_rows: bool, is_conjugate: bool) -> str:
-    return ("NR" if by_rows else "TC")[is_conjugate]
-
-
-def _result(tensors: Tensors) -> Tensor:
-    """Validates the operands."""
-    if "b" not in tensors:
-        raise TypeError("b=None: expected an array")
-    a, b, c = tensors["a"], tensors["b"], tensors.get("c")
-    if a.dtype not in ALL_TYPES:
-        raise TypeError(f"a has dtype {a.dtype}: expected one of {', '.join(ALL_TYPES)}")
-    require_dtype_of("a", tensors, "b", "c")
-    for name, operand in (("a", a), ("b", b)):
-        if not operand.shape:
-            raise ValueError(f"{name} has shape (): expected a vector, a matrix or a batch of them")
-    shapes = f"a has shape {a.shape} and b has shape {b.shape}, after any transposition"
-    if a.shape[-1] != b.shape[-2:][0]:
-        raise ValueError(f"{shapes}: their inner sizes differ")
-    if (items := _common_shape(a.shape[:-2], b.shape[:-2])) is None:
-        raise ValueError(f"{shapes}: their batches do not broadcast")
-    shape = (*items, *a.shape[-2:-1], *b.shape[1:][-1:])
-    if c and _common_shape(c.shape, shape) != shape:
-        raise ValueError(f"c has shape {c.shape}: expected {shape}, or one that broadcasts to it")
-    return Tensor.dense(shape, a.dtype)
-
-
-def _common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+def as_matrix(tensor: Tensor) -> Tensor | None:
+    """All leading axes as one, or None if no single stride steps through them."""
+    rows, columns = math.prod(tensor.shape[:-1]), tensor.shape[-1]
+    # The stride of an axis with one element is arbitrary, so give it the convenient value.
+    pitch = one_stride(tensor.shape[:-1], tensor.strides[:-1], columns) if columns else 0
+    if pitch is None:
         return None
+    strides = (pitch, tensor.strides[-1] if columns > 1 else 1)
+    return Tensor((rows, columns), strides, tensor.dtype, tensor.misalignment)
 
 
-def _broadcast(tensors: Tensors, has_addend: bool) -> Views:
-    """With all the batch's axes in each, and with a vector as a matrix."""
-    a, b, out = tensors["a"], tensors["b"], tensors["out"]
-    c = tensors["c"].broadcast_to(out.shape) if has_addend else None
-    if len(b.shape) == 1:
-        b, out, c = b.with_axis(-1), out.with_axis(-1), c and c.with_axis(-1)
-    if len(a.shape) == 1:
-        a, out, c = a.with_axis(-2), out.with_axis(-2), c and c.with_axis(-2)
-    x, weight = (t.broadcast_to(out.shape[:-2] + t.shape[-2:]) for t in (a, b.transposed()))
-    return Views(x, weight, c, out)
-
-
-def stored(problem: GemmProblem, rows: int, columns: int, transposition: str) -> Tensor:
-    """A dense operand of that shape after the transposition."""
-    items = (problem.batch,) * (problem.batch > 1)
-    tensor = Tensor.dense((*items, rows, columns), problem.dtype)
-    if transposition in "NR":
-        return tensor
-    return replace(tensor, strides=(*tensor.strides[:-2], 1, rows))
+def layout_of(tensor: Tensor) -> str:
+    """One of "rows" (contiguous, and starting where those of a fresh array would), "unaligned"
+    (contiguous rows that do not), "columns" (a transposed view) and "strided".
+    """
+    matrix = as_matrix(tensor)
+    if matrix is None:
+        return "strided"
+    (_, columns), (pitch, step) = matrix.shape, matrix.strides
+    if step != 1:
+        return "columns" if pitch == 1 else "strided"
+    if pitch < columns:
+        return "strided"
+    return "unaligned" if matrix.misalignment or (pitch - columns) % VECTOR else "rows"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model.arguments import is_whole
-from warpwave.model.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
+from warpwave.core.arguments import is_whole
+from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
 from warpwave.ops.histogram.problem import MAX_BINS, as_numpy_sees, compared_type
 
 # In bins. With edges further from their places, rounding could find the wrong one.

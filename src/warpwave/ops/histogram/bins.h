@@ -1,8 +1,8 @@
 // Which bin an element falls in. Elements of type INPUT and edges of type EDGE are compared as
 // NUMBER, and the edges alone decide: arithmetic only finds the nearest of them.
 #pragma once
-#include "atomics.h"
-#include "numbers.h"
+#include "portable/atomics.h"
+#include "portable/numbers.h"
 
 typedef WW_TYPE(INPUT) input_t;
 typedef WW_TYPE(EDGE) edge_t;

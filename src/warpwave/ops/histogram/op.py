@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import EXACT, Target, Tensor, Tensors, Tolerance, UnsupportedError, Variant
-from warpwave.model.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
+from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, UnsupportedError, Variant
+from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
+from warpwave.ops.common.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for, measured
 from warpwave.ops.histogram.problem import (
     MAX_BINS,
@@ -16,7 +17,6 @@ from warpwave.ops.histogram.problem import (
     natural_edge_type,
 )
 from warpwave.ops.histogram.variants import Atomic, Replicated
-from warpwave.ops.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
 
 
 class _ArrayHistogram(ArrayPeer[HistogramProblem]):

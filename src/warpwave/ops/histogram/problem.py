@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from warpwave.model import Problem
-from warpwave.model.dtypes import FLOAT_TYPES, dtype_name, numpy_dtype
-from warpwave.model.problem import field, parse_choice, parse_size
+from warpwave.core import Problem
+from warpwave.core.dtypes import FLOAT_TYPES, dtype_name, numpy_dtype
+from warpwave.core.problem import field, parse_choice, parse_size
 
 MAX_BINS = 2**27
 

@@ -4,7 +4,7 @@
 // A lone thread takes turns among the copies, so that equal values do not wait for each other.
 // Bytes are counted by value, and only their 256 counts are sorted into bins.
 #include "bins.h"
-#include "packets.h"
+#include "portable/packets.h"
 
 #define BY_VALUE (sizeof(input_t) == 1)
 typedef PACKET_OF(input_t) Packet;

@@ -1,6 +1,6 @@
 // Zeros the counts. Unless `step` is 0, it also writes the edges as NumPy's linspace does, which
 // spares the call a copy from the host.
-#include "numbers.h"
+#include "portable/numbers.h"
 
 WW_KERNEL(THREADS) void histogram_start(WW_ARRAY(WW_TYPE(EDGE), edges), WW_ARRAY(ww_u64, out), int bins
 #if WRITES_EDGES

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
-from warpwave.model import (
+from warpwave.core import (
     Argument,
     Int32,
     Kernel,
@@ -23,11 +23,25 @@ from warpwave.model import (
     power_of_two,
     round_up,
 )
-from warpwave.model.dtypes import FLOAT_TYPES, itemsize, kernel_dtype
-from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.ops.axes import Access, Axis, Operand, at_least_one, in_source_order, merged, packed
+from warpwave.core.dtypes import FLOAT_TYPES, itemsize, kernel_dtype
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import (
+    Access,
+    Axis,
+    Operand,
+    at_least_one,
+    in_source_order,
+    merged,
+    packed,
+)
+from warpwave.ops.common.streaming import (
+    MAX_BLOCKS,
+    THREAD_COUNTS,
+    fits_threads,
+    launched,
+    passes_us,
+)
 from warpwave.ops.histogram.problem import HistogramProblem
-from warpwave.ops.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, launched, passes_us
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent

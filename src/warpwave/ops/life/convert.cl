@@ -2,7 +2,7 @@
 // With PACKS, `w.source` describes the bytes, and otherwise `w.target` does.
 #include "life.h"
 #define PACKET 16
-#include "packets.h"
+#include "portable/packets.h"
 
 typedef PACKET_OF(ww_u8) Cells;
 

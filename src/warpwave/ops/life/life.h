@@ -2,7 +2,7 @@
 //
 // Kernels sum all 27 cells of a cube, the centre too, since that sum can be taken axis by axis.
 #pragma once
-#include "portable.h"
+#include "portable/portable.h"
 
 typedef struct { ww_i64 z, y, x; } Triple;
 // A unit of work has a `span` of the world, and there are so many `tiles` of that size.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import (
+from warpwave.core import (
     EXACT,
     Plan,
     Target,
@@ -15,11 +15,11 @@ from warpwave.model import (
     Tolerance,
     Variant,
 )
-from warpwave.model.problem import MAX_SIZE
+from warpwave.core.problem import MAX_SIZE
+from warpwave.ops.common.stepping import MAX_STEPS, require_one_plan, step_count
+from warpwave.ops.common.streaming import ArrayPeer, StreamingOp
 from warpwave.ops.life.problem import LifeProblem, rule_text
 from warpwave.ops.life.variants import Bytes, Core, Packed, Tile
-from warpwave.ops.stepping import MAX_STEPS, require_one_plan, step_count
-from warpwave.ops.streaming import ArrayPeer, StreamingOp
 
 
 def _by_rolling(module: Any, world: Any, problem: LifeProblem) -> Any:

@@ -7,7 +7,7 @@
 
 #define EACH_WORD(r, n) WW_UNROLLED(r, ROWS) WW_UNROLLED(n, WORDS)
 #define PACKET WORDS
-#include "packets.h"
+#include "portable/packets.h"
 
 typedef PACKET_OF(ww_u32) Words;
 typedef struct { ww_u32 west, east; Words own; } Line;

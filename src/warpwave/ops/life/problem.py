@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from warpwave.model import Problem
-from warpwave.model.arguments import is_whole
-from warpwave.model.problem import field, parse_size
+from warpwave.core import Problem
+from warpwave.core.arguments import is_whole
+from warpwave.core.problem import field, parse_size
 
 NEIGHBOURS = 26
 

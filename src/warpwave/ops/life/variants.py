@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from warpwave.model import (
+from warpwave.core import (
     Argument,
     Int32,
     Kernel,
@@ -20,11 +20,11 @@ from warpwave.model import (
     ceil_div,
     choice,
 )
-from warpwave.model.target import UNIT_REGISTERS
-from warpwave.ops.axes import Operand, access, packed
+from warpwave.core.target import UNIT_REGISTERS
+from warpwave.ops.common.axes import Operand, access, packed
+from warpwave.ops.common.stepping import in_turns
+from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads, launched, passes_us
 from warpwave.ops.life.problem import LifeProblem
-from warpwave.ops.stepping import in_turns
-from warpwave.ops.streaming import MAX_BLOCKS, fits_threads, launched, passes_us
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent

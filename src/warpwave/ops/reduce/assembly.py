@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from warpwave.model import Int64, Kernel, Plan, Target, Tensor, Tensors, Variant, ceil_div
-from warpwave.ops import gcn
-from warpwave.ops.axes import Operand, merged, paired
+from warpwave.core import Int64, Kernel, Plan, Target, Tensor, Tensors, Variant, ceil_div
+from warpwave.ops.common import gcn
+from warpwave.ops.common.axes import Operand, merged, paired
+from warpwave.ops.common.streaming import launched, passes_us
 from warpwave.ops.reduce.problem import ReduceProblem
-from warpwave.ops.streaming import launched, passes_us
 from warpwave.ops.transpose.variants import strided_copy
 
 _KERNEL = Kernel(Path(__file__).with_name("gcn_sum.s"), "reduce_sum")

@@ -1,7 +1,7 @@
 // A block of 256 threads adds up 4,096 floats of `x`, and writes their sum to out[block].
 //
 // DPP lets an addition take one operand from another lane, so a wave sums without touching memory.
-.include "gcn.inc"
+.include "amd/gcn.inc"
 
 // SGPRs, of which `x` grows into a buffer.
 .set x, 4

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import EXACT, Target, Tensor, Tensors, Tolerance, Variant
-from warpwave.model.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
-from warpwave.ops.axes import axis_index, axis_indices, element_count
+from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
+from warpwave.core.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
+from warpwave.ops.common.axes import axis_index, axis_indices, element_count
+from warpwave.ops.common.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
 from warpwave.ops.reduce.assembly import Assembly
 from warpwave.ops.reduce.passes import Lines
 from warpwave.ops.reduce.problem import REDUCTIONS, LinesProblem, ReduceProblem, result_type
 from warpwave.ops.reduce.variants import Shuffles, Tree, split_axes
-from warpwave.ops.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
 
 P = TypeVar("P", bound=LinesProblem)
 

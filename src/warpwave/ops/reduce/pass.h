@@ -4,10 +4,10 @@
 // one line. Where another axis, `inner`, runs faster through memory, a job takes a strip of
 // neighbouring lines, of which there are `strips`.
 #pragma once
-#include "axes.h"
-#include "packets.h"
+#include "portable/axes.h"
+#include "portable/packets.h"
 #include "values.h"
-#include "team.h"
+#include "portable/team.h"
 
 // A reduction writes the result of each part `along.target` after the one before. A block, or
 // each of its teams, does `rounds` jobs.

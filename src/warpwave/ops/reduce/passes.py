@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from warpwave.model import (
+from warpwave.core import (
     Argument,
     Kernel,
     Plan,
@@ -16,9 +16,9 @@ from warpwave.model import (
     power_of_two,
     round_up,
 )
-from warpwave.model.dtypes import itemsize
-from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.ops.axes import (
+from warpwave.core.dtypes import itemsize
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import (
     NO_AXIS,
     Access,
     Axis,
@@ -30,8 +30,8 @@ from warpwave.ops.axes import (
     merged,
     packed,
 )
+from warpwave.ops.common.streaming import MAX_BLOCKS, launched
 from warpwave.ops.reduce.problem import LinesProblem
-from warpwave.ops.streaming import MAX_BLOCKS, launched
 
 FOLDER = Path(__file__).parent
 # The packets that a GPU's thread has under way at once.

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from warpwave.model import FieldError, Problem
-from warpwave.model.arguments import requested_dtype
-from warpwave.model.dtypes import (
+from warpwave.core import FieldError, Problem
+from warpwave.core.arguments import requested_dtype
+from warpwave.core.dtypes import (
     FLOAT_TYPES,
     ORDERED_TYPES,
     dtype_name,
@@ -15,7 +15,7 @@ from warpwave.model.dtypes import (
     kernel_dtype,
     numpy_dtype,
 )
-from warpwave.model.problem import field, parse_choice, parse_size
+from warpwave.core.problem import field, parse_choice, parse_size
 
 REDUCTIONS = ("sum", "min", "max", "argmin", "argmax")
 

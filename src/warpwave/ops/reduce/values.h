@@ -3,7 +3,7 @@
 // Elements of type INPUT become numbers of type NUMBER, and results are stored as OUTPUT. A pass
 // that READS_PARTIALS or WRITES_PARTIALS has whole values on that side instead.
 #pragma once
-#include "numbers.h"
+#include "portable/numbers.h"
 
 // The values of REDUCTION, in the order of REDUCTIONS in problem.py.
 #define SUM 0

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from warpwave.model import Plan, Pointer, Target, Tensor, Tensors, Variant, ceil_div, choice
-from warpwave.model.dtypes import itemsize
-from warpwave.ops.axes import NO_AXIS, Axis, Operand, in_source_order, merged, paired
+from warpwave.core import Plan, Pointer, Target, Tensor, Tensors, Variant, ceil_div, choice
+from warpwave.core.dtypes import itemsize
+from warpwave.ops.common.axes import NO_AXIS, Axis, Operand, in_source_order, merged, paired
+from warpwave.ops.common.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, passes_us
 from warpwave.ops.reduce import passes
 from warpwave.ops.reduce.passes import Lines, Pass
 from warpwave.ops.reduce.problem import LinesProblem, ReduceProblem
-from warpwave.ops.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, passes_us
 from warpwave.ops.transpose.variants import strided_copy
 
 _TREE_THREADS = 256

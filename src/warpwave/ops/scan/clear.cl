@@ -1,5 +1,5 @@
 // Zeros the state of a single pass.
-#include "portable.h"
+#include "portable/portable.h"
 
 WW_KERNEL(THREADS) void scan_clear(WW_ARRAY(ww_u64, words), ww_i64 count) {
   WW_OPEN(words);

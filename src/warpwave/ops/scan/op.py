@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import Target, Tensor, Tensors, Variant
-from warpwave.model.dtypes import FLOAT_TYPES
-from warpwave.ops.axes import axis_index
+from warpwave.core import Target, Tensor, Tensors, Variant
+from warpwave.core.dtypes import FLOAT_TYPES
+from warpwave.ops.common.axes import axis_index
+from warpwave.ops.common.streaming import ArrayPeer, require_ordered
 from warpwave.ops.reduce.op import LinesOp, keeps_unsigned, require_reduction
 from warpwave.ops.reduce.problem import result_type
 from warpwave.ops.scan.problem import SCANS, ScanProblem
 from warpwave.ops.scan.variants import Block, Chain, Phases, SinglePass, lines_of
-from warpwave.ops.streaming import ArrayPeer, require_ordered
 
 _UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
 

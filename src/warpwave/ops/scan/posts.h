@@ -1,7 +1,7 @@
 // Values that one block of a scan posts in global memory, and others wait for.
 #pragma once
 #include "scan.h"
-#include "atomics.h"
+#include "portable/atomics.h"
 
 // A post is one word for every 32 bits of the value, with this flag in each.
 #define WORDS (sizeof(value_t) / 4)

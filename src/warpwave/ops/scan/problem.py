@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from warpwave.model.problem import field, parse_choice, parse_flag
+from warpwave.core.problem import field, parse_choice, parse_flag
 from warpwave.ops.reduce.problem import LinesProblem
 
 SCANS = ("sum", "min", "max")

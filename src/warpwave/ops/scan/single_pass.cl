@@ -35,7 +35,7 @@ WW_FUNCTION value_t look_back(WW_GLOBAL Post *posts, ww_u32 part, ww_u32 parts, 
 }
 
 #if __CUDA_ARCH__ >= 900
-#include "ptx.h"
+#include "ptx/ptx.h"
 
 WW_FUNCTION void prefetch_chunk(const input_t *x, Pass pass, ww_i64 index) {
   const Job job = job_of(pass, index);

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
-from warpwave.model import (
+from warpwave.core import (
     Int32,
     Int64,
     Kernel,
@@ -19,15 +19,21 @@ from warpwave.model import (
     choice,
     power_of_two,
 )
-from warpwave.model.dtypes import FLOAT_TYPES, itemsize
-from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.ops.axes import NO_AXIS, Axis, Operand, element_count, merged, paired
+from warpwave.core.dtypes import FLOAT_TYPES, itemsize
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import NO_AXIS, Axis, Operand, element_count, merged, paired
+from warpwave.ops.common.streaming import (
+    MAX_BLOCKS,
+    THREAD_COUNTS,
+    fits_threads,
+    launched,
+    passes_us,
+)
 from warpwave.ops.reduce import passes
 from warpwave.ops.reduce.passes import DEPTH, Lines, Pass
 from warpwave.ops.reduce.problem import LinesProblem
 from warpwave.ops.reduce.variants import fits_blocks
 from warpwave.ops.scan.problem import ScanProblem
-from warpwave.ops.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, launched, passes_us
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import Target, Tensor, Tensors, Variant
-from warpwave.ops.peers import SciPyPeer
+from warpwave.core import Target, Tensor, Tensors, Variant
+from warpwave.ops.common.baselines import SciPyPeer
+from warpwave.ops.common.stepping import MAX_STEPS, step_count
+from warpwave.ops.common.streaming import ArrayPeer
 from warpwave.ops.stencil.problem import BOUNDARIES, MAX_SIDE, StencilProblem
-from warpwave.ops.stepping import MAX_STEPS, step_count
-from warpwave.ops.streaming import ArrayPeer
-from warpwave.ops.window.op import WindowOp, inner_sums, padded, sample_weights, taps_of
-from warpwave.ops.window.problem import host_weights, require_grid, weight_numbers, weights_among
-from warpwave.ops.window.registers import March
-from warpwave.ops.window.variants import Naive, Tile
+from warpwave.ops.stencil.registers import March
+from warpwave.ops.stencil.variants import Naive, Tile
+from warpwave.ops.stencil.window import host_weights, require_grid, weight_numbers, weights_among
+from warpwave.ops.stencil.window_op import WindowOp, inner_sums, padded, sample_weights, taps_of
 
 _Taps = list[tuple[list[int], float]]
 

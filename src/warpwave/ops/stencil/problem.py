@@ -8,10 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from warpwave.model import FieldError
-from warpwave.model.dtypes import dtype_name
-from warpwave.model.problem import field, parse_choice, parse_size
-from warpwave.ops.window.problem import Triple, Window
+from warpwave.core import FieldError
+from warpwave.core.dtypes import dtype_name
+from warpwave.core.problem import field, parse_choice, parse_size
+from warpwave.ops.stencil.window import Triple, Window
 
 BOUNDARIES = {"fixed": "fixed", "wrap": "wrap", "zero": "constant"}  # and the mode of each
 MAX_SIDE = 9

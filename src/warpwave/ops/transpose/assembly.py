@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from warpwave.model import Kernel, Plan, Scalar, Target, Tensor, Tensors, Variant
-from warpwave.model.dtypes import itemsize
-from warpwave.ops import gcn
-from warpwave.ops.axes import Operand, in_target_order, merged, paired
-from warpwave.ops.streaming import launched, passes_us
+from warpwave.core import Kernel, Plan, Scalar, Target, Tensor, Tensors, Variant
+from warpwave.core.dtypes import itemsize
+from warpwave.ops.common import gcn
+from warpwave.ops.common.axes import Operand, in_target_order, merged, paired
+from warpwave.ops.common.streaming import launched, passes_us
 from warpwave.ops.transpose.problem import TransposeProblem
 from warpwave.ops.transpose.variants import strided_copy
 

@@ -2,7 +2,7 @@
 //
 // A team of TEAM threads copies a run of TEAM * ITEMS words along the axis that runs fastest in
 // `out`. Unless `x` runs that way too, each word comes from another cache line.
-#include "axes.h"
+#include "portable/axes.h"
 #include "words.h"
 
 typedef struct { Axes outer; Axis last; ww_i64 runs, jobs, rounds; } Shape;

@@ -1,6 +1,6 @@
 // NCHW to CNHW for 32-bit elements. Planes stay whole, so this only copies: a block of 256 threads
 // takes 1,024 words of one plane, and a buffer's end deals with the plane's.
-.include "gcn.inc"
+.include "amd/gcn.inc"
 
 // SGPRs. `x` and `out` grow into buffers.
 .set x, 4

@@ -2,7 +2,7 @@
 //
 // A block of four waves reads a tile of 64 x 64 along its rows, and writes it along its columns. In
 // between it lies in LDS, in rows of 65 words, so that a column has a word in every bank.
-.include "gcn.inc"
+.include "amd/gcn.inc"
 
 // SGPRs. `x` and `out` grow into buffers.
 .set x, 4

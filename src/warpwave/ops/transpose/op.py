@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.model import EXACT, Target, Tensor, Tensors, Tolerance, Variant
-from warpwave.model.dtypes import dtype_name, itemsize
-from warpwave.ops.axes import axis_indices, paired
-from warpwave.ops.streaming import ArrayPeer, StreamingOp, random_values
+from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
+from warpwave.core.dtypes import dtype_name, itemsize
+from warpwave.ops.common.axes import axis_indices, paired
+from warpwave.ops.common.streaming import ArrayPeer, StreamingOp, random_values
 from warpwave.ops.transpose.assembly import Assembly
 from warpwave.ops.transpose.problem import TransposeProblem
 from warpwave.ops.transpose.variants import Gather, Tiled

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.model import FieldError, Problem, Tensor
-from warpwave.model.dtypes import dtype_name
-from warpwave.model.problem import field, parse_size
-from warpwave.ops.axes import Axis, at_least_one, in_source_order, in_target_order, merged
+from warpwave.core import FieldError, Problem, Tensor
+from warpwave.core.dtypes import dtype_name
+from warpwave.core.problem import field, parse_size
+from warpwave.ops.common.axes import Axis, at_least_one, in_source_order, in_target_order, merged
 
 _MAX_RANK = 32
 

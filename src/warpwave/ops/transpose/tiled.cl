@@ -4,8 +4,8 @@
 // `x` runs fastest along the axis `across`, and `out` along `down`. With PAD = 1 the lanes that
 // write a column of the tile meet different banks. With PACKET > 1 a thread turns a square of
 // that side in its registers, and every access moves a whole packet.
-#include "axes.h"
-#include "packets.h"
+#include "portable/axes.h"
+#include "portable/packets.h"
 #include "words.h"
 
 typedef PACKET_OF(word_t) Packet;

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
-from warpwave.model import Kernel, Plan, Target, Tensors, Variant, ceil_div, choice, power_of_two
-from warpwave.model.dtypes import itemsize
-from warpwave.model.tensor import FULL_ALIGNMENT
-from warpwave.ops.axes import (
+from warpwave.core import Kernel, Plan, Target, Tensors, Variant, ceil_div, choice, power_of_two
+from warpwave.core.dtypes import itemsize
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import (
     Axis,
     Operand,
     access,
@@ -22,7 +22,13 @@ from warpwave.ops.axes import (
     packed,
     paired,
 )
-from warpwave.ops.streaming import MAX_BLOCKS, THREAD_COUNTS, fits_threads, launched, passes_us
+from warpwave.ops.common.streaming import (
+    MAX_BLOCKS,
+    THREAD_COUNTS,
+    fits_threads,
+    launched,
+    passes_us,
+)
 from warpwave.ops.transpose.problem import TransposeProblem
 
 _FOLDER = Path(__file__).parent

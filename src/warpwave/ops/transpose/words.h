@@ -1,6 +1,6 @@
 // An element as BYTES bytes without a meaning.
 #pragma once
-#include "portable.h"
+#include "portable/portable.h"
 
 typedef ww_u8 word1;
 typedef ww_u16 word2;

@@ -4,7 +4,7 @@
 //
 // A block is one wave, with 64 * PIXELS pixels and FILTERS filters. All its lanes want the same
 // weights, so those come through the scalar unit and take no vector register and no LDS.
-.include "gcn.inc"
+.include "amd/gcn.inc"
 
 // SGPRs. The first twelve are the arguments, with pitches in words. `bias` may be null.
 .set x, 4

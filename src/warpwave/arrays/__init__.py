@@ -1,0 +1,29 @@
+"""The array libraries. Each is imported only once one of its arrays turns up."""
+
+import functools
+import importlib
+from collections.abc import Callable
+
+from warpwave.arrays.base import Library
+
+__all__ = ["Library", "get_library", "library_of"]
+
+# By the package that defines the arrays' class.
+_NAMES = {name: name for name in ("numpy", "torch", "cupy", "pyopencl", "jax")} | {"jaxlib": "jax"}
+
+
+@functools.cache
+def get_library(name: str) -> Library:
+    library: Library = importlib.import_module(f"{__name__}.{name}_arrays").LIBRARY
+    return library
+
+
+def _find_library(array_type: type) -> Library | None:
+    for ancestor in array_type.__mro__:
+        if name := _NAMES.get(ancestor.__module__.partition(".")[0]):
+            library = get_library(name)
+            return library if issubclass(array_type, library.array_type) else None
+    return None
+
+
+library_of: Callable[[type], Library | None] = functools.cache(_find_library)

@@ -1,0 +1,230 @@
+"""HIP source and assembly to AMD code objects: by ROCm's clang, or else the ziglang package's."""
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import platform
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from warpwave.compile.cache import cached
+from warpwave.compile.programs import Options, Stage, host_include_folders
+from warpwave.compile.sources import INCLUDE_FOLDER, source_text
+from warpwave.compile.stand_ins import (
+    DEVICE_HEADER,
+    PROGRAM_HEADER,
+    compatibility_options,
+    headers_for_clang,
+    write_headers,
+)
+from warpwave.compile.symbols import parameter_types
+from warpwave.compile.user_macros import macros_header, split_macros
+from warpwave.core import Kernel
+from warpwave.errors import CompileError, missing_extra
+
+_Steps = Sequence[Sequence[str]]
+_LINK = ["ld.lld", "-shared", "k.o", "-o", "result"]
+_ASSEMBLER_ERROR = re.compile(r"^ww-\d+\.s:[\d:]+ error: (.*)\n(.*)\n *\^.*", re.MULTILINE)
+_LINES = "-gline-tables-only"
+_USERS_FILE = ("-O3", "-nostdinc", "-fdeclspec", "-mprintf-kind=buffered")
+# Without the warnings that clang makes errors of, and with template arguments mangled as nvcc does.
+_LIKE_NVCC = ("-Wno-everything", "-fclang-abi-compat=17")
+_AVX2 = ("AVX2", "FMA", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
+_AVX512 = (*_AVX2, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL")
+# Flags and the features that they need, best first. Few enough to test, which -march=native is not:
+# clang 22 crashes on the emulator for Intel's AVX-512 processors, where it prefers 256 bits.
+HOST_LEVELS: dict[tuple[str, ...], tuple[str, ...]] = {
+    ("-march=x86-64-v4", "-mprefer-vector-width=512"): _AVX512,
+    ("-march=x86-64-v3",): _AVX2,
+    (): (),
+}
+
+
+def compile_code_object(kernel: Kernel, arch: str) -> bytes:
+    is_assembly = kernel.path.suffix == ".s"
+    steps = _from_assembly(arch, []) if is_assembly else _from_hip("k.hip", arch, ["-O3"])
+    files = {"k.s" if is_assembly else "k.hip": source_text(kernel)}
+    return _cached(steps, files, f"{kernel.entry} did not compile for {arch}")
+
+
+def kernel_assembly(kernel: Kernel, arch: str) -> str:
+    """Of a kernel that is not written in assembly, with the line that each instruction is from."""
+    steps = [_to_assembly("k.hip", arch, ["-O3", _LINES], "result")]
+    failure = f"{kernel.entry} did not compile for {arch}"
+    return _cached(steps, {"k.hip": source_text(kernel)}, failure).decode()
+
+
+def compile_user_source(path: Path, arch: str, options: Sequence[str]) -> bytes:
+    """Never cached, since any of its headers may have changed."""
+    with _user_flags(path, options) as flags:
+        steps = _from_hip(str(path.absolute()), arch, flags)
+        return _run(steps, {}, f"{path} did not compile for {arch}")
+
+
+def types_in(
+    path: Path, arch: str, options: Sequence[str], symbols: Sequence[str]
+) -> dict[str, list[str]]:
+    """The C++ types of the parameters of those kernels."""
+
+    def compile_with(more: str) -> str:
+        with _user_flags(path, options) as flags:
+            flags += ["-include", str(path.absolute()), "-emit-llvm", "-O0"]
+            steps = [_to_assembly("k.hip", arch, flags, "result")]
+            return _run(steps, {"k.hip": more}, "").decode(errors="replace")
+
+    return parameter_types(symbols, compile_with)
+
+
+@contextlib.contextmanager
+def _user_flags(path: Path, options: Sequence[str]) -> Iterator[list[str]]:
+    with compatibility_options(path) as included, macros_header(options) as (macros, others):
+        first = ["-include", str(DEVICE_HEADER), "-include", str(macros)]
+        yield [*_USERS_FILE, "-std=c++17", *first, *others, *included]
+
+
+def program_flags(arch: str, options: Options, cuda_arch: int | None) -> list[str]:
+    """Those that shape the code. `cuda_arch` is what a .cu file gets as `__CUDA_ARCH__`."""
+    as_cuda = ["-DWW_FROM_CUDA", f"-DWW_CUDA_ARCH={cuda_arch}"] if cuda_arch else []
+    return [*_device_only(arch), *_USERS_FILE, *_LIKE_NVCC, f"-std={options.standard}", *as_cuda]
+
+
+def program_assembly(
+    stage: Stage, arch: str, cuda_arch: int, with_lines: bool = False, with_host: bool = True
+) -> str:
+    """Without `with_host` it needs no gcc, and takes only device code."""
+    program = stage.program
+    flags = program_flags(arch, program.options, cuda_arch if program.is_cuda else None)
+    macros, others = split_macros(f"-D{define}" for define in program.options.defines)
+    write_headers(stage.folder / "ww-clang", {"ww-macros.h": macros})
+    flags += others + [_LINES] * with_lines
+    with contextlib.ExitStack() as stack:
+        if with_host:
+            write_headers(stage.folder / "ww-clang", headers_for_clang())
+            flags += ["-include", str(PROGRAM_HEADER), "-Iww-clang", *_system_options()]
+        else:
+            flags += ["-include", str(DEVICE_HEADER)]
+            flags += stack.enter_context(compatibility_options(program.path))
+        flags += ["-include", "ww-clang/ww-macros.h"]
+        command = [*_command("clang"), *flags, *stage.search_options, "-S", stage.source, "-o", "-"]
+        return stage.run(command, f"clang did not compile {program.path} for {arch}")
+
+
+def require_assembling(stage: Stage, texts: Sequence[str], arch: str) -> None:
+    """Raises CompileError unless each text assembles by itself."""
+    names = [f"ww-{at}.s" for at in range(len(texts))]
+    for name, text in zip(names, texts, strict=True):
+        (stage.folder / name).write_text(text, encoding="utf-8")
+    command = [*_command("clang"), *_assembler_target(arch), "-fintegrated-cc1", "-c", *names]
+    try:
+        stage.run(command, failure := f"clang made code for {arch} that does not assemble")
+    except CompileError as error:  # as with inline PTX, which clang passes on unread
+        raise CompileError(failure, _ASSEMBLER_ERROR.sub(r"error: \1: \2", error.log)) from None
+
+
+def version() -> str:
+    number = re.search(r'__clang_version__ "([^ "]+)', _identity(_command("clang")))
+    return f"clang {number[1] if number else 'of unknown version'}"
+
+
+def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
+    """`path` is for messages, and for the files that it includes."""
+    folders = path.absolute().parent, INCLUDE_FOLDER / "amd"
+    steps = _from_assembly(arch, [*(f"-I{folder}" for folder in folders), *options])
+    return _run(
+        steps,
+        {"k.s": f"# 1 {json.dumps(path.name)}\n{text}"},
+        f"{path} did not assemble for {arch}",
+    )
+
+
+def host_levels() -> list[tuple[str, ...]]:
+    """Those of HOST_LEVELS that this processor runs."""
+    macros = _identity(_command("clang"))
+    present = set(re.findall(r"#define __(\w+)__ 1", macros))
+    return [flags for flags, needed in HOST_LEVELS.items() if present.issuperset(needed)]
+
+
+def compile_host_library(path: Path, level: Sequence[str]) -> bytes:
+    """C++ that needs no headers but its own. The process that loads it has the maths library."""
+    exact = ["-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"]
+    bare = ["-nostdinc", "-fno-exceptions", "-fno-stack-protector", "-fPIC"]
+    host = [f"--target={platform.machine()}-linux-gnu", *level]
+    steps = [["clang", *host, "-std=c++20", "-O2", *exact, *bare, "-c", "k.cc", "-o", "k.o"], _LINK]
+    return _cached(steps, {"k.cc": source_text(Kernel(path, ""))}, f"{path.name} did not compile")
+
+
+def _from_hip(file: str, arch: str, options: Sequence[str]) -> _Steps:
+    """By way of assembly, because ziglang's clang cannot take HIP straight to an object file."""
+    return [_to_assembly(file, arch, options, "k.s"), *_from_assembly(arch, [])]
+
+
+def _to_assembly(file: str, arch: str, options: Sequence[str], output: str) -> list[str]:
+    return ["clang", *_device_only(arch), *options, "-S", file, "-o", output]
+
+
+def _device_only(arch: str) -> list[str]:
+    return ["-x", "hip", "--cuda-device-only", "-nogpuinc", "-nogpulib", f"--offload-arch={arch}"]
+
+
+def _from_assembly(arch: str, options: Sequence[str]) -> _Steps:
+    return [["clang", *_assembler_target(arch), *options, "-c", "k.s", "-o", "k.o"], _LINK]
+
+
+def _assembler_target(arch: str) -> list[str]:
+    return ["-target", "amdgcn-amd-amdhsa", f"-mcpu={arch}"]
+
+
+def _system_options() -> list[str]:
+    """gcc's folders, with clang's own `stddef.h` and the like ahead of gcc's."""
+    folders = list(host_include_folders())
+    at = next((at for at, one in enumerate(folders) if Path(one, "stddef.h").is_file()), 0)
+    folders.insert(at, _own_headers(_command("clang")))
+    return [f"--target={platform.machine()}-linux-gnu", *(f"-isystem{one}" for one in folders)]
+
+
+@functools.cache
+def _own_headers(clang: tuple[str, ...]) -> str:
+    if len(clang) > 1:  # ziglang's has them where it would not look itself
+        return str(Path(clang[0]).with_name("lib") / "include")
+    said = subprocess.run([*clang, "-print-resource-dir"], capture_output=True, text=True)
+    return str(Path(said.stdout.strip(), "include"))
+
+
+def _command(tool: str) -> tuple[str, ...]:
+    installed = Path(os.environ.get("ROCM_PATH") or "/opt/rocm", "llvm", "bin")
+    if (installed / "clang").is_file():
+        return (str(installed / tool),)
+    if not (package := importlib.util.find_spec("ziglang")):
+        raise missing_extra("compiling for AMD", "amd")
+    return str(Path(str(package.origin)).with_name("zig")), tool
+
+
+@functools.cache
+def _identity(clang: tuple[str, ...]) -> str:
+    """Its macros tell its version and this processor's features."""
+    listing = [*clang, "-march=native", "-dM", "-E", "-x", "c", os.devnull]
+    return subprocess.run(listing, capture_output=True, text=True).stdout
+
+
+def _cached(steps: _Steps, files: dict[str, str], failure: str) -> bytes:
+    recipe = (_identity(_command("clang")), str(steps), *files.values())
+    return cached(recipe, lambda: _run(steps, files, failure))
+
+
+def _run(steps: _Steps, files: dict[str, str], failure: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        # Not in that folder, because the paths among a user's options start from theirs.
+        own = {name: str(Path(folder, name)) for name in (*files, "k.s", "k.o", "result")}
+        for tool, *arguments in steps:
+            command = [*_command(tool), *(own.get(argument, argument) for argument in arguments)]
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            if done.returncode:
+                raise CompileError(failure, done.stderr.replace(folder + os.sep, ""))
+        return Path(own["result"]).read_bytes()

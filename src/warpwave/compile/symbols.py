@@ -1,0 +1,90 @@
+"""C++ symbols, and the names by which people know them."""
+
+import contextlib
+import re
+from collections.abc import Callable, Sequence
+
+from warpwave.compile.c_types import canonical
+from warpwave.errors import CompileError, missing_extra
+
+_PROBE = "ww_signature"
+
+
+def demangled(symbol: str) -> str:
+    """As c++filt prints it: what is no C++ symbol stays as it is."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    try:
+        import cxxfilt
+    except ImportError:
+        raise missing_extra("reading the names of C++ kernels", "isa") from None
+    try:
+        return str(cxxfilt.demangle(symbol))
+    except cxxfilt.InvalidName:
+        return symbol
+
+
+def plain(signature: str) -> str:
+    return signature.removeprefix("void ").replace("(anonymous namespace)::", "")
+
+
+def spellings(signature: str) -> list[str]:
+    """From `ns::name<4>(int)`: name, ns::name, name<4>, and so on to the whole."""
+    qualified, end = re.split("[<(]", signature)[0], _parameters_start(signature)
+    tails = ("", signature[len(qualified) : end], signature[len(qualified) :])
+    return [head + tail for tail in tails for head in (qualified.rpartition("::")[2], qualified)]
+
+
+def is_called(signature: str, name: str) -> bool:
+    """However the name spells the standard types and its numbers."""
+    return canonical(name) in map(canonical, spellings(signature))
+
+
+def parameter_types(
+    symbols: Sequence[str], compile_with: Callable[[str], str] | None = None
+) -> dict[str, list[str]]:
+    """Those of each kernel, where they can be learnt.
+
+    The symbol of an `extern "C"` kernel does not hold them. So the file is compiled again, with a
+    template of ours at its end, whose symbols do. `compile_with` gives the compiler's output.
+    """
+    signatures = {symbol: demangled(symbol) for symbol in symbols}
+    unmangled = [symbol for symbol in symbols if not symbol.startswith("_Z")]
+    if unmangled and compile_with:
+        probes = "".join(
+            f"template __global__ void {_PROBE}<{at}, decltype({symbol})>();\n"
+            for at, symbol in enumerate(unmangled)
+        )
+        with contextlib.suppress(CompileError):  # as for such a kernel inside a namespace
+            output = compile_with(
+                f"\ntemplate <int, class> __global__ void {_PROBE}() {{}}\n{probes}"
+            )
+            for probe in set(re.findall(rf"_Z\d+{_PROBE}\w+", output)):
+                if parts := re.fullmatch(rf"void {_PROBE}<(\d+), (.*\)).*>\(\)", demangled(probe)):
+                    signatures[unmangled[int(parts[1])]] = parts[2]
+    return {
+        symbol: _listed(signature[_parameters_start(signature) + 1 : -1])
+        for symbol, signature in signatures.items()
+        if signature.endswith(")")
+    }
+
+
+def _parameters_start(signature: str) -> int:
+    depth = 0
+    for at in reversed(range(len(signature))):
+        depth += (signature[at] == ")") - (signature[at] == "(")
+        if not depth:
+            return at
+    return 0
+
+
+def _listed(text: str) -> list[str]:
+    """Split at the commas that lie within no brackets."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "<([") - (character in ">)]")
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item]

@@ -1,0 +1,1 @@
+"""The files that users bring and take away: shape files and exported tables."""

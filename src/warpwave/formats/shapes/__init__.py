@@ -1,0 +1,1 @@
+"""Readers of shape files, ours and other tools'."""

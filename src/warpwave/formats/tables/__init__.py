@@ -1,0 +1,1 @@
+"""Exported tables of tuning results."""

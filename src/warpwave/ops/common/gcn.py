@@ -1,0 +1,15 @@
+"""What the families written in gfx900's assembly share."""
+
+from warpwave.core import Target, ceil_div
+
+# Their estimates are this much above a compiled kernel's, since no hardware has ranked the two.
+UNTIMED = 1.5
+
+
+def is_gfx900(target: Target) -> bool:
+    return target.arch == "gfx900"
+
+
+def bits_for(size: int, tile: int) -> int:
+    """Those of a block's number that count its tiles along one axis, for TAKE_BITS."""
+    return (ceil_div(size, tile) - 1).bit_length()

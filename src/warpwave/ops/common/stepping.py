@@ -1,0 +1,51 @@
+"""Many steps of a simulation as one plan."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from warpwave.core import Plan, Tensor, UnsupportedError
+from warpwave.core.arguments import is_whole
+from warpwave.core.problem import MAX_SIZE
+from warpwave.ops.common.axes import Operand
+
+# Those of one plan. A longer call runs several.
+MAX_STEPS = 1024
+
+
+def in_turns(
+    x: Operand,
+    out: Operand,
+    steps: int,
+    most_levels: int,
+    advance: Callable[[Operand, Operand, int], Plan],
+) -> Plan:
+    """Passes of up to `most_levels` steps, which write `out` and a spare grid in turns."""
+    spare = Operand("spare", Tensor.dense(out.tensor.shape, out.tensor.dtype))
+    passes = [most_levels] * (steps // most_levels) + [steps % most_levels] * (
+        steps % most_levels > 0
+    )
+    advance = functools.cache(advance)
+    plans = []
+    for done, levels in enumerate(passes):
+        destination = out if (len(passes) - done) % 2 else spare
+        plans.append(advance(x, destination, levels))
+        x = destination
+    launches = tuple(launch for plan in plans for launch in plan.launches)
+    return Plan(launches, spare.as_scratch.scratch if len(passes) > 1 else ())
+
+
+def require_one_plan(sides: Sequence[int], steps: int) -> None:
+    if max(sides) > MAX_SIZE:
+        raise UnsupportedError(f"too large for 32-bit indices: at most {MAX_SIZE:,} a side")
+    if steps > MAX_STEPS:
+        raise UnsupportedError(f"steps={steps}: a call runs at most {MAX_STEPS} at a time")
+
+
+def step_count(steps: Any) -> int:
+    if not is_whole(steps):
+        raise TypeError(f"steps={steps!r}: expected a whole number")
+    if steps < 0:
+        raise ValueError(f"steps={steps}: expected zero or more")
+    return operator.index(steps)

@@ -1,0 +1,139 @@
+"""What the operations that are bound by memory share."""
+
+import importlib
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.core import (
+    Argument,
+    Kernel,
+    Launch,
+    Op,
+    Plan,
+    Target,
+    Tensor,
+    UnsupportedError,
+    Variant,
+    Vendor,
+)
+from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
+from warpwave.core.variant import P
+from warpwave.errors import DeviceError
+
+MAX_BLOCKS = 2**31 - 1
+# Far past any memory, and far enough below 2⁶³ for products of sizes and strides.
+MAX_ELEMENTS = 2**48
+# The threads of a block. A processor runs a block on one core, where more than one only cost time.
+THREAD_COUNTS = (1, 128, 256, 512)
+# For estimates, from an H100: a launch, and the bytes per microsecond and compute unit.
+_LAUNCH_US = 2
+_MEMORY_RATE = 22_000
+# The octaves, summed over all sizes, within which another problem's winner is worth more than
+# the default.
+_NEAR_OCTAVES = 3
+
+
+class StreamingOp(Op[P]):
+    inputs: tuple[str, ...] = ("x",)
+    vendor_may_serve = False
+    dtypes: tuple[str, ...] = ORDERED_TYPES
+
+    @abstractmethod
+    def sizes(self, problem: P) -> tuple[int, ...]:
+        """Their product counts the elements of `x`."""
+
+    def types(self, problem: P) -> dict[str, str]:
+        """Those that its kernels compute on, by the name of a field."""
+        return {}
+
+    def require_supported(self, problem: P) -> None:
+        for name, dtype in self.types(problem).items():
+            if dtype not in self.dtypes:
+                allowed = ", ".join(self.dtypes)
+                raise UnsupportedError(f"{name}={dtype}: {self.name} supports {allowed}")
+        if math.prod(self.sizes(problem)) > MAX_ELEMENTS:
+            raise UnsupportedError(f"too large for memory: at most {MAX_ELEMENTS:,} elements")
+
+    def flops(self, problem: P) -> int:
+        return 0
+
+    def distance(self, problem: P, other: P, target: Target) -> float | None:
+        pairs = zip(self.sizes(problem), self.sizes(other), strict=True)
+        octaves = sum(abs(math.log2(max(own, 1) / theirs)) for own, theirs in pairs)
+        return octaves if octaves <= _NEAR_OCTAVES else None
+
+    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
+        if self._lacks_float64(problem, target):
+            raise DeviceError(f"{target.name} has no float64 arithmetic, which {problem} needs")
+        return super().candidates(problem, target)
+
+    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
+        lacks_type = self._lacks_float64(problem, target)
+        return None if lacks_type else super().variant(name, problem, target)
+
+    def runnable(
+        self, rungs: Mapping[str, Variant[P]], problem: P, target: Target
+    ) -> list[tuple[str, Variant[P]]]:
+        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
+
+    def _lacks_float64(self, problem: P, target: Target) -> bool:
+        return "float64" in self.types(problem).values() and not target.has_float64
+
+
+class ArrayPeer(Vendor[P]):
+    """A routine of NumPy, CuPy or PyTorch."""
+
+    def __init__(self, library: str, graphs: bool = True) -> None:
+        self.library, self.graphs = library, graphs and library == "torch"
+
+    @property
+    def module(self) -> Any:
+        return importlib.import_module(self.library)
+
+    def label(self, target: Target) -> str:
+        return {"numpy": "NumPy", "cupy": "CuPy", "torch": "PyTorch"}[self.library]
+
+
+def require_ordered(x: Tensor) -> None:
+    if x.dtype not in ORDERED_TYPES:
+        raise TypeError(f"x has dtype {x.dtype}: expected one of {', '.join(ORDERED_TYPES)}")
+
+
+def fits_threads(threads: int, target: Target) -> bool:
+    return threads <= target.max_threads and (threads > 1 or target.is_cpu)
+
+
+def passes_us(passes: float, nbytes: int, threads: int, target: Target) -> float:
+    """The estimate for going that often through so many bytes."""
+    handicap = 1 + abs(math.log2(threads / 256)) / 100
+    if target.is_cpu:
+        handicap = 1 if threads == 1 else 10 * handicap
+    return handicap * passes * (_LAUNCH_US + nbytes / (_MEMORY_RATE * target.units))
+
+
+def launched(
+    kernel: Kernel, blocks: int, threads: int, target: Target, *arguments: Argument, shared: int = 0
+) -> Plan:
+    """For a kernel that begins with `wait_for_previous_kernel`."""
+    launch = Launch(kernel, blocks, threads, arguments, shared)
+    return Plan((replace(launch, overlap=target.overlaps_launches),) if blocks else ())
+
+
+def random_values(tensor: Tensor, scale: float = 1) -> NDArray[Any]:
+    """Floats from -scale to scale, or integers from all of their range."""
+    generator, dtype = np.random.default_rng(0), numpy_dtype(tensor.dtype)
+    if tensor.dtype == "bool":
+        return generator.integers(2, size=tensor.shape, dtype=np.bool_)
+    if tensor.dtype in FLOAT_TYPES:
+        values = generator.random(tensor.shape, np.float64 if dtype.itemsize == 8 else np.float32)
+        values -= 0.5
+        values *= 2 * scale
+        return values.astype(dtype, copy=False)
+    words = generator.bit_generator.random_raw(tensor.size * dtype.itemsize // 8 + 2)
+    return words.view(np.uint8)[: tensor.size * dtype.itemsize].view(dtype).reshape(tensor.shape)

@@ -1,0 +1,1 @@
+"""The GEMM kernels for AMD's matrix cores: MFMA and WMMA."""

@@ -1,0 +1,268 @@
+"""The families for AMD's matrix cores. Their estimates go by data sheets: none has been timed."""
+
+import functools
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core.dtypes import itemsize
+from warpwave.ops.gemm.family import PART_STEP, Family
+from warpwave.ops.gemm.operands import Matrix, Operands
+from warpwave.ops.gemm.portable.pipelined import courier_macros
+from warpwave.ops.gemm.problem import NARROW_TYPES, VECTOR, Product
+
+
+class _Chip(NamedTuple):
+    wave: int
+    chiplets: int
+    wave_tile: tuple[int, int]  # the most that a wave has registers for
+    # Of a compute unit, in a microsecond: 16-bit multiply-adds, and bytes from memory.
+    products: float
+    memory: float
+
+
+_CHIPS = {
+    "gfx942": _Chip(64, 8, (128, 64), 1.6e6, 14e3),
+    "gfx950": _Chip(64, 8, (128, 64), 3.5e6, 25e3),
+    "gfx1100": _Chip(32, 1, (64, 32), 0.55e6, 9e3),
+}
+_WIDE_PRODUCTS = 0.27e6  # the same for float32
+_SPLITS = (1, 2, 4, 8, 16, 32)
+_SLICE_K, _ROW_BYTES = 64, 128
+_MAX_PITCH = 2**21  # so that a tile's offsets have 31 bits
+_MAX_SUM_BYTES = 2**28
+# For estimates: microseconds, and the bytes that one compute unit can take in during one.
+_LAUNCH_US, _LOAD_US, _UNIT_RATE = 2, 0.6, 80e3
+
+
+@dataclass(frozen=True)
+class _MatrixCores(Family):
+    """A block computes `m` by `n` results, over one of `split` parts of K."""
+
+    m: int
+    n: int
+    split: int
+
+    @abstractmethod
+    def threads(self, target: Target) -> int: ...
+
+    @abstractmethod
+    def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel: ...
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.arch in _CHIPS
+
+    @property
+    def parts(self) -> int:
+        return self.split
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        sum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
+        has_room = self.split == 1 or self.split * sum_bytes <= _MAX_SUM_BYTES
+        return has_room and self._blocks(problem) * self.threads(target) < 2**32
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        tile = {"TILE_M": self.m, "TILE_N": self.n, "CHIPLETS": _CHIPS[target.arch].chiplets}
+        kernel = self.kernel(operands, target, **tile)
+        return Plan(
+            (Launch(kernel, self._blocks(problem), self.threads(target), operands.arguments),)
+        )
+
+    def _with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
+        """Those that leave each part some slices, and the device not overfull."""
+        most = min(2 * target.units // self._blocks(problem), problem.K // (4 * _SLICE_K))
+        return (replace(self, split=split) for split in _SPLITS if split <= max(most, 1))
+
+    def _blocks(self, problem: Product) -> int:
+        tiles = ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
+        return problem.batch * tiles * self.split
+
+    def _microseconds(
+        self, problem: Product, target: Target, rate: float, trip: int, resident: int
+    ) -> float:
+        """At that share of the 16-bit rate, with `trip` columns loaded in each wait for memory."""
+        chip, blocks = _CHIPS[target.arch], ceil_div(self._blocks(problem), target.units)
+        k = round_up(ceil_div(problem.K, self.split), PART_STEP)
+        row_bytes = k * itemsize(problem.dtype)
+        limits = (
+            problem.operand_bytes / (chip.memory * target.units),
+            blocks * (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes / _UNIT_RATE,
+            blocks * self.m * self.n * k / (chip.products * rate),
+            ceil_div(blocks, resident) * (ceil_div(k, trip) + 2) * _LOAD_US,
+        )
+        return _LAUNCH_US + max(limits) + (sum(limits) - max(limits)) / 10
+
+
+@dataclass(frozen=True)
+class _Narrow(_MatrixCores):
+    """Reads rows in aligned vectors. A copy pads them with zeros to a multiple of 8 columns."""
+
+    dtypes: ClassVar[tuple[str, ...]] = NARROW_TYPES
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        return 0 < problem.K < _MAX_PITCH - VECTOR and super().fits(problem, target)
+
+    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
+        is_whole = matrix.aligned and problem.K % VECTOR == 0 and 0 <= matrix.pitch < _MAX_PITCH
+        return role not in ("x", "weight") or is_whole
+
+    def _file(self, name: str, operands: Operands, **macros: int) -> Kernel:
+        out = operands.out
+        has_runs = out.step == 1 and out.holds_packets(4) and operands.sizes[1] % 4 == 0
+        return operands.kernel(name, WHOLE_RUNS=has_runs, **macros)
+
+
+@dataclass(frozen=True)
+class MatrixDirect(_Narrow):
+    """For few rows: operands go straight to registers, and the `waves` of a block share K."""
+
+    family: ClassVar[str] = "matrix_direct"
+
+    m: int = choice(16, 32)
+    n: int = choice(16, 32)
+    split: int = choice(*_SPLITS)
+    waves: int = choice(4, 8, 16)
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        for m, n, waves in itertools.product(*(cls.space()[name] for name in ("m", "n", "waves"))):
+            if m - 16 < problem.M <= 64:
+                yield from cls(m, n, 1, waves)._with_splits(problem, target)
+
+    def threads(self, target: Target) -> int:
+        return self.waves * _CHIPS[target.arch].wave
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        trip = self.waves * self._depth * _CHIPS[target.arch].wave // 2
+        return self._microseconds(problem, target, 0.5, trip, 16 // self.waves) + self.waves / 100
+
+    def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
+        return self._file(
+            "amd/matrix_direct.hip", operands, WAVES=self.waves, DEPTH=self._depth, **macros
+        )
+
+    @property
+    def _depth(self) -> int:
+        return 4 if self.m + self.n <= 48 else 2
+
+
+@dataclass(frozen=True)
+class MatrixTiled(_Narrow):
+    """Slices pass through `buffers` in LDS, to which gfx950 can load `direct`."""
+
+    family: ClassVar[str] = "matrix_tiled"
+
+    m: int = choice(16, 32, 64, 96, 128, 192, 256)
+    n: int = choice(64, 128, 256)
+    split: int = choice(*_SPLITS)
+    buffers: int = choice(1, 2)
+    direct: int = choice(0, 1)
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        loads = ((2, 1),) if target.arch == "gfx950" else ((1, 0), (2, 0))
+        for m, n, load in itertools.product(cls.space()["m"], cls.space()["n"], loads):
+            if m < 2 * max(problem.M, 16) and n < 2 * max(problem.N, 64):
+                yield from cls(m, n, 1, *load)._with_splits(problem, target)
+
+    def threads(self, target: Target) -> int:
+        return math.prod(self._waves(target)) * _CHIPS[target.arch].wave
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        can_load = not self.direct or (target.arch, self.buffers) == ("gfx950", 2)
+        has_room = self.threads(target) <= 512 and self._lds_bytes(target) <= target.shared_bytes
+        return can_load and has_room and super().fits(problem, target)
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        down, across = self._waves(target)
+        # A wave with a small tile spends its time reading LDS. One buffer costs a second barrier.
+        rate = 1 / (0.7 + 12 * down / self.m + 12 * across / self.n + 0.1 / self.buffers)
+        resident = min(target.shared_bytes // self._lds_bytes(target), 4)
+        return self._microseconds(problem, target, rate, _SLICE_K, resident)
+
+    def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
+        down, across = self._waves(target)
+        macros |= {
+            "WAVES_M": down,
+            "WAVES_N": across,
+            "BUFFERS": self.buffers,
+            "DIRECT": self.direct,
+        }
+        return self._file("amd/matrix_tiled.hip", operands, **macros)
+
+    def _waves(self, target: Target) -> tuple[int, int]:
+        return _wave_grid(self.m, self.n, _CHIPS[target.arch].wave_tile)
+
+    def _lds_bytes(self, target: Target) -> int:
+        pass_rows = self.threads(target) // (_SLICE_K // VECTOR)
+        return (
+            self.buffers * sum(round_up(side, pass_rows) for side in (self.m, self.n)) * _ROW_BYTES
+        )
+
+
+@functools.cache
+def _wave_grid(m: int, n: int, most: tuple[int, int]) -> tuple[int, int]:
+    """The fewest waves, from one for each SIMD, and of those the ones that read least from LDS."""
+    grids = [
+        (down, across)
+        for down, across in itertools.product((1, 2, 4), (1, 2, 4, 8))
+        if m % (16 * down) == n % (16 * across) == 0
+        and down * across >= 4
+        and m // down <= most[0]
+        and n // across <= most[1]
+    ]
+    return min(grids, key=lambda grid: (math.prod(grid), m // grid[0] + n // grid[1]))
+
+
+@dataclass(frozen=True)
+class MatrixWide(_MatrixCores):
+    """For float32 and float64, in slices of `k`."""
+
+    family: ClassVar[str] = "matrix_wide"
+    dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64")
+
+    m: int = choice(64, 128, 256)
+    n: int = choice(64, 128)
+    split: int = choice(*_SPLITS)
+    k: int = choice(8, 16)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.arch in ("gfx942", "gfx950")
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        for m, n, k in itertools.product(*(cls.space()[name] for name in "mnk")):
+            yield from cls(m, n, 1, k)._with_splits(problem, target)
+
+    def threads(self, target: Target) -> int:
+        return 256
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        size = itemsize(problem.dtype)
+        # A wave's half of the tile is whole runs of 16 lanes by 16 bytes, in up to 128 registers.
+        has_runs = min(self.m, self.n) * size >= 512 and self.m * self.n * size <= 2**17
+        has_room = 2 * self.k * ((self.m + self.n) * size + 32) <= target.shared_bytes
+        return has_runs and has_room and super().fits(problem, target)
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        rate = (
+            _WIDE_PRODUCTS
+            / _CHIPS[target.arch].products
+            / (0.8 + 16 / self.m + 16 / self.n + 1 / self.k)
+        )
+        return self._microseconds(problem, target, rate, self.k, 2)
+
+    def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
+        packet = 16 // itemsize(operands.problem.dtype)
+        return operands.kernel(
+            "amd/mfma_float.hip", TILE_K=self.k, **courier_macros(operands, packet), **macros
+        )
+
+
+FAMILIES = (MatrixDirect, MatrixTiled, MatrixWide)

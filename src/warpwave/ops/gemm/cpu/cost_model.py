@@ -1,0 +1,33 @@
+"""What the families for processors know of one: its vector registers and its rates."""
+
+import math
+
+from warpwave.core import Target, ceil_div
+from warpwave.core.dtypes import itemsize, real_dtype
+from warpwave.ops.gemm.problem import Product
+
+# What one core of a Zen 3 processor does in a microsecond. They only rank the variants.
+_INSTRUCTION_RATE = 5_000
+_MEMORY_RATE = 12_000  # bytes
+_LAUNCH_US = 5
+SECOND_LAUNCH_US = 20  # it waits for every core to finish the first
+
+
+def lanes(problem: Product, target: Target) -> int:
+    """The real numbers of a sum's type that a vector holds."""
+    return vector_lanes(real_dtype(problem.sum_dtype), target)
+
+
+def vector_lanes(dtype: str, target: Target) -> int:
+    return min(max(target.vector_floats, 4), 16) * 4 // itemsize(dtype)
+
+
+def registers(target: Target) -> int:
+    """AVX-512 has 32 vector registers, and the others at least 16."""
+    return 32 if target.vector_floats >= 16 else 16
+
+
+def microseconds(instructions: float, nbytes: int, blocks: int, target: Target) -> float:
+    # Memory and arithmetic overlap, though not entirely.
+    one_core = math.hypot(instructions / _INSTRUCTION_RATE, nbytes / _MEMORY_RATE)
+    return _LAUNCH_US + one_core * ceil_div(blocks, target.units) / max(blocks, 1)

@@ -1,0 +1,120 @@
+"""The family for large products on a processor, of any type: both operands packed, as in BLAS."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from warpwave.core import Int32, Launch, Plan, Pointer, Target, ceil_div, choice
+from warpwave.core.dtypes import itemsize, real_dtype
+from warpwave.ops.gemm.cpu import cost_model
+from warpwave.ops.gemm.family import Family
+from warpwave.ops.gemm.operands import Matrix, Operands
+from warpwave.ops.gemm.problem import NARROW_TYPES, Product
+
+# A block's sums, which wait on its work-item's stack from one DEPTH of K to the next.
+_MAX_SUM_BYTES = 384 * 1024
+
+
+@dataclass(frozen=True)
+class Packed(Family):
+    """A tile of registers is `v` vectors wide. A block has `across` such panels, `k` deep."""
+
+    family: ClassVar[str] = "packed"
+
+    v: int = choice(1, 2, 3, 4)
+    across: int = choice(1, 2, 4, 8)
+    k: int = choice(128, 256, 512, 1024)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        is_plain = problem.batch == 1 and problem.weight_layout == "rows" and not problem.is_scaled
+        if problem.dtype in NARROW_TYPES and is_plain:  # `Panels` spares it packing the weights
+            return []
+        if cost_model.registers(target) == 32:
+            return [cls(4, 2, 512), cls(4, 4, 256), cls(3, 4, 512), cls(1, 4, 512)]
+        return [cls(2, 8, 512), cls(3, 8, 256), cls(3, 4, 512), cls(1, 8, 512)]
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        panels = self._panels(problem, target)
+        return self._tile(problem, target)[0] >= 4 and problem.batch * panels[0] * panels[1] < 2**31
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        (rows, columns), (down, across) = self._tile(problem, target), self._panels(problem, target)
+        products, loads = rows * self.v, rows + self.v
+        step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
+        depth = problem.K * (1 + problem.is_complex)
+        elements = (down * rows + across * columns) * depth
+        instructions = down * across * (depth * step + 20 * products) + 2 * elements
+        blocks = self._blocks(problem, target)
+        # The operands are read, written as panels, and read again.
+        nbytes = 3 * problem.operand_bytes
+        time = cost_model.microseconds(problem.batch * instructions, nbytes, blocks, target)
+        return 2 * cost_model.SECOND_LAUNCH_US + time
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        rows, columns = self._tile(problem, target)
+        kernel = operands.kernel(
+            "cpu/packed.cl",
+            LANES=cost_model.lanes(problem, target),
+            VECTORS=self.v,
+            TILE_M=rows,
+            ACROSS=self.across,
+            MAX_DOWN=self._max_down(problem, target),
+            DEPTH=self.k,
+            # Packing has seen to these.
+            CONJUGATE_X=0,
+            CONJUGATE_WEIGHT=0,
+        )
+        panels = Pointer("x_panels"), Pointer("weight_panels")
+        arguments = (*operands.arguments, *panels, Int32(self._down(problem, target)))
+        return (
+            _packing(operands, "x_panels", rows, False, target)
+            + _packing(operands.transposed(), "weight_panels", columns, True, target)
+            + Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
+        )
+
+    def _tile(self, problem: Product, target: Target) -> tuple[int, int]:
+        rows = min(12, cost_model.registers(target) * 3 // 4 // self.v)
+        return rows, self.v * cost_model.lanes(problem, target) // (1 + problem.is_complex)
+
+    def _panels(self, problem: Product, target: Target) -> tuple[int, int]:
+        rows, columns = self._tile(problem, target)
+        return ceil_div(problem.M, rows), ceil_div(problem.N, columns)
+
+    def _max_down(self, problem: Product, target: Target) -> int:
+        rows, columns = self._tile(problem, target)
+        return _MAX_SUM_BYTES // (self.across * rows * columns * itemsize(problem.sum_dtype))
+
+    def _down(self, problem: Product, target: Target) -> int:
+        """The panels of x in a block: many, as long as that leaves several blocks for each core."""
+        down, across = self._panels(problem, target)
+        wanted = ceil_div(8 * target.units, problem.batch * ceil_div(across, self.across))
+        return ceil_div(down, max(wanted, ceil_div(down, self._max_down(problem, target))))
+
+    def _blocks(self, problem: Product, target: Target) -> int:
+        down, across = self._panels(problem, target)
+        height = self._down(problem, target)
+        return problem.batch * ceil_div(down, height) * ceil_div(across, self.across)
+
+
+def _packing(operands: Operands, name: str, rows: int, is_weight: bool, target: Target) -> Plan:
+    """Packs the x of these operands in panels of that many rows."""
+    problem, (m, _, k) = operands.problem, operands.sizes
+    is_expanded = is_weight and problem.is_complex
+    # One kernel serves every epilogue.
+    unused = Matrix(name, problem.dtype)
+    source = replace(operands, weight=unused, addend=unused, out=unused, finishes=False)
+    kernel = source.kernel("cpu/pack_panels.cl", ROWS=rows, EXPANDED=is_expanded)
+    panels = ceil_div(m, rows)
+    count = ceil_div(panels, ceil_div(2 * target.units, operands.jobs))
+    arguments = (*source.arguments, Pointer(name), Int32(count))
+    launch = Launch(kernel, operands.jobs * ceil_div(panels, count), 1, arguments)
+    reals = operands.jobs * panels * rows * k * (1 + problem.is_complex) * (1 + is_expanded)
+    return Plan((launch,), ((name, max(reals, 1) * itemsize(real_dtype(problem.sum_dtype))),))
+
+
+FAMILIES = (Packed,)

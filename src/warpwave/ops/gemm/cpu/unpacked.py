@@ -1,0 +1,228 @@
+"""The families for processors that read the weights where they lie.
+
+A work-group is one work-item, which uses the vector registers.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from warpwave.core import Int32, Int64, Launch, Plan, Pointer, Target, ceil_div, choice, round_up
+from warpwave.core.dtypes import itemsize
+from warpwave.ops.gemm.cpu import cost_model
+from warpwave.ops.gemm.family import Family, NarrowFamily
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import REAL_TYPES, Product
+
+_LINE = 32  # as in simd.h
+_CONTIGUOUS_ROWS = ("rows", "unaligned")
+
+
+def _share(size: int, parts: int, step: int) -> int:
+    """The least multiple of `step` that cuts `size` into no more than `parts`."""
+    return round_up(ceil_div(max(size, 1), max(parts, 1)), step)
+
+
+@dataclass(frozen=True)
+class _Thin(Family):
+    """For few rows, or few columns, `m` at a time. The large operand is read once for each."""
+
+    dtypes: ClassVar[tuple[str, ...]] = REAL_TYPES
+    # Far behind `Panels` beyond this, where a winner for few rows must not be the nearest match.
+    max_rows: ClassVar[int] = 64
+
+    m: int = choice(1, 2, 4)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        few = min(problem.M, problem.N)
+        return [cls(m) for m in cls.space()["m"] if min(few, 4) <= 2 * m <= 4 * few]
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        is_thin = self.max_rows >= min(problem.M, problem.N)
+        return is_thin and self._blocks(problem, target) < 2**31
+
+    def _launch(self, file: str, operands: Operands, target: Target, **macros: int) -> Plan:
+        problem = operands.problem
+        if problem.M > problem.N:
+            operands = operands.transposed()
+        lanes = cost_model.lanes(problem, target)
+        kernel = operands.kernel(file, LANES=lanes, TILE_M=self.m, **macros)
+        arguments = (*operands.arguments, Int32(self._block_n(problem, target)))
+        return Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
+
+    @abstractmethod
+    def _block_n(self, problem: Product, target: Target) -> int: ...
+
+    def _blocks(self, problem: Product, target: Target) -> int:
+        return problem.batch * ceil_div(max(problem.M, problem.N), self._block_n(problem, target))
+
+
+@dataclass(frozen=True)
+class Stream(_Thin):
+    """Dot products, where the large operand is contiguous along K."""
+
+    family: ClassVar[str] = "stream"
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        m, n, lanes = self.m, self._tile_n(target), cost_model.lanes(problem, target)
+        few, many = sorted((problem.M, problem.N))
+        contiguous = {problem.x_layout, problem.weight_layout}.issubset(_CONTIGUOUS_ROWS)
+        scalar_k = problem.K % _LINE if contiguous else problem.K
+        tiles = ceil_div(few, m) * ceil_div(many, n)
+        # Each vector of an operand is widened, and each result is a chain of dependent additions.
+        in_vectors = tiles * (problem.K - scalar_k) / lanes * (m * n + 1.25 * (m + n))
+        instructions = problem.batch * (in_vectors + few * many * (20 + 8 * scalar_k))
+        nbytes = problem.batch * many * problem.K * itemsize(problem.dtype)
+        return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        macros = {"TILE_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
+        return self._launch("cpu/gemv_dot.cl", operands, target, **macros)
+
+    def _tile_n(self, target: Target) -> int:
+        # Both operands pass through registers, which leaves half of them for the sums.
+        return min(4, cost_model.registers(target) // 2 // self.m)
+
+    def _block_n(self, problem: Product, target: Target) -> int:
+        # Several blocks for each core, so that one that starts late can take fewer.
+        parts = ceil_div(8 * target.units, problem.batch)
+        return _share(max(problem.M, problem.N), parts, self._tile_n(target))
+
+
+@dataclass(frozen=True)
+class Sweep(_Thin):
+    """Sums of multiples of the large operand's lines, where it is contiguous across K."""
+
+    family: ClassVar[str] = "sweep"
+    max_sum_bytes: ClassVar[int] = 16 * 1024
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        return super().candidates(problem, target) if _lies_by_columns(problem) else []
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        lanes, (few, many) = cost_model.lanes(problem, target), sorted((problem.M, problem.N))
+        scalars = many % lanes if _lies_by_columns(problem) else many
+        in_vectors = ceil_div(few, self.m) * (many // lanes) * (1.25 * self.m + 2)
+        instructions = problem.batch * ((in_vectors + 8 * few * scalars) * problem.K + few * many)
+        nbytes = problem.batch * ceil_div(few, self.m) * many * problem.K * itemsize(problem.dtype)
+        return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        return self._launch("cpu/gemv_axpy.cl", operands, target, MAX_BLOCK_N=self._widest(problem))
+
+    def _widest(self, problem: Product) -> int:
+        return self.max_sum_bytes // (self.m * itemsize(problem.sum_dtype))
+
+    def _block_n(self, problem: Product, target: Target) -> int:
+        # Wide blocks, since memory is fastest in long runs.
+        many, cores = max(problem.M, problem.N), ceil_div(target.units, problem.batch)
+        return _share(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
+
+
+def _lies_by_columns(problem: Product) -> bool:
+    return (problem.x_layout if problem.M > problem.N else problem.weight_layout) == "columns"
+
+
+@dataclass(frozen=True)
+class Panels(NarrowFamily):
+    """For many rows: x packed as float32, and a tile of registers `v` vectors of rows high."""
+
+    family: ClassVar[str] = "panels"
+    # A block's sums take 96 KiB, and stay in the second-level cache beside its panels of x.
+    # Both are multiples of every tile's side and of every vector's width.
+    max_block_m: ClassVar[int] = 128
+    max_block_n: ClassVar[int] = 192
+
+    v: int = choice(1, 2, 4)
+    k: int = choice(256, 512)  # the depth of a panel
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        heights = [v for v in cls.space()["v"] if cls(v, 512).fits(problem, target)]
+        best = sorted(heights, key=lambda v: cls(v, 512).estimate(problem, target))
+        return [cls(v, 512) for v in best[:2]] + [cls(v, 256) for v in best[:1]]
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        return self._tile_n(target) >= 6 and self._blocks(problem, target) < 2**31
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        lanes, n = cost_model.lanes(problem, target), self._tile_n(target)
+        rows, depth = round_up(problem.M, self.v * lanes), round_up(problem.K, _LINE)
+        products, loads = self.v * n, self.v + n
+        # At the end of a panel, each sum goes through memory.
+        step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
+        multiplying = rows // (self.v * lanes) * ceil_div(problem.N, n) * depth * step
+        weights = ceil_div(problem.M, self.max_block_m) * problem.N * problem.K
+        widening = weights * (4 / lanes if problem.weight_layout in _CONTIGUOUS_ROWS else 4)
+        moving = 3 * rows * (depth + problem.N)
+        blocks = self._blocks(problem, target)
+        instructions = multiplying + widening + moving
+        time = cost_model.microseconds(instructions, 2 * weights, blocks, target)
+        return cost_model.SECOND_LAUNCH_US + time
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        kernel = operands.kernel(
+            "cpu/packed_a.cl",
+            LANES=cost_model.lanes(problem, target),
+            VECTORS=self.v,
+            TILE_N=self._tile_n(target),
+            DEPTH=self.k,
+            MAX_BLOCK_M=self.max_block_m,
+            MAX_BLOCK_N=self.max_block_n,
+        )
+        weight = operands.weight
+        arguments = (
+            *map(Int32, self._block(problem, target)),
+            *(Pointer("panels"), weight.pointer, Int64(weight.pitch), Int64(weight.step)),
+            *map(Int32, (problem.M, problem.N, problem.K)),
+            *operands.epilogue,
+        )
+        multiply = Launch(kernel, self._blocks(problem, target), 1, arguments)
+        return self._packing(problem, operands, target) + Plan((multiply,))
+
+    def _packing(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        lanes, x = cost_model.lanes(problem, target), operands.x
+        tile_m = self.v * lanes
+        # One kernel serves every epilogue.
+        plain = replace(operands, out=x, finishes=False)
+        kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, TILE_M=tile_m, DEPTH=self.k)
+        arguments = (
+            *(x.pointer, Int64(x.pitch), Int64(x.step)),
+            *(Int32(problem.M), Int32(problem.K), Pointer("panels")),
+        )
+        panels = ceil_div(problem.M, tile_m) * ceil_div(problem.K, self.k)
+        nbytes = 4 * round_up(problem.M, tile_m) * round_up(max(problem.K, 1), _LINE)
+        launches = (Launch(kernel, panels, 1, arguments),) if panels else ()
+        return Plan(launches, (("panels", nbytes),))
+
+    def _tile_n(self, target: Target) -> int:
+        return min(12, cost_model.registers(target) * 3 // 4 // self.v)
+
+    def _block(self, problem: Product, target: Target) -> tuple[int, int]:
+        """Blocks of one size, as large as may be, and as many for each core."""
+        down = max(1, ceil_div(problem.M, self.max_block_m))
+        even = target.units // math.gcd(down, target.units) if down < 4 * target.units else 1
+        across = round_up(ceil_div(problem.N, self.max_block_n), even)
+        return (
+            _share(problem.M, down, self.v * cost_model.lanes(problem, target)),
+            _share(problem.N, across, self._tile_n(target)),
+        )
+
+    def _blocks(self, problem: Product, target: Target) -> int:
+        block_m, block_n = self._block(problem, target)
+        return ceil_div(problem.M, block_m) * ceil_div(problem.N, block_n)
+
+
+FAMILIES = (Stream, Sweep, Panels)

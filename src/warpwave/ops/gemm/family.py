@@ -1,0 +1,172 @@
+"""What the kernel families share: the copies before a product, and the sums after it."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from warpwave.core import (
+    Int32,
+    Launch,
+    Plan,
+    Pointer,
+    Target,
+    Tensor,
+    Tensors,
+    Variant,
+    ceil_div,
+    round_up,
+)
+from warpwave.core.dtypes import itemsize
+from warpwave.ops.common.repack import repack
+from warpwave.ops.gemm.operands import BATCH_AXES, Matrix, Operands
+from warpwave.ops.gemm.problem import (
+    ALL_TYPES,
+    NARROW_TYPES,
+    VECTOR,
+    Product,
+    as_matrix,
+    one_stride,
+)
+
+# Weights of fewer elements take so little time that the next launch should start at once.
+SMALL_WEIGHT = 2**23
+# A part of K is a multiple of every kernel's slice.
+PART_STEP = 32
+_FINISH_THREADS = 128
+# For estimates: a launch that overlaps nothing, and the bytes per microsecond and compute unit
+# of a strided copy and of adding up partial sums.
+_LAUNCH_US = 2.5
+_COPY_RATE = 2_000
+_SUM_RATE = 15_000
+
+
+@dataclass(frozen=True)
+class Family(Variant[Product]):
+    """By default a family is built on gemm.h, and takes any strides and any epilogue."""
+
+    dtypes: ClassVar[tuple[str, ...]] = ALL_TYPES
+    batch_axes: ClassVar[int] = BATCH_AXES
+
+    @classmethod
+    def serves(cls, problem: Product) -> bool:
+        return problem.dtype in cls.dtypes and (problem.batch == 1 or cls.batch_axes > 0)
+
+    @abstractmethod
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan: ...
+
+    @abstractmethod
+    def product_time(self, problem: Product, target: Target) -> float:
+        """The estimate for `product` alone."""
+
+    @property
+    def parts(self) -> int:
+        """How many blocks share a tile's K, and leave their sums to a second kernel."""
+        return 1
+
+    def finishes(self, problem: Product) -> bool:
+        return self.parts == 1
+
+    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
+        """Whether "x", "weight" or "out" will do as it lies, without a dense copy."""
+        return True
+
+    def estimate(self, problem: Product, target: Target) -> float:
+        time, size = self.product_time(problem, target), itemsize(problem.dtype) * problem.batch
+        sides = (("x", problem.M, problem.x_layout), ("weight", problem.N, problem.weight_layout))
+        for role, rows, layout in sides:
+            strides = (1, rows) if layout == "columns" else (problem.K, 1)
+            if layout != "rows" and not self.takes(
+                role, Matrix("", problem.dtype, *strides), problem
+            ):
+                time += _LAUNCH_US + size * rows * problem.K / (_COPY_RATE * target.units)
+        if not self.finishes(problem):
+            sums = self.parts * problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
+            time += _LAUNCH_US + 2 * sums / (_SUM_RATE * target.units)
+        return time
+
+    def plan(self, problem: Product, tensors: Tensors, target: Target) -> Plan:
+        views = problem.views(tensors)
+        items = views.out.shape[:-2] if problem.batch > 1 else ()
+        given = [view for view in views if view]
+        if len(items) > self.batch_axes or all(_merged(view, items) for view in given):
+            axes = (problem.batch,) * bool(items)
+        else:
+            axes = items
+        before = after = Plan(())
+        matrices = {"addend": Matrix(problem.names[2], problem.dtype)}
+        for role, name, view in zip(views._fields, (*problem.names, "out"), views, strict=True):
+            if view is None:
+                continue
+            flat = view if items and axes == items else _merged(view, items)
+            if flat is None or not self.takes(role, Matrix.of(name, flat, len(axes)), problem):
+                original, name = (name, view), f"packed_{role}"
+                is_factor = role in ("x", "weight")
+                padded = round_up(view.shape[-1], VECTOR if is_factor and view.itemsize == 2 else 1)
+                view = Tensor.dense((*view.shape[:-1], padded), view.dtype)
+                if role == "out":
+                    after = _scratch(name, view) + repack((name, view), original, target)
+                else:
+                    before += _scratch(name, view) + repack(original, (name, view), target)
+                flat = view if items and axes == items else _merged(view, items)
+                assert flat is not None
+            matrices[role] = Matrix.of(name, flat, len(axes))
+        for role, is_conjugate in zip(("x", "weight"), problem.conjugates, strict=True):
+            matrices[role] = replace(matrices[role], is_conjugate=is_conjugate)
+        operands = Operands(problem, (problem.M, problem.N, problem.K), axes, **matrices)  # type: ignore[arg-type]
+        multiply = self.product if self.finishes(problem) else self._product_then_finish
+        return before + multiply(problem, operands, target) + after
+
+    def _product_then_finish(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        sums = Tensor.dense((*operands.items, problem.M, problem.N), problem.sum_dtype)
+        share = round_up(ceil_div(problem.K, self.parts), PART_STEP)
+        out = Matrix.of("sums", sums, len(operands.items))
+        bare = replace(operands, out=out, finishes=False, parts=self.parts, share=share)
+        finish = Launch(
+            operands.kernel("portable/splitk_reduce.cl", THREADS=_FINISH_THREADS),
+            ceil_div(sums.size, _FINISH_THREADS),
+            _FINISH_THREADS,
+            (*operands.arguments, Pointer("sums"), Int32(self.parts)),
+        )
+        scratch = (("sums", self.parts * sums.size * sums.itemsize),)
+        return self.product(problem, bare, target) + Plan((finish,), scratch)
+
+
+@dataclass(frozen=True)
+class NarrowFamily(Family):
+    """Built on epilogue.h: 16-bit operands, a bias but no factors, and contiguous rows out."""
+
+    dtypes: ClassVar[tuple[str, ...]] = NARROW_TYPES
+    batch_axes: ClassVar[int] = 0
+
+    def finishes(self, problem: Product) -> bool:
+        return not problem.is_scaled
+
+    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
+        return role != "out" or matrix.step == 1 or not self.finishes(problem)
+
+
+@dataclass(frozen=True)
+class TensorCoreFamily(NarrowFamily):
+    """Reads rows in aligned vectors. A copy pads them with zeros to a multiple of 8 columns."""
+
+    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
+        if role not in ("x", "weight"):
+            return super().takes(role, matrix, problem)
+        is_forward = matrix.pitch >= problem.K and min(matrix.items, default=0) >= 0
+        return matrix.aligned and is_forward and problem.K % VECTOR == 0
+
+
+def _merged(view: Tensor, items: tuple[int, ...]) -> Tensor | None:
+    """With one axis for the whole batch or, where there is none, for all rows."""
+    if not items:
+        return as_matrix(view)
+    stride = one_stride(items, view.strides[:-2], 0)
+    if stride is None:
+        return None
+    shape = (math.prod(items), *view.shape[-2:])
+    return replace(view, shape=shape, strides=(stride, *view.strides[-2:]))
+
+
+def _scratch(name: str, tensor: Tensor) -> Plan:
+    return Plan((), ((name, tensor.size * tensor.itemsize),))

@@ -1,0 +1,94 @@
+"""`linear` as the registry sees it."""
+
+import bisect
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from warpwave.core import Target, Tensor, Tensors, round_up
+from warpwave.ops.gemm.linear import reference
+from warpwave.ops.gemm.linear.baselines import CuPyLinear, NumPyLinear, TorchLinear
+from warpwave.ops.gemm.linear.problem import LinearProblem, describe, matrix_in_layout, output_types
+from warpwave.ops.gemm.op import ProductOp
+from warpwave.ops.gemm.problem import REAL_TYPES
+
+# Factors of M, the closest first.
+_NEIGHBOURS = (1, 0.9, 1.1, 0.7, 1.4, 0.5, 2)
+
+
+class Linear(ProductOp[LinearProblem]):
+    name = "linear"
+    inputs = ("x", "weight", "bias")
+    typical = LinearProblem(16, 4096, 4096)
+    vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
+    # In a model, the layer before has just written the activations.
+    cold = ("weight",)
+    minor_fields = ("bias", "activation")
+
+    def bind(
+        self,
+        x: Any,
+        weight: Any,
+        bias: Any = None,
+        *,
+        activation: str | None = None,
+        out_dtype: Hashable = None,
+    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
+        return (x, weight, bias), (activation, out_dtype)
+
+    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[LinearProblem, Tensor]:
+        return describe(tensors, *options)
+
+    def allowed_types(self, problem: LinearProblem) -> dict[str, tuple[str, ...]]:
+        return {"dtype": REAL_TYPES, "out_dtype": output_types(problem.dtype)}
+
+    def operands(self, problem: LinearProblem) -> dict[str, Tensor]:
+        m, n, k, dtype = problem.M, problem.N, problem.K, problem.dtype
+        return {
+            "x": matrix_in_layout(m, k, dtype, problem.x_layout),
+            "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
+            **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
+            "out": Tensor.dense((m, n), problem.out_dtype),
+        }
+
+    def reference(self, problem: LinearProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        return reference.on_host(problem, inputs)
+
+    def bucket(self, problem: LinearProblem) -> LinearProblem:
+        return replace(problem, M=_bucket_rows(problem.M))
+
+    def bucket_ends(self, problem: LinearProblem) -> Sequence[LinearProblem]:
+        most = _bucket_rows(problem.M)
+        least = bisect.bisect_left(range(most), most, lo=1, key=_bucket_rows)
+        return [replace(problem, M=least), replace(problem, M=most)]
+
+    def buckets_up_to(self, problem: LinearProblem, max_m: int) -> Iterable[LinearProblem]:
+        rows = 0
+        while rows < max_m:
+            rows = _bucket_rows(rows + 1)
+            yield replace(problem, M=rows)
+
+    def kin(self, problem: LinearProblem) -> str:
+        return f"{problem.N}x{problem.K} {problem.x_layout} {problem.weight_layout}"
+
+    def distance(
+        self, problem: LinearProblem, other: LinearProblem, target: Target
+    ) -> float | None:
+        octaves = abs(math.log2(max(problem.M, 1) / other.M))
+        # A GPU's tiles suit a narrow range of M. Beyond it the cost model knows better.
+        if octaves > 1 and not target.is_cpu:
+            return None
+        return octaves + (0.01 if replace(other, M=problem.M) != problem else 0)
+
+    def neighbours(self, problem: LinearProblem) -> Iterable[LinearProblem]:
+        rows = (math.ceil(problem.M * factor) for factor in _NEIGHBOURS)
+        return dict.fromkeys(replace(problem, M=_bucket_rows(m)) for m in rows)
+
+
+def _bucket_rows(rows: int) -> int:
+    """Rounds up to 1, 2, 4, 8, and from there in steps of at least 8 and at most a sixteenth."""
+    power = 1 << max(rows - 1, 0).bit_length()
+    return power if rows <= 8 else round_up(rows, max(8, power // 32))

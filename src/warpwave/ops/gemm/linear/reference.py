@@ -1,0 +1,34 @@
+"""`linear` on the host, in float64 unless another type is asked for."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from warpwave.ops.gemm.linear.problem import LinearProblem
+
+
+def activate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
+    result: NDArray[Any] = values
+    with np.errstate(over="ignore", invalid="ignore"):
+        if activation == "relu":
+            result = np.maximum(values, 0)
+        elif activation == "gelu":
+            tail = np.vectorize(math.erfc, otypes=[np.float64])(-values / math.sqrt(2))
+            result = values * 0.5 * tail
+        elif activation == "silu":
+            result = values / (1 + np.exp(-values))
+    return result
+
+
+def on_host(
+    problem: LinearProblem, inputs: Mapping[str, NDArray[Any]], dtype: DTypeLike = np.float64
+) -> NDArray[Any]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = inputs["x"].astype(dtype, copy=False) @ inputs["weight"].astype(dtype, copy=False).T
+        if problem.bias:
+            bias = inputs["bias"].astype(dtype)
+            sums = sums + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))
+    return activate(np.asarray(sums), problem.activation)

@@ -1,0 +1,1 @@
+"""The GEMM kernels that compile as CUDA, HIP and OpenCL C."""

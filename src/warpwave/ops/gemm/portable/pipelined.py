@@ -1,0 +1,149 @@
+"""The portable family for GPUs: register tiles, vector loads and double buffering."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from warpwave.core import Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core.dtypes import itemsize
+from warpwave.core.target import STATIC_SHARED_BYTES, UNIT_REGISTERS
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import NARROW_TYPES, Product
+from warpwave.ops.gemm.tiling import SPLITS, Tiling
+
+# As in tile_loader.h.
+_SCATTERED, _ADJACENT, _ALIGNED = range(3)
+_VECTOR_BYTES = 16
+_SIDES = (16, 32, 48, 64, 96, 128, 192, 256)
+_THREAD_SIDES = (2, 4, 6, 8, 12, 16)
+# By the bytes of a sum: the tiles of a block and of a thread that a search starts from.
+_TILES = {
+    4: (
+        *((128, 256, 8, 16), (256, 128, 16, 8), (128, 128, 8, 16), (128, 128, 16, 8)),
+        *((128, 192, 8, 12), (96, 128, 12, 8), (96, 128, 6, 8), (96, 96, 6, 6)),
+        *((128, 128, 8, 8), (128, 64, 8, 8), (64, 128, 8, 8), (128, 64, 8, 4), (64, 64, 8, 8)),
+        *((64, 64, 4, 4), (48, 48, 6, 6), (32, 32, 4, 4), (16, 128, 4, 4), (128, 16, 4, 4)),
+    ),
+    8: (
+        *((128, 128, 8, 8), (128, 64, 8, 8), (64, 128, 8, 8), (96, 128, 6, 8), (96, 64, 6, 8)),
+        *((128, 64, 8, 4), (64, 64, 8, 4), (64, 64, 4, 4), (48, 48, 6, 6), (32, 32, 4, 4)),
+        *((16, 64, 2, 4), (64, 16, 4, 2)),
+    ),
+    16: ((64, 64, 4, 4), (32, 64, 4, 4), (32, 32, 2, 4), (16, 64, 2, 4), (64, 16, 4, 2)),
+}
+
+
+@dataclass(frozen=True)
+class Pipelined(Tiling):
+    """A thread computes `rows` by `columns` results, and loads `vector` elements at a time."""
+
+    family: ClassVar[str] = "pipelined"
+
+    m: int = choice(*_SIDES)
+    n: int = choice(*_SIDES)
+    k: int = choice(8, 16, 32)
+    split: int = choice(*SPLITS)
+    rows: int = choice(*_THREAD_SIDES)
+    columns: int = choice(*_THREAD_SIDES)
+    vector: int = choice(1, 2, 4)
+    buffers: int = choice(1, 2)
+
+    @classmethod
+    def of(cls, problem: Product, m: int, n: int, rows: int, columns: int, k: int) -> Self:
+        return cls(m, n, k, 1, rows, columns, _VECTOR_BYTES // itemsize(problem.sum_dtype), 2)
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_matrix_units
+        if target.is_cpu or has_tensor_cores:
+            return
+        for tile in _TILES[itemsize(problem.sum_dtype)]:
+            for k in (8, 16):
+                yield from cls.of(problem, *tile, k).with_splits(problem, target)
+
+    @property
+    def threads(self) -> int:
+        return self.m // self.rows * (self.n // self.columns)
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        size = itemsize(problem.sum_dtype)
+        if self.m % (2 * self.rows) or self.n % self.columns or self.threads % 32:
+            return False
+        has_registers = self._registers(size) <= min(264, UNIT_REGISTERS // self.threads)
+        has_memory = self._shared_bytes(size) <= min(STATIC_SHARED_BYTES, target.shared_bytes)
+        is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
+        return is_legal and super().fits(problem, target)
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        if target.is_cpu:  # barriers are slow there
+            return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split / 1e3
+        size = itemsize(problem.sum_dtype)
+        products = self.rows * self.columns * problem.multiply_adds
+        products *= 2 if problem.sum_dtype in ("float64", "complex128") else 1
+        reads = self.rows // _run(self.rows, size) + self.columns // _run(self.columns, size)
+        # A read takes two of the shared memory's cycles, which four schedulers share.
+        step = math.hypot(products + reads, 4 * reads)
+        moving = self._passes * (3 + self.vector / 2) + (12 if self.buffers > 1 else 60)
+        cycles = (self.k * step + moving) * self.threads / 128
+        return self._microseconds(problem, target, cycles, self._resident(size), ahead=1)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        size, out = itemsize(problem.sum_dtype), operands.out
+        run_n = _run(self.columns, size)
+        kernel = operands.kernel(
+            "portable/pipelined.cl",
+            TILE_M=self.m,
+            TILE_N=self.n,
+            TILE_K=self.k,
+            THREAD_M=self.rows,
+            THREAD_N=self.columns,
+            RUN_M=_run(self.rows, size),
+            RUN_N=run_n,
+            BUFFERS=self.buffers,
+            BLOCKS_PER_UNIT=self._resident(size),
+            WHOLE_RUNS=out.step == 1 and out.holds_packets(run_n) and problem.N % run_n == 0,
+            **courier_macros(operands, self.vector),
+        )
+        return Plan((Launch(kernel, self._blocks(problem), self.threads, operands.arguments),))
+
+    @property
+    def _passes(self) -> int:
+        """The packets that a thread loads for each slice."""
+        return sum(
+            ceil_div(side * self.k // self.vector, self.threads) for side in (self.m, self.n)
+        )
+
+    def _registers(self, size: int) -> int:
+        """Sums, two sets of factors, packets with their addresses, and a few for the loop."""
+        values = self.rows * self.columns + 2 * (self.rows + self.columns)
+        return round_up((values + self._passes * self.vector) * size // 4 + 2 * self._passes + 8, 8)
+
+    def _shared_bytes(self, size: int) -> int:
+        return self.buffers * self.k * ((self.m + self.n) * size + 2 * _VECTOR_BYTES)
+
+    def _resident(self, size: int) -> int:
+        # A scheduler has a quarter of the registers, and more than four warps on it gain nothing.
+        warps = 4 * min(UNIT_REGISTERS // 128 // self._registers(size), 4)
+        return max(1, warps * 32 // self.threads)
+
+
+def courier_macros(operands: Operands, packet: int) -> dict[str, int]:
+    """For tile_loader.h."""
+    macros = {"PACKET": packet}
+    for name, matrix, rows in zip(
+        ("X", "WEIGHT"), (operands.x, operands.weight), operands.sizes, strict=False
+    ):
+        access = _ADJACENT if matrix.holds_packets(1) else _SCATTERED
+        if matrix.holds_packets(packet) and (matrix.by_rows or rows % packet == 0):
+            access = _ALIGNED
+        macros |= {f"{name}_ALONG_K": matrix.by_rows, f"{name}_ACCESS": access}
+    return macros
+
+
+def _run(count: int, size: int) -> int:
+    """How many of a thread's rows or columns one read of shared memory covers."""
+    return math.gcd(count, _VECTOR_BYTES // size)
+
+
+FAMILIES = (Pipelined,)

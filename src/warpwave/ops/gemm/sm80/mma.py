@@ -1,0 +1,236 @@
+"""The families that use `mma.sync`, on NVIDIA's sm_80 and newer."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from warpwave.core import (
+    Argument,
+    Arguments,
+    IfChained,
+    Int32,
+    Int64,
+    Kernel,
+    Launch,
+    Plan,
+    Target,
+    ceil_div,
+    choice,
+    round_up,
+)
+from warpwave.core.target import UNIT_REGISTERS
+from warpwave.ops.gemm.family import SMALL_WEIGHT, TensorCoreFamily
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import VECTOR, Product
+from warpwave.ops.gemm.sm90 import cost_model
+
+_WARP = 32
+_ITEM_BYTES = 2
+
+# The cost model: an H100's rates per microsecond and multiprocessor, and times in microseconds.
+_LAUNCH_TIME = 1.5
+_LOAD_LATENCY = 0.6
+_MEMORY_RATE = 3.0e6 / 132  # bytes, when all multiprocessors read
+_L2_RATE = 5.5e6 / 132  # likewise
+_UNIT_RATE = 55e3  # the most bytes that a single one takes in
+_FLOP_RATE = 480e6 / 132
+# The share of its time that a limit other than the tightest still adds.
+_EXPOSED = 0.08
+
+# The values of `release`, as in mma_direct.cu.
+_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS = range(3)
+# For each tile (m, n) of mma_direct: the steps of 32 columns that a warp loads at once, and the
+# registers that a thread may use. Fewer would spill, and more would crowd out the next launch.
+_DIRECT_TILES = {
+    (8, 8): (4, 64),
+    (8, 16): (4, 80),
+    (8, 32): (4, 128),
+    (16, 8): (4, 80),
+    (16, 16): (4, 128),
+    (16, 32): (2, 128),
+    (32, 16): (2, 128),
+    (32, 32): (2, 128),
+}
+
+
+@dataclass(frozen=True)
+class _MmaFamily(TensorCoreFamily):
+    """A block computes `m` rows by `n` columns of the result."""
+
+    m: int
+    n: int
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def shared_bytes(self) -> int: ...
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.capability >= 80
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        in_grid = self.blocks(problem) < 2**31
+        return problem.K > 0 and in_grid and self.shared_bytes <= target.shared_bytes
+
+    def blocks(self, problem: Product) -> int:
+        return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
+
+    def _microseconds(
+        self, problem: Product, target: Target, resident: int, trips: float, efficiency: float
+    ) -> float:
+        """A multiprocessor holds `resident` blocks, and each waits for memory `trips` times."""
+        blocks = self.blocks(problem)
+        unit_blocks = ceil_div(blocks, target.units)
+        row_bytes = problem.K * _ITEM_BYTES
+        block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
+        limits = (
+            problem.operand_bytes / (_MEMORY_RATE * target.units),
+            blocks * block_bytes / (_L2_RATE * target.units),
+            unit_blocks * block_bytes / _UNIT_RATE,
+            unit_blocks * 2 * self.m * self.n * problem.K / (_FLOP_RATE * efficiency),
+            ceil_div(unit_blocks, max(resident, 1)) * trips * _LOAD_LATENCY,
+        )
+        return _LAUNCH_TIME + max(limits) + _EXPOSED * (sum(limits) - max(limits))
+
+    def _launch(
+        self,
+        kernel: Kernel,
+        problem: Product,
+        operands: Operands,
+        target: Target,
+        *settings: Argument,
+    ) -> Plan:
+        x, weight = operands.x, operands.weight
+        arguments: Arguments = (
+            *(x.pointer, Int64(x.pitch), weight.pointer, Int64(weight.pitch)),
+            *map(Int32, (problem.M, problem.N, problem.K)),
+            *settings,
+            *operands.epilogue,
+            *(Int64(sum(one.items)) for one in (x, weight, operands.out) if self.batch_axes),
+        )
+        blocks, overlap = self.blocks(problem), target.overlaps_launches
+        return Plan(
+            (Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, overlap=overlap),)
+        )
+
+
+@dataclass(frozen=True)
+class MmaDirect(_MmaFamily):
+    """For few rows: operands go straight to registers, and the warps of a block split K.
+
+    Only `m` and `n` select the compiled kernel.
+    """
+
+    family: ClassVar[str] = "mma_direct"
+    most_rows: ClassVar[int] = 64  # beyond this, tiles in shared memory move far fewer bytes
+
+    m: int = choice(8, 16, 32)
+    n: int = choice(8, 16, 32)
+    warps: int = choice(4, 8, 12, 16)
+    # KiB of each row of weights to fetch into L2 while our kernel before is still running.
+    prefetch: int = choice(0, 1, 2, 4, 8)
+    release: int = choice(_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS)  # when the next one may start
+
+    @property
+    def threads(self) -> int:
+        return self.warps * _WARP
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.warps * self.m * (self.n + 4) * 4  # each warp's sums, in padded rows
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        return (self.m, self.n) in _DIRECT_TILES and super().fits(problem, target)
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        if cls.most_rows < problem.M:
+            return []
+        release = _AFTER_WAIT if problem.N * problem.K < SMALL_WEIGHT else _AFTER_PRODUCTS
+        return [
+            cls(m, n, warps, int(target.overlaps_launches), release)
+            for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
+            if m < 2 * max(problem.M, VECTOR)
+        ]
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        steps, registers = _DIRECT_TILES[self.m, self.n]
+        resident = UNIT_REGISTERS // (self.threads * registers)
+        turns = ceil_div(problem.K, self.warps * steps * 32)
+        if target.arch == "sm_90a":
+            shape = {"m": self.m, "n": self.n, "warps": self.warps}
+            return cost_model.direct(problem, target, **shape, turns=turns, resident=resident)
+        time = self._microseconds(problem, target, resident, turns, efficiency=0.5)
+        return time + 0.005 * self.warps + _LOAD_LATENCY / 2
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        steps, registers = _DIRECT_TILES[self.m, self.n]
+        kernel = operands.kernel(
+            "sm80/mma_direct.cu", TILE_M=self.m, TILE_N=self.n, STEPS=steps, REGISTERS=registers
+        )
+        prefetch_bytes = min(self.prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
+        settings = IfChained(prefetch_bytes), Int32(self.release)
+        return self._launch(kernel, problem, operands, target, *settings)
+
+
+@dataclass(frozen=True)
+class MmaTiled(_MmaFamily):
+    """For any number of rows: slices of both operands pass through a ring in shared memory."""
+
+    family: ClassVar[str] = "mma_tiled"
+    batch_axes: ClassVar[int] = 1
+    slice_columns: ClassVar[int] = 64
+
+    m: int = choice(32, 64, 128)
+    n: int = choice(64, 128, 256)
+    stages: int = choice(2, 3, 4)
+
+    @property
+    def threads(self) -> int:
+        return 2 * self._warps_across * _WARP
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * (self.m + self.n) * self.slice_columns * _ITEM_BYTES
+
+    @property
+    def macros(self) -> dict[str, int]:
+        """For mma_tile.h."""
+        tile = {"TILE_M": self.m, "TILE_N": self.n}
+        return tile | {"STAGES": self.stages, "WARPS_N": self._warps_across}
+
+    @property
+    def _warps_across(self) -> int:
+        return 4 if self.m + self.n >= 256 else 2
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        # Where wgmma is faster, more would only lengthen the search.
+        if target.arch == "sm_90a" and problem.batch == 1:
+            return [cls(128, 128, 3)]
+        return [
+            cls(m, n, stages)
+            for m, n, stages in itertools.product(*cls.space().values())
+            if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
+        ]
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        # Filling the ring and storing the result are a trip each that nothing hides.
+        trips = 2 + ceil_div(problem.K, self.slice_columns) / (self.stages - 1)
+        # Small tiles spend more of their time reading shared memory.
+        efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
+        resident = target.shared_bytes // self.shared_bytes
+        return _LOAD_LATENCY + self._microseconds(problem, target, resident, trips, efficiency)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        kernel = operands.kernel("sm80/mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)
+        return self._launch(kernel, problem, operands, target, Int32(operands.out.aligned))
+
+
+FAMILIES = (MmaDirect, MmaTiled)

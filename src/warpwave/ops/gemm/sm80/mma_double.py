@@ -1,0 +1,120 @@
+"""The family for NVIDIA's FP64 tensor cores, from sm_80 on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from warpwave.core import Launch, Plan, Target, choice
+from warpwave.core.dtypes import itemsize
+from warpwave.core.target import UNIT_REGISTERS
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.tiling import SPLITS, Tiling
+
+_SIDES = (16, 32, 48, 64, 96, 128)
+_MULTIPLY_ADDS = 128  # of a multiprocessor in a cycle
+# Where a search starts: m, n, k, warps down, warps across and stages.
+_TILES = {
+    "float64": (
+        *((128, 128, 16, 2, 4, 3), (128, 128, 32, 2, 4, 3)),
+        *((128, 64, 16, 2, 2, 3), (128, 64, 16, 4, 2, 3), (64, 128, 16, 2, 4, 3)),
+        *((128, 64, 32, 4, 2, 3), (96, 128, 16, 2, 4, 4), (96, 64, 16, 2, 2, 3)),
+        *((64, 64, 16, 2, 2, 3), (32, 32, 16, 2, 2, 3), (16, 64, 32, 1, 4, 3)),
+        (64, 16, 32, 4, 1, 3),
+    ),
+    "complex128": (
+        *((128, 64, 8, 4, 2, 4), (64, 64, 8, 2, 2, 4)),
+        *((64, 64, 8, 2, 4, 4), (64, 64, 16, 2, 4, 2), (96, 64, 16, 4, 2, 3)),
+        *((48, 64, 8, 2, 2, 3), (32, 64, 8, 2, 2, 3), (32, 32, 8, 2, 2, 3)),
+        *((16, 64, 16, 1, 4, 3), (64, 16, 16, 4, 1, 3)),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class MmaDouble(Tiling):
+    """A block has `down` by `across` warps, and a ring of `stages` slices."""
+
+    family: ClassVar[str] = "mma_double"
+    dtypes: ClassVar[tuple[str, ...]] = tuple(_TILES)
+
+    m: int = choice(*_SIDES)
+    n: int = choice(*_SIDES)
+    k: int = choice(8, 16, 32)
+    split: int = choice(*SPLITS)
+    down: int = choice(1, 2, 4)
+    across: int = choice(1, 2, 4)
+    stages: int = choice(2, 3, 4)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.capability >= 80
+
+    @classmethod
+    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+        for m, n, k, *block in _TILES[problem.dtype]:
+            yield from cls(m, n, k, 1, *block).with_splits(problem, target)
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.down * self.across
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        if self.m % (self.down * (8 if problem.is_complex else 16)) or self.n % (self.across * 8):
+            return False
+        if self.k < (8 if problem.is_complex else 16):  # a slice needs two steps
+            return False
+        has_room = self._shared_bytes(problem) <= target.shared_bytes
+        has_registers = self._registers(problem) <= min(256, UNIT_REGISTERS // self.threads)
+        return has_room and has_registers and super().fits(problem, target)
+
+    def product_time(self, problem: Product, target: Target) -> float:
+        cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
+        # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
+        elements = (self.across + 4) * self.m + (self.down + 4) * self.n
+        moving = elements * self.k * itemsize(problem.dtype) / 128
+        slice_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
+        resident = self._resident(problem, target)
+        return self._microseconds(problem, target, slice_cycles, resident, self.stages - 1)
+
+    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        x, weight, packet = operands.x, operands.weight, 1 if problem.is_complex else 2
+        out = operands.out
+        kernel = operands.kernel(
+            "sm80/mma_double.cu",
+            TILE_M=self.m,
+            TILE_N=self.n,
+            TILE_K=self.k,
+            WARPS_M=self.down,
+            WARPS_N=self.across,
+            STAGES=self.stages,
+            BLOCKS_PER_UNIT=self._resident(problem, target),
+            WHOLE_PAIRS=out.step == 1 and out.holds_packets(2) and problem.N % 2 == 0,
+            X_ALONG_K=x.by_rows,
+            X_PACKET=packet if x.holds_packets(packet) else 1,
+            WEIGHT_ALONG_K=weight.by_rows,
+            WEIGHT_PACKET=packet if weight.holds_packets(packet) else 1,
+        )
+        blocks, shared_bytes = self._blocks(problem), self._shared_bytes(problem)
+        return Plan((Launch(kernel, blocks, self.threads, operands.arguments, shared_bytes),))
+
+    def _shared_bytes(self, problem: Product) -> int:
+        """Enough for either layout: each row or each column has a gap of up to four elements."""
+        elements = sum(side * self.k + 4 * max(side, self.k) for side in (self.m, self.n))
+        return self.stages * elements * itemsize(problem.dtype)
+
+    def _registers(self, problem: Product) -> int:
+        """The sums, the factors of one step, and addresses."""
+        sums = self.m * self.n * itemsize(problem.dtype) // 4 // self.threads
+        return (
+            sums
+            + (self.m // self.down * (1 + problem.is_complex) + self.n // self.across) // 2
+            + 16
+        )
+
+    def _resident(self, problem: Product, target: Target) -> int:
+        by_registers = UNIT_REGISTERS // self.threads // max(self._registers(problem), 128)
+        return max(1, min(by_registers, target.shared_bytes // self._shared_bytes(problem)))
+
+
+FAMILIES = (MmaDouble,)

@@ -1,0 +1,1 @@
+"""The GEMM kernels for Hopper: TMA and `wgmma`."""

@@ -1,0 +1,70 @@
+"""What the families for wide types share: a tile for each block, and K cut into parts."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from warpwave.core import Target, ceil_div, round_up
+from warpwave.core.dtypes import itemsize
+from warpwave.ops.gemm.family import PART_STEP, Family
+from warpwave.ops.gemm.problem import Product
+
+SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
+# The most that the partial sums of a split may take.
+_MAX_SUM_BYTES = 2**28
+# For estimates, from an H100's data sheet: cycles per microsecond, and bytes per microsecond and
+# compute unit from memory.
+_CLOCK = 1750
+_MEMORY_RATE = 22_000
+_LOAD_CYCLES = 900
+
+
+@dataclass(frozen=True)
+class Tiling(Family):
+    """A block computes `m` by `n` results, in slices of `k`, over one of `split` parts of K."""
+
+    m: int
+    n: int
+    k: int
+    split: int
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
+
+    @property
+    def parts(self) -> int:
+        return self.split
+
+    def with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
+        """Itself and, where its tiles leave the device half empty, the splits that fill it."""
+        yield self
+        room = ceil_div(2 * target.units, self._blocks(problem))
+        useful = [s for s in SPLITS[1:] if s < 2 * room and 4 * PART_STEP * s <= problem.K]
+        yield from (replace(self, split=split) for split in useful[-2:] if room > 2)
+
+    def fits(self, problem: Product, target: Target) -> bool:
+        sum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
+        if self.split > 1 and self.split * sum_bytes > _MAX_SUM_BYTES:
+            return False
+        return self.threads <= target.max_threads and self._blocks(problem) < 2**31
+
+    def _blocks(self, problem: Product) -> int:
+        tiles = ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
+        return problem.batch * tiles * self.split
+
+    def _microseconds(
+        self, problem: Product, target: Target, slice_cycles: float, resident: int, ahead: int
+    ) -> float:
+        """A slice keeps a compute unit busy that long, and `ahead` slices are being loaded."""
+        slices = ceil_div(round_up(ceil_div(problem.K, self.split), PART_STEP), self.k)
+        unit_blocks = ceil_div(self._blocks(problem), target.units)
+        waves = ceil_div(unit_blocks, resident)
+        # Each of four schedulers needs several warps to hide their waits.
+        warps = min(unit_blocks, resident) * self.threads / 32
+        busy = unit_blocks * slices * slice_cycles * max(1, 4 / warps) * (1 + 0.6 / warps)
+        waiting = waves * slices * _LOAD_CYCLES / ahead
+        ends = waves * 2 * _LOAD_CYCLES + unit_blocks * self.m * self.n / 16
+        memory = problem.operand_bytes / (_MEMORY_RATE * target.units)
+        return 2 + max((max(busy, waiting) + ends) / _CLOCK, memory + 0.1 * busy / _CLOCK)

@@ -1,5 +1,0 @@
-"""`linear`: x @ weight.T + bias, then an activation, rounded once."""
-
-from warpwave.ops.linear.op import Linear
-
-__all__ = ["Linear"]

@@ -1,1 +1,0 @@
-"""The matrix-product kernels behind `linear`, `gemm` and `matmul`."""

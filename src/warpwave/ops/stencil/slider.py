@@ -1,0 +1,141 @@
+"""What the kernel families of `correlate` and `stencil` share: weights, axes and passes."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from warpwave.core import (
+    Int32,
+    Kernel,
+    Number,
+    Plan,
+    Scalar,
+    Target,
+    Tensor,
+    Tensors,
+    Variant,
+    ceil_div,
+)
+from warpwave.core.dtypes import itemsize
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import Operand, access, packed
+from warpwave.ops.common.stepping import in_turns
+from warpwave.ops.common.streaming import launched, passes_us
+from warpwave.ops.stencil.window import CHUNK, MODES, Triple, Window
+from warpwave.ops.transpose.variants import strided_copy
+
+_FOLDER = Path(__file__).parent
+# For estimates: the instructions that an H100's compute unit issues while it moves one byte.
+_INSTRUCTIONS_PER_BYTE = 9
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch, with the grid's axes as its kernel takes them."""
+
+    problem: Window
+    x: Operand
+    weights: Operand
+    out: Operand
+    extent: Triple
+    levels: int
+
+    @property
+    def sides(self) -> Triple:
+        return Triple(*self.x.tensor.shape)
+
+    @property
+    def packet_macros(self) -> dict[str, int]:
+        packet = packet_of(self.problem)
+        x, out = (
+            access(t, packet, t.strides[2], t.strides[:2]) for t in (self.x.tensor, self.out.tensor)
+        )
+        is_whole = self.sides.x % packet == 0
+        return {"PACKET": packet, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
+
+    def launch(self, file: str, span: Triple, threads: int, target: Target, **macros: int) -> Plan:
+        problem, real = self.problem, self.out.tensor.dtype
+        kernel = Kernel.of(
+            _FOLDER / f"{file}.cl",
+            f"window_{file}",
+            INPUT=self.x.tensor.dtype,
+            WEIGHT=problem.dtype,
+            REAL=real,
+            MODE=MODES.index(problem.mode),
+            PATTERN=f"p{problem.pattern or ''}",
+            HIDDEN_ZEROS=problem.pattern is None,
+            **dict(zip(("FZ", "FY", "FX"), self.extent, strict=True)),
+            **macros,
+        )
+        tiles = tuple(map(ceil_div, self.sides, span))
+        grid = packed(*self.sides, *self.x.tensor.strides, *self.out.tensor.strides, *span, *tiles)
+        zero = Scalar("f" if real == "float32" else "d", 0)
+        beyond = Number("cval", real) if problem.op == "correlate" else zero
+        pointers = (self.x.pointer, self.weights.pointer, self.out.pointer)
+        return launched(kernel, math.prod(tiles), threads, target, *pointers, grid, beyond)
+
+
+class Slider(Variant[Window]):
+    """A flat grid is one plane, or for a family that `marches` one row in each."""
+
+    marches: ClassVar[bool] = False
+    needs_own_weights: ClassVar[bool] = False
+
+    @abstractmethod
+    def step(self, step: Step, target: Target) -> Plan: ...
+
+    @property
+    def most_levels(self) -> int:
+        return 1
+
+    def plan(self, problem: Window, tensors: Tensors, target: Target) -> Plan:
+        name = next(name for name in tensors if name not in ("weights", "out"))
+        x, out = (Operand(n, self._as_volume(tensors[n], problem)) for n in (name, "out"))
+        plan, weights = self._weights(problem, tensors.get("weights"), target)
+
+        def advance(source: Operand, destination: Operand, levels: int) -> Plan:
+            extent = self.oriented(problem.extent, problem)
+            return self.step(Step(problem, source, weights, destination, extent, levels), target)
+
+        if not problem.steps:
+            return strided_copy(x, out, target)
+        return plan + in_turns(x, out, problem.steps, self.most_levels, advance)
+
+    def oriented(self, sides: Triple, problem: Window) -> Triple:
+        return Triple(sides.y, 1, sides.x) if self.marches and problem.is_flat else sides
+
+    def _as_volume(self, tensor: Tensor, problem: Window) -> Tensor:
+        volume = tensor if len(tensor.shape) == 3 else tensor.with_axis(-3)
+        volume = volume.broadcast_to(volume.shape)  # an axis of one cell gets no stride
+        return volume.permuted((1, 0, 2)) if self.marches and problem.is_flat else volume
+
+    def _weights(
+        self, problem: Window, given: Tensor | None, target: Target
+    ) -> tuple[Plan, Operand]:
+        count = math.prod(problem.extent)
+        dense = Operand(
+            "dense_weights", Tensor.dense(given.shape if given else (count,), problem.dtype)
+        )
+        if given and given.strides == dense.tensor.strides and not self.needs_own_weights:
+            return Plan(()), Operand("weights", given)
+        plan = dense.as_scratch
+        if given:
+            return plan + strided_copy(Operand("weights", given), dense, target), dense
+        for first in range(0, count, CHUNK):
+            values = Number(f"weights{first}", problem.dtype, min(CHUNK, count - first))
+            macros = {"THREADS": 32, "COUNT": values.count}
+            kernel = Kernel.of(_FOLDER / "place.cl", "window_place", WEIGHT=problem.dtype, **macros)
+            plan += launched(kernel, 1, 32, target, dense.pointer, values, Int32(first))
+        return plan, dense
+
+    def time(self, problem: Window, per_cell: float, threads: int, target: Target) -> float:
+        """For so many instructions for each cell and step."""
+        nbytes, passes = 2 * itemsize(problem.dtype), ceil_div(problem.steps, self.most_levels)
+        busy = per_cell * problem.steps / (_INSTRUCTIONS_PER_BYTE * nbytes)
+        return passes_us(math.hypot(passes, busy), nbytes * problem.cells, threads, target)
+
+
+def packet_of(problem: Window) -> int:
+    return FULL_ALIGNMENT // itemsize(problem.dtype)

@@ -1,0 +1,111 @@
+"""The plain families of `correlate` and `stencil`, and the one for processors."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from warpwave.core import (
+    Plan,
+    Target,
+    Tensors,
+    ceil_div,
+    choice,
+)
+from warpwave.core.dtypes import itemsize
+from warpwave.core.target import STATIC_SHARED_BYTES
+from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads
+from warpwave.ops.gemm.cpu.cost_model import vector_lanes
+from warpwave.ops.stencil.slider import Slider, Step
+from warpwave.ops.stencil.window import Triple, Window
+
+_PLAIN_ACROSS, _PLAIN_DOWN = 32, 8
+
+
+def _fits_plainly(problem: Window, target: Target) -> bool:
+    sides = problem.sides
+    blocks = sides.z * ceil_div(sides.y, _PLAIN_DOWN) * ceil_div(sides.x, _PLAIN_ACROSS)
+    return blocks <= MAX_BLOCKS and fits_threads(_PLAIN_ACROSS * _PLAIN_DOWN, target)
+
+
+@dataclass(frozen=True)
+class Naive(Slider):
+    family: ClassVar[str] = "naive"
+    needs_own_weights: ClassVar[bool] = True  # constant memory cannot be part of a large buffer
+
+    constant: int = choice(0, 1)
+
+    def fits(self, problem: Window, target: Target) -> bool:
+        return _fits_plainly(problem, target)
+
+    def estimate(self, problem: Window, target: Target) -> float:
+        return self.time(problem, 100 + 20 * math.prod(problem.extent), 256, target)
+
+    def step(self, step: Step, target: Target) -> Plan:
+        span = Triple(1, _PLAIN_DOWN, _PLAIN_ACROSS)
+        macros = {"ACROSS": span.x, "DOWN": span.y, "IN_CONSTANT": self.constant}
+        # A compiler may move a load of constants ahead of the wait for the kernel that wrote them.
+        return step.launch("naive", span, span.x * span.y, target, **macros).without_overlap()
+
+
+@dataclass(frozen=True)
+class Tile(Slider):
+    """A block computes `depth` planes."""
+
+    family: ClassVar[str] = "tile"
+
+    depth: int = choice(1, 32)
+
+    def fits(self, problem: Window, target: Target) -> bool:
+        z, y, x = problem.extent
+        nbytes = z * (_PLAIN_DOWN + y - 1) * (_PLAIN_ACROSS + x - 1) * itemsize(problem.dtype)
+        has_room = nbytes <= min(STATIC_SHARED_BYTES, target.shared_bytes)
+        is_useful = self.depth == 1 or not problem.is_flat
+        return has_room and is_useful and _fits_plainly(problem, target)
+
+    def estimate(self, problem: Window, target: Target) -> float:
+        loads = 1 + (problem.extent.z - 1) / self.depth
+        return self.time(problem, 80 * loads + 5 * math.prod(problem.extent), 256, target)
+
+    def step(self, step: Step, target: Target) -> Plan:
+        span = Triple(self.depth, _PLAIN_DOWN, _PLAIN_ACROSS)
+        return step.launch("tile", span, span.x * span.y, target, ACROSS=span.x, DOWN=span.y)
+
+
+@dataclass(frozen=True)
+class Core(Slider):
+    """A block has `rows` rows of a strip of `strip` columns."""
+
+    family: ClassVar[str] = "core"
+
+    strip: int = choice(256, 1024, 4096)
+    rows: int = choice(32, 128)
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    def fits(self, problem: Window, target: Target) -> bool:
+        return self._ring_bytes(problem) <= 192 * 1024  # of the thread's stack
+
+    def estimate(self, problem: Window, target: Target) -> float:
+        fetching = 2 * problem.extent.y / min(self.rows, problem.sides.y or 1) + 64 / self.strip
+        handicap = 1 + fetching / 10 + self._ring_bytes(problem) / 2**21
+        return handicap * self.time(problem, problem.taps, 1, target)
+
+    def step(self, step: Step, target: Target) -> Plan:
+        is_dense = step.x.tensor.strides[2] == step.out.tensor.strides[2] == 1
+        span = Triple(1, self.rows, self.strip)
+        lanes = vector_lanes(step.problem.dtype, target)
+        return step.launch(
+            "core", span, 1, target, STRIP=self.strip, LANES=lanes, IS_DENSE=is_dense
+        )
+
+    def _ring_bytes(self, problem: Window) -> int:
+        return problem.extent.z * problem.extent.y * self.strip * itemsize(problem.dtype)
+
+
+def reference_plan(problem: Window, tensors: Tensors, target: Target) -> Plan:
+    """By the definition, and in float64."""
+    return Naive(0).plan(
+        problem, {**tensors, "out": replace(tensors["out"], dtype="float64")}, target
+    )

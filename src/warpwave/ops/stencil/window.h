@@ -1,0 +1,100 @@
+// A window of FZ x FY x FX weights, centred on each cell of a grid. Reads the macros INPUT, WEIGHT
+// and REAL (the type of sums and results), MODE, and PATTERN: a letter, then 0 or 1 for each weight.
+//
+// As in SciPy, a weight of zero hides a NaN. PATTERN has those that the plan knows of, and with
+// HIDDEN_ZEROS there may be more.
+#pragma once
+#include "portable/numbers.h"
+
+typedef WW_TYPE(INPUT) input_t;
+typedef WW_TYPE(WEIGHT) weight_t;
+typedef WW_TYPE(REAL) real_t;
+
+// What lies beyond the grid, in the order of MODES in problem.py. FIXED never looks there.
+#define REFLECT 0
+#define CONSTANT 1
+#define NEAREST 2
+#define MIRROR 3
+#define WRAP 4
+#define FIXED 5
+
+// The window reaches F / 2 cells back along each axis, and the rest ahead.
+#define BACK_Z (FZ / 2)
+#define BACK_Y (FY / 2)
+#define BACK_X (FX / 2)
+#define TAPS (FZ * FY * FX)
+#define TAP(j, i, k) (((j) * FY + (i)) * FX + (k))
+#define QUOTED_(word) #word
+#define QUOTED(word) QUOTED_(word)
+#define IS_TAP(tap) (HIDDEN_ZEROS || QUOTED(PATTERN)[1 + (tap)] == '1')
+
+typedef struct { ww_i64 z, y, x; } Triple;
+// A block computes a `span` of cells, and there are so many `tiles` of that size.
+typedef struct { Triple size, source, target, span, tiles; } Grid;
+typedef struct { int z, y, x; } Cell;
+
+#ifndef WEIGHTS_SPACE
+#define WEIGHTS_SPACE WW_GLOBAL
+#define WEIGHTS_PARAMETER WW_ARRAY(const weight_t, weights)
+#define WEIGHT_AT(tap) weights[tap]
+#endif
+#define WINDOW_PARAMETERS \
+  WW_ARRAY(const input_t, x), WEIGHTS_PARAMETER, WW_ARRAY(real_t, out), Grid g, real_t beyond
+#define OPEN_WINDOW \
+  WW_OPEN(x); WW_OPEN(weights); WW_OPEN(out); wait_for_previous_kernel(); release_next_kernel()
+#define OFFSET(strides, z_, y_, x_) ((z_) * strides.z + (y_) * strides.y + (x_) * strides.x)
+
+WW_FUNCTION Cell corner_of_block(Grid g) {
+  const ww_u32 block = ww_block(), row = block / (ww_u32)g.tiles.x;
+  const Cell corner = {(int)(row / (ww_u32)g.tiles.y * g.span.z),
+                       (int)(row % (ww_u32)g.tiles.y * g.span.y),
+                       (int)(block % (ww_u32)g.tiles.x * g.span.x)};
+  return corner;
+}
+
+// The index whose value stands at `at`, or -1 for the constant.
+WW_FUNCTION int mapped(int at, int size) {
+  if ((ww_u32)at < (ww_u32)size) return at;
+  if (MODE == CONSTANT || MODE == FIXED) return -1;
+  if (MODE == NEAREST || size == 1) return at < 0 ? 0 : size - 1;
+  if (MODE == WRAP) return at < 0 ? size - 1 - (-1 - at) % size : at % size;
+  const ww_u32 repeats_edge = MODE == REFLECT, period = 2 * (size - 1 + repeats_edge);
+  const ww_u32 phase = (at < 0 ? -at - repeats_edge : at) % period;
+  return phase < (ww_u32)size ? phase : period - repeats_edge - phase;
+}
+
+WW_FUNCTION real_t value_at(WW_GLOBAL const input_t *x, Grid g, real_t beyond, int z, int y, int column) {
+  z = mapped(z, g.size.z), y = mapped(y, g.size.y), column = mapped(column, g.size.x);
+  return (z | y | column) < 0 ? beyond : x[OFFSET(g.source, z, y, column)];
+}
+
+WW_FUNCTION bool is_near_edge(int at, int reach, int size) { return at < reach || at >= size - reach; }
+
+WW_FUNCTION bool is_fixed(Grid g, int z, int y, int column) {
+  return MODE == FIXED && (is_near_edge(z, BACK_Z, g.size.z) || is_near_edge(y, BACK_Y, g.size.y) ||
+                           is_near_edge(column, BACK_X, g.size.x));
+}
+
+// One result, by the definition.
+WW_FUNCTION real_t plain_sum(WW_GLOBAL const input_t *x, WEIGHTS_SPACE const weight_t *weights, Grid g,
+                             real_t beyond, int z, int y, int column) {
+  if (is_fixed(g, z, y, column)) return x[OFFSET(g.source, z, y, column)];
+  real_t sum = 0;
+#pragma unroll 1
+  for (int row = 0; row < FZ * FY; ++row)
+#pragma unroll 1
+    for (int k = 0; k < FX; ++k) {
+      const real_t weight = WEIGHT_AT(row * FX + k);
+      if (weight != 0)
+        sum += weight * value_at(x, g, beyond, z + row / FY - BACK_Z, y + row % FY - BACK_Y, column + k - BACK_X);
+    }
+  return sum;
+}
+
+// Whether a fast sum that came out as NaN needs a second look.
+WW_FUNCTION bool has_hidden_zeros(WEIGHTS_SPACE const weight_t *weights) {
+  bool found = false;
+#pragma unroll 1
+  for (int tap = 0; HIDDEN_ZEROS && tap < TAPS; ++tap) found |= WEIGHT_AT(tap) == 0;
+  return found;
+}

@@ -1,0 +1,158 @@
+"""Which variant serves a problem: tuned, else shipped, else the nearest, else the default.
+
+Tuning one problem must never slow another. So a problem's untuned choice, which the shipped tables
+and the cost model make, gives way to a similar problem's winner only where that is the faster.
+"""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from warpwave.compile.sources import fingerprint
+from warpwave.core import Problem, Target, Variant
+from warpwave.errors import StoreError
+from warpwave.ops import AnyOp, get_op
+from warpwave.results.result import Result, Rival, Winner
+from warpwave.results.shipped import shipped_kin
+from warpwave.results.store import stored_kin
+
+Source = Literal["tuned", "shipped", "nearest", "default"]
+
+# `Op.distance` is below this between problems of equal sizes.
+_SAME_SIZES = 0.02
+# The octaves over which the cost model can carry a measured lead.
+_REACH = 1 + _SAME_SIZES
+# No shipped winner is estimated at this many times its problem's default. Past it, trust the model.
+_MODEL_ERROR = 1.5
+
+
+@dataclass(frozen=True)
+class Choice:
+    variant: Variant[Any]  # the best of our own
+    source: Source
+    faster_rival: Rival | None = None
+
+
+def variant_fingerprint(variant: Variant[Any], problem: Problem, target: Target) -> str:
+    op = get_op(problem.op)
+    return fingerprint(op.plan(variant, problem, op.operands(problem), target).kernels)
+
+
+def current_result(problem: Problem, target: Target) -> Result | None:
+    """The user's result, if it was made on this very device with today's kernel source."""
+    stored = stored_kin(problem, target)
+    return next((r for r in stored if r.problem == problem and is_current(r, target)), None)
+
+
+def is_current(result: Result, target: Target) -> bool:
+    """Whether it was measured on this model of device, and with today's source of its winner."""
+    problem = result.problem
+    if result.device != target.key:
+        return False
+    variant = get_op(problem.op).variant(result.variant, problem, target)
+    return bool(variant and variant_fingerprint(variant, problem, target) == result.fingerprint)
+
+
+class Lookup:
+    """Reads the tables once, and then answers for every problem of one kin."""
+
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self._op: AnyOp = get_op(problem.op)
+        self._target = target
+        self._shipped = shipped_kin(problem, target)
+        try:
+            self._stored = stored_kin(problem, target)
+        except StoreError as error:
+            warnings.warn(f"{error}. Going on without its results.", stacklevel=1)
+            self._stored = []
+
+    @property
+    def known_problems(self) -> list[Problem]:
+        return [winner.problem for winner in (*self._stored, *self._shipped)]
+
+    def choose(self, problem: Problem) -> Choice:
+        own = [result for result in self._stored if result.problem == problem]
+        for result in own:
+            if is_current(result, self._target) and (variant := self._legal(result, problem)):
+                return Choice(variant, "tuned", result.rival if result.vendor_wins else None)
+        untuned = self.untuned(problem)
+        if untuned.source == "shipped" or self._op.bucket(problem).is_empty:
+            return untuned
+        near = self._hint(own, untuned) or self._neighbours_winner(problem, untuned)
+        return Choice(near, "nearest") if near else untuned
+
+    def untuned(self, problem: Problem) -> Choice:
+        """What would serve if the user had no results."""
+        op, target = self._op, self._target
+        for winner in self._shipped:
+            exact = winner.problem == problem and winner.device == target.key
+            if exact and (variant := self._legal(winner, problem)):
+                return Choice(variant, "shipped")
+        # Going by the bucket keeps the kernels of one weight few, and lets `prepare` list them.
+        bucket = op.bucket(problem)
+        default = op.default(bucket, target)
+        for variant in () if bucket.is_empty else self._ranked(self._shipped, bucket):
+            if self._estimated_ratio(variant, default, bucket) <= _MODEL_ERROR:
+                return Choice(variant, "nearest")
+        return Choice(default, "default")
+
+    def nearest(self, problem: Problem) -> list[Variant[Any]]:
+        """The legal winners of similar problems, for a search to time. The best guess first."""
+        return self._ranked((*self._stored, *self._shipped), problem)
+
+    def _ranked(self, winners: Iterable[Winner], problem: Problem) -> list[Variant[Any]]:
+        ranked = []
+        for winner in winners:
+            distance = self._op.distance(problem, winner.problem, self._target)
+            if distance is not None and (variant := self._legal(winner, problem)):
+                # A winner for other sizes may leave its tiles half empty here: the estimate knows.
+                cost = variant.estimate(problem, self._target) if distance >= _SAME_SIZES else 0
+                ranked.append(((cost, distance, winner.device != self._target.key), variant))
+        return list(dict.fromkeys(variant for _, variant in sorted(ranked, key=lambda r: r[0])))
+
+    def _hint(self, own: Iterable[Result], untuned: Choice) -> Variant[Any] | None:
+        """This very problem's winner with an older source, or else on another model of device."""
+        for result in sorted(own, key=lambda result: result.device != self._target.key):
+            if variant := self._legal(result, result.problem):
+                ratio = self._estimated_ratio(variant, untuned.variant, result.problem)
+                if result.device == self._target.key or ratio <= _MODEL_ERROR:
+                    return variant
+        return None
+
+    def _neighbours_winner(self, problem: Problem, untuned: Choice) -> Variant[Any] | None:
+        """The one with the widest lead over the untuned choice. A measured lead comes first."""
+        op, bucket, other = self._op, self._op.bucket(problem), untuned.variant
+        leads, ends = [], op.bucket_ends(problem)
+        for result in self._stored:
+            distance = op.distance(bucket, result.problem, self._target)
+            if distance is None or distance > _REACH or not op.is_similar(bucket, result.problem):
+                continue
+            if not (variant := self._legal(result, bucket)):
+                continue
+            ratio = max(self._estimated_ratio(variant, other, end) for end in ends)
+            correction = self._correction(result, variant, other)
+            # Without a timing of the two, the cost model may overrule only itself.
+            may_guess = untuned.source == "default" and not result.disturbance
+            if correction or may_guess or variant == other:
+                leads.append(((not correction, ratio * (correction or 1), distance), variant))
+        faster = [(rank, variant) for rank, variant in leads if rank[1] <= 1]
+        return min(faster, key=lambda lead: lead[0])[1] if faster else None
+
+    def _correction(
+        self, result: Result, winner: Variant[Any], other: Variant[Any]
+    ) -> float | None:
+        """The measured ratio of their times over the estimated one, if that timing still holds."""
+        us = result.time_of(other.name)
+        if not (us and self._op.variant(other.name, result.problem, self._target)):
+            return None
+        if result.disturbance or not is_current(result, self._target):
+            return None
+        # The winner won the search, whatever its fresh timing says.
+        return min(result.own_us / us, 1) / self._estimated_ratio(winner, other, result.problem)
+
+    def _estimated_ratio(self, one: Variant[Any], other: Variant[Any], problem: Problem) -> float:
+        return one.estimate(problem, self._target) / other.estimate(problem, self._target)
+
+    def _legal(self, winner: Winner, problem: Problem) -> Variant[Any] | None:
+        return self._op.variant(winner.variant, problem, self._target)

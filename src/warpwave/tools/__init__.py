@@ -1,0 +1,1 @@
+"""What the command line offers beside tuning: benchmarks, machine code, data sets and reports."""

@@ -1,0 +1,97 @@
+"""An operation's ladder: its rungs from naive to tuned, each timed beside the vendor's routine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.backends import Device
+from warpwave.core import Problem, Variant
+from warpwave.errors import Error
+from warpwave.ops import AnyOp
+from warpwave.results.lookup import Lookup
+from warpwave.tools.bench.summary import Record
+from warpwave.tools.bench.timing import peer_of, time_in_turns
+from warpwave.verify import contenders
+from warpwave.verify.harness import Workbench
+from warpwave.verify.roofline import ceilings, floor_us
+
+
+@dataclass(frozen=True)
+class Rung:
+    label: str
+    variant: Variant[Any]
+
+
+def rungs_of(op: AnyOp, problem: Problem, device: Device, top: str | None = None) -> list[Rung]:
+    """The operation's own rungs, and on top what a call would get, or the variant named `top`."""
+    target = device.target
+    lower = [Rung(*rung) for rung in op.ladder(problem, target)]
+    if not lower:
+        raise ValueError(f"--ladder: {op.name} has no ladder for {problem} on {device}")
+    if top in (None, "own"):
+        choice = Lookup(problem, target).choose(problem)
+        is_measured = choice.source in ("tuned", "shipped")
+        return [
+            *lower,
+            Rung("tuned" if is_measured else f"tuned ({choice.source})", choice.variant),
+        ]
+    if variant := op.variant(str(top), problem, target):
+        return [*lower, Rung("requested", variant)]
+    raise ValueError(f"variant={top!r} cannot run {problem} on {device}")
+
+
+def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) -> Record:
+    """All that `warpwave bench --ladder` reports, as plain data. A wrong rung is not timed."""
+    target, vendor = device.target, contenders.default_vendor(op, device)
+    bench = Workbench(problem, device)
+    plans = (op.plan(rung.variant, problem, bench.tensors, target) for rung in rungs)
+    device.compile_all(kernel for plan in plans for kernel in plan.kernels)
+    sides: dict[Rung | None, contenders.Contender] = {}
+    failures = {}
+    for rung in rungs:
+        try:
+            sides[rung] = contenders.own(bench, rung.variant)
+            if failure := sides[rung].check().failure:
+                raise Error(failure)
+        except Error as error:
+            sides.pop(rung, None)
+            failures[rung] = str(error)
+    with contenders.equal_threads(vendor, target):
+        if vendor:
+            sides[None], _ = peer_of(bench, vendor)
+        timed = time_in_turns(list(sides.values()), target)
+    times = dict(zip(sides, timed.medians, strict=True))
+    known = ceilings(target.key)
+    floor = floor_us(problem, known) if known else min(times.values(), default=None)
+    return {
+        "device": device.name,
+        "hardware": target.key,
+        "problem": problem.fields(),
+        "vendor": vendor.label(target) if vendor else None,
+        "peer_us": times.get(None),
+        "floor_us": floor,
+        "floor_source": "hardware" if known else "this run",
+        "rungs": list(_records(rungs, times, failures, floor)),
+        "disturbance": timed.disturbance,
+    }
+
+
+def _records(
+    rungs: Sequence[Rung],
+    times: dict[Rung | None, float],
+    failures: dict[Rung, str],
+    floor: float | None,
+) -> Iterator[Record]:
+    below = None
+    for rung in rungs:
+        us = times.get(rung)
+        others = {"gain": below, "speedup": times.get(None), "floor_share": floor}
+        yield {
+            "rung": rung.label,
+            "variant": rung.variant.name,
+            "status": "timed" if us else "failed",
+            "own_us": us,
+            **{name: other / us if other and us else None for name, other in others.items()},
+            "reason": failures.get(rung),
+        }
+        below = us

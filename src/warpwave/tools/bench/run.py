@@ -1,0 +1,77 @@
+"""A list of problems, each with the variant that a call would get, timed one after another."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from warpwave.backends import Device
+from warpwave.core import Kernel, Problem, Target, UnsupportedError
+from warpwave.errors import Error
+from warpwave.formats.shapes.reader import ShapeRow
+from warpwave.ops import AnyOp
+from warpwave.results.lookup import Lookup
+from warpwave.tools.bench.timing import Timing, time_beside_vendor
+from warpwave.verify.contenders import default_vendor
+
+# The array libraries raise RuntimeError, and NumPy MemoryError for a reference that is too large.
+_ROW_FAILURES = (Error, UnsupportedError, RuntimeError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Row:
+    problem: Problem
+    variant: str | None = None
+    source: str | None = None  # look-up's, or "requested"
+    timing: Timing | None = None
+    reason: str | None = None  # why there is no timing
+
+
+def benchmark(
+    op: AnyOp, shapes: Sequence[ShapeRow], device: Device, variant: str | None = None
+) -> Iterator[Row]:
+    """One row for each problem, in order, whether or not it could be timed.
+
+    Raises ValueError at once if `variant` names none of the operation's kernels for this device.
+    """
+    target = device.target
+    if variant == "own":
+        variant = None
+    if variant is not None and not any(f.runs_on(target) and f.parse(variant) for f in op.families):
+        example = op.default(op.typical, target).name
+        raise ValueError(
+            f"variant={variant!r}: expected one of our own kernels for {op.name} on {device},"
+            f" such as {example}"
+        )
+    return _time_all(op, [_choose(op, shape, target, variant) for shape in shapes], device)
+
+
+def _choose(op: AnyOp, shape: ShapeRow, target: Target, requested: str | None) -> Row:
+    problem = shape.problem
+    if shape.refusal or problem.op != op.typical.op:
+        return Row(problem, reason=shape.refusal or f"a problem of {problem.op}, not of {op.name}")
+    try:
+        op.require_supported(problem)
+        if requested is not None:
+            return Row(problem, requested, "requested")
+        choice = Lookup(problem, target).choose(problem)
+    except (UnsupportedError, Error) as error:
+        return Row(problem, reason=str(error))
+    return Row(problem, choice.variant.name, choice.source)
+
+
+def _time_all(op: AnyOp, rows: Sequence[Row], device: Device) -> Iterator[Row]:
+    target, vendor = device.target, default_vendor(op, device)
+    variants = [op.variant(r.variant, r.problem, target) if r.variant else None for r in rows]
+    kernels: list[Kernel] = []
+    for row, variant in zip(rows, variants, strict=True):
+        if variant:
+            kernels += op.plan(variant, row.problem, op.operands(row.problem), target).kernels
+    device.compile_all(kernels)  # a kernel that fails here fails its rows below
+    for row, variant in zip(rows, variants, strict=True):
+        if variant is None:
+            yield replace(row, reason=row.reason or f"{row.variant} cannot run this problem")
+            continue
+        try:
+            row = replace(row, timing=time_beside_vendor(row.problem, variant, vendor, device))
+        except _ROW_FAILURES as error:
+            row = replace(row, reason=str(error) or type(error).__name__)
+        yield row

@@ -1,0 +1,121 @@
+"""One variant beside the vendor's routine on one problem: checked first, then timed in turns."""
+
+import dataclasses
+import importlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.arrays import get_library
+from warpwave.backends import Device
+from warpwave.core import Problem, Target, Variant, Vendor, ceil_div, round_up
+from warpwave.errors import Error
+from warpwave.verify import contenders
+from warpwave.verify.contenders import Contender
+from warpwave.verify.harness import Workbench
+from warpwave.verify.stability import Times, stable_times
+
+_ROUNDS = 7
+# Enough that the first call, which overlaps with nothing, hardly counts. Long calls need fewer.
+_GRAPH_CALLS = 16
+# Without graphs, a turn must outlast the waking of threads and the jitter of the host's clock.
+_TURN_US = 20_000
+# A call this long is its own average.
+_SLOW_US = 500_000
+_SLOW_REPEAT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Median microseconds of one call. None where the device or the vendor lacks that case."""
+
+    own_us: float
+    peer_us: float | None = None
+    no_overlap_us: float | None = None  # ours, when no launch may start before the last has ended
+    # With a small PyTorch kernel after each call, whose time both sides include.
+    interleaved_own_us: float | None = None
+    interleaved_peer_us: float | None = None
+    # The vendor is timed at its ordinary settings even if those miss our tolerance.
+    vendor_inaccuracy: str | None = None
+    disturbance: str | None = None  # why these times are unstable
+
+
+def time_beside_vendor(
+    problem: Problem, variant: Variant[Any], vendor: Vendor[Any] | None, device: Device
+) -> Timing:
+    """Raises Error if our result is wrong. The operands are freed on return."""
+    with contenders.equal_threads(vendor, device.target):
+        return _time_sides(Workbench(problem, device), variant, vendor)
+
+
+def _time_sides(bench: Workbench, variant: Variant[Any], vendor: Vendor[Any] | None) -> Timing:
+    target = bench.device.target
+    ours = contenders.own(bench, variant)
+    if failure := ours.check().failure:
+        raise Error(failure)
+    sides = {"own_us": ours}
+    inaccuracy = None
+    if vendor:
+        sides["peer_us"], inaccuracy = peer_of(bench, vendor)
+    if target.api == "cuda":
+        sides["no_overlap_us"] = contenders.own(bench, variant, overlap=False)
+        if vendor and vendor.library == "torch":
+            sides["interleaved_own_us"] = _interleaved(ours)
+            sides["interleaved_peer_us"] = _interleaved(sides["peer_us"])
+    calls = _calls_per_turn(ours)
+    stopwatches = [side.stopwatch(calls) for side in sides.values()]
+    times = stable_times(lambda: contenders.take_turns(stopwatches, _ROUNDS), target)
+    medians = dict(zip(sides, times.medians, strict=True))
+    return Timing(**medians, vendor_inaccuracy=inaccuracy, disturbance=times.disturbance)
+
+
+def peer_of(bench: Workbench, vendor: Vendor[Any]) -> tuple[Contender, str | None]:
+    """What to time for a vendor, and how it missed our tolerance if it did."""
+    if peer := contenders.yardstick(bench, vendor):
+        return peer, None
+    routine = contenders.theirs(bench, vendor)
+    return routine, routine.check().failure
+
+
+def time_in_turns(sides: Sequence[Contender], target: Target) -> Times:
+    """For sides whose speeds lie far apart: a slow one gets few calls and few turns."""
+    once = [max(side.stopwatch(1)(), 1) for side in sides]
+    calls = [
+        min(_calls_per_turn(side), math.ceil(_TURN_US / us)) if us < _TURN_US else 1
+        for side, us in zip(sides, once, strict=True)
+    ]
+    stopwatches = [side.stopwatch(count) for side, count in zip(sides, calls, strict=True)]
+    quick = [watch for watch, us in zip(stopwatches, once, strict=True) if us < _SLOW_US]
+    turns = stable_times(lambda: contenders.take_turns(quick, _ROUNDS), target)
+    # Apart, so that a slow side's seconds do not hide a disturbance of the others.
+    slow = [watch for watch in stopwatches if watch not in quick]
+    singles = stable_times(lambda: [[watch()] for watch in slow], target, _SLOW_REPEAT_SECONDS)
+    medians = dict(zip(quick + slow, turns.medians + singles.medians, strict=True))
+    return Times([medians[w] for w in stopwatches], turns.disturbance or singles.disturbance)
+
+
+def _calls_per_turn(ours: Contender) -> int:
+    bench = ours.bench
+    enough = ceil_div(_TURN_US, max(1, round(ours.stopwatch(1)())))
+    if bench.device.target.is_cpu:
+        return enough
+    return round_up(min(_GRAPH_CALLS, enough), bench.copies)
+
+
+def _interleaved(side: Contender) -> Contender:
+    """As in a model, where another library's kernel gives the next launch no early signal."""
+    device = side.bench.device
+
+    def on_our_stream() -> Any:
+        return get_library("torch").on_own_stream(device)
+
+    with on_our_stream():
+        tiny = importlib.import_module("torch").zeros(256, device=device.name)
+        tiny.add_(1)  # loads its kernel before a graph records it
+
+    def enqueue(copy: int) -> None:
+        side.enqueue(copy)
+        tiny.add_(1)
+
+    return dataclasses.replace(side, enqueue=enqueue, context=on_our_stream)

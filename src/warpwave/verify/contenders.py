@@ -1,0 +1,156 @@
+"""What can be checked and timed on a workbench: our variants and the libraries' routines."""
+
+import contextlib
+import functools
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from warpwave.arrays import get_library
+from warpwave.backends import Device
+from warpwave.core import Target, Variant, Vendor
+from warpwave.ops import AnyOp
+from warpwave.ops.common.thread_pools import with_threads
+from warpwave.verify.harness import Verdict, Workbench
+
+# Runs the work again and returns the microseconds of one call.
+Stopwatch = Callable[[], float]
+
+# Longer than the scheduler's tick, at which the time of other threads is counted.
+_NAP_SECONDS = 0.005
+_MAX_NAPS = 60
+
+
+@dataclass(frozen=True)
+class Contender:
+    bench: Workbench
+    enqueue: Callable[[int], object]  # one call, on that copy of the cold operands
+    graphs: bool = True
+    context: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+
+    def check(self) -> Verdict:
+        self.bench.poison()
+        if not self.graphs:  # it may work on the host, outside the device's queue
+            self.bench.device.synchronize()
+        with self.context():
+            self.enqueue(0)
+        return self.bench.judge()
+
+    def stopwatch(self, calls: int) -> Stopwatch:
+        """For `calls` calls in a row, rotating through the cold operands."""
+        bench = self.bench
+        if calls > bench.copies:
+            calls -= calls % bench.copies
+        stays_cold = bench.rotates_fully and calls >= bench.copies
+
+        def enqueue_all() -> None:
+            with self.context():
+                for call in range(calls):
+                    self.enqueue(call % bench.copies)
+
+        timer = bench.device.timer(enqueue_all, self.graphs)
+
+        def measure() -> float:
+            if not stays_cold:
+                bench.evict()
+            if bench.device.target.is_cpu:
+                bench.device.synchronize()
+                _wait_for_idle_threads()
+            return timer() / calls
+
+        return measure
+
+
+def own(bench: Workbench, variant: Variant[Any], overlap: bool = True) -> Contender:
+    op, device = bench.op, bench.device
+    plan = op.plan(variant, bench.problem, bench.tensors, device.target)
+    names = (*op.inputs, "out")
+    run = device.load(plan if overlap else plan.without_overlap(), (*names, *dict(plan.scratch)))
+    scratch = [bench.scratch(name, nbytes) for name, nbytes in plan.scratch]
+
+    def enqueue(copy: int) -> None:
+        run([bench.address(name, copy) for name in names] + scratch, device.stream, bench.numbers)
+
+    return Contender(bench, enqueue)
+
+
+def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
+    """The peer on a device when no arrays say which library the user has."""
+    if device.target.is_cpu:
+        return op.vendor("numpy")
+    api, has_torch = device.target.api, importlib.util.find_spec("torch")
+    if api != "opencl" and has_torch and getattr(importlib.import_module("torch").version, api):
+        return op.vendor("torch")
+    return op.vendor("cupy") if api == "cuda" and importlib.util.find_spec("cupy") else None
+
+
+def theirs(bench: Workbench, vendor: Vendor[Any]) -> Contender:
+    """Check it before timing it: its first call allocates, which no graph may do."""
+    arrays = _library_arrays(bench, vendor)
+    return _of_library(bench, vendor, lambda copy: vendor.run(bench.problem, arrays(copy)))
+
+
+def yardstick(bench: Workbench, vendor: Vendor[Any]) -> Contender | None:
+    """The vendor's harder peer, which can be timed but not checked."""
+    arrays = _library_arrays(bench, vendor)
+    peer = functools.cache(lambda copy: vendor.yardstick(bench.problem, arrays(copy)))
+    if peer(0) is None:
+        return None
+    contender = _of_library(bench, vendor, lambda copy: (run := peer(copy)) and run())
+    with contender.context():
+        contender.enqueue(0)  # it may search, compile or allocate, which no graph may do
+    return contender
+
+
+def equal_threads(
+    vendor: Vendor[Any] | None, target: Target
+) -> contextlib.AbstractContextManager[None]:
+    """On a CPU our kernels have a thread for each compute unit. Within this, so has the vendor."""
+    if vendor and target.is_cpu:
+        return with_threads(vendor.library, target.units)
+    return contextlib.nullcontext()
+
+
+def take_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[tuple[float, ...]]:
+    """The readings of each, after a round to warm up. Turns even out the drift of the clocks."""
+    timings = [[stopwatch() for stopwatch in stopwatches] for _ in range(rounds + 1)]
+    return list(zip(*timings[1:], strict=True))
+
+
+def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
+    return [statistics.median(readings) for readings in take_turns(stopwatches, rounds)]
+
+
+def _wait_for_idle_threads() -> None:
+    """OpenBLAS's threads spin for 0.1 s after a call, on the cores that the next turn needs."""
+    for _ in range(_MAX_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 10:
+            return
+
+
+def _of_library(
+    bench: Workbench, vendor: Vendor[Any], enqueue: Callable[[int], object]
+) -> Contender:
+    graphs, library = vendor.graphs and not bench.device.target.is_cpu, get_library(vendor.library)
+    return Contender(bench, enqueue, graphs, lambda: library.on_own_stream(bench.device))
+
+
+def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
+    library = get_library(vendor.library)
+
+    @functools.cache
+    def wrap(name: str, address: Any) -> Any:
+        tensor = bench.tensors[name]
+        return library.wrap(bench.device, address, tensor.extent[1], tensor)
+
+    return functools.cache(
+        lambda copy: {
+            **{name: wrap(name, bench.address(name, copy)) for name in bench.tensors},
+            **bench.numbers,
+        }
+    )

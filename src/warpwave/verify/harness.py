@@ -1,0 +1,183 @@
+"""One problem's random operands on a device, and the check of a result against float64."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwave.backends import Address, Buffer, Device
+from warpwave.core import (
+    EXACT,
+    Int32,
+    Int64,
+    Kernel,
+    Launch,
+    Plan,
+    Pointer,
+    Problem,
+    Scalar,
+    ceil_div,
+    round_up,
+)
+from warpwave.core.dtypes import itemsize, numpy_dtype, real_dtype
+from warpwave.ops import get_op
+
+# Five times the H100's L2 cache.
+ROTATION_BYTES = 256 * 2**20
+_MAX_COPIES = 512
+_GUARD_BYTES = 4096
+_POISON = 0xFF  # a NaN in every floating-point type
+_SOURCE = Path(__file__).with_name("harness.cl")
+_THREADS = 64
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float  # the largest, as a share of the tolerance
+    failure: str | None = None
+
+
+class Workbench:
+    """The cold operands have `copies` copies. The first is the checked one.
+
+    Raises DeviceError before anything is allocated if the problem does not fit.
+    """
+
+    def __init__(self, problem: Problem, device: Device, rotation: int = ROTATION_BYTES) -> None:
+        self.op, self.problem, self.device = get_op(problem.op), problem, device
+        self.op.require_supported(problem)
+        self.tensors = self.op.operands(problem)
+        self.numbers = self.op.sample_numbers(problem)
+        self._cold = self.op.cold or tuple(self.tensors)
+        self.spans = {
+            name: round_up(tensor.misalignment + tensor.extent[1], 256)
+            for name, tensor in self.tensors.items()
+        }
+        self.spans["out"] += 2 * _GUARD_BYTES
+        cold_bytes = sum(self.spans[name] for name in self._cold)
+        self.copies = max(1, min(ceil_div(rotation, cold_bytes), _MAX_COPIES))
+        # Operands too small to fill the rotation need the caches emptied for them.
+        self.rotates_fully = self.copies * cold_bytes >= rotation
+        self._tolerance, out = self.op.tolerance(problem), self.tensors["out"]
+        # A complex number is filled and checked as its two parts, and an exact result as words.
+        self._checked_type = real_dtype(out.dtype)
+        self._exact_type = np.dtype(np.float64 if device.target.has_float64 else np.float32)
+        if self._tolerance == EXACT:
+            self._exact_type = np.dtype(f"u{min(out.itemsize, 8)}")
+            self._checked_type = self._exact_type.name
+        self._reals = out.size * out.itemsize // itemsize(self._checked_type)
+        self._blocks = 32 * device.target.units
+        sizes = {
+            n: span * (self.copies if n in self._cold else 1) for n, span in self.spans.items()
+        }
+        sizes["exact"] = self._reals * self._exact_type.itemsize
+        sizes["verdicts"] = 8 * self._blocks * _THREADS
+        sizes["ballast"] = max(rotation // 2, 32)
+        device.require_room(list(sizes.values()))
+        self._sizes = sizes
+        self._buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
+        self._scratch: dict[str, tuple[int, Buffer]] = {}
+        self._retired: list[Buffer] = []
+        self._compute_exact(self._fill_inputs())
+        self._compare = self._load_comparison()
+        self._evict = self._load("evict", ("ballast", "verdicts"), Int64(sizes["ballast"] // 32))
+        device.fill(self._base("ballast"), 0, sizes["ballast"])
+
+    def address(self, name: str, copy: int = 0) -> Address:
+        """Of an operand's first element; null for an operand that the problem omits."""
+        if name not in self.tensors:
+            return 0
+        offset = self.tensors[name].misalignment + (_GUARD_BYTES if name == "out" else 0)
+        return self._base(name) + (offset + self.spans[name] * (copy * (name in self._cold)))
+
+    def scratch(self, name: str, nbytes: int) -> Address:
+        """Shared by all candidates, since they take turns."""
+        if name not in self._scratch or self._scratch[name][0] < nbytes:
+            self.device.require_room([nbytes])
+            if name in self._scratch:  # an earlier candidate still points into it
+                self._retired.append(self._scratch[name][1])
+            self._scratch[name] = nbytes, self.device.allocate(nbytes)
+        return self._scratch[name][1].address
+
+    def poison(self) -> None:
+        """So that an unwritten element, or one read from stale scratch, fails the check."""
+        self.device.fill(self._base("out"), _POISON, self.spans["out"])
+        for nbytes, buffer in self._scratch.values():
+            self.device.fill(buffer.address, _POISON, nbytes)
+
+    def judge(self) -> Verdict:
+        """Checks the first copy of "out", and the memory on both sides of it."""
+        device, out = self.device, self.tensors["out"]
+        device.fill(self._base("verdicts"), 0, self._sizes["verdicts"])
+        self._compare([self.address("out"), *map(self._base, ("exact", "verdicts"))], device.stream)
+        verdicts = np.empty((self._blocks * _THREADS, 2), np.float32)
+        device.download(verdicts, self._base("verdicts"))
+        wrong = self._reals - int(verdicts[:, 0].sum(dtype=np.float64))
+        error = float(verdicts[:, 1].max())
+        if wrong:
+            return Verdict(error, f"wrong result: {wrong:,} of {self._reals:,} elements")
+        guard = np.empty(_GUARD_BYTES, np.uint8)
+        for start in (self._base("out"), self.address("out") + out.extent[1]):
+            device.download(guard, start)
+            if (guard != _POISON).any():
+                return Verdict(error, "wrote outside its result")
+        return Verdict(error)
+
+    def evict(self) -> None:
+        self._evict([self._base("ballast"), self._base("verdicts")], self.device.stream)
+
+    def download(self, name: str) -> NDArray[Any]:
+        tensor = self.tensors[name]
+        memory = np.empty(tensor.extent[1], np.uint8)
+        self.device.download(memory, self.address(name))
+        return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memory, 0, tensor.byte_strides)
+
+    def _base(self, name: str) -> Address:
+        return self._buffers[name].address
+
+    def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, dtype: str = "") -> Any:
+        element = dtype or self._checked_type
+        kernel = Kernel.of(_SOURCE, entry, ELEMENT=element, EXACT=f"ww_{self._exact_type}")
+        launch = Launch(kernel, self._blocks, _THREADS, (*map(Pointer, names), *scalars))
+        return self.device.load(Plan((launch,)), names)
+
+    def _load_comparison(self) -> Any:
+        # Words that differ do so by at least 1.
+        absolute = 0.5 if self._tolerance == EXACT else self._tolerance.absolute
+        limits = Scalar("f", self._tolerance.relative), Scalar("f", absolute)
+        return self._load("compare", ("out", "exact", "verdicts"), Int64(self._reals), *limits)
+
+    def _fill_inputs(self) -> dict[str, NDArray[Any]]:
+        """Returns those that were made on the host."""
+        samples = {}
+        for seed, name in enumerate(name for name in self.op.inputs if name in self.tensors):
+            if (sample := self.op.sample_input(self.problem, name)) is not None:
+                samples[name] = sample
+                for copy in range(self.copies if name in self._cold else 1):
+                    self.device.upload(self.address(name, copy), sample)
+                continue
+            dtype = real_dtype(self.tensors[name].dtype)
+            count = Int64(self._sizes[name] // itemsize(dtype))
+            deviation = Scalar("f", self.op.input_scale(self.problem, name))
+            fill = self._load(
+                "fill_random", (name,), count, Int32(seed + 1), deviation, dtype=dtype
+            )
+            fill([self._base(name)], self.device.stream)
+        return samples
+
+    def _compute_exact(self, samples: dict[str, NDArray[Any]]) -> None:
+        device, names = self.device, self.op.inputs
+        if plan := self.op.reference_plan(self.problem, device.target):
+            addresses = [*map(self.address, names), self._base("exact")]
+            addresses += [self.scratch(name, nbytes) for name, nbytes in plan.scratch]
+            run = device.load(plan, (*names, "out", *dict(plan.scratch)))
+            run(addresses, device.stream, self.numbers)
+            return
+        drawn = (name for name in names if name in self.tensors and name not in samples)
+        inputs = samples | {name: self.download(name) for name in drawn}
+        exact = np.ascontiguousarray(self.op.reference(self.problem, inputs))
+        if self._tolerance != EXACT:
+            exact = exact.view(exact.real.dtype).astype(self._exact_type, copy=False)
+        device.upload(self._base("exact"), exact)

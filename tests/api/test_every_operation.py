@@ -1,0 +1,111 @@
+"""Each operation on every library's arrays, and through every command."""
+
+import inspect
+import json
+
+import numpy as np
+import pytest
+
+import warpwave as ww
+from tests.support.calls import CALLS, first_result
+from tests.support.cli import json_rows, warpwave
+from tests.support.linear import Guarded, libraries_on
+from warpwave.arrays import library_of
+from warpwave.compile import opencl
+from warpwave.compile.sources import source_text
+from warpwave.ops import get_op
+from warpwave.runtime import dispatch
+from warpwave.verify import first_use
+
+OPERATIONS = [name for name in CALLS if name in ww.__all__]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_library_gets_its_own_kind_of_array(device, name):
+    function, *arguments = CALLS[name]
+    expected = first_result(function(*arguments, device=device))
+    for library in libraries_on(device):
+        arrays = [
+            Guarded(one, library, device).array if isinstance(one, np.ndarray) else one
+            for one in arguments
+        ]
+        result = first_result(function(*arrays))
+        assert type(result) is type(arrays[0])
+        assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_an_unproven_runtime_serves_only_what_it_compiled_rightly(cpu, monkeypatch, name):
+    function, *arguments = CALLS[name]
+    expected = first_result(function(*arguments))
+    monkeypatch.setattr(cpu, "is_proven", False)
+    monkeypatch.setattr(first_use, "_passed", set())
+    dispatch.forget()
+    assert np.array_equal(first_result(function(*arguments)), expected)
+
+    def without_effect(kernel):
+        stops = "" if kernel.path.name == "measure.cl" else "return;"
+        return source_text(kernel).replace(
+            "#define WW_OPEN(name) ", f"#define WW_OPEN(name) {stops}"
+        )
+
+    monkeypatch.setattr(opencl, "source_text", without_effect)
+    monkeypatch.setattr(cpu, "_kernels", {})
+    first_use._passed.clear()
+    dispatch.forget()
+    with pytest.raises(ww.DeviceError, match="failed its first check on cpu"):
+        function(*arguments)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_bad_argument_is_named(cpu, name):
+    function, *arguments = CALLS[name]
+    signature = inspect.signature(function)
+    good = signature.bind(*arguments).arguments
+    # `transpose` moves text too.
+    bad_values = [object()] if name == "transpose" else [object(), np.array(["text"])]
+    for parameter in signature.parameters.keys() - {"keepdims", "exclusive"}:  # as `bool` takes any
+        for bad in bad_values:
+            with pytest.raises((TypeError, ValueError), match=parameter):
+                function(**good | {parameter: bad})
+
+
+@pytest.mark.parametrize("function", [ww.load, lambda path: ww.record(path).__enter__()])
+def test_a_bad_path_is_named(function):
+    with pytest.raises(TypeError, match="path=7"):
+        function(7)
+
+
+def test_record_tune_bench_run(device, tmp_path):
+    def results():
+        return [
+            first_result(call(*arguments, device=device)) for call, *arguments in CALLS.values()
+        ]
+
+    with ww.record(shapes := tmp_path / "shapes.csv"):
+        untuned = results()
+    options = ("--device", device, "--json")
+    run = warpwave("tune", shapes, *options, "--budget=0.05", "--html", tmp_path / "report.html")
+    rows = json_rows(run)
+    assert [row["status"] for row in rows] == ["tuned"] * len(CALLS)
+    for (call, *arguments), row in zip(CALLS.values(), rows, strict=True):
+        explanation = ww.explain(call, *arguments, device=device)
+        assert explanation.source == "tuned"
+        # NumPy is faster at these sizes, but only a product is left to the library.
+        assert explanation.variant == row["own_variant"] or get_op(call).vendor_may_serve
+    for before, after in zip(untuned, results(), strict=True):
+        assert np.allclose(before, after, 2e-3, 1e-4)
+    for name in {row["op"] for row in rows}:
+        run = warpwave("bench", name, *options, "--shapes", shapes)
+        timed = {(row["op"], row["status"], row["source"]) for row in json_rows(run)}
+        assert timed == {(name, "timed", "tuned")}
+        assert "rows of other operations" in run.stderr
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_source_and_asm(amd_extra, name):
+    for language in ("cuda", "hip", "opencl"):
+        assert "\n// Launch 1: " in warpwave("source", name, "--language", language).stdout
+    kernels = json.loads(warpwave("asm", name, "--json").stdout)["kernels"]
+    columns = [column for kernel in kernels for column in kernel["columns"] if column]
+    assert {column["target"] for column in columns if column["listing"]} == {"sm_90a", "gfx942"}

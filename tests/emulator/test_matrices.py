@@ -1,0 +1,162 @@
+"""Every matrix instruction that the emulator runs, in the layouts that AMD's calculator gives."""
+
+import re
+import struct
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.support.amd_assembly import run_assembly, wave_size
+from warpwave.compile.amd_disassembler import disassemble
+from warpwave.emulator import CHIPS
+from warpwave.emulator.program import decode
+
+pytestmark = pytest.mark.usefixtures("amd_extra")
+
+TYPES = {"f64": np.float64, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+TYPES |= {"i32": np.int32, "i8": np.int8, "iu8": np.uint8}
+CDNA3 = """
+    f64_16x16x4_f64 f64_4x4x4_4b_f64
+    f32_32x32x1_2b_f32 f32_16x16x1_4b_f32 f32_4x4x1_16b_f32 f32_32x32x2_f32 f32_16x16x4_f32
+    f32_32x32x4_2b_f16 f32_16x16x4_4b_f16 f32_4x4x4_16b_f16 f32_32x32x8_f16 f32_16x16x16_f16
+    f32_32x32x4_2b_bf16 f32_16x16x4_4b_bf16 f32_4x4x4_16b_bf16 f32_32x32x8_bf16 f32_16x16x16_bf16
+    i32_32x32x4_2b_i8 i32_16x16x4_4b_i8 i32_4x4x4_16b_i8 i32_32x32x16_i8 i32_16x16x32_i8
+"""
+CDNA4 = """
+    f32_32x32x16_f16 f32_16x16x32_f16 f32_32x32x16_bf16 f32_16x16x32_bf16
+    i32_32x32x32_i8 i32_16x16x64_i8
+"""
+SUPPORTED = {
+    "gfx900": [],
+    "gfx942": [f"v_mfma_{name}" for name in CDNA3.split()],
+    "gfx950": [f"v_mfma_{name}" for name in (CDNA3 + CDNA4).split()],
+    "gfx1100": ["v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16", "v_wmma_i32_16x16x16_iu8"],
+}
+A, B, SUMS, WORDS = 4, 12, 20, 48  # where each starts among the VGPRs, and how many those are
+
+
+class Instruction(NamedTuple):
+    name: str
+    sums: np.dtype
+    factors: np.dtype
+    side: int
+    depth: int
+    blocks: int
+
+    @classmethod
+    def named(cls, name):
+        parts = re.fullmatch(r"v_\w+?_(\w+?)_(\d+)x\d+x(\d+)(?:_(\d+)b)?_(\w+)", name).groups("1")
+        return cls(name, *(np.dtype(TYPES[parts[at]]) for at in (0, 4)), *map(int, parts[1:4]))
+
+    def factor_places(self, block, line, k):
+        """The lanes and the item in them, for a row of A or a column of B."""
+        if "wmma" in self.name:
+            return np.array([line, line + 16]), k
+        run = self.depth * self.side * self.blocks // 64
+        return line + self.side * (block + self.blocks * (k // run)), k % run
+
+    def sum_places(self, block, i, j):
+        if "wmma" in self.name:
+            return 16 * (i % 2) + j, i // 2
+        if self.sums == np.float64:
+            return (16 * i + 4 * block + j, 0 * i) if self.side == 4 else (16 * (i % 4) + j, i // 4)
+        return {
+            4: (4 * block + j, i),
+            16: (16 * (i // 4) + j, 4 * block + i % 4),
+            32: (32 * (i // 4 % 2) + j, 16 * block + 4 * (i // 8) + i % 4),
+        }[self.side]
+
+
+def multiplied(folder, arch, name, a, b, c, modifiers="", spoil=lambda registers: None, before=""):
+    """By block, `a` has rows and `b` columns. Returns D."""
+    instruction, lanes = Instruction.named(name), wave_size(arch)
+    registers, operands = np.zeros((lanes, WORDS), np.uint32), []
+    for first, values, places in (
+        (A, a, instruction.factor_places),
+        (B, b, instruction.factor_places),
+        (SUMS, c, instruction.sum_places),
+    ):
+        lane, item = places(*np.indices(values.shape))
+        (held := registers[:, first - A :].view(values.dtype))[lane, item] = values
+        operands.append(f"v[{first}:{first + (item.max() + 1) * values.itemsize // 4 - 1}]")
+    spoil(registers)
+    fours = [(f"v[{A + at}:{A + at + 3}]", f"s[4:5] offset:{4 * at}") for at in range(0, WORDS, 4)]
+    code = [
+        f"{before} v_mul_u32_u24 v1, {4 * WORDS}, v0",
+        *(f"global_load_dwordx4 {four}, v1, {place}" for four, place in fours),
+        "s_waitcnt vmcnt(0)",
+        f"{name} {operands[2]}, {', '.join(operands)} {modifiers} | s_nop 15 | s_nop 15",
+        *(f"global_store_dwordx4 v1, {four}, {place}" for four, place in fours),
+    ]
+    run_assembly(folder, arch, " | ".join(code), registers, vgprs=A + WORDS)
+    return held[lane, item]
+
+
+def random_operands(name):
+    """Small whole numbers, so that every sum is exact."""
+    _, sums, factors, side, depth, blocks = Instruction.named(name)
+    generator, most = np.random.default_rng(0), 128 if factors.itemsize == 1 else 9
+    a, b = generator.integers(-most, most, (2, blocks, side, depth)).astype(factors)
+    return a, b, generator.integers(-999, 999, (blocks, side, side)).astype(sums)
+
+
+def exact(a, b, c):
+    return a.astype(float) @ b.astype(float).mT + c
+
+
+@pytest.mark.parametrize(
+    ("arch", "name"), [(arch, name) for arch, names in SUPPORTED.items() for name in names]
+)
+def test_each_element_is_in_its_lane_and_register(tmp_path, arch, name):
+    a, b, c = random_operands(name)
+    np.testing.assert_array_equal(multiplied(tmp_path, arch, name, a, b, c), exact(a, b, c))
+
+
+@pytest.mark.parametrize(("arch", "lanes"), [*((arch, 64) for arch in CHIPS), ("gfx1100", 32)])
+def test_every_other_matrix_instruction_and_modifier_is_unsupported(arch, lanes):
+    def runs(word):
+        code = struct.pack("<Q", word)
+        text = (disassemble(code, 0, arch, lanes) or [""])[0]
+        is_matrix = re.match(r"v_s?(mfma|wmma)", text)
+        return is_matrix and decode(text, code, CHIPS[arch], lanes).category == "matrix" and text
+
+    sources = (256 | 264 << 9 | 288 << 18) << 32
+    if arch == "gfx1100":  # the fields NEG_HI, CLAMP and NEG
+        plain, modifiers = 0x1800_0000_CC00_4040 | sources, (8, 9, 10, 15, 63)
+    else:  # CBSZ, ABID and BLGP
+        plain, modifiers = 0xD380_0040 | sources, (*range(8, 15), 61, 62, 63)
+    words = {text.split()[0]: word for op in range(128) if (text := runs(word := plain | op << 16))}
+    assert sorted(words) == sorted(SUPPORTED[arch] * (lanes == wave_size(arch)))
+    assert not any(runs(word | 1 << bit) for word in words.values() for bit in modifiers)
+
+
+@pytest.mark.parametrize("signs", [(0, 1), (1, 0), (1, 1)])
+def test_wmma_takes_bytes_as_signed_where_it_is_told_to(tmp_path, signs):
+    *factors, c = random_operands(name := "v_wmma_i32_16x16x16_iu8")
+    a, b = (one.view(np.int8) if sign else one for one, sign in zip(factors, signs, strict=True))
+    result = multiplied(tmp_path, "gfx1100", name, a, b, c, "neg_lo:[{},{},0]".format(*signs))
+    np.testing.assert_array_equal(result, exact(a, b, c))
+
+
+def test_what_wmma_makes_of_factors_that_the_upper_lanes_do_not_repeat_is_poison(tmp_path):
+    def spoil(registers):
+        registers[16 + 2, 0] ^= 1
+        registers[16 + 5, B - A] ^= 1
+
+    a, b, c = random_operands(name := "v_wmma_f32_16x16x16_f16")
+    expected = exact(a, b, c)
+    expected[0, 2, :] = expected[0, :, 5] = np.nan
+    result = multiplied(tmp_path, "gfx1100", name, a, b, c, spoil=spoil)
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize(("mode", "expected"), [(3, 2.0**-38), (0, 2.0**-140)])
+def test_float32_factors_heed_the_mode_for_denormals_and_accumulators_do_not(
+    tmp_path, mode, expected
+):
+    a, b, c = random_operands(name := "v_mfma_f32_16x16x4_f32")
+    a[:], b[:], c[:] = 2.0**-140, 2.0**100, 2.0**-140
+    before = f"s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), {mode} |"
+    assert (multiplied(tmp_path, "gfx942", name, a, b, c, before=before) == expected).all()

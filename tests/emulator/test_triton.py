@@ -1,0 +1,66 @@
+"""Triton's machine code gives right answers on the emulator, and raises no alarm."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import warpwave as ww
+
+pytest.importorskip("triton")
+from tests.support import triton_kernels
+
+TYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
+pytestmark = [
+    pytest.mark.usefixtures("amd_extra"),
+    pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100"]),
+    pytest.mark.parametrize("is_aligned", [False, True], ids=["ragged", "aligned"]),
+    pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION"),
+]
+
+
+@pytest.fixture
+def run(arch, is_aligned, tmp_path, compiled_kernels, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(compiled_kernels / "triton"))
+
+    def launch(function, kind, grid, *arguments, **constants):
+        kernel = triton_kernels.compiled(function, arch, f"*{kind}", is_aligned, **constants)
+        (path := tmp_path / "kernel.co").write_bytes(kernel.asm["hsaco"])
+        threads = kernel.metadata.num_warps * kernel.metadata.warp_size
+        values = [np.int32(one) if isinstance(one, int) else one for one in arguments]
+        loaded = ww.load(path, f"emu:{arch}")[function.__name__]
+        # Triton appends two pointers to scratch, which these kernels do not use.
+        return loaded.launch(grid, threads, *values, None, None, shared=kernel.metadata.shared)
+
+    return launch
+
+
+def normal(shape, kind):
+    return np.random.default_rng(shape[0]).standard_normal(shape).astype(TYPES[kind])
+
+
+def assert_near(result, exact, absolute):
+    rounding = float(ml_dtypes.finfo(result.dtype).eps)
+    np.testing.assert_allclose(result.astype(float), exact, rounding, absolute)
+
+
+@pytest.mark.parametrize(("kind", "tile"), [("fp16", 64), ("bf16", 32), ("fp32", 32)])
+def test_matmul(run, arch, is_aligned, kind, tile):
+    m, n, k = (80, 96, 112) if is_aligned else (67, 75, 101)
+    a, b, out = normal((m, k), kind), normal((k, n), kind), normal((m, n), kind)
+    counts = run(triton_kernels.matmul, kind, (3, 3), a, b, out, m, n, k, TILE=tile, DEPTH=32)
+    assert_near(out, a.astype(float) @ b.astype(float), 3e-5)
+    assert counts.by_class["matrix"] or (arch, kind) == ("gfx1100", "fp32")
+
+
+def test_softmax(run, is_aligned):
+    x, out = normal((2, 3, 976 if is_aligned else 1001), "fp32")
+    run(triton_kernels.softmax, "fp32", 3, x, out, x.shape[1], WIDTH=1024)
+    powers = np.exp(x.astype(float))
+    assert_near(out, powers / powers.sum(1, keepdims=True), 1e-8)
+
+
+def test_layer_norm(run, is_aligned):
+    x, scales, out = normal((3, 2, 976 if is_aligned else 1001), "fp16")
+    run(triton_kernels.layer_norm, "fp16", 2, x, scales[0], out, x.shape[1], WIDTH=1024)
+    centred = x - x.mean(1, float, keepdims=True)
+    assert_near(out, centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * scales[0], 1e-5)

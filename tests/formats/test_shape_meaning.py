@@ -1,0 +1,179 @@
+"""A column or a name that changes the problem is understood, or its row fails with the reason."""
+
+# ruff: noqa: F811
+
+import pytest
+
+from tests.support.cli import json_rows, warpwave
+from tests.support.shape_files import problems, read  # noqa: F401
+from warpwave.formats.shapes.reader import InputTime
+from warpwave.ops.gemm.linear.problem import LinearProblem
+from warpwave.ops.gemm.matmul.problem import GemmProblem
+
+SIZES = (32, 1280, 8192)
+EXPERTS = (
+    "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1\n"
+    "16,512,256,8,2,ActivationType.Silu,torch.bfloat16,torch.int8,torch.int8,QuantType.per_Token,1\n"
+)
+
+
+def listing(columns):
+    pairs = [pair.split("=") for pair in columns.split()]
+    names, values = (",".join(side) for side in zip(*pairs, strict=True))
+    return f"M,N,K,{names}\n32,1280,8192,{values}\n"
+
+
+def like_a_layer(**fields):
+    return GemmProblem(*SIZES, **{"dtype": "bfloat16", "trans_b": "T", **fields})
+
+
+UNDERSTOOD = {
+    "B=16": like_a_layer(batch=16),
+    "batch=16 dtype=half": like_a_layer(batch=16, dtype="float16"),
+    "batch_count=16 weight_layout=columns": like_a_layer(batch=16, trans_b="N"),
+    "beta=1": like_a_layer(epilogue="beta"),
+    "alpha=0.5 beta=0": like_a_layer(epilogue="alpha"),
+    "op=gemm beta=-1": GemmProblem(*SIZES, epilogue="beta"),
+    "op=gemm batch_count=4": GemmProblem(*SIZES, batch=4),
+    "op=linear transb=N": LinearProblem(*SIZES, weight_layout="columns"),
+    "transposeA=T transposeB=N": GemmProblem(*SIZES, trans_a="T"),
+    "transA=N transB=T bias=yes": LinearProblem(*SIZES, "float32", bias=True),
+    "in_dtype=fp16": LinearProblem(*SIZES, "float16"),
+    "a_dtype=fp16 b_dtype=fp16 c_dtype=fp32": LinearProblem(*SIZES, "float16", "float32"),
+    "Precision=FP32": LinearProblem(*SIZES, "float32"),
+    "activation_type=relu": LinearProblem(*SIZES, activation="relu"),
+}
+
+
+@pytest.mark.parametrize("columns", UNDERSTOOD)
+def test_a_column_that_changes_the_problem_is_read(read, columns):
+    assert problems(read(listing(columns))) == [UNDERSTOOD[columns]]
+
+
+REFUSED = {
+    "q_dtype_w=torch.int8": "q_dtype_w=int8: quantised",
+    "dtype=bf16 w_dtype=int4": "w_dtype=int4: quantised",
+    "dtype=mxfp4": "dtype=mxfp4: quantised",
+    "a_dtype=fp16 b_dtype=bf16": "two types",
+    "dtype=fp32 compute_type=tf32": "TF32",
+    "B=4 bias=True": "linear does not take a batch of 4, and gemm does not take a bias",
+    "B=4 batch=2": "given two ways",
+    "op=linear batch=4": "linear does not take a batch of 4",
+    "op=gemm activation=relu": "gemm does not take the activation relu",
+    "op=gemm out_dtype=bf16": "gemm does not take a result of another type",
+    "trans_a=T x_layout=rows": "contradict",
+    "dtype=bf16 kernelName=a8w8_rowwise_64x16": "going by kernelName, this is a8w8",
+    "kernelName=_ZN5aiter9f4gemm_bf16E": "going by kernelName, this is f4",
+    "kernelName=_ZN5aiter9I8gemm_bf16E": "going by kernelName, this is i8",
+    "kernelName=flydsl_64x64_F8_F8_B16": "going by kernelName, this is f8",
+}
+UNKNOWN = (
+    "batch_size=8 BatchSize=8 quant=fp8 quantized=1 q_type=per_Token layout=NT lda=9000 a_t=false"
+    " transposed=no groups=4 group_size=128 num_experts=8 top_k=2 x_scale=row w_bits=4 has_bias=1"
+    " act=gelu sparsity=0.5 type=fp8 kv_dtype=e3m2 zero_point=1 stride_b=0.5"
+)
+for pair in UNKNOWN.split():
+    REFUSED[pair] = f"{pair}: this seems to change the problem"
+
+
+@pytest.mark.parametrize("columns", REFUSED)
+def test_a_row_that_we_cannot_pose_fails_and_lends_nothing_to_its_plain_twin(read, columns):
+    asking, plain = read(listing(f"{columns} us=5") + "M,N,K,us\n32,1280,8192,9\n")
+    assert REFUSED[columns] in asking.refusal
+    assert (plain.problem, plain.refusal) == (LinearProblem(*SIZES), None)
+    assert plain.input_times == (InputTime(9, "unnamed hardware"),)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "note=fp8 model=llama_a8w8 tflops=3 us=5 count=7 layer=3 transformer=yes tp=8",
+        "type=attention group=decode batch_id=7 quant_us=4 GROUP_SIZE_M=8 splitK=2 int8=9.5",
+        "batch_size=1 quant=none alpha=1 beta=0 B=1 groups=1 has_bias=False q_type=QuantType.No",
+        "q_dtype_w=torch.bfloat16 compute_type=f32 kernelName=bf16gemm_a16w16_fp32bf16_tn",
+    ],
+)
+def test_a_column_that_changes_nothing_makes_no_difference(read, columns):
+    assert problems(read(listing(columns))) == [LinearProblem(*SIZES)]
+
+
+@pytest.mark.parametrize(
+    "cells", ["activation,relu", "kernel_size,3", "stride_h,2", "pad,1", "in_dtype,fp16"]
+)
+def test_the_other_operations_get_the_same_care(read, cells):
+    name, value = cells.split(",")
+    header = f"op,images,channels,height,width,filters,{name}\n"
+    changed, plain = read(f"{header}conv2d,1,2,8,8,4,{value}\nconv2d,1,2,8,8,4,\n")
+    assert f"{name}={value}" in changed.refusal
+    assert plain.refusal is None
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme"),
+    [
+        ("a8w8_blockscale_untuned_gemm.csv", "a8w8"),
+        ("dsv3_a4w4_blockscale_untuned_gemm.csv", "a4w4"),
+        ("bf16_model_A8W8_tuned_gemm (1).csv", "a8w8"),
+        ("llama-w4a16.csv", "w4a16"),
+        ("shapes_mxfp4.csv", "mxfp4"),
+    ],
+)
+def test_a_quantised_table_is_known_by_its_name(read, name, scheme):
+    (row,) = read("M,N,K,outdtype\n32,1280,8192,torch.bfloat16\n", name)
+    assert "going by the file's name" in row.refusal
+    assert row.problem.dtype == scheme
+
+
+def test_a_files_name_yields_to_its_columns_and_to_a_wide_type(read):
+    assert problems(read(listing("dtype=bf16"), "llama_fp8.csv")) == [LinearProblem(*SIZES)]
+    for name in ("qwen_fp8_bf16_gemm.csv", "qwen3_next_80b_a3b.csv", "print8.csv"):
+        assert problems(read(listing("us=1"), name)) == [LinearProblem(*SIZES)]
+
+
+@pytest.mark.parametrize("op", [None, "gemm", "linear"])
+def test_aiters_batched_table_means_the_same_to_every_command(read, op):
+    (row,) = read("gfx,cu_num,B,M,N,K,us\ngfx942,304,16, 32, 1280, 8192,123.5\n", op=op)
+    assert (row.problem, row.refusal) == (like_a_layer(batch=16), None)
+    assert row.input_times == (InputTime(123.5, "gfx942 with 304 compute units"),)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("GemmTunableOp_tf32_TN,tn_8_4_2_ld_2_2_8", "TF32"),
+        ("GemmAndBiasTunableOp_Half_TN,tn_8_4_2_B_6", "a batch of 6"),
+        ("GemmTunableOp_Half_TN,tn_8_4_2_ld_2_2_8_rw_1_bias_None", "rw_1"),
+        ("ScaledGemmTunableOp_unknown_unknown_BFloat16_TN,tn_8_4_2", "ScaledGemm"),
+        ("GroupedGemmTunableOp_Half_TN,tn_8_4_2_G_3", "GroupedGemmTunableOp_Half_TN"),
+    ],
+)
+def test_tunableops_other_gemms_fail_one_by_one(read, line, reason):
+    other, plain = read(f"{line}\nGemmTunableOp_float_TN,tn_8_4_2\n")
+    assert reason in other.refusal
+    assert problems([plain]) == [LinearProblem(4, 8, 2, "float32")]
+
+
+def test_failed_rows_show_what_they_are_and_the_others_go_on(cpu, tmp_path):
+    path = tmp_path / "shapes.csv"
+    path.write_text(
+        "M,N,K,q_dtype_w,quant\n2,8,8,torch.int8,\n2,8,8,,awq\n2,8,8,,\n" + EXPERTS, newline=""
+    )
+    run = warpwave("tune", path, "--device=cpu", "--dry-run", "--json")
+    assert run.exit_code == 1
+    int8, awq, plain, experts = json_rows(run)
+    assert [(row["status"], row["dtype"]) for row in (int8, awq, plain)] == [
+        ("failed", "int8"),
+        ("failed", "unknown"),
+        ("planned", "bfloat16"),
+    ]
+    assert (experts["op"], experts["status"], experts["expert"]) == ("fmoe", "failed", 8)
+    assert "mixture of experts" in experts["reason"]
+    assert "token=16" in warpwave("tune", path, "--device=cpu", "--dry-run").stdout
+
+
+@pytest.mark.parametrize("content", [EXPERTS, listing("q_dtype_w=torch.int8")])
+def test_bench_fails_the_same_rows(cpu, tmp_path, content):
+    (path := tmp_path / "shapes.csv").write_text(content)
+    run = warpwave("bench", "linear", "--device=cpu", "--shapes", path)
+    assert run.exit_code == 1
+    assert "not supported" in run.stdout

@@ -1,0 +1,117 @@
+"""The kernels for AMD's own hardware: what the operations' tests do not see of them."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+import warpwave as ww
+from tests.support import ROOT, gemm_cases
+from tests.support.linear import BF16, assert_right, operands
+from tests.support.planning import each, plan_of
+from warpwave.compile.clang import compile_code_object
+from warpwave.compile.code_object import read_code_object
+from warpwave.core.target import TYPICAL_TARGETS
+from warpwave.formats.shapes.reader import read_shapes
+from warpwave.ops import GEMM, LINEAR
+
+pytest.importorskip("rocm.llvm", reason="needs the amd extra")
+
+WITH_MATRIX_CORES = [t for t in TYPICAL_TARGETS if t.api == "hip" and t.has_matrix_units]
+VEGA = "emu:gfx900"
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+
+
+@each(*WITH_MATRIX_CORES)
+def test_every_model_problem_has_a_default_on_the_matrix_cores_that_fits(target):
+    kernels = set()
+    for row in read_shapes(ROOT / "benchmarks" / "llm_shapes.csv"):
+        variant = LINEAR.default(row.problem, target)
+        assert variant.family in ("matrix_direct", "matrix_tiled"), row.problem
+        kernels.add(plan_of(variant, row.problem, target).kernels[0])
+    for kernel in kernels:
+        entry = read_code_object(compile_code_object(kernel, target.arch)).kernels[kernel.entry]
+        assert entry.descriptor.private_bytes == 0, kernel
+        assert entry.descriptor.lds_bytes <= target.shared_bytes, kernel
+
+
+@pytest.mark.parametrize("name", [name for name in gemm_cases.CASES if name.startswith("matrix")])
+def test_ragged_edges_on_the_matrix_cores(emulator, name):
+    with ww.emulation() as counts:
+        gemm_cases.check_gemm_case(emulator, name)
+    assert counts.by_class["matrix"]
+
+
+@pytest.mark.parametrize("emulator", [t.arch for t in WITH_MATRIX_CORES], indirect=True)
+@pytest.mark.parametrize("m", [3, 150])
+def test_a_default_call_with_its_epilogue(emulator, m):
+    x, weight, bias = operands(m, 132, 200, BF16)
+    with ww.emulation() as counts:
+        result = ww.linear(x, weight, bias, activation="silu", device=emulator)
+    assert counts.by_class["matrix"]
+    assert_right(result, x, weight, bias, "silu")
+
+
+@each(*WITH_MATRIX_CORES[:2])
+def test_large_float32_and_float64_products_default_to_the_matrix_cores(target):
+    for dtype in ("float32", "float64"):
+        problem = gemm_cases.problem_of(f"M=4096,N=4096,K=4096,dtype={dtype}")
+        assert GEMM.default(problem, target).family == "matrix_wide"
+
+
+@pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100"])
+def test_the_large_tiles_main_loop_is_as_lean_as_tritons(arch, monkeypatch, compiled_kernels):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(compiled_kernels / "triton"))
+    counts = runpy.run_path(str(ROOT / "benchmarks" / "amd_counts.py"))
+    ours, theirs = (
+        counts["main_loop"](run, counts["TILES"][arch][0])
+        for run in (counts["by_us"](arch), counts["by_triton"](arch, 16))
+    )
+    assert ours[0] == theirs[0]
+    assert ours[1] <= theirs[1]
+    assert ours[2:] == (0, {"buffer_load_b128" if arch == "gfx1100" else "buffer_load_dwordx4"})
+
+
+@pytest.mark.parametrize("rung", range(3))
+@pytest.mark.parametrize(("pixels", "channels", "filters"), [(1, 4, 1), (257, 12, 37), (64, 8, 16)])
+def test_the_assembly_convolution(rung, pixels, channels, filters):
+    x, weight, bias = (
+        whole_numbers(pixels, channels),
+        whole_numbers(filters, channels),
+        whole_numbers(filters),
+    )
+    for given in (None, bias[::-1]):
+        result = ww.conv2d(
+            x.T[..., None], weight[..., None, None], given, device=VEGA, variant=f"gcn-rung{rung}"
+        )
+        assert (x @ weight.T + (0 if given is None else given) == result[..., 0].T).all()
+
+
+@pytest.mark.parametrize("length", [0, 1, 4095, 4096, 4099, 70_001])
+def test_the_assembly_sum(length):
+    x = whole_numbers(2 * length)
+    for view in (x[:length], x[::-2], np.broadcast_to(x[:1], (3, x[:1].size))):
+        with ww.emulation() as counts:
+            assert ww.reduce(view, device=VEGA, variant="gcn") == view.sum()
+        assert counts.by_mnemonic["v_add_f32_dpp"]
+
+
+@pytest.mark.parametrize("axes", [(0, 2, 3, 1), (1, 0, 2, 3)])
+@pytest.mark.parametrize("shape", [(2, 3, 1, 5), (3, 64, 8, 8), (2, 131, 3, 343)])
+def test_the_assembly_transposes(axes, shape):
+    x = whole_numbers(*shape)
+    with ww.emulation() as counts:
+        assert (ww.transpose(x, axes, device=VEGA, variant="gcn") == x.transpose(axes)).all()
+    assert (counts.bank_conflicts, bool(counts.by_mnemonic["s_bfm_b32"])) == (0, True)
+
+
+def test_the_manuals_walk_through(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    page = (ROOT / "docs" / "assembly.md").read_text(encoding="utf-8")
+    exec(page.partition("```python\n")[2].partition("```")[0], {})
+    assert capsys.readouterr().out.startswith("[4950.]\nwave-instructions")

@@ -1,0 +1,59 @@
+"""What can be known about the GPU kernels of `gemm` with only their compilers."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.support.gemm import variants_of
+from tests.support.linear import A100, H100
+from tests.support.planning import MI300, assert_compile, each, plan_of
+from warpwave.core.target import TYPICAL_TARGETS
+from warpwave.ops import GEMM
+from warpwave.ops.gemm.matmul.problem import GemmProblem
+from warpwave.ops.gemm.problem import ALL_TYPES
+
+PROBLEMS = [
+    GemmProblem(304, 296, 237, "bfloat16", "T", "N", 3, "beta"),
+    GemmProblem(300, 293, 237, "float32", "N", "T"),
+    GemmProblem(300, 294, 238, "float64", "T", "N", 1, "alpha"),
+    GemmProblem(300, 293, 237, "complex128", "R", "C", 2, "beta"),
+]
+SIZES = [(1, 1, 1, 1), (1, 16, 12, 7_200_000), (8, 8, 2**24, 1), (40_960, 128_256, 64, 1)]
+
+
+@each(A100, H100, MI300)
+@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype)
+def test_each_family_compiles(target, problem):
+    variants = [v for family in GEMM.families for v in variants_of(family, problem, target)[-1:]]
+    assert len(variants) >= 5
+    assert_compile([k for v in variants for k in plan_of(v, problem, target).kernels], target)
+
+
+@each(H100, MI300)
+def test_the_reference_compiles_for_every_type(target):
+    plans = [GEMM.reference_plan(replace(PROBLEMS[0], dtype=dtype), target) for dtype in ALL_TYPES]
+    assert_compile([kernel for plan in plans for kernel in plan.kernels], target)
+
+
+@each(*TYPICAL_TARGETS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64", "complex128"])
+def test_extreme_sizes_get_launches_that_a_device_accepts(target, dtype):
+    for m, n, k, batch in SIZES:
+        problem = GemmProblem(m, n, k, dtype, batch=batch)
+        for launch in plan_of(GEMM.default(problem, target), problem, target).launches:
+            assert 0 < launch.blocks < 2**31, problem
+            assert launch.threads <= target.max_threads, problem
+            assert launch.shared_bytes <= target.shared_bytes, problem
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_the_default_splits_a_thin_problem_and_not_a_large_one(dtype):
+    large, thin = (GemmProblem(*size, dtype) for size in ((4096,) * 3, (64, 64, 2**16)))
+    family = "mma_double" if dtype in ("float64", "complex128") else "pipelined"
+    assert (GEMM.default(large, H100).family, GEMM.default(large, H100).split) == (family, 1)
+    assert GEMM.default(thin, H100).split >= 16
+
+
+@each(*TYPICAL_TARGETS)
+def test_the_ladder_has_its_six_rungs(target):
+    assert len(GEMM.ladder(GEMM.typical, target)) == 6

@@ -1,0 +1,38 @@
+"""Small cases of each 16-bit family with ragged edges, cheap enough for compute-sanitizer:
+
+    compute-sanitizer --tool memcheck --error-exitcode 1 python -m pytest THIS_FILE
+
+Host arrays are copied into allocations of their exact size, so memcheck sees any overrun, and
+PyTorch is never imported.
+"""
+
+import pytest
+
+import warpwave as ww
+from tests.support.linear import family_of, mismatch, operands, reference, variant_names
+from warpwave.ops import LINEAR
+from warpwave.ops.gemm.family import TensorCoreFamily
+
+CUDA_FAMILIES = [f for f in LINEAR.families if issubclass(f, TensorCoreFamily)]
+# K is long enough to split and to wrap a pipeline round. The last size needs repacking.
+CASES = [
+    ((13, 136, 2072), {"extremes": True}),
+    ((133, 264, 1048), {"extremes": True}),
+    ((5, 75, 203), {}),
+]
+
+
+@pytest.mark.parametrize("family", CUDA_FAMILIES, ids=lambda family: family.family)
+def test_ragged_edges(cuda, family):
+    if not family.runs_on(cuda.target):
+        pytest.skip(f"needs another GPU than {cuda.target.arch}")
+    outcomes = {}
+    for size, sampling in CASES:
+        sampling = {"families": [family], **sampling}
+        for name in variant_names(*operands(*size), device=cuda, sampling=sampling):
+            # New values each time, since fresh memory may hold the last variant's result.
+            arrays = operands(*size, seed=len(outcomes))
+            result = ww.linear(*arrays, device=cuda, variant=name)
+            outcomes[size, name] = mismatch(result, *reference(*arrays))
+    assert {family_of(name) for _, name in outcomes} == {family.family}
+    assert not {case: failure for case, failure in outcomes.items() if failure}

@@ -1,0 +1,64 @@
+"""A small case with ragged edges for each GEMM family, run in buffers of their exact sizes."""
+
+import numpy as np
+import pytest
+
+from tests.support.gemm import normal, wrong_elements
+from warpwave.core.dtypes import numpy_dtype
+from warpwave.ops import GEMM, parse_problem
+
+PIPELINED = "pipelined-m{}-n{}-k8-split{}-rows{}-columns{}-vector{}-buffers{}"
+CASES = {
+    "naive-coalesced0": "dtype=complex64,trans_a=C,batch=2",
+    "shared-rows4": "dtype=float64,trans_b=T,epilogue=beta",
+    "tiled-m16-n64": "dtype=float16,trans_a=T",
+    "dots-m4": "N=5,K=70,batch=2,epilogue=alpha",
+    PIPELINED.format(32, 32, 1, 4, 4, 4, 2): "M=36,N=44,K=28,batch=2",
+    PIPELINED.format(48, 48, 2, 6, 6, 4, 1): "K=45,trans_a=T,trans_b=T,epilogue=beta",
+    PIPELINED.format(16, 64, 1, 2, 4, 1, 2): "dtype=complex128,trans_a=R,trans_b=C",
+    # Four passes of packets along K, whose addresses NVRTC 13.0 can get wrong.
+    "pipelined-m64-n128-k16-split1-rows8-columns8-vector4-buffers2": "M=68,N=132,K=40",
+    "mma_double-m32-n32-k16-split2-down2-across2-stages3": "dtype=float64,M=38,N=42,K=150",
+    "mma_double-m32-n32-k16-split1-down2-across1-stages2": "dtype=float64,K=53,trans_a=T,trans_b=T",
+    "mma_double-m32-n32-k8-split1-down2-across2-stages4": "dtype=complex128,K=53,trans_a=C,batch=2",
+    "matrix_direct-m32-n16-split2-waves4": "dtype=bfloat16,K=328,trans_b=T,batch=2,epilogue=beta",
+    "matrix_tiled-m96-n64-split2-buffers2-direct0": "dtype=float16,M=101,N=68,K=328,trans_b=T",
+    "matrix_tiled-m128-n128-split1-buffers1-direct0": "dtype=bfloat16,M=130,K=203,batch=3",
+    "matrix_tiled-m256-n256-split1-buffers2-direct1": "dtype=bfloat16,M=260,N=70,K=136,trans_b=T",
+    "matrix_wide-m128-n128-split2-k8": "M=131,K=77,trans_a=T,epilogue=beta",
+    "matrix_wide-m64-n64-split1-k16": "dtype=float64,M=66,N=70,K=50,batch=2",
+    "mma_tiled-m32-n64-stages2": "dtype=bfloat16,K=200,trans_b=T,batch=3",
+    "wgmma_persistent-m64-n64-down2-across2-band8-share1-ahead2-lead8": (
+        "dtype=bfloat16,M=136,N=152,K=200,trans_a=T,batch=3,epilogue=beta"
+    ),
+}
+
+
+def problem_of(fields):
+    given = dict(pair.split("=") for pair in fields.split(","))
+    return parse_problem({"op": "gemm", "M": 37, "N": 43, "K": 21} | given)
+
+
+def check_gemm_case(device, name):
+    problem = problem_of(CASES[name])
+    if not (variant := GEMM.variant(name, problem, device.target)):
+        pytest.skip(f"needs another device than {device}")
+    tensors, dtype = GEMM.operands(problem), numpy_dtype(problem.dtype)
+    plan, numbers = (
+        GEMM.plan(variant, problem, tensors, device.target),
+        GEMM.sample_numbers(problem),
+    )
+    memory = {key: normal(t.size, dtype, seed) for seed, (key, t) in enumerate(tensors.items())}
+    sizes = {key: values.nbytes for key, values in memory.items()} | dict(plan.scratch)
+    buffers = {key: device.allocate(nbytes) for key, nbytes in sizes.items()}
+    for key, values in memory.items():
+        device.upload(buffers[key].address, values)
+    addresses = {"c": 0} | {key: buffer.address for key, buffer in buffers.items()}
+    device.load(plan, list(addresses))(list(addresses.values()), device.stream, numbers)
+    device.download(memory["out"], addresses["out"])
+    arrays = {
+        k: np.ndarray(t.shape, dtype, memory[k], 0, t.byte_strides) for k, t in tensors.items()
+    }
+    for key, is_conjugate in zip("ab", problem.conjugates, strict=True):
+        arrays[key] = arrays[key].conj() if is_conjugate else arrays[key]
+    assert not len(wrong_elements(arrays.pop("out"), **arrays, **numbers))

@@ -1,0 +1,24 @@
+"""The signatures of the public functions."""
+
+_PLACING = "out=None, device=None, variant=None"
+SIGNATURES = {
+    "linear": f"x, weight, bias=None, *, activation=None, out_dtype=None, {_PLACING}",
+    "matmul": f"a, b, *, {_PLACING}",
+    "gemm": f"a, b, c=None, *, alpha=1, beta=0, trans_a='N', trans_b='N', {_PLACING}",
+    "reduce": f"x, op='sum', axis=None, *, dtype=None, keepdims=False, {_PLACING}",
+    "scan": f"x, op='sum', axis=None, *, exclusive=False, dtype=None, {_PLACING}",
+    "histogram": "x, bins=10, range=None, *, device=None, variant=None",
+    "transpose": f"x, axes=None, *, {_PLACING}",
+    "conv2d": f"x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1, *, {_PLACING}",
+    "correlate": f"image, weights, *, mode='reflect', cval=0, {_PLACING}",
+    "stencil": f"grid, weights, steps=1, *, boundary='fixed', {_PLACING}",
+    "life": f"world, steps=1, *, birth=(6,), survive=(5, 6, 7), {_PLACING}",
+    "devices": "",
+    "variants": "op, *args, variant=None, **kwargs",
+    "explain": "op, *args, variant=None, **kwargs",
+    "tune": "op, *args, budget=None, **kwargs",
+    "prepare": "op, *args, max_m=None, variant=None, **kwargs",
+    "record": "path",
+    "load": "path, device=None, *, options=()",
+    "emulation": "*, checks=None, limit=None",
+}

@@ -1,0 +1,246 @@
+"""`ww.linear` inside PyTorch: autograd, autocast, the operator and tensor subclasses."""
+
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import warpwave as ww
+import warpwave.torch
+from tests.support.pytorch import assert_rounded, exact, operands
+from tests.support.pytorch import place as place
+from warpwave.runtime import dispatch
+
+
+def gradients(function, inputs, seed):
+    return torch.autograd.grad(function(*inputs), [t for t in inputs if t.requires_grad], seed)
+
+
+def assert_gradients(inputs, activation=None, out_dtype=None):
+    def ours(*tensors):
+        return ww.linear(*tensors, activation=activation, out_dtype=out_dtype)
+
+    seed = torch.randn_like(ours(*inputs))
+    wide = [t.detach().double().requires_grad_(t.requires_grad) for t in inputs]
+    expected = gradients(lambda *t: exact(*t, activation=activation), wide, seed.double())
+    for found, wanted in zip(gradients(ours, inputs, seed), expected, strict=True):
+        assert found.dtype == inputs[0].dtype
+        slack = torch.finfo(found.dtype).eps * wanted.abs().max().item()
+        torch.testing.assert_close(found.double(), wanted, rtol=0, atol=slack)
+
+
+@pytest.mark.parametrize("out_dtype", [None, torch.float32])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "silu"])
+def test_gradients_match_float64(place, activation, out_dtype):
+    assert_gradients(operands(place, (2, 4), grad=True), activation, out_dtype)
+
+
+def test_gradients_of_unusual_operands(place):
+    x, weight, bias = operands(place, grad=True)
+    assert_gradients([x, weight])
+    assert_gradients([x.detach(), weight.detach(), bias])
+    assert_gradients([x[0], weight, bias[0]])
+    assert_gradients([x, weight[0]])
+
+
+def test_no_rows_give_zero_gradients(place):
+    x, weight, bias = operands(place, (0,), grad=True)
+    ww.linear(x, weight, bias).sum().backward()
+    assert x.grad.shape == x.shape
+    assert not weight.grad.any() and not bias.grad.any()
+
+
+def test_second_derivatives(place):
+    def penalty_gradient(function, x, weight):
+        (slope,) = torch.autograd.grad(function(x, weight).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), weight)[0].double()
+
+    x, weight, _ = operands(place, grad=True)
+    found = penalty_gradient(lambda *t: ww.linear(*t, activation="silu"), x, weight)
+    expected = penalty_gradient(lambda *t: exact(*t, activation="silu"), x, weight)
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+def test_backward_runs_our_own_products(place, tmp_path):
+    x, weight, _ = operands(place, grad=True)
+    result = ww.linear(x, weight)
+    with ww.record(tmp_path / "shapes.csv"):
+        result.backward(torch.ones_like(result))
+    rows = (tmp_path / "shapes.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[1:4] for row in rows] == [["5", "32", "24"], ["24", "32", "5"]]
+
+
+def test_a_warm_call_still_gets_its_gradient(place):
+    x, weight, _ = operands(place, grad=True)
+    with torch.no_grad():
+        assert not ww.linear(x, weight).requires_grad
+    assert not ww.linear(x.detach(), weight.detach()).requires_grad
+    assert ww.linear(x, weight).requires_grad
+
+
+def test_out_refuses_gradients(place):
+    x, weight, _ = operands(place, grad=True)
+    out = x.new_empty(5, 24)
+    with pytest.raises(ValueError, match="out= has no gradient"):
+        ww.linear(x, weight, out=out)
+    with torch.no_grad():
+        assert ww.linear(x, weight, out=out) is out
+    with pytest.raises(ValueError, match="out= has no gradient"):
+        ww.linear(x.detach(), weight.detach(), out=out.requires_grad_())
+
+
+def test_autograd_notices_a_write_through_out(place):
+    x, weight, _ = operands(place)
+    out = x.new_ones(5, 24)
+    loss = (out * torch.ones_like(out, requires_grad=True)).sum()
+    ww.linear(x, weight, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_inference_mode(place):
+    with torch.inference_mode():
+        x, weight, _ = operands(place)
+        result = ww.linear(x, weight)
+        assert result.is_inference()
+        assert torch.equal(ww.linear(x, weight, out=torch.empty_like(result)), result)
+
+
+def test_a_forward_mode_tangent_is_refused(place):
+    x, weight, _ = operands(place)
+    ww.linear(x, weight)
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="forward-mode"):
+        ww.linear(forward_ad.make_dual(x, torch.ones_like(x)), weight)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("grad", [False, True])
+def test_autocast_casts_as_for_torch(place, dtype, grad):
+    x, weight, bias = operands(place, dtype=torch.float32, grad=grad)
+    x, weight = x.bfloat16(), torch.nn.Parameter(weight, grad)
+    with torch.autocast(place.type, dtype):
+        result = ww.linear(x, weight, bias)
+        assert result.dtype == F.linear(x, weight, bias).dtype
+    assert_rounded(result, exact(*(t.to(dtype) for t in (x, weight, bias))))
+    if grad:
+        result.sum().backward()
+        expected = x.to(dtype).float().sum(0).expand_as(weight)
+        torch.testing.assert_close(weight.grad, expected, rtol=2**-7, atol=1e-3)
+
+
+def test_autocast_leaves_float64_and_the_vendors_float32_alone(place):
+    x, weight, bias = operands(place)
+    with torch.autocast(place.type, torch.bfloat16):
+        result = ww.linear(x, weight, bias, out_dtype=torch.float32, variant="vendor")
+        with pytest.raises(TypeError, match="x has dtype float64"):
+            ww.linear(x.double(), weight)
+    assert_rounded(result, exact(x, weight, bias))
+
+
+@pytest.mark.parametrize(
+    ("with_bias", "activation", "out_dtype"),
+    [(False, None, None), (True, "relu", None), (True, "gelu", torch.float32)],
+)
+def test_opcheck(place, with_bias, activation, out_dtype):
+    x, weight, bias = operands(place, (2, 4), grad=True)
+    arguments = (x, weight, bias if with_bias else None, activation, out_dtype)
+    verdicts = torch.library.opcheck(torch.ops.warpwave.linear, arguments)
+    assert set(verdicts.values()) == {"SUCCESS"}
+
+
+def test_the_plain_call_goes_round_the_dispatcher(place):
+    x, weight, _ = operands(place)
+    with torch.autograd.profiler.profile() as plain:
+        ww.linear(x, weight)
+    with torch.autograd.profiler.profile() as registered:
+        torch.ops.warpwave.linear(x, weight)
+    assert "warpwave::linear" not in {event.name for event in plain.function_events}
+    assert "warpwave::linear" in {event.name for event in registered.function_events}
+
+
+def test_meta_and_fake_tensors_give_the_shape():
+    result = ww.linear(*operands("meta", (2, 3)), out_dtype="float32")
+    assert (result.shape, result.dtype, result.is_meta) == ((2, 3, 24), torch.float32, True)
+    with FakeTensorMode() as mode:
+        result = ww.linear(*operands("cpu"))
+    assert (result.shape, result.fake_mode) == ((5, 24), mode)
+
+
+def test_tracers_and_vmap_see_the_operator(place):
+    x, weight, _ = operands(place, (2, 4))
+    traced = make_fx(lambda x, weight: ww.linear(x, weight))(x, weight)
+    assert_rounded(traced(2 * x, weight), exact(2 * x, weight))
+    assert_rounded(torch.vmap(lambda row: ww.linear(row, weight))(x), exact(x, weight))
+
+
+def test_a_subclass_stays_one(place):
+    class Tagged(torch.Tensor):
+        pass
+
+    x, weight, _ = operands(place)
+    result = ww.linear(x.as_subclass(Tagged), weight)
+    assert type(result) is Tagged
+    assert_rounded(result, exact(x, weight))
+
+
+def test_a_warm_call_notices_every_difference(place):
+    x, weight, bias = operands(place, n=32)
+    shifted = torch.cat([bias[:1], x.flatten()])[1:].view_as(x)
+    for inputs in [
+        (x, weight, bias),
+        (x, weight),
+        (x, weight.t()),
+        (x.half(), weight.half()),
+        (shifted, weight),
+        (x, weight, shifted[0]),
+        (x, weight, bias[:1]),
+        (weight, weight),
+    ] * 2:
+        assert_rounded(ww.linear(*inputs), exact(*inputs))
+    with torch.autocast(place.type, torch.float16):
+        assert ww.linear(x, weight).dtype == torch.float16
+    assert "warpwave" in make_fx(lambda x, weight: ww.linear(x, weight))(x, weight).code
+    with pytest.raises(TypeError, match="lazily negated"):
+        ww.linear(torch._neg_view(x), weight)
+    with pytest.raises(ValueError, match="weight is on the device meta"):
+        ww.linear(x, weight.to("meta"))
+    with pytest.raises(TypeError, match="weight is a numpy array"):
+        ww.linear(x, weight.cpu().float().numpy())
+
+
+def test_a_warm_call_keeps_no_tensor_alive(place):
+    tensors = operands(place)
+    tensors.append(ww.linear(*tensors))
+    references = list(map(weakref.ref, tensors))
+    tensors.clear()
+    assert [reference() for reference in references] == [None] * 4
+
+
+def test_a_repeated_call_takes_the_shortcut(place, monkeypatch):
+    inputs = operands(place)
+    expected = ww.linear(*inputs)
+    monkeypatch.delattr(dispatch, "launcher_for")
+    assert torch.equal(ww.linear(*(t.clone() for t in inputs)), expected)
+
+
+@pytest.mark.parametrize("route", ["plain", "gradient", "meta"])
+def test_errors_are_the_same_on_every_route(place, route):
+    x, weight, bias = operands("meta" if route == "meta" else place, grad=route == "gradient")
+    elsewhere = operands("cpu" if route == "meta" else "meta")[1]
+    for error, message, arguments, options in [
+        (TypeError, "weight has dtype float16 but x has dtype bfloat16", (x, weight.half()), {}),
+        (TypeError, "x has dtype int32", (x.int(), weight.int()), {}),
+        (TypeError, "weight is of type list", (x, [1.0]), {}),
+        (TypeError, "weight=None", (x, None), {}),
+        (ValueError, "their last sizes differ", (x, weight.t()), {}),
+        (ValueError, r"bias has shape \(3,\)", (x, weight, bias[:3]), {}),
+        (ValueError, "weight is on .*(cpu|meta)", (x, elsewhere), {}),
+        (ValueError, "activation='tanh'", (x, weight), {"activation": "tanh"}),
+        (TypeError, "out_dtype='wide'", (x, weight), {"out_dtype": "wide"}),
+    ]:
+        with pytest.raises(error, match=message):
+            ww.linear(*arguments, **options)
