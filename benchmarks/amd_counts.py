@@ -20,9 +20,9 @@ import warpwave as ww
 SHORT_K, LONG_K = 256, 512
 # The tile's side, its waves, and our kernel.
 TILES = {
-    "gfx942": (256, 8, "matrix_tiled-m256-n256-split1-buffers1-direct0"),
-    "gfx950": (256, 8, "matrix_tiled-m256-n256-split1-buffers2-direct1"),
-    "gfx1100": (128, 8, "matrix_tiled-m128-n128-split1-buffers1-direct0"),
+    "gfx942": (256, 8, "matrix_tiled-m256-n256-split_k1-stages1-direct_to_lds0"),
+    "gfx950": (256, 8, "matrix_tiled-m256-n256-split_k1-stages2-direct_to_lds1"),
+    "gfx1100": (128, 8, "matrix_tiled-m128-n128-split_k1-stages1-direct_to_lds0"),
 }
 
 

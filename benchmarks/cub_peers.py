@@ -17,7 +17,7 @@ from warpwave.ops import get_op
 from warpwave.results.lookup import Lookup
 from warpwave.tools.bench.timing import time_in_turns
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 SCRATCH_BYTES = 2**27
 
@@ -53,7 +53,7 @@ def peer_name(problem):
 
 
 def compare(problem, routine, device):
-    bench, scratch = Workbench(problem, device), device.allocate(SCRATCH_BYTES)
+    bench, scratch = Harness(problem, device), device.allocate(SCRATCH_BYTES)
     choice = Lookup(problem, device.target).choose(problem)
     ours = contenders.own(bench, choice.variant)
     if failure := ours.check().failure:

@@ -13,7 +13,7 @@ from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import GEMM
 from warpwave.results.lookup import Lookup
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 from warpwave.verify.stability import stable_times
 
 ROUNDS = 7
@@ -23,8 +23,8 @@ TURN_US = 10_000
 
 def speedup(problem, opencl, cuda):
     choice = Lookup(problem, opencl.target).choose(problem)
-    ours = contenders.own(Workbench(problem, opencl), choice.variant)
-    theirs = contenders.theirs(Workbench(problem, cuda), GEMM.vendor("torch"))
+    ours = contenders.own(Harness(problem, opencl), choice.variant)
+    theirs = contenders.theirs(Harness(problem, cuda), GEMM.vendor("torch"))
     if failure := ours.check().failure or theirs.check().failure:
         sys.exit(f"{problem}: {failure}")
     calls = max(1, int(TURN_US / theirs.stopwatch(1)()))

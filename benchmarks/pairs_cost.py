@@ -61,7 +61,7 @@ def measure(tree: Path, output: Path) -> str:
     own_seconds, compiler_seconds = sum(own[:2]), sum(compilers[:2])
     return (
         f"{summary['files']:,} files, {summary['pairs']:,} pairs in {wall:.0f} s."
-        f" Processor time: compilers {compiler_seconds:.1f} s,"
+        f" CPU time: compilers {compiler_seconds:.1f} s,"
         f" own {own_seconds:.1f} s ({own_seconds / compiler_seconds:.1%})."
         f" Own peak memory: {own[2] / 1024:.0f} MiB"
     )

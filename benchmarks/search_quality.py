@@ -22,7 +22,7 @@ from warpwave.ops import get_op
 from warpwave.results.lookup import current_result
 from warpwave.tuning.search import effort_for
 from warpwave.verify.contenders import in_turns, own
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 FINALISTS = 6
 ROUNDS = 7
@@ -44,9 +44,7 @@ def compile_ahead(field: dict[Problem, list[Variant[Any]]], device: Device) -> N
     device.compile_all(kernels)
 
 
-def challenger(
-    bench: Workbench, variants: Sequence[Variant[Any]], stored_us: float
-) -> Variant[Any]:
+def challenger(bench: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> Variant[Any]:
     effort = effort_for(bench.device)
     calls = max(1, min(int(effort.short_us / stored_us), effort.short_calls))
     times = {}
@@ -67,7 +65,7 @@ def challenger(
     ]
 
 
-def race(bench: Workbench, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
+def race(bench: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
     effort = effort_for(bench.device)
     calls = max(1, min(int(effort.long_us / stored_us), max(effort.long_calls, bench.copies)))
     return in_turns([own(bench, variant).stopwatch(calls) for variant in variants], ROUNDS)
@@ -76,7 +74,7 @@ def race(bench: Workbench, variants: Sequence[Variant[Any]], stored_us: float) -
 def gap(problem: Problem, device: Device, variants: Sequence[Variant[Any]]) -> float:
     """The stored winner's time over that of the best candidate."""
     result = current_result(problem, device.target)
-    bench = Workbench(problem, device)
+    bench = Harness(problem, device)
     stored = bench.op.variant(result.variant, problem, device.target)
     best = challenger(bench, variants, result.own_us)
     stored_us, best_us = race(bench, [stored, best], result.own_us)

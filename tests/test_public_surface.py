@@ -6,6 +6,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from csv import DictReader
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from warpwave.formats.tables.native import read_table, table_text
 from warpwave.ops import all_ops, get_op
 from warpwave.ops.life.world_file import write_world
 from warpwave.results import store
+from warpwave.results.migration import variant_in_format_2
 from warpwave.tools.bench.counters import LaunchFigures
 
 FORMAT_1 = ROOT / "tests" / "formats" / "1"
@@ -168,14 +170,16 @@ def test_what_profile_prints_of_a_launch():
 def test_a_table_of_format_1_is_read_whole():
     results = [result for _, result in read_table(FORMAT_1 / "table.csv")]
     assert {result.problem.op for result in results} == set(FIELDS)
-    assert table_text(results) == (FORMAT_1 / "table.csv").read_text(encoding="utf-8")
+    written = (FORMAT_1 / "table.csv").read_text(encoding="utf-8").splitlines()
+    rows = [row | {"variant": variant_in_format_2(row["variant"])} for row in DictReader(written)]
+    assert list(DictReader(table_text(results).splitlines())) == rows
     assert set(FIELDS) <= {op.name for op in all_ops()}
 
 
 def test_a_store_of_format_2_is_read_whole(home):
     shutil.copyfile(FORMAT_1.with_name("2") / "results.sqlite", store.store_path())
     expected = read_table(FORMAT_1.with_name("2") / "table.csv")
-    assert [bool(one.untuned and one.rival.threads) for _, one in expected] == [True, False]
+    assert [bool(one.untuned and one.baseline.threads) for _, one in expected] == [True, False]
     assert [one.disturbance for _, one in expected] == [None, "other processes were using the CPUs"]
     for _, one in expected:
         assert store.stored_result(one.problem, TYPICAL_TARGETS[-1]) == one
@@ -189,7 +193,9 @@ def test_a_store_of_format_1_is_read_whole_and_takes_new_results(home):
 
     def assert_stored(expected):
         api, arch, name, units = expected.device.split("/")
-        target = dataclasses.replace(TYPICAL_TARGETS[0], api=api, arch=arch, name=name, units=units)
+        target = dataclasses.replace(
+            TYPICAL_TARGETS[0], api=api, arch=arch, name=name, compute_units=units
+        )
         found = store.stored_result(expected.problem, target)
         assert table_text([found]) == table_text([expected])
         assert len(found.attempts) == 4 or target.is_cpu or expected is new

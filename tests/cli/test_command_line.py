@@ -21,7 +21,7 @@ from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results import store
-from warpwave.results.result import Attempt, Rival
+from warpwave.results.result import Attempt, BaselineTiming
 from warpwave.tuning.outcome import Outcome
 
 FIRST, SECOND = LinearProblem(2, 32, 64), LinearProblem(1, 16, 32, activation="relu")
@@ -40,8 +40,12 @@ def shapes(tmp_path, monkeypatch):
 def stored(cpu):
     """Both rows, so that `tune` has nothing to time. The vendor wins the second."""
     results = (
-        result_for(FIRST, cpu.target, rival=Rival("numpy", "NumPy", 90, True, yardstick_us=80)),
-        result_for(SECOND, cpu.target, rival=Rival("numpy", "NumPy", 6, True, yardstick_us=5)),
+        result_for(
+            FIRST, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 90, True, yardstick_us=80)
+        ),
+        result_for(
+            SECOND, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 6, True, yardstick_us=5)
+        ),
     )
     store.save(*results)
     return results
@@ -165,7 +169,7 @@ def test_bad_input_gets_one_line_before_any_tuning(cpu, shapes, arguments, messa
     assert (run.exit_code, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert message in run.stderr
     assert shapes.read_text() == SHAPES
-    assert store.stored_kin(FIRST, cpu.target) == []
+    assert store.stored_by_key(FIRST, cpu.target) == []
 
 
 def test_an_older_table_outlives_a_full_disk_and_a_run_without_results(stored, shapes, monkeypatch):

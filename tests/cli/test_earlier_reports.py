@@ -9,10 +9,10 @@ from tests.support.cli import result_for, warpwave
 from tests.support.machine_code import needs_compilers
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.ops.gemm.portable.simple import Dots
+from warpwave.ops.gemm.portable.simple import Gemv
 from warpwave.results import store
 from warpwave.tools.bench import ladder, timing
-from warpwave.verify.harness import Verdict, Workbench
+from warpwave.verify.harness import Harness, Verdict
 
 PAGE = Path("r.html")
 
@@ -53,10 +53,10 @@ def test_a_run_without_results_keeps_it(cpu, command, rows):
 
 
 def test_a_ladder_whose_rungs_all_fail_keeps_it(cpu, monkeypatch):
-    monkeypatch.setattr(ladder, "Workbench", functools.partial(Workbench, rotation=2**16))
+    monkeypatch.setattr(ladder, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_TURN_US", 1)
-    monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Dots(1))])
-    monkeypatch.setattr(Workbench, "judge", lambda *_: Verdict(9, "wrong result"))
+    monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Gemv(1))])
+    monkeypatch.setattr(Harness, "judge", lambda *_: Verdict(9, "wrong result"))
     options = ("--problem", "M=2,N=64,K=64", "--device", "cpu", "--html", PAGE)
     assert_kept(warpwave("bench", "linear", "--ladder", *options), "no rung was timed")
 

@@ -23,7 +23,7 @@ x = np.arange(6, dtype=np.float16).reshape(2, 3)
 ww.explain(ww.linear, x, x, device=sys.argv[1])
 print("ready", flush=True)
 sys.stdin.readline()
-print(ww.linear(x, x, device=sys.argv[1], variant="dots-m1").tolist())
+print(ww.linear(x, x, device=sys.argv[1], variant="gemv-m1").tolist())
 """
 RESULT = "[[5.0, 14.0], [14.0, 50.0]]"
 
@@ -76,7 +76,7 @@ def test_a_damaged_entry_is_built_again_and_replaced(damage):
 
 
 def test_a_binary_that_the_runtime_refuses_is_compiled_again(cpu, monkeypatch):
-    monkeypatch.setattr("warpwave.compile.opencl.cached", lambda *_: b"for another processor")
+    monkeypatch.setattr("warpwave.compile.opencl.cached", lambda *_: b"for another CPU")
     monkeypatch.setattr(cpu, "_kernels", {})
     assert ww.reduce(np.ones(5, np.float32)) == 5
 

@@ -56,11 +56,11 @@ def source(*arguments, status=0):
 @pytest.mark.parametrize(
     "choice",
     [
-        ["--variant", "pipelined-m48-n48-k8-split1-rows6-columns6-vector2-buffers2"],
+        ["--variant", "pipelined-m48-n48-k8-split_k1-thread_m6-thread_n6-vector2-stages2"],
         [],  # splits K, in two launches
         ["--target", "cpu-8"],
     ],
-    ids=["one kernel", "default", "processor"],
+    ids=["one kernel", "default", "CPU"],
 )
 def test_pyopencl_alone_gets_the_right_product(cpu, tmp_path, monkeypatch, choice):
     from warpwave.backends.opencl_loader import _bundled_runtimes

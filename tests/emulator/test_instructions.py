@@ -209,5 +209,5 @@ assert (ww.linear(x, x, device="emu:gfx942") == x @ x.T).all()
 def test_the_core_builds_for_every_level_of_processor(level):
     assert clang.compile_host_library(native.SOURCE, level).startswith(b"\x7fELF")
     if level not in clang.host_levels():
-        pytest.skip("this processor cannot run what was built")
+        pytest.skip("this CPU cannot run what was built")
     subprocess.run([sys.executable, "-c", PRODUCT_AT_A_LEVEL, *level], check=True)

@@ -14,14 +14,16 @@ from warpwave.formats.tables.aiter import aiter_text
 from warpwave.formats.tables.native import read_table, table_text
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results import shipped, store
-from warpwave.results.result import Rival
+from warpwave.results.result import BaselineTiming
 
 PROBLEM = LinearProblem(4, 64, 32)
 
 
 @pytest.fixture
 def result(cpu):
-    return result_for(PROBLEM, cpu.target, rival=Rival("numpy", "NumPy", 30, True, "", 20))
+    return result_for(
+        PROBLEM, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 30, True, "", 20)
+    )
 
 
 @pytest.fixture
@@ -51,7 +53,9 @@ def test_our_table_reads_back_as_results_as_shapes_and_as_a_shipped_table(
     monkeypatch.delenv("WARPWAVE_SHIPPED")
     monkeypatch.setattr(shipped, "_FOLDER", path.parent)
     monkeypatch.setattr(shipped, "_tables", shipped._tables.__wrapped__)
-    assert [found.variant for found in shipped.shipped_kin(PROBLEM, cpu.target)] == [result.variant]
+    assert [found.variant for found in shipped.shipped_by_key(PROBLEM, cpu.target)] == [
+        result.variant
+    ]
 
 
 def test_aiters_columns_hold_its_units(result):
@@ -84,7 +88,9 @@ def test_an_imported_row_is_tuned_here_and_a_second_import_changes_nothing(cpu, 
 
 
 def test_a_row_of_another_model_is_only_a_near_match(cpu, result, table):
-    run = warpwave("import", table(replace(result, device=replace(cpu.target, units=999).key)))
+    run = warpwave(
+        "import", table(replace(result, device=replace(cpu.target, compute_units=999).key))
+    )
     assert run.exit_code == 0
     assert "near match" in run.stdout
     assert explained().source == "nearest"
@@ -95,7 +101,7 @@ def test_a_row_of_another_model_is_only_a_near_match(cpu, result, table):
     [
         ({"device": "hip/gfx1/Other/1"}, "no device of that kind"),
         ({"variant": "tiled-m17-n64"}, "unknown variant"),
-        ({"variant": "dots-m1\n#define X'); DROP TABLE results; --"}, "unknown variant"),
+        ({"variant": "gemv-m1\n#define X'); DROP TABLE results; --"}, "unknown variant"),
         ({"variant": "vendor"}, "unknown variant"),
         ({"fingerprint": "0" * 16}, "another kernel source"),
         ({"error": 1.5}, "passed the check"),
@@ -110,28 +116,28 @@ def test_a_row_that_does_not_apply_is_reported_and_the_rest_load(
     assert run.exit_code == 1
     assert "Line 2" in run.stdout
     assert reason in run.stdout
-    assert store.stored_kin(PROBLEM, cpu.target) == []
-    assert store.stored_kin(good.problem, cpu.target) == [good]
+    assert store.stored_by_key(PROBLEM, cpu.target) == []
+    assert store.stored_by_key(good.problem, cpu.target) == [good]
 
 
 def test_a_local_measurement_is_replaced_only_on_request(cpu, result, table):
     local = result_for(PROBLEM, cpu.target, own_us=50, rank=1)
     store.save(local)
     assert "--replace" in warpwave("import", table(result)).stdout
-    assert store.stored_kin(PROBLEM, cpu.target) == [local]
+    assert store.stored_by_key(PROBLEM, cpu.target) == [local]
     warpwave("import", table(result, local), "--replace")
-    assert store.stored_kin(PROBLEM, cpu.target) == [result]
+    assert store.stored_by_key(PROBLEM, cpu.target) == [result]
 
 
 def test_a_local_result_of_an_older_source_gives_way(cpu, result, table):
     store.save(replace(result, fingerprint="older", own_us=1))
     warpwave("import", table(result))
-    assert store.stored_kin(PROBLEM, cpu.target) == [result]
+    assert store.stored_by_key(PROBLEM, cpu.target) == [result]
 
 
 def test_a_table_cannot_name_a_library_of_its_own(cpu, result, table):
-    warpwave("import", table(replace(result, rival=Rival("os", "os", 1, True))))
-    assert store.stored_kin(PROBLEM, cpu.target) == [replace(result, rival=None)]
+    warpwave("import", table(replace(result, baseline=BaselineTiming("os", "os", 1, True))))
+    assert store.stored_by_key(PROBLEM, cpu.target) == [replace(result, baseline=None)]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +177,7 @@ def test_a_row_that_another_column_changes_is_not_imported(
     run = warpwave("import", path)
     assert run.exit_code == 1
     assert reason in run.stdout
-    assert store.stored_kin(PROBLEM, cpu.target) == []
+    assert store.stored_by_key(PROBLEM, cpu.target) == []
 
 
 @pytest.mark.parametrize(

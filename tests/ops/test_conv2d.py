@@ -23,7 +23,7 @@ torch = pytest.importorskip("torch")
 
 X = np.random.default_rng(0).standard_normal((2, 8, 9, 10)).astype(F32)
 WEIGHT = np.random.default_rng(1).standard_normal((6, 8, 3, 2)).astype(F32)
-# All that a GPU, or a processor, is offered for 16-bit or float32 operands.
+# All that a GPU, or a CPU, is offered for 16-bit or float32 operands.
 FAMILIES = [f for f in CONV2D.families if f.family not in ("mma_double", "pipelined")]
 
 

@@ -15,7 +15,7 @@ from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 BENCHMARKS = ROOT / "benchmarks"
 GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
@@ -69,7 +69,7 @@ def test_the_devices_reference_is_the_hosts_and_one_wrong_element_fails(cpu, mon
     op, portable = get_op(problem.op), next(t for t in TYPICAL_TARGETS if t.arch == "gpu")
     for plan in (op.reference_plan(problem, portable), None):
         monkeypatch.setattr(type(op), "reference_plan", lambda *_, plan=plan: plan)
-        bench = Workbench(problem, cpu, rotation=0)
+        bench = Harness(problem, cpu, rotation=0)
         assert contenders.own(bench, op.default(problem, cpu.target)).check().failure is None
         result = bench.download("out")
         result.flat[-1] += 1 if problem.op == "life" else 0.05

@@ -17,7 +17,7 @@ from warpwave.core import EXACT, Target
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import get_op
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 VALUES = np.random.default_rng(0).integers(-50, 50, (6, 5, 40)).astype(np.float32)
 CALLS = {
@@ -75,7 +75,7 @@ def test_tensors_widen_and_refuse_gradients_as_pytorch_users_expect(cpu):
 @pytest.mark.parametrize("fields", STREAMING_PROBLEMS[::3])
 def test_the_check_fails_on_one_wrong_element(cpu, fields):
     problem = problem_of(fields)
-    bench = Workbench(problem, cpu, rotation=0)
+    bench = Harness(problem, cpu, rotation=0)
     assert contenders.own(bench, bench.op.default(problem, cpu.target)).check().failure is None
     result = bench.download("out")
     if bench.op.tolerance(problem) == EXACT:
@@ -94,12 +94,12 @@ def test_wavefronts_of_64(cpu, monkeypatch, fields):
     monkeypatch.setattr(opencl, "source_text", lambda k: "#define WARP_SIZE 64\n" + text(k))
     monkeypatch.setattr(cpu, "_kernels", {})
     problem = problem_of(fields)
-    bench = Workbench(problem, cpu, rotation=0)
+    bench = Harness(problem, cpu, rotation=0)
     for variant in one_of_each_family(problem, MI300):
         assert contenders.own(bench, variant).check().failure is None, variant
 
 
-@each(A100, H100, MI300, Target("hip", "gfx1100", units=96, shared_bytes=65536))
+@each(A100, H100, MI300, Target("hip", "gfx1100", compute_units=96, shared_bytes=65536))
 def test_each_family_compiles(target):
     problems = list(map(problem_of, STREAMING_PROBLEMS))[target.arch in ("sm_80", "gfx1100") :: 2]
     plans = [plan_of(v, p, target) for p in problems for v in one_of_each_family(p, target)]

@@ -30,7 +30,8 @@ def test_a_sum_a_place_and_a_count(ones):
 
 
 @pytest.mark.parametrize(
-    "variant", [None, "single_pass-threads256-packets8-ahead0", "phases-threads256-packets4"]
+    "variant",
+    [None, "single_pass-threads256-vectors8-l2_prefetch0", "three_phase-threads256-vectors4"],
 )
 def test_a_scan_is_right_to_the_end(ones, variant):
     torch, sums = pytest.importorskip("torch"), ww.scan(ones, variant=variant)

@@ -159,7 +159,7 @@ def test_a_measured_lead_serves_a_close_m_and_travels_in_a_table(measured, tmp_p
     [
         ({"untuned": ()}, CLOSE),
         ({"fingerprint": "older"}, CLOSE),
-        ({"device": replace(H100, units=114).key}, CLOSE),
+        ({"device": replace(H100, compute_units=114).key}, CLOSE),
         ({"disturbance": "other processes"}, CLOSE),
         ({}, replace(CLOSE, dtype="float16", out_dtype="")),
         ({}, replace(CLOSE, out_dtype="float32")),
@@ -202,4 +202,4 @@ def test_a_row_that_no_kernel_can_run_is_left_to_its_search_to_report():
 def test_a_shipped_winner_whose_tiles_would_leave_most_of_the_gpu_idle_is_passed_over():
     problem = GemmProblem(2048, 744, 2048)
     variant = chosen(problem)
-    assert (problem.M // variant.m) * (problem.N // variant.n) >= H100.units
+    assert (problem.M // variant.m) * (problem.N // variant.n) >= H100.compute_units

@@ -16,7 +16,7 @@ from warpwave.ops import LINEAR, get_op
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results import shipped
 from warpwave.results.lookup import Lookup, current_result, variant_fingerprint
-from warpwave.results.result import Attempt, Result, Rival
+from warpwave.results.result import Attempt, BaselineTiming, Result
 from warpwave.results.store import save, store_path
 from warpwave.runtime import dispatch
 
@@ -37,7 +37,7 @@ def winner_for(target, name, problem=PROBLEM):
     return result_for(target, name, problem, untuned=(Attempt(untuned.name, 100.0),))
 
 
-def rival_of_the_default(problem=PROBLEM):
+def baseline_of_the_default(problem=PROBLEM):
     """A variant that is not the H100's default, but has much the same estimate."""
     default = LINEAR.default(problem, H100)
     return next(v.name for v in LINEAR.candidates(problem, H100) if v != default)
@@ -97,7 +97,7 @@ def test_tuned_comes_before_shipped_before_nearest_before_default(device, ship, 
 
 def test_a_named_variant_overrides_the_tables(cpu, launched):
     save(result_for(cpu.target, TUNED))
-    for name, expected in (("dots-m4", "dots-m4"), ("own", TUNED)):
+    for name, expected in (("gemv-m4", "gemv-m4"), ("own", TUNED)):
         ww.linear(*ARRAYS, variant=name)
         assert launched[-1] == expected
         assert ww.explain(ww.linear, *ARRAYS, variant=name).variant == expected
@@ -125,10 +125,10 @@ def test_a_shipped_table_has_only_columns_that_are_read(path):
 
 
 def test_a_result_of_another_kernel_source_is_only_a_hint():
-    rival = Rival("torch", "cuBLAS", 1.0, True)
-    save(result_for(H100, TUNED, fingerprint="older", rival=rival))
+    baseline = BaselineTiming("torch", "cuBLAS", 1.0, True)
+    save(result_for(H100, TUNED, fingerprint="older", baseline=baseline))
     assert chosen() == ("nearest", TUNED)
-    assert Lookup(PROBLEM, H100).choose(PROBLEM).faster_rival is None
+    assert Lookup(PROBLEM, H100).choose(PROBLEM).faster_baseline is None
     assert current_result(PROBLEM, H100) is None
 
 
@@ -141,19 +141,21 @@ def test_the_next_choice_runs_when_a_kernel_no_longer_exists(cpu, ship, gone):
     assert_right(ww.linear(*ARRAYS), *ARRAYS)
 
 
-@pytest.mark.parametrize("sibling", [replace(H100, units=114), replace(H100, name="NVIDIA H200")])
+@pytest.mark.parametrize(
+    "sibling", [replace(H100, compute_units=114), replace(H100, name="NVIDIA H200")]
+)
 def test_another_model_of_the_same_chip_is_a_near_match(ship, sibling):
-    ship(result_for(H100, name := rival_of_the_default()))
+    ship(result_for(H100, name := baseline_of_the_default()))
     assert chosen(sibling) == ("nearest", name)
     other = replace(PROBLEM, N=80)
-    save(result_for(H100, name := rival_of_the_default(other), other))
+    save(result_for(H100, name := baseline_of_the_default(other), other))
     assert chosen(sibling, other) == ("nearest", name)
 
 
 def test_a_winner_of_another_model_is_no_match_where_it_is_plainly_slow(ship):
     ship(result_for(H100, SHIPPED))
     save(result_for(H100, TUNED))
-    assert chosen(replace(H100, units=114))[0] == "default"
+    assert chosen(replace(H100, compute_units=114))[0] == "default"
 
 
 def test_another_architecture_is_no_match(ship):
@@ -182,19 +184,19 @@ def vendor_calls(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("rival", "variant", "serves"),
+    ("baseline", "variant", "serves"),
     [
-        (Rival("numpy", "NumPy", 1.0, True), None, True),
-        (Rival("numpy", "NumPy", 1.0, True), "own", False),
-        (Rival("numpy", "NumPy", 99.0, True), None, False),
-        (Rival("numpy", "NumPy", 1.0, False), None, False),
-        (Rival("numpy", "NumPy", 1.0, True, "other settings"), None, False),
-        (Rival("torch", "PyTorch", 1.0, True), None, False),
+        (BaselineTiming("numpy", "NumPy", 1.0, True), None, True),
+        (BaselineTiming("numpy", "NumPy", 1.0, True), "own", False),
+        (BaselineTiming("numpy", "NumPy", 99.0, True), None, False),
+        (BaselineTiming("numpy", "NumPy", 1.0, False), None, False),
+        (BaselineTiming("numpy", "NumPy", 1.0, True, "other settings"), None, False),
+        (BaselineTiming("torch", "PyTorch", 1.0, True), None, False),
     ],
     ids=["won", "own asked for", "slower", "failed the check", "other settings", "other library"],
 )
-def test_the_vendor_serves_only_where_it_won(cpu, vendor_calls, rival, variant, serves):
-    save(result_for(cpu.target, TUNED, rival=rival))
+def test_the_vendor_serves_only_where_it_won(cpu, vendor_calls, baseline, variant, serves):
+    save(result_for(cpu.target, TUNED, baseline=baseline))
     assert_right(ww.linear(*ARRAYS, variant=variant), *ARRAYS)
     assert len(vendor_calls) == serves
     explanation = ww.explain(ww.linear, *ARRAYS, variant=variant)
@@ -204,7 +206,7 @@ def test_the_vendor_serves_only_where_it_won(cpu, vendor_calls, rival, variant, 
 def test_the_vendor_stops_serving_a_warm_call_when_its_settings_change(
     cpu, vendor_calls, monkeypatch
 ):
-    save(result_for(cpu.target, TUNED, rival=Rival("numpy", "NumPy", 1.0, True)))
+    save(result_for(cpu.target, TUNED, baseline=BaselineTiming("numpy", "NumPy", 1.0, True)))
     ww.linear(*ARRAYS)
     monkeypatch.setattr(LINEAR.vendor("numpy"), "settings", lambda: "less accurate")
     assert_right(ww.linear(*ARRAYS), *ARRAYS)
@@ -212,7 +214,11 @@ def test_the_vendor_stops_serving_a_warm_call_when_its_settings_change(
 
 
 def test_the_vendor_serves_only_while_it_has_the_threads_that_it_won_with(cpu, vendor_calls):
-    save(result_for(cpu.target, TUNED, rival=Rival("numpy", "NumPy", 1.0, True, threads=2)))
+    save(
+        result_for(
+            cpu.target, TUNED, baseline=BaselineTiming("numpy", "NumPy", 1.0, True, threads=2)
+        )
+    )
     for threads, calls in ((2, 1), (1, 1), (2, 2)):
         with threadpool_limits(threads, "blas"):
             assert_right(ww.linear(*ARRAYS), *ARRAYS)
@@ -252,8 +258,8 @@ def test_a_warm_call_touches_no_file(device, watchers, monkeypatch):
 def test_nothing_compiles_after_prepare(device, monkeypatch, k):
     x, weight, _ = operands(100, 264, k, F16)
     problem = LinearProblem(37, 264, k, "float16")
-    save(result_for(device.target, "dots-m8", problem))
-    save(result_for(device.target, "dots-m1", replace(problem, M=38)))
+    save(result_for(device.target, "gemv-m8", problem))
+    save(result_for(device.target, "gemv-m1", replace(problem, M=38)))
     monkeypatch.setattr(device, "_kernels", {})  # or other tests' kernels would hide a gap
     ww.prepare(ww.linear, x[:1], weight, max_m=100, device=device)
     monkeypatch.setattr(device, "_load_kernel", lambda kernel: pytest.fail(f"compiled {kernel}"))
@@ -264,9 +270,9 @@ def test_nothing_compiles_after_prepare(device, monkeypatch, k):
 
 def test_prepare_compiles_a_named_variant(device, monkeypatch):
     x, weight, _ = operands(20, 264, 64, F16)
-    options = {"device": device, "variant": "dots-m8"}
+    options = {"device": device, "variant": "gemv-m8"}
     monkeypatch.setattr(device, "_kernels", {})
     ww.prepare(ww.linear, x[:1], weight, max_m=20, **options)
     monkeypatch.setattr(device, "_load_kernel", lambda kernel: pytest.fail(f"compiled {kernel}"))
     assert_right(ww.linear(x, weight, **options), x, weight)
-    assert ww.variants(ww.linear, x, weight, **options)[0] == "dots-m8"
+    assert ww.variants(ww.linear, x, weight, **options)[0] == "gemv-m8"

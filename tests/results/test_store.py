@@ -12,11 +12,11 @@ import pytest
 import warpwave as ww
 from tests.support.linear import A100, H100, assert_right, operands
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.results.result import Attempt, Result, Rival
-from warpwave.results.store import FORMAT_VERSION, save, store_path, stored_kin, stored_result
+from warpwave.results.result import Attempt, BaselineTiming, Result
+from warpwave.results.store import FORMAT_VERSION, save, store_path, stored_by_key, stored_result
 
 PROBLEM = LinearProblem(12, 72, 136, bias=True)
-RESULT = Result(H100.key, PROBLEM, "dots-m4", 3.5)
+RESULT = Result(H100.key, PROBLEM, "gemv-m4", 3.5)
 WRITER = """
 import sys
 from warpwave.ops.gemm.linear.problem import LinearProblem
@@ -25,7 +25,7 @@ from warpwave.results.store import save
 print("ready", flush=True)
 sys.stdin.readline()
 for m in range(int(sys.argv[2]), int(sys.argv[3])):
-    save(Result(sys.argv[1], LinearProblem(m, 72, 136), "dots-m4", 1.0))
+    save(Result(sys.argv[1], LinearProblem(m, 72, 136), "gemv-m4", 1.0))
     print(m, flush=True)
 """
 
@@ -37,7 +37,7 @@ def execute(*statements):
 
 
 def stored_rows():
-    return sorted(result.problem.M for result in stored_kin(PROBLEM, H100))
+    return sorted(result.problem.M for result in stored_by_key(PROBLEM, H100))
 
 
 @contextlib.contextmanager
@@ -55,7 +55,7 @@ def writers(*ranges):
 
 
 def test_reading_creates_nothing():
-    assert stored_kin(PROBLEM, H100) == []
+    assert stored_by_key(PROBLEM, H100) == []
     assert not store_path().exists()
 
 
@@ -68,25 +68,25 @@ def test_every_field_comes_back():
         own_us=1.25,
         fingerprint="0123abcd",
         error=0.5,
-        rival=Rival("torch", "cuBLAS", 2.5, True, "2.11 True", 2.25, 8),
-        attempts=(Attempt("dots-m1", 9.5), Attempt("dots-m4", failure=text)),
-        untuned=(Attempt("dots-m8", 12.5),),
+        baseline=BaselineTiming("torch", "cuBLAS", 2.5, True, "2.11 True", 2.25, 8),
+        attempts=(Attempt("gemv-m1", 9.5), Attempt("gemv-m4", failure=text)),
+        untuned=(Attempt("gemv-m8", 12.5),),
         disturbance=text,
     )
     save(result, RESULT)
-    assert stored_kin(result.problem, H100) == [result]
-    assert stored_kin(PROBLEM, H100) == [RESULT]
+    assert stored_by_key(result.problem, H100) == [result]
+    assert stored_by_key(PROBLEM, H100) == [RESULT]
 
 
 def test_a_result_replaces_only_that_of_its_problem_and_device():
     other_rows = replace(RESULT, problem=replace(PROBLEM, M=13))
-    other_card = replace(RESULT, device=replace(H100, units=114).key)
+    other_card = replace(RESULT, device=replace(H100, compute_units=114).key)
     other_kind = replace(RESULT, device=A100.key)
-    later = replace(RESULT, variant="dots-m8")
+    later = replace(RESULT, variant="gemv-m8")
     save(RESULT, other_rows, other_card, other_kind)
     save(later)
-    assert set(stored_kin(PROBLEM, H100)) == {later, other_rows, other_card}
-    assert stored_kin(PROBLEM, A100) == [other_kind]
+    assert set(stored_by_key(PROBLEM, H100)) == {later, other_rows, other_card}
+    assert stored_by_key(PROBLEM, A100) == [other_kind]
     assert stored_result(PROBLEM, H100) == later
     assert stored_result(other_rows.problem, A100) is None
 
@@ -94,15 +94,15 @@ def test_a_result_replaces_only_that_of_its_problem_and_device():
 def test_several_results_are_saved_all_or_none():
     save(RESULT)
     with pytest.raises(ww.StoreError):
-        save(replace(RESULT, variant="dots-m8"), replace(RESULT, own_us=None))
-    assert stored_kin(PROBLEM, H100) == [RESULT]
+        save(replace(RESULT, variant="gemv-m8"), replace(RESULT, own_us=None))
+    assert stored_by_key(PROBLEM, H100) == [RESULT]
 
 
 def test_the_empty_file_of_a_killed_first_run_is_a_new_store():
     store_path().touch()
-    assert stored_kin(PROBLEM, H100) == []
+    assert stored_by_key(PROBLEM, H100) == []
     save(RESULT)
-    assert stored_kin(PROBLEM, H100) == [RESULT]
+    assert stored_by_key(PROBLEM, H100) == [RESULT]
 
 
 def make_newer():
@@ -141,13 +141,13 @@ def test_an_unusable_store_is_named_and_left_as_it_is(device, kind):
 
 @pytest.mark.parametrize(
     "damage",
-    ["problem = '{'", "problem = '[]'", "problem = '{}'", "rival = '7'", "own_us = 'fast'"],
+    ["problem = '{'", "problem = '[]'", "problem = '{}'", "baseline = '7'", "own_us = 'fast'"],
 )
 def test_a_damaged_row_is_a_store_error(damage):
     save(RESULT)
     execute(f"UPDATE results SET {damage}")
     with pytest.raises(ww.StoreError, match=f"{re.escape(str(store_path()))}: it is damaged"):
-        stored_kin(PROBLEM, H100)
+        stored_by_key(PROBLEM, H100)
 
 
 def test_a_home_that_cannot_be_written_is_named(monkeypatch, tmp_path):

@@ -7,28 +7,37 @@ from tests.support.gemm import normal, wrong_elements
 from warpwave.core.dtypes import numpy_dtype
 from warpwave.ops import GEMM, parse_problem
 
-PIPELINED = "pipelined-m{}-n{}-k8-split{}-rows{}-columns{}-vector{}-buffers{}"
+PIPELINED = "pipelined-m{}-n{}-k8-split_k{}-thread_m{}-thread_n{}-vector{}-stages{}"
 CASES = {
     "naive-coalesced0": "dtype=complex64,trans_a=C,batch=2",
-    "shared-rows4": "dtype=float64,trans_b=T,epilogue=beta",
+    "shared-thread_m4": "dtype=float64,trans_b=T,epilogue=beta",
     "tiled-m16-n64": "dtype=float16,trans_a=T",
-    "dots-m4": "N=5,K=70,batch=2,epilogue=alpha",
+    "gemv-m4": "N=5,K=70,batch=2,epilogue=alpha",
     PIPELINED.format(32, 32, 1, 4, 4, 4, 2): "M=36,N=44,K=28,batch=2",
     PIPELINED.format(48, 48, 2, 6, 6, 4, 1): "K=45,trans_a=T,trans_b=T,epilogue=beta",
     PIPELINED.format(16, 64, 1, 2, 4, 1, 2): "dtype=complex128,trans_a=R,trans_b=C",
     # Four passes of packets along K, whose addresses NVRTC 13.0 can get wrong.
-    "pipelined-m64-n128-k16-split1-rows8-columns8-vector4-buffers2": "M=68,N=132,K=40",
-    "mma_double-m32-n32-k16-split2-down2-across2-stages3": "dtype=float64,M=38,N=42,K=150",
-    "mma_double-m32-n32-k16-split1-down2-across1-stages2": "dtype=float64,K=53,trans_a=T,trans_b=T",
-    "mma_double-m32-n32-k8-split1-down2-across2-stages4": "dtype=complex128,K=53,trans_a=C,batch=2",
-    "matrix_direct-m32-n16-split2-waves4": "dtype=bfloat16,K=328,trans_b=T,batch=2,epilogue=beta",
-    "matrix_tiled-m96-n64-split2-buffers2-direct0": "dtype=float16,M=101,N=68,K=328,trans_b=T",
-    "matrix_tiled-m128-n128-split1-buffers1-direct0": "dtype=bfloat16,M=130,K=203,batch=3",
-    "matrix_tiled-m256-n256-split1-buffers2-direct1": "dtype=bfloat16,M=260,N=70,K=136,trans_b=T",
-    "matrix_wide-m128-n128-split2-k8": "M=131,K=77,trans_a=T,epilogue=beta",
-    "matrix_wide-m64-n64-split1-k16": "dtype=float64,M=66,N=70,K=50,batch=2",
+    "pipelined-m64-n128-k16-split_k1-thread_m8-thread_n8-vector4-stages2": "M=68,N=132,K=40",
+    "mma_double-m32-n32-k16-split_k2-warps_m2-warps_n2-stages3": "dtype=float64,M=38,N=42,K=150",
+    "mma_double-m32-n32-k16-split_k1-warps_m2-warps_n1-stages2": (
+        "dtype=float64,K=53,trans_a=T,trans_b=T"
+    ),
+    "mma_double-m32-n32-k8-split_k1-warps_m2-warps_n2-stages4": (
+        "dtype=complex128,K=53,trans_a=C,batch=2"
+    ),
+    "matrix_direct-m32-n16-split_k2-waves4": "dtype=bfloat16,K=328,trans_b=T,batch=2,epilogue=beta",
+    "matrix_tiled-m96-n64-split_k2-stages2-direct_to_lds0": (
+        "dtype=float16,M=101,N=68,K=328,trans_b=T"
+    ),
+    "matrix_tiled-m128-n128-split_k1-stages1-direct_to_lds0": "dtype=bfloat16,M=130,K=203,batch=3",
+    "matrix_tiled-m256-n256-split_k1-stages2-direct_to_lds1": (
+        "dtype=bfloat16,M=260,N=70,K=136,trans_b=T"
+    ),
+    "mfma_float-m128-n128-split_k2-k8": "M=131,K=77,trans_a=T,epilogue=beta",
+    "mfma_float-m64-n64-split_k1-k16": "dtype=float64,M=66,N=70,K=50,batch=2",
     "mma_tiled-m32-n64-stages2": "dtype=bfloat16,K=200,trans_b=T,batch=3",
-    "wgmma_persistent-m64-n64-down2-across2-band8-share1-ahead2-lead8": (
+    "wgmma_persistent-m64-n64-cluster_m2-cluster_n2-group_m8"
+    "-ctas_per_sm1-l2_prefetch2-pdl_trigger8": (
         "dtype=bfloat16,M=136,N=152,K=200,trans_a=T,batch=3,epilogue=beta"
     ),
 }

@@ -199,7 +199,7 @@ def test_only_a_captured_call_right_behind_one_of_ours_prefetches(gpu, cuda, mon
         pytest.skip("needs a GPU whose launches can overlap")
     x, weight, _ = operands(gpu, (8,), WIDTH, WIDTH)
     call = functools.partial(
-        ww.linear, x, weight, variant="mma_direct-m8-n8-warps8-prefetch1-release1"
+        ww.linear, x, weight, variant="mma_direct-m8-n8-warps8-l2_prefetch1-pdl_trigger1"
     )
     expected, prefetched, join = call(), [], Chain.join
 

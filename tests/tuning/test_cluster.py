@@ -57,7 +57,7 @@ def test_closing_the_run_frees_the_cluster_and_an_empty_one_fails_the_rows(
     run.close()
     wait_until(lambda: not any(map(is_alive, processes)), seconds=10)
 
-    monkeypatch.setattr(cluster_module.ClusterCrew, "patience_seconds", 0.5)
+    monkeypatch.setattr(cluster_module.ClusterPool, "patience_seconds", 0.5)
     with pytest.warns(UserWarning, match="cannot tune: no device opencl:99"):
         (outcome,) = tune_problems(problems[:1], devices=["opencl:99"], scheduler=cluster.address)
     assert outcome.status == "failed"

@@ -112,8 +112,8 @@ def test_a_failing_vendor_does_not_fail_the_row(cpu):
     raises, dies, wrong = tuned(cpu, *(DoublingProblem(64, fault) for fault in faults))
     assert causes(raises) == {"vendor": "RuntimeError: the library gave up"}
     assert causes(dies)["vendor"].startswith("crash")
-    assert raises.result.rival is dies.result.rival is None
-    assert not wrong.result.rival.passed
+    assert raises.result.baseline is dies.result.baseline is None
+    assert not wrong.result.baseline.passed
     assert not wrong.result.vendor_wins
 
 

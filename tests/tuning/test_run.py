@@ -74,8 +74,8 @@ def test_a_linear_row_is_checked_and_timed_beside_its_vendor(device):
     assert 0 < result.own_us < math.inf
     assert 0 < result.error <= 1
     if device.target.is_cpu:
-        assert result.rival.passed
-        assert result.rival.yardstick_us > 0
+        assert result.baseline.passed
+        assert result.baseline.yardstick_us > 0
 
 
 def test_rows_are_planned_then_tuned_then_cached(cpu):
@@ -132,11 +132,11 @@ def test_rows_are_spread_over_stations_and_leave_one_that_is_lost(cpu):
         )
 
     with (
-        contextlib.closing(pool.LocalCrew(["cpu"])) as a,
-        contextlib.closing(pool.LocalCrew(["cpu"])) as b,
+        contextlib.closing(pool.LocalPool(["cpu"])) as a,
+        contextlib.closing(pool.LocalPool(["cpu"])) as b,
     ):
-        first, second = renamed(*a.recruits(), "first"), renamed(*b.recruits(), "second")
-        a._recruits = [dataclasses.replace(first, tune=broken), first, second]
+        first, second = renamed(*a.new_workers(), "first"), renamed(*b.new_workers(), "second")
+        a._new_workers = [dataclasses.replace(first, tune=broken), first, second]
         outcomes = list(Coordinator(a, None, False, False).run(map(DoublingProblem, range(1, 5))))
     assert sorted((o.problem.count, o.status) for o in outcomes) == [
         (n, "tuned") for n in range(1, 5)
@@ -145,7 +145,7 @@ def test_rows_are_spread_over_stations_and_leave_one_that_is_lost(cpu):
 
 
 def test_a_device_named_twice_gets_one_worker(cpu):
-    assert [s.target for s in pool.LocalCrew(["cpu", "cpu"]).recruits()] == [
+    assert [s.target for s in pool.LocalPool(["cpu", "cpu"]).new_workers()] == [
         get_device("cpu").target
     ]
 

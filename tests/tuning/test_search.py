@@ -17,7 +17,7 @@ from warpwave.tuning import trials
 from warpwave.tuning.job import Job
 from warpwave.tuning.search import GPU_EFFORT, Search
 from warpwave.verify.contenders import Contender
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,10 @@ def test_a_row_frees_its_buffers_without_the_cycle_collector(device, doubling, m
     benches = []
 
     def watched(*arguments):
-        benches.append(weakref.ref(bench := Workbench(*arguments)))
+        benches.append(weakref.ref(bench := Harness(*arguments)))
         return bench
 
-    monkeypatch.setattr(trials, "Workbench", watched)
+    monkeypatch.setattr(trials, "Harness", watched)
     job = Job(doubling, DoublingProblem(64))
     gc.disable()
     try:
@@ -145,8 +145,8 @@ def test_the_time_without_overlap_breaks_only_a_near_tie(
     doubling.families, own = (Grid, Other), trials.own
     times = {Grid: {True: 100, False: 130}, Other: {True: other_us, False: 110}}
 
-    def scripted(bench, variant, overlap=True):
-        us = times[type(variant)][overlap]
+    def scripted(bench, variant, pdl=True):
+        us = times[type(variant)][pdl]
         return SimpleNamespace(check=own(bench, variant).check, stopwatch=lambda _: lambda: us)
 
     monkeypatch.setattr(trials, "own", scripted)

@@ -19,9 +19,9 @@ from tests.support.tuning import doubling  # noqa: F401
 from warpwave.formats.tables.native import table_text
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.ops.gemm.portable.simple import Dots
+from warpwave.ops.gemm.portable.simple import Gemv
 from warpwave.results import store
-from warpwave.results.result import Rival
+from warpwave.results.result import BaselineTiming
 from warpwave.tools.bench import ladder, timing
 from warpwave.tuning import trials, worker
 from warpwave.tuning.job import VENDOR, Job
@@ -30,7 +30,7 @@ from warpwave.tuning.supervisor import Supervisor
 from warpwave.verify import cpu_load, stability
 from warpwave.verify.contenders import Contender
 from warpwave.verify.cpu_load import Load
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 from warpwave.verify.stability import Times, stable_times
 
 BUSY = "other processes were using the CPUs"
@@ -42,7 +42,7 @@ def _checked_and_short(monkeypatch):
     monkeypatch.setenv("WARPWAVE_STABILITY_CHECK", "1")
     monkeypatch.setattr(stability, "_PAUSE_SECONDS", 0)
     for module in (timing, ladder, trials):
-        monkeypatch.setattr(module, "Workbench", functools.partial(Workbench, rotation=2**16))
+        monkeypatch.setattr(module, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_ROUNDS", 1)
     monkeypatch.setattr(timing, "_TURN_US", 1)
 
@@ -183,7 +183,11 @@ def tune(cpu, tmp_path, monkeypatch):
 def stored(cpu):
     """Those rows. The first ran at twice NumPy's speed, and the second seemed to at 24 times."""
     results = [
-        result_for(LinearProblem(m, 32, 64), cpu.target, rival=Rival("numpy", "NumPy", us, True))
+        result_for(
+            LinearProblem(m, 32, 64),
+            cpu.target,
+            baseline=BaselineTiming("numpy", "NumPy", us, True),
+        )
         for m, us in ((2, 20), (1, 240))
     ]
     results[1] = replace(results[1], disturbance=BUSY)
@@ -268,7 +272,7 @@ def test_bench_leaves_an_unstable_row_out_of_its_means(cpu, machine, tmp_path):
 
 def test_a_ladder_prints_no_unstable_ratio(cpu, machine, monkeypatch):
     machine(BUSY)
-    monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Dots(1))])
+    monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Gemv(1))])
     command = ("bench", "linear", "--ladder", "--device=cpu", "--problem=M=2,N=64,K=64")
     assert json.loads(warpwave(*command, "--json").stdout)["disturbance"] == BUSY
     printed = warpwave(*command).stdout

@@ -7,7 +7,7 @@ import warpwave as ww
 from tests.support.linear import mismatch, reference, sample
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 PROBLEM = LinearProblem(37, 75, 1032, bias=True)
 ELEMENTS = PROBLEM.M * PROBLEM.N
@@ -24,8 +24,8 @@ def run(bench, variant, copy=0):
 
 
 def passed_bench(device, problem=PROBLEM):
-    bench = Workbench(problem, device, ROTATION)
-    run(bench, LINEAR.variant("dots-m4", problem, device.target))
+    bench = Harness(problem, device, ROTATION)
+    run(bench, LINEAR.variant("gemv-m4", problem, device.target))
     assert bench.judge().failure is None
     return bench
 
@@ -52,7 +52,7 @@ def test_what_passes_is_right_by_an_independent_reference(device, problem):
 
 
 def test_every_family_passes_with_poisoned_scratch(device):
-    bench = Workbench(LinearProblem(37, 75, 203, bias=True, x_layout="unaligned"), device, ROTATION)
+    bench = Harness(LinearProblem(37, 75, 203, bias=True, x_layout="unaligned"), device, ROTATION)
     failures = {}
     for variant in sample(bench.problem, device.target, best=0):
         run(bench, variant)
@@ -96,11 +96,11 @@ def test_one_element_out_of_bounds_fails(device, index):
 def test_the_copies_of_a_cold_operand_differ(device):
     bench = passed_bench(device)
     assert bench.copies * PROBLEM.N * PROBLEM.K * 2 >= ROTATION
-    run(bench, LINEAR.variant("dots-m4", PROBLEM, device.target), copy=bench.copies - 1)
+    run(bench, LINEAR.variant("gemv-m4", PROBLEM, device.target), copy=bench.copies - 1)
     assert bench.judge().failure.startswith("wrong result")
 
 
 def test_a_problem_too_large_is_refused_before_anything_is_allocated(device, monkeypatch):
     monkeypatch.setattr(device, "allocate", lambda nbytes: pytest.fail("allocated"))
     with pytest.raises(ww.DeviceError, match=f"too large for the memory of {device}: it needs"):
-        Workbench(LinearProblem(2**20, 2**20, 64), device)
+        Harness(LinearProblem(2**20, 2**20, 64), device)

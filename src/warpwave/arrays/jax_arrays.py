@@ -33,7 +33,7 @@ class Jax(Library):
         self.admit(array, name, "")  # neither kind has a device or an address to describe
         (place, *others), dense = array.devices(), Tensor.dense(array.shape, array.dtype.name)
         if others or place.platform not in ("cpu", "gpu"):
-            raise ValueError(f"{name} is on {array.devices()}: expected one processor or one GPU")
+            raise ValueError(f"{name} is on {array.devices()}: expected one CPU or one GPU")
         if list(array.format.layout.major_to_minor) != list(range(array.ndim)):
             raise ValueError(f"{name} has {array.format.layout}: expected JAX's default layout")
         return Tensor(dense.shape, dense.strides, dense.dtype, self.address(array) % FULL_ALIGNMENT)

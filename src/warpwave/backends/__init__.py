@@ -76,7 +76,7 @@ def _by_name(name: str) -> Device:
             return device
     if name == "cpu":
         raise DeviceError(
-            'device cpu needs an OpenCL runtime for the processor: pip install "warpwave[cpu]"'
+            'device cpu needs an OpenCL runtime for the CPU: pip install "warpwave[cpu]"'
             " (on Arm, also install the system's PoCL)"
         )
     reason = reasons.get(numbered) or reasons.get(api)

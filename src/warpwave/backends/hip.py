@@ -50,7 +50,7 @@ class HipDevice(AmdDevice):
             api="hip",
             arch=card.gcnArchName.decode().partition(":")[0],  # without ":sramecc+:xnack-"
             name=card.name.decode(),
-            units=card.multiProcessorCount,
+            compute_units=card.multiProcessorCount,
             shared_bytes=card.sharedMemPerBlock,
             max_threads=card.maxThreadsPerBlock,
         )

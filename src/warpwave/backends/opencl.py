@@ -1,4 +1,4 @@
-"""OpenCL devices through PyOpenCL, the host's processor among them."""
+"""OpenCL devices through PyOpenCL, the host's CPU among them."""
 
 import contextlib
 import ctypes
@@ -53,16 +53,14 @@ class BufferAddress:
 def discover() -> list["OpenCLDevice"]:
     if not (found := platforms()):
         raise DeviceError(
-            "no OpenCL runtime was found: a GPU's comes with its driver, and the processor's with"
+            "no OpenCL runtime was found: a GPU's comes with its driver, and the CPU's with"
             ' pip install "warpwave[cpu]"'
         )
     handles = [handle for platform in found for handle in platform.get_devices()]
-    # Of several runtimes for the processor, Intel's compiles our kernels best.
-    processors = sorted(
-        filter(_is_processor, handles), key=lambda h: "Intel" not in h.platform.name
-    )
+    # Of several runtimes for the CPU, Intel's compiles our kernels best.
+    CPUs = sorted(filter(_is_processor, handles), key=lambda h: "Intel" not in h.platform.name)
     return [
-        OpenCLDevice("cpu" if handle in processors[:1] else f"opencl:{index}", handle)
+        OpenCLDevice("cpu" if handle in CPUs[:1] else f"opencl:{index}", handle)
         for index, handle in enumerate(handles)
     ]
 
@@ -92,7 +90,7 @@ class OpenCLDevice(Device):
             api="opencl",
             arch=_arch(handle),
             name=handle.name.strip(),
-            units=handle.max_compute_units,
+            compute_units=handle.max_compute_units,
             shared_bytes=handle.local_mem_size,
             max_threads=handle.max_work_group_size,
             vector_floats=handle.native_vector_width_float,

@@ -28,7 +28,7 @@ from warpwave.cli.ladder import show_ladder
 from warpwave.cli.outputs import require_writable, write_report
 from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
 from warpwave.ops import AnyOp, get_op, parse_problem
-from warpwave.results.result import Result, Rival
+from warpwave.results.result import BaselineTiming, Result
 from warpwave.tools.bench.run import Row, benchmark
 from warpwave.tools.bench.summary import Record, summarize
 from warpwave.tools.report import rows as report
@@ -187,10 +187,12 @@ def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:
     timing = row.timing
     if not (timing and row.variant and row.source):
         return report.Row(row.problem, "failed", device.name, reason=row.reason)
-    rival = None
+    baseline = None
     if vendor and timing.peer_us:
         # Nothing is stored, so the vendor is a peer here and never wins the right to serve.
-        rival = Rival("", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.peer_us)
-    result = Result(device.target.key, row.problem, row.variant, timing.own_us, rival=rival)
+        baseline = BaselineTiming(
+            "", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.peer_us
+        )
+    result = Result(device.target.key, row.problem, row.variant, timing.own_us, baseline=baseline)
     result = replace(result, disturbance=timing.disturbance)
     return report.Row(row.problem, row.source, device.name, result)

@@ -94,7 +94,7 @@ def progress(description: str, total: int) -> Iterator[Callable[..., None]]:
         *(TimeElapsedColumn(), TimeRemainingColumn()),
         console=console(stderr=True),
         transient=True,
-        refresh_per_second=2,  # drawing takes the processor from a timing on `cpu`
+        refresh_per_second=2,  # drawing takes the CPU from a timing on `cpu`
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(description, total=total)

@@ -18,7 +18,7 @@ def devices(as_json: JsonFlag = False) -> None:
                     str(d),
                     d.target.name,
                     d.target.kind,
-                    str(d.target.units),
+                    str(d.target.compute_units),
                     format_bytes(d.memory_bytes),
                 )
                 for d in found
@@ -41,6 +41,6 @@ def _described(device: backends.Device) -> dict[str, object]:
         "model": target.name,
         "api": target.api,
         "arch": target.arch,
-        "units": target.units,
+        "units": target.compute_units,
         "memory_bytes": device.memory_bytes,
     }

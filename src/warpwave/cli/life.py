@@ -16,7 +16,7 @@ from warpwave.ops.life.problem import parse_counts
 from warpwave.ops.life.world_file import MAX_TIME, read_world, write_world
 from warpwave.tools.report.world import picture_format, save_picture
 
-# Cells times steps between two looks at the progress and at Ctrl-C: about a second on a processor.
+# Cells times steps between two looks at the progress and at Ctrl-C: about a second on a CPU.
 _ROUND_UPDATES = 2**35
 
 

@@ -72,7 +72,7 @@ def print_rows(rows: Sequence[Row]) -> None:
 
 def _print_table(rows: Sequence[Row]) -> None:
     fields = telling_fields([row.problem for row in rows[:MAX_PRINTED_ROWS]])
-    peers = {row.result.rival.label for row in rows if row.result and row.result.rival}
+    peers = {row.result.baseline.label for row in rows if row.result and row.result.baseline}
     peer = peers.pop() if len(peers) == 1 else "peer"
     several_devices = len({row.device for row in rows if row.device}) > 1
     columns = [*fields, "status", "device", "our kernel", "µs", f"{peer} µs", "speed-up", "serves"]
@@ -99,7 +99,7 @@ def _measured_cells(row: Row) -> list[str]:
     return [
         result.variant,
         format_us(result.own_us),
-        format_us(result.rival.peer_us if result.rival else None),
+        format_us(result.baseline.peer_us if result.baseline else None),
         format_ratio(result.speedup, result.disturbance),
         "vendor" if result.vendor_wins else "",
     ]

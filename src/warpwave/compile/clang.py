@@ -37,7 +37,7 @@ _LIKE_NVCC = ("-Wno-everything", "-fclang-abi-compat=17")
 _AVX2 = ("AVX2", "FMA", "F16C", "BMI", "BMI2", "LZCNT", "MOVBE")
 _AVX512 = (*_AVX2, "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL")
 # Flags and the features that they need, best first. Few enough to test, which -march=native is not:
-# clang 22 crashes on the emulator for Intel's AVX-512 processors, where it prefers 256 bits.
+# clang 22 crashes on the emulator for Intel's AVX-512 CPUs, where it prefers 256 bits.
 HOST_LEVELS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("-march=x86-64-v4", "-mprefer-vector-width=512"): _AVX512,
     ("-march=x86-64-v3",): _AVX2,
@@ -143,7 +143,7 @@ def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
 
 
 def host_levels() -> list[tuple[str, ...]]:
-    """Those of HOST_LEVELS that this processor runs."""
+    """Those of HOST_LEVELS that this CPU runs."""
     macros = _identity(_command("clang"))
     present = set(re.findall(r"#define __(\w+)__ 1", macros))
     return [flags for flags, needed in HOST_LEVELS.items() if present.issuperset(needed)]
@@ -206,7 +206,7 @@ def _command(tool: str) -> tuple[str, ...]:
 
 @functools.cache
 def _identity(clang: tuple[str, ...]) -> str:
-    """Its macros tell its version and this processor's features."""
+    """Its macros tell its version and this CPU's features."""
     listing = [*clang, "-march=native", "-dM", "-E", "-x", "c", os.devnull]
     return subprocess.run(listing, capture_output=True, text=True).stdout
 

@@ -18,7 +18,7 @@ from warpwave.errors import CompileError
 # Of any one file that a compiler writes. The preprocessed text of a large program has 20 MiB.
 MAX_OUTPUT_BYTES = 256 * 2**20
 _MAX_LOG_BYTES = 64 * 2**10
-# The limit on the processor's time holds while we are suspended.
+# The limit on the CPU's time holds while we are suspended.
 _UNDER_LIMITS = 'ulimit -c 0; ulimit -v "$1"; ulimit -t "$2"; ulimit -f "$3"; shift 3; exec "$@"'
 _BLOCK_BYTES = 512  # the unit of `ulimit -f`
 _OUT_OF_MEMORY = re.compile(

@@ -27,7 +27,7 @@ def build_program(kernel: Kernel, context: Any, device: Any) -> Any:
         position = fresh.get_info(cl.program_info.DEVICES).index(device)
         return bytes(fresh.get_info(cl.program_info.BINARIES)[position])
 
-    # Processors of one name can differ in their instruction set; the vector width tells.
+    # CPUs of one name can differ in their instruction set; the vector width tells.
     compiler = (device.platform.version, device.driver_version, _OPTIONS.decode())
     hardware = (device.name, str(device.native_vector_width_float), device.extensions)
     binary = cached(("opencl", *compiler, *hardware, source), build)

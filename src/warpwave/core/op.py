@@ -48,7 +48,7 @@ class Vendor(ABC, Generic[P]):
         """All that could change its accuracy. It serves only under those it was checked with."""
         return ""
 
-    def yardstick(self, problem: P, arrays: Mapping[str, Any]) -> Callable[[], object] | None:
+    def strict_baseline(self, problem: P, arrays: Mapping[str, Any]) -> Callable[[], object] | None:
         """A harder peer for reports, where `run` spends its time on converting the operands."""
         return None
 
@@ -131,7 +131,7 @@ class Op(ABC, Generic[P]):
         """Every bucket that calls like this one can fall in, with at most `max_m` rows."""
         return [self.bucket(problem)]
 
-    def kin(self, problem: P) -> str:
+    def lookup_key(self, problem: P) -> str:
         """Equal for the problems whose winners may stand in for each other."""
         return str(problem)
 

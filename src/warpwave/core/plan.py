@@ -63,7 +63,7 @@ def Int64(value: int) -> Scalar:
 
 
 @dataclass(frozen=True)
-class IfChained:
+class PdlOnly:
     """A 32-bit integer that is 0 unless a graph has the launch right behind one that overlaps.
 
     For work that pays only while the kernel before is draining. Behind another library's kernel,
@@ -103,7 +103,7 @@ class WindowMap:
     box: tuple[int, int]  # windows and channels of one copy
 
 
-Argument = Pointer | Scalar | Number | IfChained | TensorMap | WindowMap
+Argument = Pointer | Scalar | Number | PdlOnly | TensorMap | WindowMap
 Arguments = tuple[Argument, ...]
 
 
@@ -115,7 +115,9 @@ class Launch:
     arguments: Arguments
     shared_bytes: int = 0  # dynamic shared memory
     cluster: int = 1
-    overlap: bool = False  # may start early: the kernel itself waits for the one before it
+    pdl: bool = (
+        False  # programmatic dependent launch: the kernel itself waits for the one before it
+    )
 
 
 @dataclass(frozen=True)
@@ -130,5 +132,5 @@ class Plan:
     def kernels(self) -> list[Kernel]:
         return [launch.kernel for launch in self.launches]
 
-    def without_overlap(self) -> "Plan":
-        return replace(self, launches=tuple(replace(one, overlap=False) for one in self.launches))
+    def without_pdl(self) -> "Plan":
+        return replace(self, launches=tuple(replace(one, pdl=False) for one in self.launches))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# What a kernel may declare without asking for more, and the registers of a multiprocessor.
+# What a kernel may declare without asking for more, and the registers of an SM.
 STATIC_SHARED_BYTES = 48 * 1024
-UNIT_REGISTERS = 65536
+REGISTERS_PER_SM = 65536
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Target:
     api: Literal["cuda", "hip", "opencl"]
     arch: str  # "sm_90a", "gfx942"; for OpenCL "cpu-<floats per vector>" or "gpu-<vendor id>"
     name: str = ""
-    units: int = 1  # multiprocessors, compute units or cores
+    compute_units: int = 1  # SMs, CUs or a CPU's threads
     shared_bytes: int = STATIC_SHARED_BYTES  # the most that one block may use
     max_threads: int = 1024
     vector_floats: int = 1
@@ -29,12 +29,12 @@ class Target:
         return int(self.arch.removeprefix("sm_").rstrip("af")) if self.api == "cuda" else 0
 
     @property
-    def has_matrix_units(self) -> bool:
+    def has_tensor_cores(self) -> bool:
         """Those for 16-bit types that we have kernels for."""
         return self.capability >= 80 or self.arch in ("gfx942", "gfx950", "gfx1100")
 
     @property
-    def overlaps_launches(self) -> bool:
+    def has_pdl(self) -> bool:
         """Whether a launch can start while the one before it still runs."""
         return self.capability >= 90
 
@@ -46,7 +46,7 @@ class Target:
     @property
     def key(self) -> str:
         """Names the hardware that a result was measured on."""
-        return f"{self.kind}/{self.name}/{self.units}"
+        return f"{self.kind}/{self.name}/{self.compute_units}"
 
 
 # For generating code without the device. The first of each API is its default.
@@ -60,6 +60,6 @@ TYPICAL_TARGETS = (
     Target("hip", "gfx1100", "AMD Radeon RX 7900 XTX", 96, 64 * 1024),
     Target("hip", "gfx900", "AMD Radeon RX Vega 64", 64, 64 * 1024),
     Target("opencl", "gpu", "any GPU", 64, 32 * 1024, 256),
-    Target("opencl", "cpu-8", "a processor with AVX2", 8, 32 * 1024, vector_floats=8),
-    Target("opencl", "cpu-16", "a processor with AVX-512", 8, 32 * 1024, vector_floats=16),
+    Target("opencl", "cpu-8", "a CPU with AVX2", 8, 32 * 1024, vector_floats=8),
+    Target("opencl", "cpu-16", "a CPU with AVX-512", 8, 32 * 1024, vector_floats=16),
 )

@@ -1,4 +1,4 @@
-"""Runs AMD machine code on the processor, and checks what hardware does not.
+"""Runs AMD machine code on the CPU, and checks what hardware does not.
 
 LLVM decodes an instruction to text, the `*_instructions` modules lower that to steps, and the C++
 in `core` executes those.

@@ -13,9 +13,9 @@ from warpwave.compile.sources import fingerprint
 from warpwave.core import Problem, Target, Variant
 from warpwave.errors import StoreError
 from warpwave.ops import AnyOp, get_op
-from warpwave.results.result import Result, Rival, Winner
-from warpwave.results.shipped import shipped_kin
-from warpwave.results.store import stored_kin
+from warpwave.results.result import BaselineTiming, Result, Winner
+from warpwave.results.shipped import shipped_by_key
+from warpwave.results.store import stored_by_key
 
 Source = Literal["tuned", "shipped", "nearest", "default"]
 
@@ -31,7 +31,7 @@ _MODEL_ERROR = 1.5
 class Choice:
     variant: Variant[Any]  # the best of our own
     source: Source
-    faster_rival: Rival | None = None
+    faster_baseline: BaselineTiming | None = None
 
 
 def variant_fingerprint(variant: Variant[Any], problem: Problem, target: Target) -> str:
@@ -41,7 +41,7 @@ def variant_fingerprint(variant: Variant[Any], problem: Problem, target: Target)
 
 def current_result(problem: Problem, target: Target) -> Result | None:
     """The user's result, if it was made on this very device with today's kernel source."""
-    stored = stored_kin(problem, target)
+    stored = stored_by_key(problem, target)
     return next((r for r in stored if r.problem == problem and is_current(r, target)), None)
 
 
@@ -60,9 +60,9 @@ class Lookup:
     def __init__(self, problem: Problem, target: Target) -> None:
         self._op: AnyOp = get_op(problem.op)
         self._target = target
-        self._shipped = shipped_kin(problem, target)
+        self._shipped = shipped_by_key(problem, target)
         try:
-            self._stored = stored_kin(problem, target)
+            self._stored = stored_by_key(problem, target)
         except StoreError as error:
             warnings.warn(f"{error}. Going on without its results.", stacklevel=1)
             self._stored = []
@@ -75,7 +75,7 @@ class Lookup:
         own = [result for result in self._stored if result.problem == problem]
         for result in own:
             if is_current(result, self._target) and (variant := self._legal(result, problem)):
-                return Choice(variant, "tuned", result.rival if result.vendor_wins else None)
+                return Choice(variant, "tuned", result.baseline if result.vendor_wins else None)
         untuned = self.untuned(problem)
         if untuned.source == "shipped" or self._op.bucket(problem).is_empty:
             return untuned

@@ -18,7 +18,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Rival:
+class BaselineTiming:
     """An array library's routine, timed in turns with our winner."""
 
     library: str
@@ -53,7 +53,7 @@ class Result(Winner):
     own_us: float
     fingerprint: str = ""  # of the winner's source
     error: float | None = None  # its largest error, as a share of the tolerance
-    rival: Rival | None = None
+    baseline: BaselineTiming | None = None
     attempts: tuple[Attempt, ...] = ()  # the runners-up and the failures
     # What this problem and its neighbours would run untuned, timed on this problem.
     untuned: tuple[Attempt, ...] = ()
@@ -66,10 +66,10 @@ class Result(Winner):
     @property
     def speedup(self) -> float | None:
         """The peer's time over that of our own best kernel, whichever of them will serve."""
-        return self.rival.peer_us / self.own_us if self.rival else None
+        return self.baseline.peer_us / self.own_us if self.baseline else None
 
     @property
     def vendor_wins(self) -> bool:
-        if self.rival is None or not get_op(self.problem.op).vendor_may_serve:
+        if self.baseline is None or not get_op(self.problem.op).vendor_may_serve:
             return False
-        return self.rival.passed and self.rival.us < self.own_us and not self.disturbance
+        return self.baseline.passed and self.baseline.us < self.own_us and not self.disturbance

@@ -15,16 +15,16 @@ COLUMNS = ("hardware", "variant")
 _FOLDER = Path(__file__).with_name("data")
 
 
-def shipped_kin(problem: Problem, target: Target) -> list[Winner]:
+def shipped_by_key(problem: Problem, target: Target) -> list[Winner]:
     """The winners for problems of this kin, on any device of the target's kind."""
     if os.environ.get("WARPWAVE_SHIPPED") == "0":
         return []
-    return _tables(target.kind).get((problem.op, get_op(problem.op).kin(problem)), [])
+    return _tables(target.kind).get((problem.op, get_op(problem.op).lookup_key(problem)), [])
 
 
 @functools.cache
 def _tables(kind: str) -> dict[tuple[str, str], list[Winner]]:
-    by_kin = defaultdict(list)
+    by_key = defaultdict(list)
     for path in sorted(_FOLDER.glob("*.csv")):
         for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
             hardware, variant = (row[name] for name in COLUMNS)
@@ -32,5 +32,5 @@ def _tables(kind: str) -> dict[tuple[str, str], list[Winner]]:
                 op = get_op(row["op"])
                 names = ["op", *op.typical.field_names()]
                 problem = parse_problem({name: row.get(name) for name in names})
-                by_kin[op.name, op.kin(problem)].append(Winner(hardware, problem, variant))
-    return by_kin
+                by_key[op.name, op.lookup_key(problem)].append(Winner(hardware, problem, variant))
+    return by_key

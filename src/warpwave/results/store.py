@@ -12,7 +12,8 @@ from warpwave.core import Problem, Target
 from warpwave.errors import StoreError
 from warpwave.folders import results_folder
 from warpwave.ops import get_op, parse_problem
-from warpwave.results.result import Attempt, Result, Rival
+from warpwave.results.migration import variant_in_format_2
+from warpwave.results.result import Attempt, BaselineTiming, Result
 
 _BUSY_SECONDS = 30
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -56,18 +57,20 @@ def require_writable() -> None:
         connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def stored_kin(problem: Problem, target: Target) -> list[Result]:
+def stored_by_key(problem: Problem, target: Target) -> list[Result]:
     """The results for problems of this kin, on any device of the target's kind."""
-    return _select_kin(problem, "instr(device, ?) = 1", target.kind + "/")
+    return _select_by_key(problem, "instr(device, ?) = 1", target.kind + "/")
 
 
 def stored_result(problem: Problem, target: Target) -> Result | None:
     """That of this very problem and device. It takes no longer for a kin of thousands."""
-    found = _select_kin(problem, "problem = ? AND device = ?", _problem_text(problem), target.key)
+    found = _select_by_key(
+        problem, "problem = ? AND device = ?", _problem_text(problem), target.key
+    )
     return found[0] if found else None
 
 
-def _select_kin(problem: Problem, condition: str, *values: str) -> list[Result]:
+def _select_by_key(problem: Problem, condition: str, *values: str) -> list[Result]:
     if not _exists():
         return []
     with _opened(write=False) as connection:
@@ -76,7 +79,7 @@ def _select_kin(problem: Problem, condition: str, *values: str) -> list[Result]:
         # All the columns that its format has, since only a writer migrates a store.
         rows = connection.execute(
             f"SELECT * FROM results WHERE op = ? AND kin = ? AND {condition}",
-            (problem.op, get_op(problem.op).kin(problem), *values),
+            (problem.op, get_op(problem.op).lookup_key(problem), *values),
         )
         try:
             return [_result(*row) for _op, _kin, *row in rows]
@@ -136,9 +139,14 @@ def _problem_text(problem: Problem) -> str:
 def _row(result: Result) -> tuple[object, ...]:
     problem = result.problem
     return (
-        *(problem.op, get_op(problem.op).kin(problem), _problem_text(problem), result.device),
+        *(
+            problem.op,
+            get_op(problem.op).lookup_key(problem),
+            _problem_text(problem),
+            result.device,
+        ),
         *(result.variant, result.own_us, result.fingerprint, result.error),
-        json.dumps(result.rival, default=dataclasses.asdict),
+        json.dumps(result.baseline, default=dataclasses.asdict),
         json.dumps(result.attempts, default=dataclasses.asdict),
         json.dumps(result.untuned, default=dataclasses.asdict),
         result.disturbance,
@@ -152,17 +160,18 @@ def _result(
     own_us: float,
     fingerprint: str,
     error: float | None,
-    rival: str,
+    baseline: str,
     attempts: str,
     untuned: str = "[]",
     disturbance: str | None = None,
 ) -> Result:
     """SQLite keeps a value of any type in any column, so each is converted."""
-    rival_fields = json.loads(rival)
+    baseline_fields = json.loads(baseline)
     return Result(
-        *(str(device), parse_problem(dict(json.loads(problem))), str(variant), float(own_us)),
+        *(str(device), parse_problem(dict(json.loads(problem)))),
+        *(variant_in_format_2(str(variant)), float(own_us)),
         *(str(fingerprint), None if error is None else float(error)),
-        Rival(**rival_fields) if rival_fields else None,
+        BaselineTiming(**baseline_fields) if baseline_fields else None,
         tuple(Attempt(**fields) for fields in json.loads(attempts)),
         tuple(Attempt(**fields) for fields in json.loads(untuned)),
         None if disturbance is None else str(disturbance),

@@ -121,10 +121,10 @@ def look_up(call: Call) -> Choice:
 
 def vendor_serves(call: Call, choice: Choice) -> bool:
     """Only where it won, for its own arrays, and with the settings and threads that it needs."""
-    rival, vendor = choice.faster_rival, call.vendor
-    if not rival or not vendor:
+    baseline, vendor = choice.faster_baseline, call.vendor
+    if not baseline or not vendor:
         return False
-    return rival.holds_for(vendor)
+    return baseline.holds_for(vendor)
 
 
 def named_variant(call: Call, name: object) -> Variant[Any]:
@@ -164,7 +164,7 @@ def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
         return vendor_launcher(call, vendor, like)
     choice = _choices[call.problem, call.device.name] = look_up(call)
     own = own_launcher(call, choice.variant, like)
-    if variant == "own" or vendor is None or choice.faster_rival is None:
+    if variant == "own" or vendor is None or choice.faster_baseline is None:
         return own
     theirs = vendor_launcher(call, vendor, like)
 

@@ -29,7 +29,7 @@ def plan_for(call: Call, variant: Variant[Any]) -> Plan:
     if not call.device.is_proven:
         check_before_first_use(call.problem, variant, call.device)
     plan = call.op.plan(variant, call.problem, call.tensors, call.device.target)
-    return plan.without_overlap() if os.environ.get("WARPWAVE_OVERLAP") == "0" else plan
+    return plan.without_pdl() if os.environ.get("WARPWAVE_OVERLAP") == "0" else plan
 
 
 def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:

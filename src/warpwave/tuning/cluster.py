@@ -1,4 +1,4 @@
-"""Stations on a Dask cluster. Each Dask worker supervises a worker process, as a local run does."""
+"""Workers on a Dask cluster. Each Dask worker supervises a worker process, as a local run does."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ from warpwave.core import Target
 from warpwave.errors import DeviceError
 from warpwave.tuning.job import Job
 from warpwave.tuning.outcome import Outcome
-from warpwave.tuning.pool import Station
+from warpwave.tuning.pool import Worker
 from warpwave.tuning.supervisor import Supervisor
 
 _CONNECT_SECONDS = 10
@@ -28,7 +28,7 @@ _POLL_SECONDS = 1.0
 _supervisors: dict[str, Supervisor] = {}
 
 
-class ClusterCrew:
+class ClusterPool:
     patience_seconds = 60.0
 
     def __init__(self, address: str, devices: Sequence[str]) -> None:
@@ -43,7 +43,7 @@ class ClusterCrew:
         self._next_poll = 0.0
         self._client = connect(address)
 
-    def recruits(self) -> list[Station]:
+    def new_workers(self) -> list[Worker]:
         if time.monotonic() < self._next_poll:
             return []
         self._next_poll = time.monotonic() + _POLL_SECONDS
@@ -60,7 +60,7 @@ class ClusterCrew:
             else:
                 name, target, memory_bytes = described
                 tune = functools.partial(self._tune, worker, name)
-                stations.append(Station(name, target, memory_bytes, tune))
+                stations.append(Worker(name, target, memory_bytes, tune))
         return stations
 
     def close(self) -> None:

@@ -38,12 +38,12 @@ class Tuning:
 
     @classmethod
     def of(cls, result: Result, vendor_may_serve: bool = True) -> Self:
-        rival, own = result.rival, (result.variant, result.own_us)
-        if rival is None:
+        baseline, own = result.baseline, (result.variant, result.own_us)
+        if baseline is None:
             absent = (None, None, None, None)
             return cls(result.device, *own, *own, result.error, *absent, result.disturbance)
-        serving = (VENDOR, rival.us) if result.vendor_wins and vendor_may_serve else own
-        times = (rival.us, rival.peer_us, result.speedup)
+        serving = (VENDOR, baseline.us) if result.vendor_wins and vendor_may_serve else own
+        times = (baseline.us, baseline.peer_us, result.speedup)
         return cls(
-            result.device, *serving, *own, result.error, rival.label, *times, result.disturbance
+            result.device, *serving, *own, result.error, baseline.label, *times, result.disturbance
         )

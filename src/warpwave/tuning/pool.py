@@ -12,7 +12,7 @@ from warpwave.tuning.supervisor import Supervisor
 
 
 @dataclass(frozen=True, eq=False)
-class Station:
+class Worker:
     """One device, which tunes one row at a time."""
 
     name: str
@@ -21,18 +21,18 @@ class Station:
     tune: Callable[[Job], Outcome]  # raises DeviceError if the station is lost
 
 
-class Crew(Protocol):
+class WorkerPool(Protocol):
     # How long a run that has no station left waits for one to join.
     patience_seconds: float
 
-    def recruits(self) -> list[Station]:
+    def new_workers(self) -> list[Worker]:
         """The stations that have joined since the last call."""
 
     def close(self) -> None:
         """Stops the work in progress."""
 
 
-class LocalCrew:
+class LocalPool:
     patience_seconds = 0.0
 
     def __init__(self, names: Sequence[str]) -> None:
@@ -41,14 +41,14 @@ class LocalCrew:
         for device in devices:
             device.require_clock()
         self._supervisors = {device: Supervisor(device.name) for device in devices}
-        self._recruits = [
-            Station(device.name, device.target, device.memory_bytes, supervisor.tune)
+        self._new_workers = [
+            Worker(device.name, device.target, device.memory_bytes, supervisor.tune)
             for device, supervisor in self._supervisors.items()
         ]
 
-    def recruits(self) -> list[Station]:
-        recruits, self._recruits = self._recruits, []
-        return recruits
+    def new_workers(self) -> list[Worker]:
+        new_workers, self._new_workers = self._new_workers, []
+        return new_workers
 
     def close(self) -> None:
         for wait in (False, True):  # so that they all die at once

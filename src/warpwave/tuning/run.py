@@ -21,7 +21,7 @@ from warpwave.results.result import Result
 from warpwave.tuning.job import Job
 from warpwave.tuning.keeping import finished_result, keep
 from warpwave.tuning.outcome import Outcome
-from warpwave.tuning.pool import Crew, LocalCrew, Station
+from warpwave.tuning.pool import LocalPool, Worker, WorkerPool
 
 _LOOKAHEAD_ROWS = 24
 _POLL_SECONDS = 0.25
@@ -45,8 +45,8 @@ def tune_problems(
     require_budget(budget)
     if not dry_run:
         store.require_writable()
-    with contextlib.closing(_crew(devices, scheduler)) as crew:
-        yield from Coordinator(crew, budget, retune, dry_run).run(problems)
+    with contextlib.closing(_pool(devices, scheduler)) as pool:
+        yield from Coordinator(pool, budget, retune, dry_run).run(problems)
 
 
 def require_budget(budget: object) -> None:
@@ -66,25 +66,25 @@ def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
     return Job(op, problem, budget=budget, seeds=seeds, untuned=tuple(untuned))
 
 
-def _crew(devices: Sequence[str], scheduler: str | None) -> Crew:
+def _pool(devices: Sequence[str], scheduler: str | None) -> WorkerPool:
     if scheduler is None:
-        return LocalCrew(devices)
+        return LocalPool(devices)
     try:
-        from warpwave.tuning.cluster import ClusterCrew
+        from warpwave.tuning.cluster import ClusterPool
     except ImportError:
         raise missing_extra("--scheduler", "cluster") from None
-    return ClusterCrew(scheduler, devices)
+    return ClusterPool(scheduler, devices)
 
 
 class Coordinator:
-    def __init__(self, crew: Crew, budget: float | None, retune: bool, dry_run: bool) -> None:
-        self._crew, self._budget, self._retune, self._dry_run = crew, budget, retune, dry_run
+    def __init__(self, pool: WorkerPool, budget: float | None, retune: bool, dry_run: bool) -> None:
+        self._pool, self._budget, self._retune, self._dry_run = pool, budget, retune, dry_run
         self._waiting: deque[Problem] = deque()
-        self._idle: deque[Station] = deque()
-        self._busy: dict[Station, Problem] = {}
-        self._finished: queue.SimpleQueue[tuple[Station, Outcome | Exception]] = queue.SimpleQueue()
+        self._idle: deque[Worker] = deque()
+        self._busy: dict[Worker, Problem] = {}
+        self._finished: queue.SimpleQueue[tuple[Worker, Outcome | Exception]] = queue.SimpleQueue()
         self._kinds: dict[Target, str] = {}  # a station's name for each kind of hardware
-        self._disturbed: set[Station] = set()  # found busy, so unstable rows stay as they are
+        self._disturbed: set[Worker] = set()  # found busy, so unstable rows stay as they are
         self._losses: Counter[Problem] = Counter()
         self._last_loss = "no worker has joined the cluster"
 
@@ -92,13 +92,13 @@ class Coordinator:
         self._waiting.extend(problems)
         give_up = math.inf
         while self._waiting or self._busy:
-            for station in self._crew.recruits():
+            for station in self._pool.new_workers():
                 self._idle.append(station)
                 self._kinds.setdefault(station.target, station.name)
             if self._idle or self._busy:
                 give_up = math.inf
             else:
-                give_up = min(give_up, time.monotonic() + self._crew.patience_seconds)
+                give_up = min(give_up, time.monotonic() + self._pool.patience_seconds)
             is_stranded = time.monotonic() >= give_up
             while self._waiting and (self._idle or is_stranded):
                 if outcome := self._assign(self._waiting.popleft()):
@@ -147,7 +147,7 @@ class Coordinator:
             return False
         return self._idle[0].target.key == result.device and self._idle[0] not in self._disturbed
 
-    def _work(self, station: Station, job: Job) -> None:
+    def _work(self, station: Worker, job: Job) -> None:
         try:
             self._finished.put((station, station.tune(job)))
         except Exception as error:

@@ -14,7 +14,7 @@ from warpwave.backends import Device
 from warpwave.core import Kernel, Vendor
 from warpwave.ops.common.thread_pools import threads_of, with_threads
 from warpwave.results.lookup import variant_fingerprint
-from warpwave.results.result import Attempt, Result, Rival
+from warpwave.results.result import Attempt, BaselineTiming, Result
 from warpwave.tuning.job import DEFAULT_LIBRARY, HOST_SECONDS, VENDOR, Code, Job, Step
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.trials import AnyVariant, Disqualified, Entrant, Trials
@@ -23,9 +23,9 @@ from warpwave.verify.contenders import (
     default_vendor,
     equal_threads,
     in_turns,
+    strict_baseline,
     take_turns,
     theirs,
-    yardstick,
 )
 from warpwave.verify.stability import Times, Watch, stable_times
 
@@ -58,7 +58,7 @@ class Effort:
 
 
 GPU_EFFORT = Effort()
-# A processor's timings are noisier, and are not replayed from a graph.
+# A CPU's timings are noisier, and are not replayed from a graph.
 CPU_EFFORT = replace(
     GPU_EFFORT,
     short_us=3000,
@@ -224,7 +224,7 @@ class Search:
         in_ranking = watch.disturbance()
         # The time that won is biased low, so the one to report is taken afresh.
         with equal_threads(self._vendor, self._target):
-            times_afresh, rival = self._against_vendor(stopwatches[winner], calls)
+            times_afresh, baseline = self._against_vendor(stopwatches[winner], calls)
         own_us, disturbance = times_afresh.medians[0], times_afresh.disturbance
         self._ranked_in_vain = bool(in_ranking and not disturbance)
         others = [variant for variant in self._standing() if variant != winner]
@@ -233,7 +233,12 @@ class Search:
         fingerprint = variant_fingerprint(winner, problem, self._target)
         return Result(
             *(self._target.key, problem, winner.name, own_us, fingerprint, entrants[winner].error),
-            *(rival, (*runners_up, *self._failures()), tuple(untuned), disturbance or in_ranking),
+            *(
+                baseline,
+                (*runners_up, *self._failures()),
+                tuple(untuned),
+                disturbance or in_ranking,
+            ),
         )
 
     def _winner(self, entrants: dict[AnyVariant, Entrant], calls: int) -> AnyVariant:
@@ -242,11 +247,11 @@ class Search:
         tied = self._family_leaders(entrants, self._effort.tie)
         if len(tied) == 1:
             return tied[0]
-        apart = [trials.stopwatch(trials.without_overlap(v, entrants[v]), calls) for v in tied]
+        apart = [trials.stopwatch(trials.without_pdl(v, entrants[v]), calls) for v in tied]
         times = dict(zip(tied, self._in_turns(apart, calls * self._best_us()), strict=True))
         return min(tied, key=lambda variant: self._times[variant] + times[variant])
 
-    def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[Times, Rival | None]:
+    def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[Times, BaselineTiming | None]:
         trials, vendor, replay_us = self._trials, self._vendor, calls * self._best_us()
         if vendor is None or VENDOR in trials.failures:
             return self._stable_times([ours], replay_us), None
@@ -254,24 +259,28 @@ class Search:
         with trials.blamed(Step(HOST_SECONDS + call_seconds, VENDOR)):
             routine = theirs(bench, vendor)
             passed, settings = routine.check().failure is None, vendor.settings()
-            peers = [peer for peer in (routine, yardstick(bench, vendor)) if peer]
+            peers = [peer for peer in (routine, strict_baseline(bench, vendor)) if peer]
         stopwatches = [trials.stopwatch(Entrant(VENDOR, p, call_seconds), calls) for p in peers]
         times = self._stable_times([ours, *stopwatches], replay_us)
         own_us, us, *yardstick_us = times.medians
         label, peer_us = vendor.label(self._target), next(iter(yardstick_us), None)
-        rival = Rival(vendor.library, label, us, passed, settings, peer_us)
+        baseline = BaselineTiming(vendor.library, label, us, passed, settings, peer_us)
         may_win = passed and self._job.op.vendor_may_serve and not times.disturbance
         if may_win and us < own_us and self._target.is_cpu:
-            rival = replace(rival, threads=self._fewest_threads(rival, stopwatches[0], own_us))
-        return times, rival
+            baseline = replace(
+                baseline, threads=self._fewest_threads(baseline, stopwatches[0], own_us)
+            )
+        return times, baseline
 
-    def _fewest_threads(self, rival: Rival, routine: Stopwatch, own_us: float) -> int | None:
+    def _fewest_threads(
+        self, baseline: BaselineTiming, routine: Stopwatch, own_us: float
+    ) -> int | None:
         """With which the vendor still wins, since a caller may allow it fewer than our kernels."""
-        threads, us = threads_of(rival.library), rival.us
+        threads, us = threads_of(baseline.library), baseline.us
         while threads and (fewer := threads // 2):
             us *= threads / fewer  # the most that it can lose
             if us >= own_us and self._seconds_left() > 0:
-                with with_threads(rival.library, fewer):
+                with with_threads(baseline.library, fewer):
                     (us,) = in_turns([routine], 1)
             if us >= own_us:
                 break

@@ -46,8 +46,8 @@ def tune(op: object, *args: Any, budget: float | None = None, **kwargs: Any) -> 
         warnings.warn(f"{problem}: unstable times, as {result.disturbance}", stacklevel=2)
     elif outcome.reason:
         warnings.warn(f"{problem}: {outcome.reason}", stacklevel=2)
-    rival, vendor = result.rival, call.vendor
-    return Tuning.of(result, bool(rival and vendor and rival.holds_for(vendor)))
+    baseline, vendor = result.baseline, call.vendor
+    return Tuning.of(result, bool(baseline and vendor and baseline.holds_for(vendor)))
 
 
 @atexit.register

@@ -14,7 +14,7 @@ from warpwave.core import Kernel, Variant
 from warpwave.errors import DeviceError, Error, KernelFault
 from warpwave.tuning.job import HOST_SECONDS, Code, Job, Step
 from warpwave.verify.contenders import Contender, Stopwatch, own
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 AnyVariant = Variant[Any]
 
@@ -70,12 +70,12 @@ class Trials:
         self._tensors = job.op.operands(job.problem)
         self._codes: dict[AnyVariant, Code] = {}
         work = job.op.flops(job.problem) + job.op.bytes_moved(job.problem)
-        self.crawl_seconds = work / (_CRAWL_RATE * device.target.units)
+        self.crawl_seconds = work / (_CRAWL_RATE * device.target.compute_units)
 
     @functools.cached_property
-    def bench(self) -> Workbench:
+    def bench(self) -> Harness:
         self._announce(Step(HOST_SECONDS + _HANG_FACTOR * self.crawl_seconds))
-        bench = Workbench(self._job.problem, self._device)
+        bench = Harness(self._job.problem, self._device)
         # Waits for the reference, and builds the timer, outside any candidate's time limit.
         self._device.timer(lambda: None, graph=False)()
         return bench
@@ -113,9 +113,9 @@ class Trials:
                 raise _Flaw(verdict.failure)
         return Entrant(name, contender, call_seconds, code, verdict.error)
 
-    def without_overlap(self, variant: AnyVariant, entrant: Entrant) -> Entrant:
+    def without_pdl(self, variant: AnyVariant, entrant: Entrant) -> Entrant:
         with self.blamed(Step(HOST_SECONDS, entrant.name, entrant.code)):
-            return replace(entrant, contender=own(self.bench, variant, overlap=False))
+            return replace(entrant, contender=own(self.bench, variant, pdl=False))
 
     def stopwatch(self, entrant: Entrant, calls: int) -> Stopwatch:
         step = Step(self._hang_seconds + calls * entrant.call_seconds, entrant.name, entrant.code)

@@ -1,4 +1,4 @@
-"""What can be checked and timed on a workbench: our variants and the libraries' routines."""
+"""What can be checked and timed on a harness: our variants and the libraries' routines."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from warpwave.backends import Device
 from warpwave.core import Target, Variant, Vendor
 from warpwave.ops import AnyOp
 from warpwave.ops.common.thread_pools import with_threads
-from warpwave.verify.harness import Verdict, Workbench
+from warpwave.verify.harness import Harness, Verdict
 
 # Runs the work again and returns the microseconds of one call.
 Stopwatch = Callable[[], float]
@@ -26,7 +26,7 @@ _MAX_NAPS = 60
 
 @dataclass(frozen=True)
 class Contender:
-    bench: Workbench
+    bench: Harness
     enqueue: Callable[[int], object]  # one call, on that copy of the cold operands
     graphs: bool = True
     context: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
@@ -64,11 +64,11 @@ class Contender:
         return measure
 
 
-def own(bench: Workbench, variant: Variant[Any], overlap: bool = True) -> Contender:
+def own(bench: Harness, variant: Variant[Any], pdl: bool = True) -> Contender:
     op, device = bench.op, bench.device
     plan = op.plan(variant, bench.problem, bench.tensors, device.target)
     names = (*op.inputs, "out")
-    run = device.load(plan if overlap else plan.without_overlap(), (*names, *dict(plan.scratch)))
+    run = device.load(plan if pdl else plan.without_pdl(), (*names, *dict(plan.scratch)))
     scratch = [bench.scratch(name, nbytes) for name, nbytes in plan.scratch]
 
     def enqueue(copy: int) -> None:
@@ -87,16 +87,16 @@ def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
     return op.vendor("cupy") if api == "cuda" and importlib.util.find_spec("cupy") else None
 
 
-def theirs(bench: Workbench, vendor: Vendor[Any]) -> Contender:
+def theirs(bench: Harness, vendor: Vendor[Any]) -> Contender:
     """Check it before timing it: its first call allocates, which no graph may do."""
     arrays = _library_arrays(bench, vendor)
     return _of_library(bench, vendor, lambda copy: vendor.run(bench.problem, arrays(copy)))
 
 
-def yardstick(bench: Workbench, vendor: Vendor[Any]) -> Contender | None:
+def strict_baseline(bench: Harness, vendor: Vendor[Any]) -> Contender | None:
     """The vendor's harder peer, which can be timed but not checked."""
     arrays = _library_arrays(bench, vendor)
-    peer = functools.cache(lambda copy: vendor.yardstick(bench.problem, arrays(copy)))
+    peer = functools.cache(lambda copy: vendor.strict_baseline(bench.problem, arrays(copy)))
     if peer(0) is None:
         return None
     contender = _of_library(bench, vendor, lambda copy: (run := peer(copy)) and run())
@@ -110,7 +110,7 @@ def equal_threads(
 ) -> contextlib.AbstractContextManager[None]:
     """On a CPU our kernels have a thread for each compute unit. Within this, so has the vendor."""
     if vendor and target.is_cpu:
-        return with_threads(vendor.library, target.units)
+        return with_threads(vendor.library, target.compute_units)
     return contextlib.nullcontext()
 
 
@@ -133,14 +133,12 @@ def _wait_for_idle_threads() -> None:
             return
 
 
-def _of_library(
-    bench: Workbench, vendor: Vendor[Any], enqueue: Callable[[int], object]
-) -> Contender:
+def _of_library(bench: Harness, vendor: Vendor[Any], enqueue: Callable[[int], object]) -> Contender:
     graphs, library = vendor.graphs and not bench.device.target.is_cpu, get_library(vendor.library)
     return Contender(bench, enqueue, graphs, lambda: library.on_own_stream(bench.device))
 
 
-def _library_arrays(bench: Workbench, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
+def _library_arrays(bench: Harness, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
     library = get_library(vendor.library)
 
     @functools.cache

@@ -2,7 +2,7 @@
 #include "portable/numbers.h"
 
 #define THREADS 64
-// Each block walks one contiguous share, which suits processors as well as GPUs.
+// Each block walks one contiguous share, which suits CPUs as well as GPUs.
 #define FOR_EACH(at, count)                                                             \
   const ww_i64 share = WW_CEIL_DIV(count, (ww_i64)ww_blocks() * THREADS) * THREADS;     \
   const ww_i64 end = (ww_block() + 1) * share < count ? (ww_block() + 1) * share : count; \

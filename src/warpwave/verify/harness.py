@@ -39,7 +39,7 @@ class Verdict:
     failure: str | None = None
 
 
-class Workbench:
+class Harness:
     """The cold operands have `copies` copies. The first is the checked one.
 
     Raises DeviceError before anything is allocated if the problem does not fit.
@@ -68,7 +68,7 @@ class Workbench:
             self._exact_type = np.dtype(f"u{min(out.itemsize, 8)}")
             self._checked_type = self._exact_type.name
         self._reals = out.size * out.itemsize // itemsize(self._checked_type)
-        self._blocks = 32 * device.target.units
+        self._blocks = 32 * device.target.compute_units
         sizes = {
             n: span * (self.copies if n in self._cold else 1) for n, span in self.spans.items()
         }

@@ -17,7 +17,7 @@ from warpwave.ops import GEMM, LINEAR
 
 pytest.importorskip("rocm.llvm", reason="needs the amd extra")
 
-WITH_MATRIX_CORES = [t for t in TYPICAL_TARGETS if t.api == "hip" and t.has_matrix_units]
+WITH_MATRIX_CORES = [t for t in TYPICAL_TARGETS if t.api == "hip" and t.has_tensor_cores]
 VEGA = "emu:gfx900"
 
 
@@ -38,7 +38,9 @@ def test_every_model_problem_has_a_default_on_the_matrix_cores_that_fits(target)
         assert entry.descriptor.lds_bytes <= target.shared_bytes, kernel
 
 
-@pytest.mark.parametrize("name", [name for name in gemm_cases.CASES if name.startswith("matrix")])
+@pytest.mark.parametrize(
+    "name", [name for name in gemm_cases.CASES if name.startswith(("matrix", "mfma"))]
+)
 def test_ragged_edges_on_the_matrix_cores(emulator, name):
     with ww.emulation() as counts:
         gemm_cases.check_gemm_case(emulator, name)
@@ -59,7 +61,7 @@ def test_a_default_call_with_its_epilogue(emulator, m):
 def test_large_float32_and_float64_products_default_to_the_matrix_cores(target):
     for dtype in ("float32", "float64"):
         problem = gemm_cases.problem_of(f"M=4096,N=4096,K=4096,dtype={dtype}")
-        assert GEMM.default(problem, target).family == "matrix_wide"
+        assert GEMM.default(problem, target).family == "mfma_float"
 
 
 @pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")

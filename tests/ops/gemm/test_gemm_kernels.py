@@ -8,7 +8,7 @@ from tests.support.gemm import ALL_TYPES, C128, F64, Case, failures_of, variants
 from tests.support.linear import BF16, F16
 from warpwave.ops import GEMM
 from warpwave.ops.gemm.sm80.mma_double import MmaDouble
-from warpwave.ops.gemm.sm90.wgmma import Persistent
+from warpwave.ops.gemm.sm90.wgmma import WgmmaPersistent
 
 DRAWS = 8
 
@@ -39,9 +39,12 @@ def test_seeded_calls(device, family):
 @pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize("batches", [((), ()), ((3,), (3,)), ((), (3,))], ids=str)
 def test_wgmma_reads_every_layout_where_it_lies(cuda, trans, batches):
-    if not Persistent.runs_on(cuda.target):
+    if not WgmmaPersistent.runs_on(cuda.target):
         pytest.skip("needs sm_90a")
-    variants = [Persistent(128, 192, 2, 4, 16, 1, 2, 8), Persistent(64, 64, 1, 1, 8, 1, 0, 4)]
+    variants = [
+        WgmmaPersistent(128, 192, 2, 4, 16, 1, 2, 8),
+        WgmmaPersistent(64, 64, 1, 1, 8, 1, 0, 4),
+    ]
 
     def choose(problem):
         for variant in variants:

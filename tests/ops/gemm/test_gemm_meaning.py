@@ -18,7 +18,7 @@ from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.runtime import dispatch
 from warpwave.runtime.launchers import plan_for
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 A, B, C = normal((4, 6), F32), normal((6, 5), F32, 1), normal((4, 5), F32, 2)
 
@@ -80,7 +80,7 @@ def test_views_need_no_copy_on_a_gpu(device):
     by_head = heads.transpose((0, 2, 1, 3)) if library != "torch" else heads.transpose(1, 2)
     call = call_of(ww.gemm, by_head[:, :, 1:, 3:], by_head[:, :, :, :13], trans_b="T")
     assert call.problem == GemmProblem(8, 9, 13, "float64", "N", "T", 6)
-    name = "pipelined-m32-n32-k8-split1-rows4-columns4-vector2-buffers2"
+    name = "pipelined-m32-n32-k8-split_k1-thread_m4-thread_n4-vector2-stages2"
     assert not plan_for(call, dispatch.named_variant(call, name)).scratch
 
 
@@ -96,7 +96,7 @@ def test_a_batch_past_the_limits_of_a_grid(device, batch, dtype):
     if batch > 10**6 and device.target.api != "cuda":
         pytest.skip("needs an NVIDIA GPU")
     problem = GemmProblem(1, 16, 12, dtype.name, batch=batch)
-    bench = Workbench(problem, device, rotation=1) if batch < 10**6 else None
+    bench = Harness(problem, device, rotation=1) if batch < 10**6 else None
     if bench:
         assert contenders.own(bench, GEMM.default(problem, device.target)).check().failure is None
         return
@@ -184,7 +184,7 @@ def test_a_device_without_float64_says_so(cpu):
     ids=str,
 )
 def test_the_tuners_check_passes_the_right_result_and_no_narrower_one(device, problem):
-    op, bench = GEMM if problem.op == "gemm" else LINEAR, Workbench(problem, device, rotation=1)
+    op, bench = GEMM if problem.op == "gemm" else LINEAR, Harness(problem, device, rotation=1)
     assert contenders.own(bench, op.default(problem, device.target)).check().failure is None
     result = np.ascontiguousarray(bench.download("out"))
     inputs = {name: bench.download(name) for name in op.inputs if name in bench.tensors}

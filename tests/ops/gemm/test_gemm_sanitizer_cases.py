@@ -32,6 +32,7 @@ import warpwave as ww
 from warpwave.compile import opencl
 sound = opencl.source_text
 opencl.source_text = lambda kernel: sound(kernel).replace("ww_barrier();", "")
-ww.matmul(np.ones((4, 4), "f"), np.ones((4, 4), "f"), device=sys.argv[1], variant="shared-rows1")
+ones = np.ones((4, 4), "f")
+ww.matmul(ones, ones, device=sys.argv[1], variant="shared-thread_m1")
 """)
     assert "data race" in under_oclgrind(str(script), "{device}")[1]

@@ -71,7 +71,7 @@ def test_every_function_refuses_alike(cpu, kind, changes, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["best", "", "dots", "dots-m3", "dots-m1-n1", "dots-m1\n#error", 7, ["own"]], ids=repr
+    "name", ["best", "", "gemv", "gemv-m3", "gemv-m1-n1", "gemv-m1\n#error", 7, ["own"]], ids=repr
 )
 def test_a_variant_must_be_one_that_we_generate(cpu, name):
     with raises(ValueError, f"variant={name!r} cannot run M=4,N=6,K=8"):

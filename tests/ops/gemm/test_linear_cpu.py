@@ -1,4 +1,4 @@
-"""The processor's families at every vector width, whichever width this processor has."""
+"""The CPU's families at every vector width, whichever width this CPU has."""
 
 import copy
 import ctypes
@@ -12,35 +12,35 @@ import warpwave as ww
 from tests.support.linear import BF16, F16, assert_right, operands
 from warpwave.core import Target
 from warpwave.ops import LINEAR
-from warpwave.ops.gemm.cpu.unpacked import Panels, Stream
+from warpwave.ops.gemm.cpu.unpacked import GemvDot, PackedA
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 
 def processor(lanes, units=2):
-    return Target("opencl", f"cpu-{lanes}", units=units, vector_floats=lanes)
+    return Target("opencl", f"cpu-{lanes}", compute_units=units, vector_floats=lanes)
 
 
 @pytest.mark.parametrize(
     ("lanes", "variant", "dtype"),
     [
-        (4, Stream(4), "bfloat16"),
-        (4, Panels(2, 256), "float16"),
-        (8, Stream(2), "float16"),
-        (8, Panels(1, 512), "bfloat16"),
-        (16, Stream(4), "float16"),
-        (16, Panels(4, 256), "bfloat16"),
+        (4, GemvDot(4), "bfloat16"),
+        (4, PackedA(2, 256), "float16"),
+        (8, GemvDot(2), "float16"),
+        (8, PackedA(1, 512), "bfloat16"),
+        (16, GemvDot(4), "float16"),
+        (16, PackedA(4, 256), "bfloat16"),
     ],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_ragged_blocks_at_each_width(cpu, lanes, variant, dtype):
     device = copy.copy(cpu)
     device.target = dataclasses.replace(cpu.target, vector_floats=lanes)
-    rows = 7 if isinstance(variant, Stream) else 135
+    rows = 7 if isinstance(variant, GemvDot) else 135
     for layout in ("unaligned", "columns"):
         problem = LinearProblem(rows, 391, 555, dtype, "", True, "silu", layout, layout)
-        bench = Workbench(problem, device, rotation=1)
+        bench = Harness(problem, device, rotation=1)
         assert contenders.own(bench, variant).check().failure is None
 
 
@@ -57,7 +57,7 @@ def between_forbidden_pages(values, at_end):
     return placed
 
 
-@pytest.mark.parametrize("variant", ["stream-m4", "panels-v2-k512"])
+@pytest.mark.parametrize("variant", ["gemv_dot-m4", "packed_a-vectors2-k512"])
 @pytest.mark.parametrize("dtype", [BF16, F16])
 def test_nothing_is_read_outside_an_operand(cpu, variant, dtype):
     for m, n, k in [(1, 1, 1), (5, 7, 64), (19, 13, 47), (3, 200, 521)]:
@@ -69,11 +69,11 @@ def test_nothing_is_read_outside_an_operand(cpu, variant, dtype):
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_the_default_streams_few_rows_and_packs_many(lanes):
-    for m, family in [(1, Stream), (2, Stream), (32, Panels), (256, Panels), (5000, Panels)]:
+    for m, family in [(1, GemvDot), (2, GemvDot), (32, PackedA), (256, PackedA), (5000, PackedA)]:
         for n, k in [(1024, 2048), (4096, 14336)]:
             candidates = LINEAR.candidates(LinearProblem(m, n, k), processor(lanes))
             assert isinstance(candidates[0], family)
-            assert sum(isinstance(variant, Stream | Panels) for variant in candidates) <= 6
+            assert sum(isinstance(variant, GemvDot | PackedA) for variant in candidates) <= 6
 
 
 @pytest.mark.parametrize("units", [1, 2, 7, 96])
@@ -81,7 +81,7 @@ def test_a_block_never_outgrows_the_kernels_arrays(units):
     for lanes, v in [(4, 1), (8, 2), (16, 1), (16, 4)]:
         for m, n in [(1, 1), (127, 191), (128, 192), (129, 193), (1000, 385), (4097, 128256)]:
             problem = LinearProblem(m, n, 64)
-            plan = Panels(v, 512).plan(problem, LINEAR.operands(problem), processor(lanes, units))
+            plan = PackedA(v, 512).plan(problem, LINEAR.operands(problem), processor(lanes, units))
             block_m, block_n = (scalar.value for scalar in plan.launches[-1].arguments[:2])
-            assert 0 < block_m <= Panels.max_block_m
-            assert 0 < block_n <= Panels.max_block_n
+            assert 0 < block_m <= PackedA.max_block_m
+            assert 0 < block_n <= PackedA.max_block_n

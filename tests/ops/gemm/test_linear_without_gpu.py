@@ -114,7 +114,7 @@ def test_every_shipped_row_is_legal_and_served(monkeypatch, path):
         target = replace(
             {card.kind: card for card in TYPICAL_TARGETS}[f"{api}/{arch}"],
             name=name,
-            units=int(units),
+            compute_units=int(units),
         )
         names = ["op", *get_op(row["op"]).typical.field_names()]
         problem = parse_problem({name: row.get(name) for name in names})

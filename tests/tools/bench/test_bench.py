@@ -19,7 +19,7 @@ from warpwave.tools.bench import timing
 from warpwave.tools.bench.run import Row
 from warpwave.tools.bench.summary import summarize
 from warpwave.tools.bench.timing import Timing
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 from warpwave.verify.roofline import Ceilings, ceilings, floor_us, observed_ceilings
 
 H100 = Target("cuda", "sm_90a", "NVIDIA H100 80GB HBM3", 132)
@@ -28,7 +28,7 @@ SMALL = "M=2,N=64,K=64"
 
 @pytest.fixture(autouse=True)
 def _short_timings(monkeypatch):
-    monkeypatch.setattr(timing, "Workbench", functools.partial(Workbench, rotation=2**16))
+    monkeypatch.setattr(timing, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_ROUNDS", 1)
     monkeypatch.setattr(timing, "_TURN_US", 1)
 
@@ -98,9 +98,9 @@ def test_a_kernel_that_writes_nothing_is_not_timed(cpu, monkeypatch):
 
 def test_a_requested_variant_fails_only_the_rows_that_it_cannot_run(cpu, shapes):
     path = shapes("M,N,K", "999,99,64", "2,64,64")
-    unfit, timed = bench_json(cpu, "--shapes", path, "--variant", "stream-m2", status=1)["rows"]
-    assert unfit["reason"] == "stream-m2 cannot run this problem"
-    assert (timed["status"], timed["variant"]) == ("timed", "stream-m2")
+    unfit, timed = bench_json(cpu, "--shapes", path, "--variant", "gemv_dot-m2", status=1)["rows"]
+    assert unfit["reason"] == "gemv_dot-m2 cannot run this problem"
+    assert (timed["status"], timed["variant"]) == ("timed", "gemv_dot-m2")
 
 
 def test_each_rows_operands_are_freed_before_the_next(device, shapes, monkeypatch):
@@ -108,11 +108,11 @@ def test_each_rows_operands_are_freed_before_the_next(device, shapes, monkeypatc
 
     def counted(problem, device):
         alive_at_start.append(len(benches))
-        made = Workbench(problem, device, rotation=2**16)
+        made = Harness(problem, device, rotation=2**16)
         benches.add(made)
         return made
 
-    monkeypatch.setattr(timing, "Workbench", counted)
+    monkeypatch.setattr(timing, "Harness", counted)
     bench_json(device, "--shapes", shapes("M,N,K", "2,64,64", "2,128,64"))
     assert alive_at_start == [0, 0]
 

@@ -9,17 +9,17 @@ from typer.testing import CliRunner
 from warpwave.cli import app
 from warpwave.core import Plan
 from warpwave.ops import LINEAR
-from warpwave.ops.gemm.portable.simple import Dots, Tiled
+from warpwave.ops.gemm.portable.simple import Gemv, Tiled
 from warpwave.tools.bench import ladder, timing
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 
 @pytest.fixture(autouse=True)
 def _two_short_rungs(monkeypatch):
-    monkeypatch.setattr(ladder, "Workbench", functools.partial(Workbench, rotation=2**16))
+    monkeypatch.setattr(ladder, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_ROUNDS", 1)
     monkeypatch.setattr(timing, "_TURN_US", 1)
-    monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Dots(1)), ("next", Tiled(16, 64))])
+    monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Gemv(1)), ("next", Tiled(16, 64))])
 
 
 def climb(device, *arguments):
@@ -37,7 +37,7 @@ def test_each_rung_is_compared_with_the_one_below_the_vendor_and_the_floor(cpu):
 
 
 def test_a_wrong_rung_fails_and_the_others_are_printed_and_plotted(cpu, monkeypatch, tmp_path):
-    monkeypatch.setattr(Dots, "product", lambda *_: Plan(()))
+    monkeypatch.setattr(Gemv, "product", lambda *_: Plan(()))
     page = tmp_path / "ladder.html"
     result = climb(cpu, "--html", str(page))
     assert result.exit_code == 1

@@ -15,7 +15,7 @@ from warpwave.ops import LINEAR, parse_problem
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.tools.bench import nsight, profiled_call
 from warpwave.tools.bench.counters import figures_of
-from warpwave.verify.harness import Verdict, Workbench
+from warpwave.verify.harness import Harness, Verdict
 
 PEAK = ".avg.pct_of_peak_sustained_elapsed"
 MEMORY, COMPUTE = "gpu__compute_memory_throughput" + PEAK, "sm__throughput" + PEAK
@@ -160,7 +160,7 @@ def test_only_a_checked_variant_reaches_the_counters(cpu, monkeypatch):
         yield
 
     profiled_call.call_within(window(), problem, name, cpu)
-    monkeypatch.setattr(Workbench, "judge", lambda bench: Verdict(9, "wrong result"))
+    monkeypatch.setattr(Harness, "judge", lambda bench: Verdict(9, "wrong result"))
     with pytest.raises(ww.Error, match="wrong result"):
         profiled_call.call_within(window(), problem, name, cpu)
     assert entered == [True]

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 from warpwave.formats.shapes.reader import InputTime
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.results.result import Attempt, Result, Rival
+from warpwave.results.result import Attempt, BaselineTiming, Result
 from warpwave.tools.report import charts, page
 from warpwave.tools.report.page import render_page
 from warpwave.tools.report.rows import Row
@@ -29,8 +29,8 @@ class Page(HTMLParser):
 
 
 def timed(m, own_us, peer_us, device=H100, label="cuBLAS", attempts=(), input_times=()):
-    problem, rival = LinearProblem(m, 4096, 4096), Rival("torch", label, peer_us, True)
-    result = Result(device, problem, "winner-1", own_us, rival=rival, attempts=attempts)
+    problem, baseline = LinearProblem(m, 4096, 4096), BaselineTiming("torch", label, peer_us, True)
+    result = Result(device, problem, "winner-1", own_us, baseline=baseline, attempts=attempts)
     return Row(problem, "tuned", "cuda:0", result, input_times=input_times)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cuda.bindings import driver
 
 from warpwave.backends.cuda.driver import entry_point
-from warpwave.core import IfChained, Launch
+from warpwave.core import Launch, PdlOnly
 
 _CAPTURING = int(driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE)
 # A capture's number and the graph's nodes that its stream's next launch would wait for.
@@ -16,11 +16,11 @@ _our_tips: dict[int, _Tip] = {}
 
 
 class Chain:
-    """One plan's `IfChained` arguments. Outside a graph they are 0: nothing says what ran last."""
+    """One plan's `PdlOnly` arguments. Outside a graph they are 0: nothing says what ran last."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self._first = launches[0] if launches else None
-        self._ends_early = bool(launches) and launches[-1].overlap
+        self._ends_early = bool(launches) and launches[-1].pdl
         self._cells: list[tuple[ctypes.c_int32, int]] = []
         self._is_chained = False
         self._query = entry_point("cuStreamGetCaptureInfo")
@@ -31,9 +31,9 @@ class Chain:
         answers = (self._state, self._capture, graph, self._nodes, edges, self._count)
         self._arguments = (self._stream, *map(ctypes.byref, answers))
 
-    def cell(self, argument: IfChained, launch: Launch) -> ctypes.c_int32:
+    def cell(self, argument: PdlOnly, launch: Launch) -> ctypes.c_int32:
         cell = ctypes.c_int32()
-        if launch is self._first and launch.overlap:
+        if launch is self._first and launch.pdl:
             self._cells.append((cell, argument.value))
         return cell
 

@@ -72,7 +72,7 @@ class CudaDevice(Device):
             # Only the "a" target has wgmma.
             arch="sm_90a" if card.arch == "90" else f"sm_{card.arch}",
             name=card.name,
-            units=properties.multiprocessor_count,
+            compute_units=properties.multiprocessor_count,
             shared_bytes=properties.max_shared_memory_per_block_optin,
             max_threads=properties.max_threads_per_block,
         )

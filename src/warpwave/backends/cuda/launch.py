@@ -13,7 +13,7 @@ from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.chain import Chain
 from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
-from warpwave.core import Argument, IfChained, Launch, Number, Pointer, Scalar, round_up
+from warpwave.core import Argument, Launch, Number, PdlOnly, Pointer, Scalar, round_up
 
 # The size of a CUtensorMap, and the alignment that cuda.h declares for it.
 _MAP_BYTES = 128
@@ -102,7 +102,7 @@ class CudaRunner:
         if isinstance(argument, Number):
             self._numbers.append((argument, ctypes.create_string_buffer(argument.packed(0))))
             return ctypes.addressof(self._numbers[-1][1])
-        if isinstance(argument, IfChained):
+        if isinstance(argument, PdlOnly):
             return self._keep(self._chain.cell(argument, launch))
         slot = self._slots[argument.name]
         cell = ctypes.c_void_p.from_buffer(self._table, slot * ctypes.sizeof(ctypes.c_uint64))
@@ -127,7 +127,7 @@ def _configuration(launch: Launch) -> Any:
         size = cluster.value.clusterDim
         size.x, size.y, size.z = launch.cluster, 1, 1
         attributes.append(cluster)
-    if launch.overlap:
+    if launch.pdl:
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1

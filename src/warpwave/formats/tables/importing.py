@@ -46,7 +46,7 @@ def import_table(path: Path, targets: Sequence[Target], replace: bool = False) -
         elif (first := first_line.setdefault((result.problem, result.device), line)) != line:
             row = ImportedRow(line, result, "kept", f"line {first} has this problem and device")
         else:
-            result = _with_known_rival(result, target)
+            result = _with_known_baseline(result, target)
             existing = None if replace else known.current(result, target)
             row = ImportedRow(line, result, *_verdict(result, existing, target))
         rows.append(row)
@@ -59,16 +59,16 @@ class _Known:
     """The store's results, read once for each kin."""
 
     def __init__(self) -> None:
-        self._by_kin: dict[tuple[str, str, str], dict[tuple[Problem, str], Result]] = {}
+        self._by_key: dict[tuple[str, str, str], dict[tuple[Problem, str], Result]] = {}
 
     def current(self, result: Result, target: Target) -> Result | None:
         """The one that storing this result would replace, unless it is stale or less stable."""
         problem = result.problem
-        kin = (problem.op, get_op(problem.op).kin(problem), target.kind)
-        if kin not in self._by_kin:
-            stored = store.stored_kin(problem, target)
-            self._by_kin[kin] = {(other.problem, other.device): other for other in stored}
-        existing = self._by_kin[kin].get((problem, result.device))
+        kin = (problem.op, get_op(problem.op).lookup_key(problem), target.kind)
+        if kin not in self._by_key:
+            stored = store.stored_by_key(problem, target)
+            self._by_key[kin] = {(other.problem, other.device): other for other in stored}
+        existing = self._by_key[kin].get((problem, result.device))
         if existing and existing.disturbance and not result.disturbance:
             return None
         return existing if existing and not _objection(existing, target) else None
@@ -105,12 +105,14 @@ def _objection(result: Result, target: Target) -> str | None:
     return None
 
 
-def _with_known_rival(result: Result, target: Target) -> Result:
+def _with_known_baseline(result: Result, target: Target) -> Result:
     """A table can name only a vendor's routine that we know, and cannot rename it."""
-    rival = result.rival
-    vendor = get_op(result.problem.op).vendor(rival.library if rival else None)
-    known = dataclasses.replace(rival, label=vendor.label(target)) if rival and vendor else None
-    return dataclasses.replace(result, rival=known)
+    baseline = result.baseline
+    vendor = get_op(result.problem.op).vendor(baseline.library if baseline else None)
+    known = (
+        dataclasses.replace(baseline, label=vendor.label(target)) if baseline and vendor else None
+    )
+    return dataclasses.replace(result, baseline=known)
 
 
 def _verdict(result: Result, existing: Result | None, target: Target) -> tuple[Status, str | None]:

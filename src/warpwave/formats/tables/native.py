@@ -9,7 +9,8 @@ from pathlib import Path
 from warpwave.core.problem import parse_flag, parse_size
 from warpwave.formats.shapes.sheet import FileError, Record, read_records, read_text
 from warpwave.results import shipped
-from warpwave.results.result import Attempt, Result, Rival
+from warpwave.results.migration import variant_in_format_2
+from warpwave.results.result import Attempt, BaselineTiming, Result
 
 FORMAT_VERSION = 1
 _RESULT_COLUMNS = (
@@ -69,15 +70,15 @@ def _cells(result: Result) -> dict[str, object]:
         "untuned": " ".join(f"{a.variant}={_rounded(a.us)}" for a in result.untuned if a.us),
         "disturbance": result.disturbance,
     }
-    if rival := result.rival:
+    if baseline := result.baseline:
         cells |= {
-            "vendor": rival.label,
-            "vendor_us": _rounded(rival.us),
-            "peer_us": _rounded(rival.peer_us),
-            "vendor_library": rival.library,
-            "vendor_passed": rival.passed,
-            "vendor_settings": rival.settings,
-            "vendor_threads": rival.threads,
+            "vendor": baseline.label,
+            "vendor_us": _rounded(baseline.us),
+            "peer_us": _rounded(baseline.peer_us),
+            "vendor_library": baseline.library,
+            "vendor_passed": baseline.passed,
+            "vendor_settings": baseline.settings,
+            "vendor_threads": baseline.threads,
         }
     return cells
 
@@ -97,20 +98,20 @@ def _result(record: Record) -> Result:
     return Result(
         device=record.text("hardware"),
         problem=record.problem(),
-        variant=record.text("variant"),
+        variant=variant_in_format_2(record.text("variant")),
         own_us=record.value("own_us", _parse_time),
         fingerprint=record.text("fingerprint"),
         error=record.value("error", _parse_amount) if record.text("error") else None,
-        rival=_rival(record) if record.text("vendor_us") else None,
+        baseline=_baseline(record) if record.text("vendor_us") else None,
         untuned=record.value("untuned", _parse_attempts) if record.text("untuned") else (),
         disturbance=record.text("disturbance") or None,
     )
 
 
-def _rival(record: Record) -> Rival:
+def _baseline(record: Record) -> BaselineTiming:
     us = record.value("vendor_us", _parse_time)
     peer_us = record.value("peer_us", _parse_time) if record.text("peer_us") else us
-    return Rival(
+    return BaselineTiming(
         library=record.text("vendor_library"),
         label=record.text("vendor"),
         us=us,
@@ -128,7 +129,7 @@ def _parse_attempts(text: str) -> tuple[Attempt, ...]:
     try:
         return tuple(Attempt(variant, _parse_time(us)) for variant, _, us in pairs)
     except ValueError:
-        raise ValueError("expected kernels and their times, such as dots-m4=9.5") from None
+        raise ValueError("expected kernels and their times, such as gemv-m4=9.5") from None
 
 
 def _parse_amount(text: str) -> float:

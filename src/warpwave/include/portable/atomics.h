@@ -13,7 +13,7 @@ WW_FUNCTION void add_to_count(WW_GLOBAL ww_u64 *count, ww_u32 amount) {
 }
 
 // These two go past the caches that other blocks do not share, and never tear the word. OpenCL
-// 1.2 promises neither, but processors keep both.
+// 1.2 promises neither, but CPUs keep both.
 WW_FUNCTION void publish(WW_GLOBAL ww_u64 *word, ww_u64 value) {
 #if defined(__HIP__)
   __atomic_store_n(word, value, __ATOMIC_RELAXED);

@@ -95,14 +95,14 @@ WW_FUNCTION void ww_barrier() {
 
 // A launch with `overlap` may start while the kernel before it still runs. Until this returns,
 // it may prefetch into L2 but neither load nor store global memory.
-WW_FUNCTION void wait_for_previous_kernel() {
+WW_FUNCTION void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 // Once every block has said so, the next launch may start.
-WW_FUNCTION void release_next_kernel() {
+WW_FUNCTION void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

@@ -1,5 +1,5 @@
 // The instructions of the mma.sync kernels, for sm_80 and newer. Reads the macro INPUT.
-// Every access to memory is volatile, so that none moves ahead of wait_for_previous_kernel().
+// Every access to memory is volatile, so that none moves ahead of pdl_wait().
 #pragma once
 #include "ptx.h"
 

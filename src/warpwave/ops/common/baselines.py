@@ -6,10 +6,10 @@ from typing import Any
 
 from warpwave.core import Target, Vendor
 from warpwave.core.variant import P
-from warpwave.ops.common.streaming import ArrayPeer
+from warpwave.ops.common.streaming import ArrayBaseline
 
 
-class SciPyPeer(ArrayPeer[P]):
+class SciPyBaseline(ArrayBaseline[P]):
     """`scipy.ndimage`, or CuPy's version of it."""
 
     @property
@@ -24,7 +24,7 @@ class SciPyPeer(ArrayPeer[P]):
         return "SciPy" if self.library == "numpy" else "CuPy"
 
 
-class CudnnPeer(Vendor[P]):
+class CudnnBaseline(Vendor[P]):
     library = "torch"
     graphs = True
 

@@ -38,7 +38,7 @@ def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: 
     looped, axes = outer[:-_OUTER_AXES], [*outer[-_OUTER_AXES:], columns]
     count = math.prod(axis.size for axis in axes)
     kernel = Kernel.of(_SOURCE, "repack", THREADS=_THREADS, ELEMENT=_ELEMENTS[given.itemsize])
-    blocks = min(ceil_div(count, _THREADS), 64 * target.units)
+    blocks = min(ceil_div(count, _THREADS), 64 * target.compute_units)
     launches = []
     for index in itertools.product(*(range(axis.size) for axis in looped)):
         source_start = sum(i * axis.source_stride for i, axis in zip(index, looped, strict=True))

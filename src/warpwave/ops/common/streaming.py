@@ -29,7 +29,7 @@ from warpwave.errors import DeviceError
 MAX_BLOCKS = 2**31 - 1
 # Far past any memory, and far enough below 2⁶³ for products of sizes and strides.
 MAX_ELEMENTS = 2**48
-# The threads of a block. A processor runs a block on one core, where more than one only cost time.
+# The threads of a block. A CPU runs a block on one core, where more than one only cost time.
 THREAD_COUNTS = (1, 128, 256, 512)
 # For estimates, from an H100: a launch, and the bytes per microsecond and compute unit.
 _LAUNCH_US = 2
@@ -86,7 +86,7 @@ class StreamingOp(Op[P]):
         return "float64" in self.types(problem).values() and not target.has_float64
 
 
-class ArrayPeer(Vendor[P]):
+class ArrayBaseline(Vendor[P]):
     """A routine of NumPy, CuPy or PyTorch."""
 
     def __init__(self, library: str, graphs: bool = True) -> None:
@@ -114,15 +114,15 @@ def passes_us(passes: float, nbytes: int, threads: int, target: Target) -> float
     handicap = 1 + abs(math.log2(threads / 256)) / 100
     if target.is_cpu:
         handicap = 1 if threads == 1 else 10 * handicap
-    return handicap * passes * (_LAUNCH_US + nbytes / (_MEMORY_RATE * target.units))
+    return handicap * passes * (_LAUNCH_US + nbytes / (_MEMORY_RATE * target.compute_units))
 
 
 def launched(
     kernel: Kernel, blocks: int, threads: int, target: Target, *arguments: Argument, shared: int = 0
 ) -> Plan:
-    """For a kernel that begins with `wait_for_previous_kernel`."""
+    """For a kernel that begins with `pdl_wait`."""
     launch = Launch(kernel, blocks, threads, arguments, shared)
-    return Plan((replace(launch, overlap=target.overlaps_launches),) if blocks else ())
+    return Plan((replace(launch, pdl=target.has_pdl),) if blocks else ())
 
 
 def random_values(tensor: Tensor, scale: float = 1) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from warpwave.core import Target, Vendor
 from warpwave.core.problem import Pair
-from warpwave.ops.common.baselines import CudnnPeer
+from warpwave.ops.common.baselines import CudnnBaseline
 from warpwave.ops.conv2d.problem import Conv2dProblem
 
 
@@ -45,11 +45,11 @@ class NumPyConv2d(Vendor[Conv2dProblem]):
             arrays["out"][...] = on_host(problem, arrays, np.float32)
 
 
-class TorchConv2d(CudnnPeer[Conv2dProblem]):
+class TorchConv2d(CudnnBaseline[Conv2dProblem]):
     def run(self, problem: Conv2dProblem, arrays: Mapping[str, Any]) -> None:
         arrays["out"].copy_(self._result(problem, arrays))
 
-    def yardstick(
+    def strict_baseline(
         self, problem: Conv2dProblem, arrays: Mapping[str, Any]
     ) -> Callable[[], object] | None:
         """Without the copy."""

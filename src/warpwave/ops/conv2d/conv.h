@@ -17,7 +17,7 @@ typedef struct {
   WW_ARRAY(const input_t, x), WW_ARRAY(const weight_type, weight), WW_ARRAY(const input_t, bias), \
       WW_ARRAY(output_t, out), Conv c
 #define OPEN_CONV \
-  WW_OPEN(x); WW_OPEN(weight); WW_OPEN(bias); WW_OPEN(out); wait_for_previous_kernel(); release_next_kernel()
+  WW_OPEN(x); WW_OPEN(weight); WW_OPEN(bias); WW_OPEN(out); pdl_wait(); pdl_launch_dependents()
 #define OFFSET(strides, item_, channel_, y_, x_) \
   ((item_) * strides.item + (channel_) * strides.channel + (y_) * strides.y + (x_) * strides.x)
 

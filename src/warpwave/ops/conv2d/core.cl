@@ -1,4 +1,4 @@
-// For a processor. A block is one thread, with one panel of VECTORS vectors of filters and `tiles`
+// For a CPU. A block is one thread, with one panel of VECTORS vectors of filters and `tiles`
 // tiles of PIXELS pixels. A tile's sums stay in registers, and the image is read where it lies.
 #include "conv.h"
 

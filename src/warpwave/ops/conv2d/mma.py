@@ -21,7 +21,7 @@ _MAX_WINDOW, _MAX_ELEMENTS = 15, 2**31 * VECTOR
 
 
 class _WideWarps(MmaTiled):
-    """With warps of up to 64×64, two blocks of 128×128 have registers on one multiprocessor."""
+    """With warps of up to 64×64, two blocks of 128×128 have registers on one SM."""
 
     @property
     def _warps_across(self) -> int:

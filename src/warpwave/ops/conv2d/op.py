@@ -15,14 +15,14 @@ from warpwave.core.problem import Pair
 from warpwave.ops.conv2d import arguments
 from warpwave.ops.conv2d.assembly import Assembly
 from warpwave.ops.conv2d.baselines import NumPyConv2d, TorchConv2d, on_host
-from warpwave.ops.conv2d.cpu import Core
+from warpwave.ops.conv2d.cpu import Cpu
 from warpwave.ops.conv2d.mma import MmaImplicit
-from warpwave.ops.conv2d.portable import Direct, Implicit, Plain
+from warpwave.ops.conv2d.portable import Direct, Implicit, Naive
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
 from warpwave.ops.conv2d.wgmma import WgmmaImplicit
 from warpwave.ops.gemm.op import PRODUCT_FAMILIES, ProductOp
 
-_FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Core, Direct, Plain)
+_FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Cpu, Direct, Naive)
 _POINTWISE = (*PRODUCT_FAMILIES, Assembly)
 # So that a place in a padded image, and a few strides past it, fit in 32 bits.
 _MAX_SIDE, _MAX_SETTING = 2**30, 2**20
@@ -109,9 +109,9 @@ class Conv2d(ProductOp[Conv2dProblem]):
             return None
         tensors = self.operands(problem)
         exact = replace(tensors["out"], dtype="float64")
-        return Plain().plan(problem, tensors | {"out": exact}, target)
+        return Naive().plan(problem, tensors | {"out": exact}, target)
 
-    def kin(self, problem: Conv2dProblem) -> str:
+    def lookup_key(self, problem: Conv2dProblem) -> str:
         p = problem
         return f"{p.channels} {p.filters} {p.window} {p.stride} {p.groups} {p.dtype} {p.layout}"
 
@@ -128,7 +128,7 @@ class Conv2d(ProductOp[Conv2dProblem]):
         if problem.is_pointwise:
             return super().ladder(problem, target)
         rungs = {
-            "naive": Plain(),
+            "naive": Naive(),
             "several pixels a thread": Direct(4, 1),
             "implicit product": Implicit(128, 64),
             "tensor cores": MmaImplicit(128, 128, 3, 1),

@@ -22,7 +22,7 @@ _LAUNCH_US = 2
 def _microseconds(instructions: float, blocks: int, target: Target) -> float:
     """For so many in each block."""
     rate = _CPU_RATE if target.is_cpu else _GPU_RATE
-    return _LAUNCH_US + ceil_div(blocks, target.units) * instructions / rate
+    return _LAUNCH_US + ceil_div(blocks, target.compute_units) * instructions / rate
 
 
 def _access(tensor: Tensor, packet: int, axis: int = 1) -> Access:
@@ -31,8 +31,8 @@ def _access(tensor: Tensor, packet: int, axis: int = 1) -> Access:
 
 
 @dataclass(frozen=True)
-class Plain(Variant[Conv2dProblem]):
-    family: ClassVar[str] = "plain"
+class Naive(Variant[Conv2dProblem]):
+    family: ClassVar[str] = "naive"
     threads: ClassVar[int] = 64
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:

@@ -22,7 +22,7 @@ from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.gemm import operands as product
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.problem import VECTOR
-from warpwave.ops.gemm.sm90.wgmma import STEP_K, Persistent
+from warpwave.ops.gemm.sm90.wgmma import STEP_K, WgmmaPersistent
 
 # The limits of a TMA descriptor: on a stride of windows, on a corner, and on a stride in elements.
 _MAX_STRIDE, _MAX_CORNER, _MAX_ELEMENTS = 8, 127, 2**39
@@ -30,19 +30,19 @@ _MAX_STRIDE, _MAX_CORNER, _MAX_ELEMENTS = 8, 127, 2**39
 
 @dataclass(frozen=True)
 class WgmmaImplicit(ChannelsLast):
-    """The tiles and clusters of `Persistent`."""
+    """The tiles and clusters of `WgmmaPersistent`."""
 
     family: ClassVar[str] = "wgmma_implicit"
 
     m: int = choice(64, 128)
     n: int = choice(32, 64, 96, 128, 192, 256)
-    down: int = choice(1, 2, 4)
-    across: int = choice(1, 2, 4)
-    share: int = choice(1, 2)
+    cluster_m: int = choice(1, 2, 4)
+    cluster_n: int = choice(1, 2, 4)
+    ctas_per_sm: int = choice(1, 2)
 
     @classmethod
     def runs_on(cls, target: Target) -> bool:
-        return Persistent.runs_on(target)
+        return WgmmaPersistent.runs_on(target)
 
     @classmethod
     def serves(cls, problem: Conv2dProblem) -> bool:
@@ -58,13 +58,15 @@ class WgmmaImplicit(ChannelsLast):
 
     @classmethod
     def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
-        for tiles in Persistent.candidates(_padded_product(problem), target):
+        for tiles in WgmmaPersistent.candidates(_padded_product(problem), target):
             if tiles.n in cls.space()["n"]:
-                yield cls(tiles.m, tiles.n, tiles.down, tiles.across, tiles.share)
+                yield cls(tiles.m, tiles.n, tiles.cluster_m, tiles.cluster_n, tiles.ctas_per_sm)
 
     @property
-    def _tiles(self) -> Persistent:
-        return Persistent(self.m, self.n, self.down, self.across, 16, self.share, 0, 8)
+    def _tiles(self) -> WgmmaPersistent:
+        return WgmmaPersistent(
+            self.m, self.n, self.cluster_m, self.cluster_n, 16, self.ctas_per_sm, 0, 8
+        )
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         return self._tiles.fits(_padded_product(problem), target)

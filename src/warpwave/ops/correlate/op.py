@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpwave.core import Target, Tensor, Tensors, UnsupportedError, Variant
-from warpwave.ops.common.baselines import CudnnPeer, SciPyPeer
+from warpwave.ops.common.baselines import CudnnBaseline, SciPyBaseline
 from warpwave.ops.correlate.problem import IMAGE_MODES, MAX_FILTER, CorrelateProblem
 from warpwave.ops.stencil.registers import March
 from warpwave.ops.stencil.variants import Naive, Tile
@@ -22,7 +22,7 @@ def _weights(problem: CorrelateProblem, arrays: Mapping[str, Any]) -> Any:
     return weights_among(dict(arrays), problem)[0] if given is None else given
 
 
-class _SciPyCorrelate(SciPyPeer[CorrelateProblem]):
+class _SciPyCorrelate(SciPyBaseline[CorrelateProblem]):
     def run(self, problem: CorrelateProblem, arrays: Mapping[str, Any]) -> None:
         weights = self.module.asarray(_weights(problem, arrays))
         self.ndimage.correlate(
@@ -30,7 +30,7 @@ class _SciPyCorrelate(SciPyPeer[CorrelateProblem]):
         )
 
 
-class _TorchCorrelate(CudnnPeer[CorrelateProblem]):
+class _TorchCorrelate(CudnnBaseline[CorrelateProblem]):
     graphs = False  # the indices of the padding come from the host
 
     def run(self, problem: CorrelateProblem, arrays: Mapping[str, Any]) -> None:
@@ -38,7 +38,7 @@ class _TorchCorrelate(CudnnPeer[CorrelateProblem]):
         weights = importlib.import_module("torch").as_tensor(_weights(problem, arrays)).to(image)
         arrays["out"].copy_(self.conv2d(image[None, None], weights[None, None])[0, 0])
 
-    def yardstick(
+    def strict_baseline(
         self, problem: CorrelateProblem, arrays: Mapping[str, Any]
     ) -> Callable[[], object] | None:
         """With zeros beyond the image, which need no padded copy, whatever the mode."""

@@ -7,7 +7,7 @@ from warpwave.core import Target, Vendor
 from warpwave.core.variant import P
 
 
-class TorchPeer(Vendor[P]):
+class TorchBaseline(Vendor[P]):
     library = "torch"
     graphs = True
 
@@ -24,7 +24,7 @@ class TorchPeer(Vendor[P]):
         )
 
 
-class CuPyPeer(Vendor[P]):
+class CuPyBaseline(Vendor[P]):
     library = "cupy"
 
     def label(self, target: Target) -> str:

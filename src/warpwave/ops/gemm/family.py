@@ -79,10 +79,10 @@ class Family(Variant[Product]):
             if layout != "rows" and not self.takes(
                 role, Matrix("", problem.dtype, *strides), problem
             ):
-                time += _LAUNCH_US + size * rows * problem.K / (_COPY_RATE * target.units)
+                time += _LAUNCH_US + size * rows * problem.K / (_COPY_RATE * target.compute_units)
         if not self.finishes(problem):
             sums = self.parts * problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
-            time += _LAUNCH_US + 2 * sums / (_SUM_RATE * target.units)
+            time += _LAUNCH_US + 2 * sums / (_SUM_RATE * target.compute_units)
         return time
 
     def plan(self, problem: Product, tensors: Tensors, target: Target) -> Plan:

@@ -86,8 +86,8 @@ class ProductOp(Op[P]):
         return super().variant(name, self.not_empty(problem), target)
 
     def default(self, problem: P, target: Target) -> Variant[P]:
-        has_staples = wgmma.Split.runs_on(target) and wgmma.Split.serves(problem)
-        has_staples &= wgmma.Split in self.families_for(problem)
+        has_staples = wgmma.WgmmaSplitK.runs_on(target) and wgmma.WgmmaSplitK.serves(problem)
+        has_staples &= wgmma.WgmmaSplitK in self.families_for(problem)
         staple = best_staple(self.not_empty(problem), target) if has_staples else None
         return staple or super().default(problem, target)
 

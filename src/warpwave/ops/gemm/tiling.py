@@ -22,12 +22,12 @@ _LOAD_CYCLES = 900
 
 @dataclass(frozen=True)
 class Tiling(Family):
-    """A block computes `m` by `n` results, in slices of `k`, over one of `split` parts of K."""
+    """A block computes `m` by `n` results, in slices of `k`, over one of `split_k` parts of K."""
 
     m: int
     n: int
     k: int
-    split: int
+    split_k: int
 
     @property
     @abstractmethod
@@ -35,36 +35,36 @@ class Tiling(Family):
 
     @property
     def parts(self) -> int:
-        return self.split
+        return self.split_k
 
     def with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
         """Itself and, where its tiles leave the device half empty, the splits that fill it."""
         yield self
-        room = ceil_div(2 * target.units, self._blocks(problem))
+        room = ceil_div(2 * target.compute_units, self._blocks(problem))
         useful = [s for s in SPLITS[1:] if s < 2 * room and 4 * PART_STEP * s <= problem.K]
-        yield from (replace(self, split=split) for split in useful[-2:] if room > 2)
+        yield from (replace(self, split_k=split) for split in useful[-2:] if room > 2)
 
     def fits(self, problem: Product, target: Target) -> bool:
         sum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
-        if self.split > 1 and self.split * sum_bytes > _MAX_SUM_BYTES:
+        if self.split_k > 1 and self.split_k * sum_bytes > _MAX_SUM_BYTES:
             return False
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
     def _blocks(self, problem: Product) -> int:
         tiles = ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
-        return problem.batch * tiles * self.split
+        return problem.batch * tiles * self.split_k
 
     def _microseconds(
         self, problem: Product, target: Target, slice_cycles: float, resident: int, ahead: int
     ) -> float:
         """A slice keeps a compute unit busy that long, and `ahead` slices are being loaded."""
-        slices = ceil_div(round_up(ceil_div(problem.K, self.split), PART_STEP), self.k)
-        unit_blocks = ceil_div(self._blocks(problem), target.units)
-        waves = ceil_div(unit_blocks, resident)
+        slices = ceil_div(round_up(ceil_div(problem.K, self.split_k), PART_STEP), self.k)
+        blocks_per_sm = ceil_div(self._blocks(problem), target.compute_units)
+        waves = ceil_div(blocks_per_sm, resident)
         # Each of four schedulers needs several warps to hide their waits.
-        warps = min(unit_blocks, resident) * self.threads / 32
-        busy = unit_blocks * slices * slice_cycles * max(1, 4 / warps) * (1 + 0.6 / warps)
+        warps = min(blocks_per_sm, resident) * self.threads / 32
+        busy = blocks_per_sm * slices * slice_cycles * max(1, 4 / warps) * (1 + 0.6 / warps)
         waiting = waves * slices * _LOAD_CYCLES / ahead
-        ends = waves * 2 * _LOAD_CYCLES + unit_blocks * self.m * self.n / 16
-        memory = problem.operand_bytes / (_MEMORY_RATE * target.units)
+        ends = waves * 2 * _LOAD_CYCLES + blocks_per_sm * self.m * self.n / 16
+        memory = problem.operand_bytes / (_MEMORY_RATE * target.compute_units)
         return 2 + max((max(busy, waiting) + ends) / _CLOCK, memory + 0.1 * busy / _CLOCK)

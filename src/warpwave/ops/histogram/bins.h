@@ -29,8 +29,8 @@ typedef struct {
 #define OPEN_HISTOGRAM(b)                                                        \
   WW_OPEN(x); WW_OPEN(edges); WW_OPEN(out);                                      \
   x += run.start;                                                                \
-  wait_for_previous_kernel();                                                    \
-  release_next_kernel();                                                         \
+  pdl_wait();                                                    \
+  pdl_launch_dependents();                                                         \
   const Bins b = {edges, (int)run.bins, edge_at(edges, 0), edge_at(edges, run.bins), scale, margin, lowest, highest}
 
 WW_FUNCTION number_t edge_at(WW_GLOBAL const edge_t *edges, int index) {

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, UnsupportedError, Variant
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
-from warpwave.ops.common.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp, random_values, require_ordered
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for, measured
 from warpwave.ops.histogram.problem import (
     MAX_BINS,
@@ -19,7 +19,7 @@ from warpwave.ops.histogram.problem import (
 from warpwave.ops.histogram.variants import Atomic, Replicated
 
 
-class _ArrayHistogram(ArrayPeer[HistogramProblem]):
+class _ArrayHistogram(ArrayBaseline[HistogramProblem]):
     def run(self, problem: HistogramProblem, arrays: Mapping[str, Any]) -> None:
         x = arrays["x"].astype(as_numpy_sees(problem.dtype), copy=False)
         bins: tuple[Any, ...] = (arrays["edges"],)
@@ -28,7 +28,7 @@ class _ArrayHistogram(ArrayPeer[HistogramProblem]):
         arrays["out"][...] = self.module.histogram(x, *bins)[0]
 
 
-class _TorchHistogram(ArrayPeer[HistogramProblem]):
+class _TorchHistogram(ArrayBaseline[HistogramProblem]):
     """`histc` rounds in its own way, so an element at an edge can land next door."""
 
     def run(self, problem: HistogramProblem, arrays: Mapping[str, Any]) -> None:
@@ -36,7 +36,7 @@ class _TorchHistogram(ArrayPeer[HistogramProblem]):
         if arrays["step"]:
             wide = x.to(getattr(self.module, problem.number))
             out.copy_(wide.histc(problem.bins, arrays["origin"], arrays["stop"]))
-        else:  # only the processor has a routine for listed edges
+        else:  # only the CPU has a routine for listed edges
             out.copy_(x.cpu().double().histogram(arrays["edges"].cpu().double()).hist)
 
 
@@ -83,7 +83,7 @@ class Histogram(StreamingOp[HistogramProblem]):
                 f"edge_dtype={problem.edge_dtype} cannot space {problem.bins} bins evenly"
             )
 
-    def kin(self, problem: HistogramProblem) -> str:
+    def lookup_key(self, problem: HistogramProblem) -> str:
         octave = (problem.bins - 1).bit_length()
         return f"{problem.dtype} {problem.edge_dtype} {problem.spacing} {octave}"
 

@@ -9,8 +9,8 @@ WW_KERNEL(THREADS) void histogram_start(WW_ARRAY(WW_TYPE(EDGE), edges), WW_ARRAY
 ) {
   WW_OPEN(edges);
   WW_OPEN(out);
-  wait_for_previous_kernel();
-  release_next_kernel();
+  pdl_wait();
+  pdl_launch_dependents();
   const int at = ww_block() * THREADS + ww_thread();
   if (at < bins) out[at] = 0;
 #if WRITES_EDGES

@@ -141,7 +141,9 @@ class Atomic(Counter):
 
     def count(self, problem: HistogramProblem, run: _Run, target: Target) -> Plan:
         threads, slots = _PLAIN_THREADS, self.shared * _slots(problem.bins)
-        share = _share(run.count, 16 * target.units, slots, threads) if self.coarse else threads
+        share = (
+            _share(run.count, 16 * target.compute_units, slots, threads) if self.coarse else threads
+        )
         macros = {"THREADS": threads, "SLOTS": slots, "AGGREGATES": self.aggregate}
         return self._launch("atomic", problem, run, target, 0, share, slots, **macros)
 
@@ -185,7 +187,7 @@ class Replicated(Counter):
             address = run.x.tensor.misalignment + run.start * size
             head, access = min(-address % FULL_ALIGNMENT // size, run.count), Access.ALIGNED
         step = self.threads * packet * depth
-        share = _share(run.count - head, self.blocks * target.units, slots * copies, step)
+        share = _share(run.count - head, self.blocks * target.compute_units, slots * copies, step)
         return self._launch(
             *("replicated", problem, run, target, head, share, slots * copies),
             THREADS=self.threads,

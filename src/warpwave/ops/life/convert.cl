@@ -28,7 +28,7 @@ WW_KERNEL(THREADS) void life_convert(LIFE_PARAMETERS(ww_u8)) {
     if (is_whole) STORE_PACKET(Cells, cells, ACCESS, target, w.target.x);
     else WW_UNROLLED(e, PACKET) if (x + e < w.size.x) target[e * w.target.x] = cells.at[e];
 #endif
-    // Only a processor's lone thread repeats, so its next half is the neighbouring one.
+    // Only a CPU's lone thread repeats, so its next half is the neighbouring one.
     x += PACKET;
     if (x == w.tiles.x * PACKET) x = 0, ++y;
     if (y == w.size.y) y = 0, ++z;

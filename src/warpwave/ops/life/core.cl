@@ -1,4 +1,4 @@
-// A bit for each cell, for a processor. A block is one thread, and marches along z with ROWS rows
+// A bit for each cell, for a CPU. A block is one thread, and marches along z with ROWS rows
 // of STRIP words in the first cache. They lie end to end there, so short rows fill vectors too.
 #define WORD uint16
 #include "bits.h"

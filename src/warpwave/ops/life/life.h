@@ -10,7 +10,7 @@ typedef struct { Triple size, source, target, span, tiles; } World;
 typedef struct { int z, y, x; } Cell;
 
 #define LIFE_PARAMETERS(type) WW_ARRAY(const type, before), WW_ARRAY(type, after), World w
-#define OPEN_WORLD WW_OPEN(before); WW_OPEN(after); wait_for_previous_kernel(); release_next_kernel()
+#define OPEN_WORLD WW_OPEN(before); WW_OPEN(after); pdl_wait(); pdl_launch_dependents()
 #define OFFSET(strides, z_, y_, x_) ((z_) * strides.z + (y_) * strides.y + (x_) * strides.x)
 
 WW_FUNCTION Cell corner_of(World w, ww_u32 tile) {

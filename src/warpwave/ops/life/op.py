@@ -17,9 +17,9 @@ from warpwave.core import (
 )
 from warpwave.core.problem import MAX_SIZE
 from warpwave.ops.common.stepping import MAX_STEPS, require_one_plan, step_count
-from warpwave.ops.common.streaming import ArrayPeer, StreamingOp
+from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp
 from warpwave.ops.life.problem import LifeProblem, rule_text
-from warpwave.ops.life.variants import Bytes, Core, Packed, Tile
+from warpwave.ops.life.variants import Bytes, Cpu, Packed, Tile
 
 
 def _by_rolling(module: Any, world: Any, problem: LifeProblem) -> Any:
@@ -37,7 +37,7 @@ def _by_rolling(module: Any, world: Any, problem: LifeProblem) -> Any:
     return alive
 
 
-class _Peer(ArrayPeer[LifeProblem]):
+class _Peer(ArrayBaseline[LifeProblem]):
     def run(self, problem: LifeProblem, arrays: Mapping[str, Any]) -> None:
         arrays["out"][...] = _by_rolling(self.module, arrays["world"], problem)
 
@@ -47,7 +47,7 @@ class Life(StreamingOp[LifeProblem]):
     inputs = ("world",)
     typical = LifeProblem(256, 256, 256, 8)
     minor_fields = ("steps",)
-    families = (Packed, Core, Tile, Bytes)
+    families = (Packed, Cpu, Tile, Bytes)
     vendors = (_Peer("numpy"), _Peer("cupy"), _Peer("torch", graphs=False))
 
     def bind(
@@ -76,7 +76,7 @@ class Life(StreamingOp[LifeProblem]):
         super().require_supported(problem)
         require_one_plan(problem.sides, problem.steps)
 
-    def kin(self, problem: LifeProblem) -> str:
+    def lookup_key(self, problem: LifeProblem) -> str:
         return "one step" if problem.steps == 1 else "steps"
 
     def operands(self, problem: LifeProblem) -> dict[str, Tensor]:

@@ -20,7 +20,7 @@ from warpwave.core import (
     ceil_div,
     choice,
 )
-from warpwave.core.target import UNIT_REGISTERS
+from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.common.axes import Operand, access, packed
 from warpwave.ops.common.stepping import in_turns
 from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads, launched, passes_us
@@ -171,9 +171,9 @@ class Packed(_OnBits):
         marched = min(depth, self.planes) + 2
         instructions = 30 * words * self.rows + (self.rows + 2) * (4 * words + 5) + 12
         # A compute unit is busy from about 384 threads on, which must also be in every wave.
-        resident = UNIT_REGISTERS // (30 + 16 * words * self.rows + 6 * self.rows)
-        waves = ceil_div(tiles, target.units * resident)
-        waiting = max(tiles, target.units * max(384, (waves - 0.5) * resident))
+        resident = REGISTERS_PER_SM // (30 + 16 * words * self.rows + 6 * self.rows)
+        waves = ceil_div(tiles, target.compute_units * resident)
+        waiting = max(tiles, target.compute_units * max(384, (waves - 0.5) * resident))
         busy = waiting * marched * instructions / _INSTRUCTIONS_PER_BYTE / max(problem.cells / 4, 1)
         handicap = 1 + abs(math.log2(self.threads / 128)) / 50 + (self.words - words) / 100
         return handicap * self._time(problem, math.hypot(busy, 1), 256, target)
@@ -198,10 +198,10 @@ class Packed(_OnBits):
 
 
 @dataclass(frozen=True)
-class Core(_OnBits):
+class Cpu(_OnBits):
     """A block marches through `planes` with `rows` rows."""
 
-    family: ClassVar[str] = "core"
+    family: ClassVar[str] = "cpu"
     strip: ClassVar[int] = 32  # words
 
     rows: int = choice(8, 16, 32)

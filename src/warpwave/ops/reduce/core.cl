@@ -1,4 +1,4 @@
-// For a processor, and lines that run along memory. A block is one thread.
+// For a CPU, and lines that run along memory. A block is one thread.
 //
 // Its loops are left for the compiler to vectorise: each of LANES lanes takes every LANES-th
 // element. A place is found in a second look at the lanes that won.

@@ -1,4 +1,4 @@
-// For a processor: an extreme, and its place, in a line along memory. A block is one thread.
+// For a CPU: an extreme, and its place, in a line along memory. A block is one thread.
 //
 // Each lane keeps its best number and where it was, so that no branch depends on the data. A
 // short last packet begins early, since seeing an element twice changes nothing. FOLD packets

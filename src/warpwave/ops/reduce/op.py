@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
 from warpwave.core.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
 from warpwave.ops.common.axes import axis_index, axis_indices, element_count
-from warpwave.ops.common.streaming import ArrayPeer, StreamingOp, random_values, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp, random_values, require_ordered
 from warpwave.ops.reduce.assembly import Assembly
 from warpwave.ops.reduce.passes import Lines
 from warpwave.ops.reduce.problem import REDUCTIONS, LinesProblem, ReduceProblem, result_type
@@ -27,7 +27,7 @@ class LinesOp(StreamingOp[P]):
     def types(self, problem: P) -> dict[str, str]:
         return {"dtype": problem.dtype, "out_dtype": problem.out_dtype}
 
-    def kin(self, problem: P) -> str:
+    def lookup_key(self, problem: P) -> str:
         return f"{problem.dtype} {problem.reduction} {problem.out_dtype} {problem.inner > 1}"
 
     def sample_input(self, problem: P, name: str) -> NDArray[Any]:
@@ -56,7 +56,7 @@ class LinesOp(StreamingOp[P]):
         return x, numpy_dtype(problem.out_dtype)
 
 
-class _ArrayReduce(ArrayPeer[ReduceProblem]):
+class _ArrayReduce(ArrayBaseline[ReduceProblem]):
     def run(self, problem: ReduceProblem, arrays: Mapping[str, Any]) -> None:
         x, out = arrays["x"], arrays["out"]
         axes = tuple(axis for axis in range(x.ndim) if x.shape[axis] != out.shape[axis])

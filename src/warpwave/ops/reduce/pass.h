@@ -15,7 +15,7 @@ typedef struct { Axes outer; Axis along, inner; ww_i64 span, parts, strips, jobs
 typedef PACKET_OF(input_t) Packet;
 
 #define PASS_PARAMETERS WW_ARRAY(const input_t, x), WW_ARRAY(output_t, out), Pass pass
-#define OPEN_PASS WW_OPEN(x); WW_OPEN(out); wait_for_previous_kernel(); release_next_kernel()
+#define OPEN_PASS WW_OPEN(x); WW_OPEN(out); pdl_wait(); pdl_launch_dependents()
 
 typedef struct {
   Offsets line;

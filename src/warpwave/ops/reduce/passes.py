@@ -39,7 +39,7 @@ DEPTH = 4
 # The steps that one block gets through in the time of a second launch.
 _FEW_STEPS = 16
 _BLOCKS_PER_UNIT = 4
-# On a processor: the elements that make a block worth starting, the most lanes of core.cl, its
+# On a CPU: the elements that make a block worth starting, the most lanes of core.cl, its
 # least packet, the elements that a lane may take at once, and the columns whose sums stay in the
 # first cache.
 _CORE_ELEMENTS = 32768
@@ -107,7 +107,7 @@ class Pass:
         """With parts of whole steps of `stride` elements, short enough to fill the device."""
         steps = ceil_div(self.lines.along.size, stride)
         if steps > min(_FEW_STEPS, most_steps):
-            teams = _BLOCKS_PER_UNIT * target.units * self.threads // self.team
+            teams = _BLOCKS_PER_UNIT * target.compute_units * self.threads // self.team
             lines = element_count(self.lines.outer) * self.strips
             longest = min(most_steps, max(least, steps * lines // teams))
             steps = min(round_up(ceil_div(steps, ceil_div(steps, longest)), DEPTH), most_steps)

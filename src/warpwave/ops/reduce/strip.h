@@ -1,5 +1,5 @@
 // A thread's columns in one row of a strip. A GPU's thread has one packet of them in registers.
-// A processor's are RAGGED: up to PACKET, which is thousands, in a loop that the compiler vectorises.
+// A CPU's are RAGGED: up to PACKET, which is thousands, in a loop that the compiler vectorises.
 // The caller declares `width` and `step`.
 #pragma once
 #include "pass.h"

@@ -1,4 +1,4 @@
-// For integers on a processor, where a block is one thread. It totals its part, takes the carry from
+// For integers on a CPU, where a block is one thread. It totals its part, takes the carry from
 // the part before, passes it on, and scans the part while that is still in the core's cache.
 #include "posts.h"
 

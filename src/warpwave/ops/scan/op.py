@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 from warpwave.core import Target, Tensor, Tensors, Variant
 from warpwave.core.dtypes import FLOAT_TYPES
 from warpwave.ops.common.axes import axis_index
-from warpwave.ops.common.streaming import ArrayPeer, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline, require_ordered
 from warpwave.ops.reduce.op import LinesOp, keeps_unsigned, require_reduction
 from warpwave.ops.reduce.problem import result_type
 from warpwave.ops.scan.problem import SCANS, ScanProblem
-from warpwave.ops.scan.variants import Block, Chain, Phases, SinglePass, lines_of
+from warpwave.ops.scan.variants import Block, Chained, SinglePass, ThreePhase, lines_of
 
 _UFUNCS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
-class _ArrayScan(ArrayPeer[ScanProblem]):
+class _ArrayScan(ArrayBaseline[ScanProblem]):
     def run(self, problem: ScanProblem, arrays: Mapping[str, Any]) -> None:
         x, out = arrays["x"], arrays["out"]
         if out.ndim == 1:
@@ -39,7 +39,7 @@ class Scan(LinesOp[ScanProblem]):
     name = "scan"
     typical = ScanProblem(2**26)
     minor_fields = ("outer", "inner", "exclusive")
-    families = (Chain, SinglePass, Phases, Block)
+    families = (Chained, SinglePass, ThreePhase, Block)
     vendors = tuple(map(_ArrayScan, ("numpy", "torch", "cupy")))
     in_place = "x"
 
@@ -95,7 +95,7 @@ class Scan(LinesOp[ScanProblem]):
         rungs = {
             "Kogge-Stone": Block(0),
             "Brent-Kung": Block(1),
-            "coarsened, three phases": Phases(256, 4),
+            "coarsened, three phases": ThreePhase(256, 4),
             "single pass": SinglePass(256, 4, 0),
         }
         return self.runnable(rungs, problem, target)

@@ -104,22 +104,22 @@ class Block(Scanner):
 
 
 @dataclass(frozen=True)
-class Phases(Scanner):
-    """A thread has `packets` packets at a time. Lines that need no split are read once."""
+class ThreePhase(Scanner):
+    """A thread has `vectors` packets at a time. Lines that need no split are read once."""
 
-    family: ClassVar[str] = "phases"
+    family: ClassVar[str] = "three_phase"
 
     threads: int = choice(*THREAD_COUNTS)
-    packets: int = choice(1, 2, 4, 8)
+    vectors: int = choice(1, 2, 4, 8)
 
     def fits(self, problem: ScanProblem, target: Target) -> bool:
-        return fits_threads(self.threads, target) and self.threads * self.packets <= 2048
+        return fits_threads(self.threads, target) and self.threads * self.vectors <= 2048
 
     def estimate(self, problem: ScanProblem, target: Target) -> float:
-        chunk = self.threads * self.packets * FULL_ALIGNMENT // itemsize(problem.number)
-        has_many_lines = problem.outer >= 4 * target.units and problem.length <= 16 * chunk
+        chunk = self.threads * self.vectors * FULL_ALIGNMENT // itemsize(problem.number)
+        has_many_lines = problem.outer >= 4 * target.compute_units and problem.length <= 16 * chunk
         is_whole = problem.length <= 2 * chunk or has_many_lines or problem.inner > 1
-        handicap = 1 + abs(math.log2(self.packets / (2 if target.is_cpu else 4))) / 50
+        handicap = 1 + abs(math.log2(self.vectors / (2 if target.is_cpu else 4))) / 50
         if not (target.is_cpu or has_many_lines) and problem.length > chunk:
             handicap *= 1.2  # a lone block waits for memory once for each chunk
         return passes_us(handicap * (1 if is_whole else 1.5), _bytes(problem), self.threads, target)
@@ -129,7 +129,7 @@ class Phases(Scanner):
         if work.lines.has_strips:
             return self._scan_columns(work, is_exclusive, target)
         length, packet = work.lines.along.size, _packet(work)
-        packets = min(self.packets, power_of_two(ceil_div(length, packet)))
+        packets = min(self.vectors, power_of_two(ceil_div(length, packet)))
         team = min(power_of_two(ceil_div(length, packet * packets)), self.threads)
         work = replace(work, team=team, packet=packet)
         # In the first phase, a GPU's thread adds up its packets one after another.
@@ -143,9 +143,11 @@ class Phases(Scanner):
         is_core, length = self.threads == 1, work.lines.along.size
         packet = passes.strip_packet(work, _widest(work))
         work = replace(work, packet=packet, strip=packet, span=length)
-        if length > _LONGEST_COLUMN or work.jobs < target.units * (is_core or _BUSY_THREADS):
+        if length > _LONGEST_COLUMN or work.jobs < target.compute_units * (
+            is_core or _BUSY_THREADS
+        ):
             work = work.cut(1, _MOST_STEPS, target, least=4 * DEPTH)
-        depth = 1 if is_core else max(self.packets, DEPTH)
+        depth = 1 if is_core else max(self.vectors, DEPTH)
         return self.in_three_phases(
             work, "columns.cl", is_exclusive, target, DEPTH=depth, RAGGED=is_core
         )
@@ -155,15 +157,15 @@ class Phases(Scanner):
 class SinglePass(Scanner):
     """Blocks wait for each other, which OpenCL does not promise to allow on a GPU.
 
-    From sm_90 on, the input is fetched into L2 `ahead` MiB before its turn.
+    From sm_90 on, the input is fetched into L2 `l2_prefetch` MiB before its turn.
     """
 
     family: ClassVar[str] = "single_pass"
     by_strips: ClassVar[bool] = False
 
     threads: int = choice(*THREAD_COUNTS[1:])
-    packets: int = choice(2, 4, 8)
-    ahead: int = choice(0, 2, 4, 8)
+    vectors: int = choice(2, 4, 8)
+    l2_prefetch: int = choice(0, 2, 4, 8)
 
     @classmethod
     def runs_on(cls, target: Target) -> bool:
@@ -174,19 +176,19 @@ class SinglePass(Scanner):
         return problem.inner == 1
 
     def fits(self, problem: ScanProblem, target: Target) -> bool:
-        if self.ahead and target.capability < 90:
+        if self.l2_prefetch and target.capability < 90:
             return False
-        return fits_blocks(problem, self.threads * self.packets, self.threads, target)
+        return fits_blocks(problem, self.threads * self.vectors, self.threads, target)
 
     def estimate(self, problem: ScanProblem, target: Target) -> float:
         # Large chunks hide the wait for a carry, but a small array has too few of them.
-        best = 8 if _bytes(problem) > 2**17 * target.units else 4
-        handicap = 1.1 + abs(math.log2(self.packets / best)) / 20 + abs(self.ahead - 4) / 200
+        best = 8 if _bytes(problem) > 2**17 * target.compute_units else 4
+        handicap = 1.1 + abs(math.log2(self.vectors / best)) / 20 + abs(self.l2_prefetch - 4) / 200
         return passes_us(handicap, _bytes(problem), self.threads, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
         threads, packet = self.threads, FULL_ALIGNMENT // _widest(work)
-        span = threads * self.packets * packet
+        span = threads * self.vectors * packet
         work = replace(work, threads=threads, team=threads, packet=packet, span=span)
         assert work.jobs <= MAX_BLOCKS
         levels = [work.parts]
@@ -195,13 +197,13 @@ class SinglePass(Scanner):
         clearing, state = _cleared_state(
             work, element_count(work.lines.outer) * sum(levels), target
         )
-        ahead = self.ahead * 2**20 // (span * work.x.tensor.itemsize)
+        ahead = self.l2_prefetch * 2**20 // (span * work.x.tensor.itemsize)
         scanning = work.launch(
             _FOLDER / "single_pass.cl",
             target,
             *(state.pointer, Int64(sum(levels)), Int32(ahead)),
             TEAM=threads,
-            PACKETS=self.packets,
+            PACKETS=self.vectors,
             RADIX=_RADIX,
             LEVELS=len(levels),
             TICKET_POSTS=_TICKET_POSTS,
@@ -211,10 +213,10 @@ class SinglePass(Scanner):
 
 
 @dataclass(frozen=True)
-class Chain(Scanner):
-    """The single pass for a processor, in parts of `kib` KiB. Only integers add fast in a row."""
+class Chained(Scanner):
+    """The single pass for a CPU, in parts of `kib` KiB. Only integers add fast in a row."""
 
-    family: ClassVar[str] = "chain"
+    family: ClassVar[str] = "chained"
     by_strips: ClassVar[bool] = False
 
     kib: int = choice(16, 64, 256)

@@ -1,4 +1,4 @@
-// For a processor. A block is one thread, and goes down a strip of a plane. It keeps the window's
+// For a CPU. A block is one thread, and goes down a strip of a plane. It keeps the window's
 // rows, halo and all, in a ring in the first cache, and sums RUN vectors at a time in registers.
 #include "window.h"
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpwave.core import Target, Tensor, Tensors, Variant
-from warpwave.ops.common.baselines import SciPyPeer
+from warpwave.ops.common.baselines import SciPyBaseline
 from warpwave.ops.common.stepping import MAX_STEPS, step_count
-from warpwave.ops.common.streaming import ArrayPeer
+from warpwave.ops.common.streaming import ArrayBaseline
 from warpwave.ops.stencil.problem import BOUNDARIES, MAX_SIDE, StencilProblem
 from warpwave.ops.stencil.registers import March
 from warpwave.ops.stencil.variants import Naive, Tile
@@ -45,7 +45,7 @@ def _steps(
     return volume.reshape(grid.shape)
 
 
-class _SciPyStencil(SciPyPeer[StencilProblem]):
+class _SciPyStencil(SciPyBaseline[StencilProblem]):
     def run(self, problem: StencilProblem, arrays: Mapping[str, Any]) -> None:
         weights = self.module.asarray(weights_among(dict(arrays), problem))
         grid, mode = (
@@ -62,7 +62,7 @@ class _SciPyStencil(SciPyPeer[StencilProblem]):
         arrays["out"][...] = grid.reshape(arrays["out"].shape)
 
 
-class _TorchStencil(ArrayPeer[StencilProblem]):
+class _TorchStencil(ArrayBaseline[StencilProblem]):
     def label(self, target: Target) -> str:
         return "torch.compile" if target.api == "cuda" else "PyTorch"
 
@@ -70,7 +70,7 @@ class _TorchStencil(ArrayPeer[StencilProblem]):
         taps = taps_of(weights_among(dict(arrays), problem))
         arrays["out"].copy_(_steps(arrays["grid"], problem, taps))
 
-    def yardstick(
+    def strict_baseline(
         self, problem: StencilProblem, arrays: Mapping[str, Any]
     ) -> Callable[[], object] | None:
         """With zeros outside, whatever the boundary: of the ways to write it, the fastest."""

@@ -14,7 +14,7 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.core.dtypes import itemsize
-from warpwave.core.target import STATIC_SHARED_BYTES, UNIT_REGISTERS
+from warpwave.core.target import REGISTERS_PER_SM, STATIC_SHARED_BYTES
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads
 from warpwave.ops.stencil.slider import Slider, Step, packet_of
@@ -23,19 +23,19 @@ from warpwave.ops.stencil.window import Triple, Window
 
 @dataclass(frozen=True)
 class March(Slider):
-    """`across` by `down` threads with `rows` packets each take `levels` steps in one pass.
+    """`threads_x` by `threads_y` threads with `rows` vectors each take `time_steps` in one pass.
 
-    A thread has `depth` planes on their way, and a block marches through `planes` of them.
+    A thread has `prefetch` planes on their way, and a block marches through `planes` of them.
     """
 
     family: ClassVar[str] = "march"
     marches: ClassVar[bool] = True
 
-    across: int = choice(16, 32, 64, 128, 256)
-    down: int = choice(1, 4, 8, 16)
+    threads_x: int = choice(16, 32, 64, 128, 256)
+    threads_y: int = choice(1, 4, 8, 16)
     rows: int = choice(1, 2, 4)
-    levels: int = choice(1, 2, 3, 4, 6, 8)
-    depth: int = choice(1, 2, 4)
+    time_steps: int = choice(1, 2, 3, 4, 6, 8)
+    prefetch: int = choice(1, 2, 4)
     planes: int = choice(8, 16, 32, 64, 128, 256)
 
     @classmethod
@@ -50,49 +50,55 @@ class March(Slider):
 
     @property
     def most_levels(self) -> int:
-        return self.levels
+        return self.time_steps
 
     @property
     def threads(self) -> int:
-        return self.across * self.down
+        return self.threads_x * self.threads_y
 
     def fits(self, problem: Window, target: Target) -> bool:
         extent, packet = self.oriented(problem.extent, problem), packet_of(problem)
-        if problem.is_flat != (self.down * self.rows == 1) or self.threads % 32:
+        if problem.is_flat != (self.threads_y * self.rows == 1) or self.threads % 32:
             return False
-        if self.levels > 1 and problem.op == "correlate":
+        if self.time_steps > 1 and problem.op == "correlate":
             return False
-        span = self._span(self.oriented(problem.sides, problem), extent, packet, self.levels)
-        pitch = self.across + 2 * ceil_div(extent.x // 2, packet)
-        nbytes = 2 * (self.down * self.rows + extent.y) * pitch * FULL_ALIGNMENT
+        span = self._span(self.oriented(problem.sides, problem), extent, packet, self.time_steps)
+        pitch = self.threads_x + 2 * ceil_div(extent.x // 2, packet)
+        nbytes = 2 * (self.threads_y * self.rows + extent.y) * pitch * FULL_ALIGNMENT
         nbytes += math.prod(extent) * itemsize(problem.dtype) * _shares_weights(problem)
         # Beyond this much unrolled code, the instruction cache and the compiler both give up.
-        unrolled = problem.taps * self.rows * packet * self.levels * self.depth
+        unrolled = problem.taps * self.rows * packet * self.time_steps * self.prefetch
         return (
             min(span) > 0
             and problem.cells <= MAX_BLOCKS * math.prod(span) // 8
-            and unrolled <= (4096 if self.depth == 1 else 1024)
+            and unrolled <= (4096 if self.prefetch == 1 else 1024)
             and nbytes <= min(STATIC_SHARED_BYTES, target.shared_bytes)
-            and self._registers(problem) <= min(240, UNIT_REGISTERS // self.threads)
+            and self._registers(problem) <= min(240, REGISTERS_PER_SM // self.threads)
             and fits_threads(self.threads, target)
         )
 
     def estimate(self, problem: Window, target: Target) -> float:
         sides, extent = (self.oriented(one, problem) for one in (problem.sides, problem.extent))
         packet, size = packet_of(problem), itemsize(problem.dtype)
-        span = self._span(sides, extent, packet, self.levels)
+        span = self._span(sides, extent, packet, self.time_steps)
         blocks = max(1, math.prod(map(ceil_div, sides, span)))
         cells = self.rows * packet
-        marched = span.z + self.levels * (extent.z - 1)
+        marched = span.z + self.time_steps * (extent.z - 1)
         waste = blocks * marched * self.threads * cells / max(problem.cells, 1)
         resident = min(
-            UNIT_REGISTERS // (self._registers(problem) * self.threads), 2048 // self.threads
+            REGISTERS_PER_SM // (self._registers(problem) * self.threads), 2048 // self.threads
         )
-        waves = blocks / (resident * target.units)
+        waves = blocks / (resident * target.compute_units)
         exchange = 8 * (self.rows * (1 + extent.x / packet) + extent.y) + 20
-        per_cell = problem.taps * size / 4 + (exchange + 30 * self.rows / self.levels) / cells
+        per_cell = problem.taps * size / 4 + (exchange + 30 * self.rows / self.time_steps) / cells
         # Memory stays busy with about 32 KiB under way for each compute unit.
-        under_way = min(resident, blocks / target.units) * self.threads * self.depth * cells * size
+        under_way = (
+            min(resident, blocks / target.compute_units)
+            * self.threads
+            * self.prefetch
+            * cells
+            * size
+        )
         stalls = 1 + 4096 / under_way + 0.1 / resident + 0.15 / max(waves, 0.25)
         return stalls * math.pow(waste, 0.3) * self.time(problem, waste * per_cell, 256, target)
 
@@ -102,19 +108,19 @@ class March(Slider):
             self._span(step.sides, step.extent, packet_of(step.problem), step.levels),
             self.threads,
             target,
-            ACROSS=self.across,
-            DOWN=self.down,
+            ACROSS=self.threads_x,
+            DOWN=self.threads_y,
             ROWS=self.rows,
             LEVELS=step.levels,
-            DEPTH=self.depth,
+            DEPTH=self.prefetch,
             WEIGHTS_ARE_SHARED=_shares_weights(step.problem),
             **step.packet_macros,
         )
 
     def _span(self, sides: Triple, extent: Triple, packet: int, levels: int) -> Triple:
         """What is left of a tile inside its rims, evened out. Rows end on whole sectors."""
-        width = self.across * packet - 2 * round_up(levels * (extent.x // 2), packet)
-        height = self.down * self.rows - 2 * levels * (extent.y // 2)
+        width = self.threads_x * packet - 2 * round_up(levels * (extent.x // 2), packet)
+        height = self.threads_y * self.rows - 2 * levels * (extent.y // 2)
         if min(width, height) <= 0:
             return Triple(0, 0, 0)
         most = (self.planes, height, width)
@@ -124,27 +130,27 @@ class March(Slider):
     def _registers(self, problem: Window) -> int:
         extent, words = self.oriented(problem.extent, problem), itemsize(problem.dtype) // 4
         held = extent.z - 1 + (extent.z // 2) * (problem.mode == "fixed")
-        planes = self.levels * held + self.depth + 2
+        planes = self.time_steps * held + self.prefetch + 2
         weights = 4 if _shares_weights(problem) else problem.taps
         return 4 * self.rows * planes + words * (weights + extent.x) + 36
 
 
 @dataclass(frozen=True)
 class Direct(Slider):
-    """`across` by `down` threads have a packet in each of `planes` planes."""
+    """`threads_x` by `threads_y` threads have a packet in each of `planes` planes."""
 
     family: ClassVar[str] = "direct"
     marches: ClassVar[bool] = True
 
-    across: int = choice(32, 64, 128, 256)
-    down: int = choice(1, 2, 4, 8)
+    threads_x: int = choice(32, 64, 128, 256)
+    threads_y: int = choice(1, 2, 4, 8)
     planes: int = choice(2, 4, 8)
 
     def fits(self, problem: Window, target: Target) -> bool:
-        threads, extent = self.across * self.down, self.oriented(problem.extent, problem)
+        threads, extent = self.threads_x * self.threads_y, self.oriented(problem.extent, problem)
         loads = (self.planes + extent.z - 1) * extent.y * extent.x
         return (
-            (self.down == 1 or not problem.is_flat)
+            (self.threads_y == 1 or not problem.is_flat)
             and all(n > side // 2 for n, side in zip(problem.sides, problem.extent, strict=True))
             and not _shares_weights(problem)
             and loads <= 128
@@ -154,21 +160,21 @@ class Direct(Slider):
         )
 
     def estimate(self, problem: Window, target: Target) -> float:
-        extent, threads = self.oriented(problem.extent, problem), self.across * self.down
+        extent, threads = self.oriented(problem.extent, problem), self.threads_x * self.threads_y
         cells = self.planes * packet_of(problem)
         waste = max(self._blocks(problem), 1) * threads * cells / max(problem.cells, 1)
         loads = (self.planes + extent.z - 1) * (extent.y + extent.x - 1)
         per_cell = problem.taps * itemsize(problem.dtype) / 4 + (150 + 10 * loads) / cells
-        rereading = 1 + ((extent.z - 1) / self.planes + (extent.y - 1) / self.down) / 20
+        rereading = 1 + ((extent.z - 1) / self.planes + (extent.y - 1) / self.threads_y) / 20
         return rereading * self.time(problem, waste * per_cell, threads, target)
 
     def step(self, step: Step, target: Target) -> Plan:
-        shape = {"ACROSS": self.across, "DOWN": self.down, "PLANES": self.planes}
-        span, threads = self._span(step.problem), self.across * self.down
+        shape = {"ACROSS": self.threads_x, "DOWN": self.threads_y, "PLANES": self.planes}
+        span, threads = self._span(step.problem), self.threads_x * self.threads_y
         return step.launch("direct", span, threads, target, **shape, **step.packet_macros)
 
     def _span(self, problem: Window) -> Triple:
-        return Triple(self.planes, self.down, self.across * packet_of(problem))
+        return Triple(self.planes, self.threads_y, self.threads_x * packet_of(problem))
 
     def _blocks(self, problem: Window) -> int:
         return math.prod(map(ceil_div, self.oriented(problem.sides, problem), self._span(problem)))

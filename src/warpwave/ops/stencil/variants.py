@@ -1,4 +1,4 @@
-"""The plain families of `correlate` and `stencil`, and the one for processors."""
+"""The plain families of `correlate` and `stencil`, and the one for CPUs."""
 
 import math
 from dataclasses import dataclass, replace
@@ -44,7 +44,7 @@ class Naive(Slider):
         span = Triple(1, _PLAIN_DOWN, _PLAIN_ACROSS)
         macros = {"ACROSS": span.x, "DOWN": span.y, "IN_CONSTANT": self.constant}
         # A compiler may move a load of constants ahead of the wait for the kernel that wrote them.
-        return step.launch("naive", span, span.x * span.y, target, **macros).without_overlap()
+        return step.launch("naive", span, span.x * span.y, target, **macros).without_pdl()
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ class Tile(Slider):
 
 
 @dataclass(frozen=True)
-class Core(Slider):
+class Cpu(Slider):
     """A block has `rows` rows of a strip of `strip` columns."""
 
-    family: ClassVar[str] = "core"
+    family: ClassVar[str] = "cpu"
 
     strip: int = choice(256, 1024, 4096)
     rows: int = choice(32, 128)

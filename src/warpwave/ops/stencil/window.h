@@ -41,7 +41,7 @@ typedef struct { int z, y, x; } Cell;
 #define WINDOW_PARAMETERS \
   WW_ARRAY(const input_t, x), WEIGHTS_PARAMETER, WW_ARRAY(real_t, out), Grid g, real_t beyond
 #define OPEN_WINDOW \
-  WW_OPEN(x); WW_OPEN(weights); WW_OPEN(out); wait_for_previous_kernel(); release_next_kernel()
+  WW_OPEN(x); WW_OPEN(weights); WW_OPEN(out); pdl_wait(); pdl_launch_dependents()
 #define OFFSET(strides, z_, y_, x_) ((z_) * strides.z + (y_) * strides.y + (x_) * strides.x)
 
 WW_FUNCTION Cell corner_of_block(Grid g) {

@@ -19,7 +19,7 @@ P = TypeVar("P", bound=Window)
 
 
 class WindowOp(StreamingOp[P]):
-    families = (March, Direct, variants.Core, variants.Tile, variants.Naive)
+    families = (March, Direct, variants.Cpu, variants.Tile, variants.Naive)
     dtypes = WINDOW_TYPES
 
     def sizes(self, problem: P) -> tuple[int, ...]:
@@ -38,7 +38,7 @@ class WindowOp(StreamingOp[P]):
     def arithmetic(self, problem: P) -> str:
         return problem.dtype
 
-    def kin(self, problem: P) -> str:
+    def lookup_key(self, problem: P) -> str:
         kind = (problem.dtype, problem.extent, problem.pattern, problem.mode, problem.is_flat)
         return f"{kind} {min(problem.steps, 8)}"
 

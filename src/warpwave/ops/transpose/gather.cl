@@ -10,8 +10,8 @@ typedef struct { Axes outer; Axis last; ww_i64 runs, jobs, rounds; } Shape;
 WW_KERNEL(THREADS) void transpose_gather(WW_ARRAY(const word_t, x), WW_ARRAY(word_t, out), Shape s) {
   WW_OPEN(x);
   WW_OPEN(out);
-  wait_for_previous_kernel();
-  release_next_kernel();
+  pdl_wait();
+  pdl_launch_dependents();
   for (int round = 0; round < (int)s.rounds; ++round) {
     ww_i64 job = (ww_block() * s.rounds + round) * (THREADS / TEAM) + (ww_u32)ww_thread() / TEAM;
     if (job >= s.jobs) return;

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
 from warpwave.core.dtypes import dtype_name, itemsize
 from warpwave.ops.common.axes import axis_indices, paired
-from warpwave.ops.common.streaming import ArrayPeer, StreamingOp, random_values
+from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp, random_values
 from warpwave.ops.transpose.assembly import Assembly
 from warpwave.ops.transpose.problem import TransposeProblem
 from warpwave.ops.transpose.variants import Gather, Tiled
 
 
-class _Peer(ArrayPeer[TransposeProblem]):
+class _Peer(ArrayBaseline[TransposeProblem]):
     def run(self, problem: TransposeProblem, arrays: Mapping[str, Any]) -> None:
         arrays["out"][...] = arrays["x"]
 
@@ -69,7 +69,7 @@ class Transpose(StreamingOp[TransposeProblem]):
     def tolerance(self, problem: TransposeProblem) -> Tolerance:
         return EXACT
 
-    def kin(self, problem: TransposeProblem) -> str:
+    def lookup_key(self, problem: TransposeProblem) -> str:
         return f"{itemsize(problem.dtype)} {problem.axes}"
 
     def ladder(

@@ -41,8 +41,8 @@ WW_KERNEL(THREADS) void transpose_tiled(WW_ARRAY(const word_t, x), WW_ARRAY(word
   const int height = (int)WW_MIN(s.down.size - top, TILE_DOWN);
   const int width = (int)WW_MIN(s.across.size - left, TILE_ACROSS);
   const ww_i64 x_step = STEP(X_ACCESS, s.across.source), out_step = STEP(OUT_ACCESS, s.down.target);
-  wait_for_previous_kernel();
-  release_next_kernel();
+  pdl_wait();
+  pdl_launch_dependents();
 
   EACH(pass, SQUARE_PASSES) {
     const ww_u32 square = pass * THREADS + ww_thread();

@@ -32,7 +32,7 @@ from warpwave.ops.common.streaming import (
 from warpwave.ops.transpose.problem import TransposeProblem
 
 _FOLDER = Path(__file__).parent
-# The words that make a block worth starting on a processor.
+# The words that make a block worth starting on a CPU.
 _CORE_WORDS = 8192
 # With its padding, a tile then fits the 32 KiB of shared memory that every device has.
 _TILE_BYTES = 16 * 1024
@@ -158,7 +158,9 @@ class Tiled(Copier):
         tiles = ceil_div(across.size, width), ceil_div(down.size, height)
         blocks = element_count(outer) * math.prod(tiles)
         # A plane of a few elements would leave most of its block idle.
-        if blocks > MAX_BLOCKS or (height * width < area // 32 and blocks > 32 * target.units):
+        if blocks > MAX_BLOCKS or (
+            height * width < area // 32 and blocks > 32 * target.compute_units
+        ):
             return Gather(self.threads, 1).copy(x, out, target)
         shape = packed(*at_least_one(outer), across, down, *tiles)
         return launched(kernel, blocks, self.threads, target, x.pointer, out.pointer, shape)

@@ -48,7 +48,7 @@ class LaunchFigures:
     dram_gb_per_s: float | None
     memory_percent: float | None  # the busiest part of the memory system
     memory_parts: dict[str, float]
-    compute_percent: float | None  # the busiest part of the multiprocessors
+    compute_percent: float | None  # the busiest part of the SMs
     tensor_percent: float | None
     occupancy_percent: float | None
     allowed_occupancy_percent: float | None
@@ -110,7 +110,7 @@ def figures_of(row: Mapping[str, str]) -> LaunchFigures:
 
 
 def _memory_parts(metrics: _Metrics) -> dict[str, float]:
-    # The first level's share counts only the cycles in which its multiprocessor had work.
+    # The first level's share counts only the cycles in which its SM had work.
     active, elapsed = map(metrics.real, ("sm__cycles_active.avg", "gpc__cycles_elapsed.max"))
     at_work = active / elapsed if active and elapsed else 1
     parts = {
@@ -140,7 +140,7 @@ def _bound(
         units = metrics.whole("device__attribute_multiprocessor_count")
         idle = f"no unit reaches {_BUSY_PERCENT}% of its peak"
         if blocks and units and blocks < units:
-            idle += f", and the grid fills only {blocks} of {units} multiprocessors"
+            idle += f", and the grid fills only {blocks} of {units} SMs"
         return "latency", idle
     if memory >= compute:
         busiest = max(parts, key=parts.__getitem__, default="the memory system")

@@ -12,7 +12,7 @@ from warpwave.results.lookup import Lookup
 from warpwave.tools.bench.summary import Record
 from warpwave.tools.bench.timing import peer_of, time_in_turns
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 from warpwave.verify.roofline import ceilings, floor_us
 
 
@@ -43,7 +43,7 @@ def rungs_of(op: AnyOp, problem: Problem, device: Device, top: str | None = None
 def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) -> Record:
     """All that `warpwave bench --ladder` reports, as plain data. A wrong rung is not timed."""
     target, vendor = device.target, contenders.default_vendor(op, device)
-    bench = Workbench(problem, device)
+    bench = Harness(problem, device)
     plans = (op.plan(rung.variant, problem, bench.tensors, target) for rung in rungs)
     device.compile_all(kernel for plan in plans for kernel in plan.kernels)
     sides: dict[Rung | None, contenders.Contender] = {}

@@ -13,17 +13,17 @@ from warpwave.core import Problem
 from warpwave.errors import Error
 from warpwave.ops import parse_problem
 from warpwave.verify import contenders
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 
 
 def call_within(
     window: contextlib.AbstractContextManager[None], problem: Problem, name: str, device: Device
 ) -> None:
     """Only the variant's own launches fall in the window. Raises Error if its result is wrong."""
-    bench = Workbench(problem, device, rotation=0)  # the profiler empties the caches itself
+    bench = Harness(problem, device, rotation=0)  # the profiler empties the caches itself
     if not (variant := bench.op.variant(name, problem, device.target)):
         raise Error(f"{name} cannot run {problem} on {device}")
-    call = contenders.own(bench, variant, overlap=False)  # it runs launches one at a time
+    call = contenders.own(bench, variant, pdl=False)  # it runs launches one at a time
     if failure := call.check().failure:
         raise Error(failure)
     with window:

@@ -13,7 +13,7 @@ from warpwave.core import Problem, Target, Variant, Vendor, ceil_div, round_up
 from warpwave.errors import Error
 from warpwave.verify import contenders
 from warpwave.verify.contenders import Contender
-from warpwave.verify.harness import Workbench
+from warpwave.verify.harness import Harness
 from warpwave.verify.stability import Times, stable_times
 
 _ROUNDS = 7
@@ -46,10 +46,10 @@ def time_beside_vendor(
 ) -> Timing:
     """Raises Error if our result is wrong. The operands are freed on return."""
     with contenders.equal_threads(vendor, device.target):
-        return _time_sides(Workbench(problem, device), variant, vendor)
+        return _time_sides(Harness(problem, device), variant, vendor)
 
 
-def _time_sides(bench: Workbench, variant: Variant[Any], vendor: Vendor[Any] | None) -> Timing:
+def _time_sides(bench: Harness, variant: Variant[Any], vendor: Vendor[Any] | None) -> Timing:
     target = bench.device.target
     ours = contenders.own(bench, variant)
     if failure := ours.check().failure:
@@ -59,7 +59,7 @@ def _time_sides(bench: Workbench, variant: Variant[Any], vendor: Vendor[Any] | N
     if vendor:
         sides["peer_us"], inaccuracy = peer_of(bench, vendor)
     if target.api == "cuda":
-        sides["no_overlap_us"] = contenders.own(bench, variant, overlap=False)
+        sides["no_overlap_us"] = contenders.own(bench, variant, pdl=False)
         if vendor and vendor.library == "torch":
             sides["interleaved_own_us"] = _interleaved(ours)
             sides["interleaved_peer_us"] = _interleaved(sides["peer_us"])
@@ -70,9 +70,9 @@ def _time_sides(bench: Workbench, variant: Variant[Any], vendor: Vendor[Any] | N
     return Timing(**medians, vendor_inaccuracy=inaccuracy, disturbance=times.disturbance)
 
 
-def peer_of(bench: Workbench, vendor: Vendor[Any]) -> tuple[Contender, str | None]:
+def peer_of(bench: Harness, vendor: Vendor[Any]) -> tuple[Contender, str | None]:
     """What to time for a vendor, and how it missed our tolerance if it did."""
-    if peer := contenders.yardstick(bench, vendor):
+    if peer := contenders.strict_baseline(bench, vendor):
         return peer, None
     routine = contenders.theirs(bench, vendor)
     return routine, routine.check().failure

@@ -1,4 +1,4 @@
-"""What a multiprocessor of each target holds, and so how many warps of a kernel fit on one."""
+"""What an SM of each target holds, and so how many warps of a kernel fit on one."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,14 @@ from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.tools.isa.listing import Resources
 
 _KIB = 1024
-# Both vendors split a multiprocessor in four, each part with registers of its own.
+# Both vendors split an SM in four, each part with registers of its own.
 _PARTS = 4
 _TYPICAL_UNITS = 64
 
 
 @dataclass(frozen=True)
 class Chip:
-    """A multiprocessor, a compute unit, or on RDNA a workgroup processor."""
+    """An SM, a compute unit, or on RDNA a workgroup CPU."""
 
     max_warps: int
     max_blocks: int

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from warpwave.errors import DeviceError
-from warpwave.tuning.cluster import ClusterCrew, connect, disconnect, reaching
+from warpwave.tuning.cluster import ClusterPool, connect, disconnect, reaching
 
 _POLL_SECONDS = 1.0
 
@@ -29,7 +29,7 @@ class ClusterWorkers:
             self._next_poll = now + _POLL_SECONDS
             if self._threads:
                 self._last_staffed = now
-            elif now - self._last_staffed > ClusterCrew.patience_seconds:
+            elif now - self._last_staffed > ClusterPool.patience_seconds:
                 raise DeviceError(f"the Dask scheduler {self._address} has no worker")
         return self._jobs or max(2 * self._threads, 1)
 

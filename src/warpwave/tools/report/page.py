@@ -84,7 +84,7 @@ def _hardware(key: str, rows: Sequence[Row]) -> _Hardware:
         Sample(
             row.problem,
             result.own_us,
-            result.rival.peer_us if result.rival and row.speedup else None,
+            result.baseline.peer_us if result.baseline and row.speedup else None,
         )
         for row in rows
         if (result := row.result)

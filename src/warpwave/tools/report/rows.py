@@ -67,8 +67,8 @@ class Comparison:
 def comparisons(rows: Iterable[Row]) -> list[Comparison]:
     speedups = defaultdict(list)
     for row in rows:
-        if row.result and row.result.rival and row.speedup:
-            speedups[row.result.device, row.result.rival.label].append(row.speedup)
+        if row.result and row.result.baseline and row.speedup:
+            speedups[row.result.device, row.result.baseline.label].append(row.speedup)
     return [
         Comparison(*key, len(ratios), statistics.geometric_mean(ratios), min(ratios), max(ratios))
         for key, ratios in speedups.items()

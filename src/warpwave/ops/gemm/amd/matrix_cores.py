@@ -41,11 +41,11 @@ _LAUNCH_US, _LOAD_US, _UNIT_RATE = 2, 0.6, 80e3
 
 @dataclass(frozen=True)
 class _MatrixCores(Family):
-    """A block computes `m` by `n` results, over one of `split` parts of K."""
+    """A block computes `m` by `n` results, over one of `split_k` parts of K."""
 
     m: int
     n: int
-    split: int
+    split_k: int
 
     @abstractmethod
     def threads(self, target: Target) -> int: ...
@@ -59,11 +59,11 @@ class _MatrixCores(Family):
 
     @property
     def parts(self) -> int:
-        return self.split
+        return self.split_k
 
     def fits(self, problem: Product, target: Target) -> bool:
         sum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
-        has_room = self.split == 1 or self.split * sum_bytes <= _MAX_SUM_BYTES
+        has_room = self.split_k == 1 or self.split_k * sum_bytes <= _MAX_SUM_BYTES
         return has_room and self._blocks(problem) * self.threads(target) < 2**32
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
@@ -75,22 +75,22 @@ class _MatrixCores(Family):
 
     def _with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
         """Those that leave each part some slices, and the device not overfull."""
-        most = min(2 * target.units // self._blocks(problem), problem.K // (4 * _SLICE_K))
-        return (replace(self, split=split) for split in _SPLITS if split <= max(most, 1))
+        most = min(2 * target.compute_units // self._blocks(problem), problem.K // (4 * _SLICE_K))
+        return (replace(self, split_k=split) for split in _SPLITS if split <= max(most, 1))
 
     def _blocks(self, problem: Product) -> int:
         tiles = ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
-        return problem.batch * tiles * self.split
+        return problem.batch * tiles * self.split_k
 
     def _microseconds(
         self, problem: Product, target: Target, rate: float, trip: int, resident: int
     ) -> float:
         """At that share of the 16-bit rate, with `trip` columns loaded in each wait for memory."""
-        chip, blocks = _CHIPS[target.arch], ceil_div(self._blocks(problem), target.units)
-        k = round_up(ceil_div(problem.K, self.split), PART_STEP)
+        chip, blocks = _CHIPS[target.arch], ceil_div(self._blocks(problem), target.compute_units)
+        k = round_up(ceil_div(problem.K, self.split_k), PART_STEP)
         row_bytes = k * itemsize(problem.dtype)
         limits = (
-            problem.operand_bytes / (chip.memory * target.units),
+            problem.operand_bytes / (chip.memory * target.compute_units),
             blocks * (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes / _UNIT_RATE,
             blocks * self.m * self.n * k / (chip.products * rate),
             ceil_div(blocks, resident) * (ceil_div(k, trip) + 2) * _LOAD_US,
@@ -125,7 +125,7 @@ class MatrixDirect(_Narrow):
 
     m: int = choice(16, 32)
     n: int = choice(16, 32)
-    split: int = choice(*_SPLITS)
+    split_k: int = choice(*_SPLITS)
     waves: int = choice(4, 8, 16)
 
     @classmethod
@@ -153,15 +153,15 @@ class MatrixDirect(_Narrow):
 
 @dataclass(frozen=True)
 class MatrixTiled(_Narrow):
-    """Slices pass through `buffers` in LDS, to which gfx950 can load `direct`."""
+    """Slices pass through `stages` in LDS, to which gfx950 can load `direct_to_lds`."""
 
     family: ClassVar[str] = "matrix_tiled"
 
     m: int = choice(16, 32, 64, 96, 128, 192, 256)
     n: int = choice(64, 128, 256)
-    split: int = choice(*_SPLITS)
-    buffers: int = choice(1, 2)
-    direct: int = choice(0, 1)
+    split_k: int = choice(*_SPLITS)
+    stages: int = choice(1, 2)
+    direct_to_lds: int = choice(0, 1)
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
@@ -174,14 +174,14 @@ class MatrixTiled(_Narrow):
         return math.prod(self._waves(target)) * _CHIPS[target.arch].wave
 
     def fits(self, problem: Product, target: Target) -> bool:
-        can_load = not self.direct or (target.arch, self.buffers) == ("gfx950", 2)
+        can_load = not self.direct_to_lds or (target.arch, self.stages) == ("gfx950", 2)
         has_room = self.threads(target) <= 512 and self._lds_bytes(target) <= target.shared_bytes
         return can_load and has_room and super().fits(problem, target)
 
     def product_time(self, problem: Product, target: Target) -> float:
         down, across = self._waves(target)
         # A wave with a small tile spends its time reading LDS. One buffer costs a second barrier.
-        rate = 1 / (0.7 + 12 * down / self.m + 12 * across / self.n + 0.1 / self.buffers)
+        rate = 1 / (0.7 + 12 * down / self.m + 12 * across / self.n + 0.1 / self.stages)
         resident = min(target.shared_bytes // self._lds_bytes(target), 4)
         return self._microseconds(problem, target, rate, _SLICE_K, resident)
 
@@ -190,8 +190,8 @@ class MatrixTiled(_Narrow):
         macros |= {
             "WAVES_M": down,
             "WAVES_N": across,
-            "BUFFERS": self.buffers,
-            "DIRECT": self.direct,
+            "BUFFERS": self.stages,
+            "DIRECT": self.direct_to_lds,
         }
         return self._file("amd/matrix_tiled.hip", operands, **macros)
 
@@ -201,7 +201,7 @@ class MatrixTiled(_Narrow):
     def _lds_bytes(self, target: Target) -> int:
         pass_rows = self.threads(target) // (_SLICE_K // VECTOR)
         return (
-            self.buffers * sum(round_up(side, pass_rows) for side in (self.m, self.n)) * _ROW_BYTES
+            self.stages * sum(round_up(side, pass_rows) for side in (self.m, self.n)) * _ROW_BYTES
         )
 
 
@@ -220,15 +220,15 @@ def _wave_grid(m: int, n: int, most: tuple[int, int]) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class MatrixWide(_MatrixCores):
+class MfmaFloat(_MatrixCores):
     """For float32 and float64, in slices of `k`."""
 
-    family: ClassVar[str] = "matrix_wide"
+    family: ClassVar[str] = "mfma_float"
     dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64")
 
     m: int = choice(64, 128, 256)
     n: int = choice(64, 128)
-    split: int = choice(*_SPLITS)
+    split_k: int = choice(*_SPLITS)
     k: int = choice(8, 16)
 
     @classmethod
@@ -265,4 +265,4 @@ class MatrixWide(_MatrixCores):
         )
 
 
-FAMILIES = (MatrixDirect, MatrixTiled, MatrixWide)
+FAMILIES = (MatrixDirect, MatrixTiled, MfmaFloat)

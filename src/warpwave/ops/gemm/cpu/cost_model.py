@@ -1,4 +1,4 @@
-"""What the families for processors know of one: its vector registers and its rates."""
+"""What the families for CPUs know of one: its vector registers and its rates."""
 
 import math
 
@@ -6,7 +6,7 @@ from warpwave.core import Target, ceil_div
 from warpwave.core.dtypes import itemsize, real_dtype
 from warpwave.ops.gemm.problem import Product
 
-# What one core of a Zen 3 processor does in a microsecond. They only rank the variants.
+# What one core of a Zen 3 CPU does in a microsecond. They only rank the variants.
 _INSTRUCTION_RATE = 5_000
 _MEMORY_RATE = 12_000  # bytes
 _LAUNCH_US = 5
@@ -30,4 +30,4 @@ def registers(target: Target) -> int:
 def microseconds(instructions: float, nbytes: int, blocks: int, target: Target) -> float:
     # Memory and arithmetic overlap, though not entirely.
     one_core = math.hypot(instructions / _INSTRUCTION_RATE, nbytes / _MEMORY_RATE)
-    return _LAUNCH_US + one_core * ceil_div(blocks, target.units) / max(blocks, 1)
+    return _LAUNCH_US + one_core * ceil_div(blocks, target.compute_units) / max(blocks, 1)

@@ -1,4 +1,4 @@
-"""The family for large products on a processor, of any type: both operands packed, as in BLAS."""
+"""The family for large products on a CPU, of any type: both operands packed, as in BLAS."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -17,12 +17,12 @@ _MAX_SUM_BYTES = 384 * 1024
 
 @dataclass(frozen=True)
 class Packed(Family):
-    """A tile of registers is `v` vectors wide. A block has `across` such panels, `k` deep."""
+    """A register tile is `vectors` wide. A block has `panels_n` such panels, `k` deep."""
 
     family: ClassVar[str] = "packed"
 
-    v: int = choice(1, 2, 3, 4)
-    across: int = choice(1, 2, 4, 8)
+    vectors: int = choice(1, 2, 3, 4)
+    panels_n: int = choice(1, 2, 4, 8)
     k: int = choice(128, 256, 512, 1024)
 
     @classmethod
@@ -44,7 +44,7 @@ class Packed(Family):
 
     def product_time(self, problem: Product, target: Target) -> float:
         (rows, columns), (down, across) = self._tile(problem, target), self._panels(problem, target)
-        products, loads = rows * self.v, rows + self.v
+        products, loads = rows * self.vectors, rows + self.vectors
         step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
         depth = problem.K * (1 + problem.is_complex)
         elements = (down * rows + across * columns) * depth
@@ -60,9 +60,9 @@ class Packed(Family):
         kernel = operands.kernel(
             "cpu/packed.cl",
             LANES=cost_model.lanes(problem, target),
-            VECTORS=self.v,
+            VECTORS=self.vectors,
             TILE_M=rows,
-            ACROSS=self.across,
+            ACROSS=self.panels_n,
             MAX_DOWN=self._max_down(problem, target),
             DEPTH=self.k,
             # Packing has seen to these.
@@ -78,8 +78,8 @@ class Packed(Family):
         )
 
     def _tile(self, problem: Product, target: Target) -> tuple[int, int]:
-        rows = min(12, cost_model.registers(target) * 3 // 4 // self.v)
-        return rows, self.v * cost_model.lanes(problem, target) // (1 + problem.is_complex)
+        rows = min(12, cost_model.registers(target) * 3 // 4 // self.vectors)
+        return rows, self.vectors * cost_model.lanes(problem, target) // (1 + problem.is_complex)
 
     def _panels(self, problem: Product, target: Target) -> tuple[int, int]:
         rows, columns = self._tile(problem, target)
@@ -87,18 +87,18 @@ class Packed(Family):
 
     def _max_down(self, problem: Product, target: Target) -> int:
         rows, columns = self._tile(problem, target)
-        return _MAX_SUM_BYTES // (self.across * rows * columns * itemsize(problem.sum_dtype))
+        return _MAX_SUM_BYTES // (self.panels_n * rows * columns * itemsize(problem.sum_dtype))
 
     def _down(self, problem: Product, target: Target) -> int:
         """The panels of x in a block: many, as long as that leaves several blocks for each core."""
         down, across = self._panels(problem, target)
-        wanted = ceil_div(8 * target.units, problem.batch * ceil_div(across, self.across))
+        wanted = ceil_div(8 * target.compute_units, problem.batch * ceil_div(across, self.panels_n))
         return ceil_div(down, max(wanted, ceil_div(down, self._max_down(problem, target))))
 
     def _blocks(self, problem: Product, target: Target) -> int:
         down, across = self._panels(problem, target)
         height = self._down(problem, target)
-        return problem.batch * ceil_div(down, height) * ceil_div(across, self.across)
+        return problem.batch * ceil_div(down, height) * ceil_div(across, self.panels_n)
 
 
 def _packing(operands: Operands, name: str, rows: int, is_weight: bool, target: Target) -> Plan:
@@ -110,7 +110,7 @@ def _packing(operands: Operands, name: str, rows: int, is_weight: bool, target: 
     source = replace(operands, weight=unused, addend=unused, out=unused, finishes=False)
     kernel = source.kernel("cpu/pack_panels.cl", ROWS=rows, EXPANDED=is_expanded)
     panels = ceil_div(m, rows)
-    count = ceil_div(panels, ceil_div(2 * target.units, operands.jobs))
+    count = ceil_div(panels, ceil_div(2 * target.compute_units, operands.jobs))
     arguments = (*source.arguments, Pointer(name), Int32(count))
     launch = Launch(kernel, operands.jobs * ceil_div(panels, count), 1, arguments)
     reals = operands.jobs * panels * rows * k * (1 + problem.is_complex) * (1 + is_expanded)

@@ -1,4 +1,4 @@
-// The processor's vector registers in OpenCL C. Reads the macro LANES, from 2 to 16.
+// The CPU's vector registers in OpenCL C. Reads the macro LANES, from 2 to 16.
 #pragma once
 #include "../elements.h"
 
@@ -19,7 +19,7 @@ WW_FUNCTION reals load_widened(__global const input_t *address) {
 
 // Into the second-level cache. It loads no value and cannot fault, so any address will do.
 WW_FUNCTION void fetch_early(__global const input_t *address) {
-#ifdef __clang__  // runtimes for processors ignore OpenCL's own prefetch()
+#ifdef __clang__  // runtimes for CPUs ignore OpenCL's own prefetch()
   __builtin_prefetch((const void *)(size_t)address, 0, 2);
 #endif
 }

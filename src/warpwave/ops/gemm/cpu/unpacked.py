@@ -1,4 +1,4 @@
-"""The families for processors that read the weights where they lie.
+"""The families for CPUs that read the weights where they lie.
 
 A work-group is one work-item, which uses the vector registers.
 """
@@ -30,7 +30,7 @@ class _Thin(Family):
     """For few rows, or few columns, `m` at a time. The large operand is read once for each."""
 
     dtypes: ClassVar[tuple[str, ...]] = REAL_TYPES
-    # Far behind `Panels` beyond this, where a winner for few rows must not be the nearest match.
+    # Far behind `PackedA` beyond this, where a winner for few rows must not be the nearest match.
     max_rows: ClassVar[int] = 64
 
     m: int = choice(1, 2, 4)
@@ -65,10 +65,10 @@ class _Thin(Family):
 
 
 @dataclass(frozen=True)
-class Stream(_Thin):
+class GemvDot(_Thin):
     """Dot products, where the large operand is contiguous along K."""
 
-    family: ClassVar[str] = "stream"
+    family: ClassVar[str] = "gemv_dot"
 
     def product_time(self, problem: Product, target: Target) -> float:
         m, n, lanes = self.m, self._tile_n(target), cost_model.lanes(problem, target)
@@ -92,15 +92,15 @@ class Stream(_Thin):
 
     def _block_n(self, problem: Product, target: Target) -> int:
         # Several blocks for each core, so that one that starts late can take fewer.
-        parts = ceil_div(8 * target.units, problem.batch)
+        parts = ceil_div(8 * target.compute_units, problem.batch)
         return _share(max(problem.M, problem.N), parts, self._tile_n(target))
 
 
 @dataclass(frozen=True)
-class Sweep(_Thin):
+class GemvAxpy(_Thin):
     """Sums of multiples of the large operand's lines, where it is contiguous across K."""
 
-    family: ClassVar[str] = "sweep"
+    family: ClassVar[str] = "gemv_axpy"
     max_sum_bytes: ClassVar[int] = 16 * 1024
 
     @classmethod
@@ -123,7 +123,7 @@ class Sweep(_Thin):
 
     def _block_n(self, problem: Product, target: Target) -> int:
         # Wide blocks, since memory is fastest in long runs.
-        many, cores = max(problem.M, problem.N), ceil_div(target.units, problem.batch)
+        many, cores = max(problem.M, problem.N), ceil_div(target.compute_units, problem.batch)
         return _share(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
 
 
@@ -132,16 +132,16 @@ def _lies_by_columns(problem: Product) -> bool:
 
 
 @dataclass(frozen=True)
-class Panels(NarrowFamily):
-    """For many rows: x packed as float32, and a tile of registers `v` vectors of rows high."""
+class PackedA(NarrowFamily):
+    """For large M: A is packed as float32, and a register tile is `vectors` high."""
 
-    family: ClassVar[str] = "panels"
+    family: ClassVar[str] = "packed_a"
     # A block's sums take 96 KiB, and stay in the second-level cache beside its panels of x.
     # Both are multiples of every tile's side and of every vector's width.
     max_block_m: ClassVar[int] = 128
     max_block_n: ClassVar[int] = 192
 
-    v: int = choice(1, 2, 4)
+    vectors: int = choice(1, 2, 4)
     k: int = choice(256, 512)  # the depth of a panel
 
     @classmethod
@@ -150,7 +150,7 @@ class Panels(NarrowFamily):
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
-        heights = [v for v in cls.space()["v"] if cls(v, 512).fits(problem, target)]
+        heights = [v for v in cls.space()["vectors"] if cls(v, 512).fits(problem, target)]
         best = sorted(heights, key=lambda v: cls(v, 512).estimate(problem, target))
         return [cls(v, 512) for v in best[:2]] + [cls(v, 256) for v in best[:1]]
 
@@ -159,11 +159,11 @@ class Panels(NarrowFamily):
 
     def product_time(self, problem: Product, target: Target) -> float:
         lanes, n = cost_model.lanes(problem, target), self._tile_n(target)
-        rows, depth = round_up(problem.M, self.v * lanes), round_up(problem.K, _LINE)
-        products, loads = self.v * n, self.v + n
+        rows, depth = round_up(problem.M, self.vectors * lanes), round_up(problem.K, _LINE)
+        products, loads = self.vectors * n, self.vectors + n
         # At the end of a panel, each sum goes through memory.
         step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
-        multiplying = rows // (self.v * lanes) * ceil_div(problem.N, n) * depth * step
+        multiplying = rows // (self.vectors * lanes) * ceil_div(problem.N, n) * depth * step
         weights = ceil_div(problem.M, self.max_block_m) * problem.N * problem.K
         widening = weights * (4 / lanes if problem.weight_layout in _CONTIGUOUS_ROWS else 4)
         moving = 3 * rows * (depth + problem.N)
@@ -176,7 +176,7 @@ class Panels(NarrowFamily):
         kernel = operands.kernel(
             "cpu/packed_a.cl",
             LANES=cost_model.lanes(problem, target),
-            VECTORS=self.v,
+            VECTORS=self.vectors,
             TILE_N=self._tile_n(target),
             DEPTH=self.k,
             MAX_BLOCK_M=self.max_block_m,
@@ -194,7 +194,7 @@ class Panels(NarrowFamily):
 
     def _packing(self, problem: Product, operands: Operands, target: Target) -> Plan:
         lanes, x = cost_model.lanes(problem, target), operands.x
-        tile_m = self.v * lanes
+        tile_m = self.vectors * lanes
         # One kernel serves every epilogue.
         plain = replace(operands, out=x, finishes=False)
         kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, TILE_M=tile_m, DEPTH=self.k)
@@ -208,15 +208,19 @@ class Panels(NarrowFamily):
         return Plan(launches, (("panels", nbytes),))
 
     def _tile_n(self, target: Target) -> int:
-        return min(12, cost_model.registers(target) * 3 // 4 // self.v)
+        return min(12, cost_model.registers(target) * 3 // 4 // self.vectors)
 
     def _block(self, problem: Product, target: Target) -> tuple[int, int]:
         """Blocks of one size, as large as may be, and as many for each core."""
         down = max(1, ceil_div(problem.M, self.max_block_m))
-        even = target.units // math.gcd(down, target.units) if down < 4 * target.units else 1
+        even = (
+            target.compute_units // math.gcd(down, target.compute_units)
+            if down < 4 * target.compute_units
+            else 1
+        )
         across = round_up(ceil_div(problem.N, self.max_block_n), even)
         return (
-            _share(problem.M, down, self.v * cost_model.lanes(problem, target)),
+            _share(problem.M, down, self.vectors * cost_model.lanes(problem, target)),
             _share(problem.N, across, self._tile_n(target)),
         )
 
@@ -225,4 +229,4 @@ class Panels(NarrowFamily):
         return ceil_div(problem.M, block_m) * ceil_div(problem.N, block_n)
 
 
-FAMILIES = (Stream, Sweep, Panels)
+FAMILIES = (GemvDot, GemvAxpy, PackedA)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpwave.core import Target, Vendor
-from warpwave.ops.gemm.baselines import CuPyPeer, TorchPeer
+from warpwave.ops.gemm.baselines import CuPyBaseline, TorchBaseline
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.linear.reference import on_host
 from warpwave.ops.gemm.problem import NARROW_TYPES
@@ -25,7 +25,7 @@ class NumPyLinear(Vendor[LinearProblem]):
         with np.errstate(over="ignore"):
             arrays["out"][...] = on_host(problem, arrays, problem.sum_dtype)
 
-    def yardstick(
+    def strict_baseline(
         self, problem: LinearProblem, arrays: Mapping[str, Any]
     ) -> Callable[[], object] | None:
         if problem.dtype not in NARROW_TYPES:
@@ -34,7 +34,7 @@ class NumPyLinear(Vendor[LinearProblem]):
         return lambda: x @ weight.T
 
 
-class TorchLinear(TorchPeer[LinearProblem]):
+class TorchLinear(TorchBaseline[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         torch = importlib.import_module("torch")
         x = arrays["x"].reshape(problem.M, problem.K)
@@ -60,7 +60,7 @@ class TorchLinear(TorchPeer[LinearProblem]):
         out.copy_(sums.view(out.shape))
 
 
-class CuPyLinear(CuPyPeer[LinearProblem]):
+class CuPyLinear(CuPyBaseline[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         cupy = importlib.import_module("cupy")
         x = arrays["x"].reshape(problem.M, problem.K)

@@ -71,7 +71,7 @@ class Linear(ProductOp[LinearProblem]):
             rows = _bucket_rows(rows + 1)
             yield replace(problem, M=rows)
 
-    def kin(self, problem: LinearProblem) -> str:
+    def lookup_key(self, problem: LinearProblem) -> str:
         return f"{problem.N}x{problem.K} {problem.x_layout} {problem.weight_layout}"
 
     def distance(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpwave.core import Target, Vendor
-from warpwave.ops.gemm.baselines import CuPyPeer, TorchPeer
+from warpwave.ops.gemm.baselines import CuPyBaseline, TorchBaseline
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.ops.gemm.problem import NARROW_TYPES
 
@@ -50,7 +50,7 @@ class NumPyGemm(_ArrayGemm):
     def label(self, target: Target) -> str:
         return "NumPy"
 
-    def yardstick(
+    def strict_baseline(
         self, problem: GemmProblem, arrays: Mapping[str, Any]
     ) -> Callable[[], object] | None:
         if problem.dtype not in NARROW_TYPES:
@@ -59,11 +59,11 @@ class NumPyGemm(_ArrayGemm):
         return lambda: a @ b
 
 
-class CuPyGemm(CuPyPeer[GemmProblem], _ArrayGemm):
+class CuPyGemm(CuPyBaseline[GemmProblem], _ArrayGemm):
     pass
 
 
-class TorchGemm(TorchPeer[GemmProblem]):
+class TorchGemm(TorchBaseline[GemmProblem]):
     def run(self, problem: GemmProblem, arrays: Mapping[str, Any]) -> None:
         torch = importlib.import_module("torch")
         (a, b), out = _factors(problem, arrays), arrays["out"]

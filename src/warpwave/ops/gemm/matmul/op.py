@@ -75,7 +75,7 @@ class Gemm(ProductOp[GemmProblem]):
         )
         return result
 
-    def kin(self, problem: GemmProblem) -> str:
+    def lookup_key(self, problem: GemmProblem) -> str:
         return f"{problem.dtype} {problem.x_layout} {problem.weight_layout}"
 
     def distance(self, problem: GemmProblem, other: GemmProblem, target: Target) -> float | None:
@@ -84,7 +84,7 @@ class Gemm(ProductOp[GemmProblem]):
         if octaves > _NEAR_OCTAVES and not target.is_cpu:
             return None
         if target.is_cpu and min(problem.M, problem.N, other.M, other.N) < 128 and octaves > 1:
-            return None  # among large products a processor's winner hardly depends on the size
+            return None  # among large products a CPU's winner hardly depends on the size
         return octaves + (0.01 if replace(other, **sizes) != problem else 0)
 
 

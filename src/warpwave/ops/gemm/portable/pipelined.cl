@@ -25,7 +25,7 @@ WW_FUNCTION void read_factors(Factors *f, WW_LOCAL const sum_t *x, WW_LOCAL cons
   WW_UNROLLED(j, THREAD_N / RUN_N) f->weight[j] = ((WW_LOCAL const RunN *)weight)[j * ACROSS];
 }
 
-WW_KERNEL_SHARING(THREADS, BLOCKS_PER_UNIT) void product_pipelined(PRODUCT_PARAMETERS) {
+WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void product_pipelined(PRODUCT_PARAMETERS) {
   WW_SHARED sum_t buffers[BUFFERS * BUFFER_SIZE] WW_ALIGNED(16);
   const Tile tile = tile_of_block(shape, TILE_M, TILE_N);
   OPEN_PRODUCT(p, tile.job);

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from warpwave.core import Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
-from warpwave.core.target import STATIC_SHARED_BYTES, UNIT_REGISTERS
+from warpwave.core.target import REGISTERS_PER_SM, STATIC_SHARED_BYTES
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import NARROW_TYPES, Product
 from warpwave.ops.gemm.tiling import SPLITS, Tiling
@@ -36,18 +36,18 @@ _TILES = {
 
 @dataclass(frozen=True)
 class Pipelined(Tiling):
-    """A thread computes `rows` by `columns` results, and loads `vector` elements at a time."""
+    """A thread computes `thread_m` by `thread_n` results, and loads `vector` elements at a time."""
 
     family: ClassVar[str] = "pipelined"
 
     m: int = choice(*_SIDES)
     n: int = choice(*_SIDES)
     k: int = choice(8, 16, 32)
-    split: int = choice(*SPLITS)
-    rows: int = choice(*_THREAD_SIDES)
-    columns: int = choice(*_THREAD_SIDES)
+    split_k: int = choice(*SPLITS)
+    thread_m: int = choice(*_THREAD_SIDES)
+    thread_n: int = choice(*_THREAD_SIDES)
     vector: int = choice(1, 2, 4)
-    buffers: int = choice(1, 2)
+    stages: int = choice(1, 2)
 
     @classmethod
     def of(cls, problem: Product, m: int, n: int, rows: int, columns: int, k: int) -> Self:
@@ -55,7 +55,7 @@ class Pipelined(Tiling):
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
-        has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_matrix_units
+        has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_tensor_cores
         if target.is_cpu or has_tensor_cores:
             return
         for tile in _TILES[itemsize(problem.sum_dtype)]:
@@ -64,44 +64,46 @@ class Pipelined(Tiling):
 
     @property
     def threads(self) -> int:
-        return self.m // self.rows * (self.n // self.columns)
+        return self.m // self.thread_m * (self.n // self.thread_n)
 
     def fits(self, problem: Product, target: Target) -> bool:
         size = itemsize(problem.sum_dtype)
-        if self.m % (2 * self.rows) or self.n % self.columns or self.threads % 32:
+        if self.m % (2 * self.thread_m) or self.n % self.thread_n or self.threads % 32:
             return False
-        has_registers = self._registers(size) <= min(264, UNIT_REGISTERS // self.threads)
+        has_registers = self._registers(size) <= min(264, REGISTERS_PER_SM // self.threads)
         has_memory = self._shared_bytes(size) <= min(STATIC_SHARED_BYTES, target.shared_bytes)
         is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
         return is_legal and super().fits(problem, target)
 
     def product_time(self, problem: Product, target: Target) -> float:
         if target.is_cpu:  # barriers are slow there
-            return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split / 1e3
+            return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
         size = itemsize(problem.sum_dtype)
-        products = self.rows * self.columns * problem.multiply_adds
+        products = self.thread_m * self.thread_n * problem.multiply_adds
         products *= 2 if problem.sum_dtype in ("float64", "complex128") else 1
-        reads = self.rows // _run(self.rows, size) + self.columns // _run(self.columns, size)
+        reads = self.thread_m // _run(self.thread_m, size) + self.thread_n // _run(
+            self.thread_n, size
+        )
         # A read takes two of the shared memory's cycles, which four schedulers share.
         step = math.hypot(products + reads, 4 * reads)
-        moving = self._passes * (3 + self.vector / 2) + (12 if self.buffers > 1 else 60)
+        moving = self._passes * (3 + self.vector / 2) + (12 if self.stages > 1 else 60)
         cycles = (self.k * step + moving) * self.threads / 128
         return self._microseconds(problem, target, cycles, self._resident(size), ahead=1)
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         size, out = itemsize(problem.sum_dtype), operands.out
-        run_n = _run(self.columns, size)
+        run_n = _run(self.thread_n, size)
         kernel = operands.kernel(
             "portable/pipelined.cl",
             TILE_M=self.m,
             TILE_N=self.n,
             TILE_K=self.k,
-            THREAD_M=self.rows,
-            THREAD_N=self.columns,
-            RUN_M=_run(self.rows, size),
+            THREAD_M=self.thread_m,
+            THREAD_N=self.thread_n,
+            RUN_M=_run(self.thread_m, size),
             RUN_N=run_n,
-            BUFFERS=self.buffers,
-            BLOCKS_PER_UNIT=self._resident(size),
+            BUFFERS=self.stages,
+            CTAS_PER_SM=self._resident(size),
             WHOLE_RUNS=out.step == 1 and out.holds_packets(run_n) and problem.N % run_n == 0,
             **courier_macros(operands, self.vector),
         )
@@ -116,15 +118,15 @@ class Pipelined(Tiling):
 
     def _registers(self, size: int) -> int:
         """Sums, two sets of factors, packets with their addresses, and a few for the loop."""
-        values = self.rows * self.columns + 2 * (self.rows + self.columns)
+        values = self.thread_m * self.thread_n + 2 * (self.thread_m + self.thread_n)
         return round_up((values + self._passes * self.vector) * size // 4 + 2 * self._passes + 8, 8)
 
     def _shared_bytes(self, size: int) -> int:
-        return self.buffers * self.k * ((self.m + self.n) * size + 2 * _VECTOR_BYTES)
+        return self.stages * self.k * ((self.m + self.n) * size + 2 * _VECTOR_BYTES)
 
     def _resident(self, size: int) -> int:
         # A scheduler has a quarter of the registers, and more than four warps on it gain nothing.
-        warps = 4 * min(UNIT_REGISTERS // 128 // self._registers(size), 4)
+        warps = 4 * min(REGISTERS_PER_SM // 128 // self._registers(size), 4)
         return max(1, warps * 32 // self.threads)
 
 

@@ -36,7 +36,12 @@ class _Simple(Family):
 
     def product_time(self, problem: Product, target: Target) -> float:
         rate = (_CPU_RATE if target.is_cpu else _GPU_RATE) * 4 / itemsize(problem.sum_dtype)
-        return 5 + ceil_div(self._blocks(problem), target.units) * self._block_work(problem) / rate
+        return (
+            5
+            + ceil_div(self._blocks(problem), target.compute_units)
+            * self._block_work(problem)
+            / rate
+        )
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         kernel, blocks = self._kernel(operands), self._blocks(problem)
@@ -68,24 +73,26 @@ class Naive(_Simple):
 
 @dataclass(frozen=True)
 class Shared(_Simple):
-    """Tiles of both operands in shared memory, and `rows` results in each thread."""
+    """Tiles of both operands in shared memory, and `thread_m` results in each thread."""
 
     family: ClassVar[str] = "shared"
 
-    rows: int = choice(1, 4)
+    thread_m: int = choice(1, 4)
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         return [cls(1)] if problem.batch > 1 else []
 
     def _kernel(self, operands: Operands) -> Kernel:
-        return operands.kernel("portable/shared.cl", ROWS=self.rows)
+        return operands.kernel("portable/shared.cl", ROWS=self.thread_m)
 
     def _blocks(self, problem: Product) -> int:
-        return problem.batch * ceil_div(problem.M, self.rows * _SIDE) * ceil_div(problem.N, _SIDE)
+        return (
+            problem.batch * ceil_div(problem.M, self.thread_m * _SIDE) * ceil_div(problem.N, _SIDE)
+        )
 
     def _block_work(self, problem: Product) -> float:
-        return _tile_work(self.rows * _SIDE, _SIDE, problem)
+        return _tile_work(self.thread_m * _SIDE, _SIDE, problem)
 
 
 @dataclass(frozen=True)
@@ -114,10 +121,10 @@ class Tiled(_Simple):
 
 
 @dataclass(frozen=True)
-class Dots(_Simple):
+class Gemv(_Simple):
     """For few rows: the threads of a block share the dot products of one row of weights."""
 
-    family: ClassVar[str] = "dots"
+    family: ClassVar[str] = "gemv"
     threads: ClassVar[int] = 64
 
     m: int = choice(1, 4, 8)
@@ -139,4 +146,4 @@ def _tile_work(m: int, n: int, problem: Product) -> float:
     return (m * n * (1 + problem.is_complex) + 24 * (m + n)) * round_up(problem.K, _SIDE)
 
 
-FAMILIES = (Dots, Tiled, Shared, Naive)
+FAMILIES = (Gemv, Tiled, Shared, Naive)

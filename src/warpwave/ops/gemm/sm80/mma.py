@@ -9,18 +9,18 @@ from typing import ClassVar, Self
 from warpwave.core import (
     Argument,
     Arguments,
-    IfChained,
     Int32,
     Int64,
     Kernel,
     Launch,
+    PdlOnly,
     Plan,
     Target,
     ceil_div,
     choice,
     round_up,
 )
-from warpwave.core.target import UNIT_REGISTERS
+from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.family import SMALL_WEIGHT, TensorCoreFamily
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import VECTOR, Product
@@ -29,10 +29,10 @@ from warpwave.ops.gemm.sm90 import cost_model
 _WARP = 32
 _ITEM_BYTES = 2
 
-# The cost model: an H100's rates per microsecond and multiprocessor, and times in microseconds.
+# The cost model: an H100's rates per microsecond and SM, and times in microseconds.
 _LAUNCH_TIME = 1.5
 _LOAD_LATENCY = 0.6
-_MEMORY_RATE = 3.0e6 / 132  # bytes, when all multiprocessors read
+_MEMORY_RATE = 3.0e6 / 132  # bytes, when all SMs read
 _L2_RATE = 5.5e6 / 132  # likewise
 _UNIT_RATE = 55e3  # the most bytes that a single one takes in
 _FLOP_RATE = 480e6 / 132
@@ -84,17 +84,17 @@ class _MmaFamily(TensorCoreFamily):
     def _microseconds(
         self, problem: Product, target: Target, resident: int, trips: float, efficiency: float
     ) -> float:
-        """A multiprocessor holds `resident` blocks, and each waits for memory `trips` times."""
+        """An SM holds `resident` blocks, and each waits for memory `trips` times."""
         blocks = self.blocks(problem)
-        unit_blocks = ceil_div(blocks, target.units)
+        blocks_per_sm = ceil_div(blocks, target.compute_units)
         row_bytes = problem.K * _ITEM_BYTES
         block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
         limits = (
-            problem.operand_bytes / (_MEMORY_RATE * target.units),
-            blocks * block_bytes / (_L2_RATE * target.units),
-            unit_blocks * block_bytes / _UNIT_RATE,
-            unit_blocks * 2 * self.m * self.n * problem.K / (_FLOP_RATE * efficiency),
-            ceil_div(unit_blocks, max(resident, 1)) * trips * _LOAD_LATENCY,
+            problem.operand_bytes / (_MEMORY_RATE * target.compute_units),
+            blocks * block_bytes / (_L2_RATE * target.compute_units),
+            blocks_per_sm * block_bytes / _UNIT_RATE,
+            blocks_per_sm * 2 * self.m * self.n * problem.K / (_FLOP_RATE * efficiency),
+            ceil_div(blocks_per_sm, max(resident, 1)) * trips * _LOAD_LATENCY,
         )
         return _LAUNCH_TIME + max(limits) + _EXPOSED * (sum(limits) - max(limits))
 
@@ -114,10 +114,8 @@ class _MmaFamily(TensorCoreFamily):
             *operands.epilogue,
             *(Int64(sum(one.items)) for one in (x, weight, operands.out) if self.batch_axes),
         )
-        blocks, overlap = self.blocks(problem), target.overlaps_launches
-        return Plan(
-            (Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, overlap=overlap),)
-        )
+        blocks, pdl = self.blocks(problem), target.has_pdl
+        return Plan((Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, pdl=pdl),))
 
 
 @dataclass(frozen=True)
@@ -134,8 +132,10 @@ class MmaDirect(_MmaFamily):
     n: int = choice(8, 16, 32)
     warps: int = choice(4, 8, 12, 16)
     # KiB of each row of weights to fetch into L2 while our kernel before is still running.
-    prefetch: int = choice(0, 1, 2, 4, 8)
-    release: int = choice(_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS)  # when the next one may start
+    l2_prefetch: int = choice(0, 1, 2, 4, 8)
+    pdl_trigger: int = choice(
+        _AT_START, _AFTER_WAIT, _AFTER_PRODUCTS
+    )  # when the next one may start
 
     @property
     def threads(self) -> int:
@@ -154,14 +154,14 @@ class MmaDirect(_MmaFamily):
             return []
         release = _AFTER_WAIT if problem.N * problem.K < SMALL_WEIGHT else _AFTER_PRODUCTS
         return [
-            cls(m, n, warps, int(target.overlaps_launches), release)
+            cls(m, n, warps, int(target.has_pdl), release)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]
 
     def product_time(self, problem: Product, target: Target) -> float:
         steps, registers = _DIRECT_TILES[self.m, self.n]
-        resident = UNIT_REGISTERS // (self.threads * registers)
+        resident = REGISTERS_PER_SM // (self.threads * registers)
         turns = ceil_div(problem.K, self.warps * steps * 32)
         if target.arch == "sm_90a":
             shape = {"m": self.m, "n": self.n, "warps": self.warps}
@@ -174,8 +174,8 @@ class MmaDirect(_MmaFamily):
         kernel = operands.kernel(
             "sm80/mma_direct.cu", TILE_M=self.m, TILE_N=self.n, STEPS=steps, REGISTERS=registers
         )
-        prefetch_bytes = min(self.prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
-        settings = IfChained(prefetch_bytes), Int32(self.release)
+        prefetch_bytes = min(self.l2_prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
+        settings = PdlOnly(prefetch_bytes), Int32(self.pdl_trigger)
         return self._launch(kernel, problem, operands, target, *settings)
 
 

@@ -79,7 +79,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void p
     const input_t *x, ww_i64 x_pitch, const input_t *weight, ww_i64 weight_pitch, int M, int N,
     int K, int prefetch_bytes, int release, EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
-  if (release == AT_START) release_next_kernel();
+  if (release == AT_START) pdl_launch_dependents();
 
   const int warps = blockDim.x / WARP, warp = threadIdx.x / WARP;
   // Blocks that share weights are neighbours, so that only one of them waits for memory.
@@ -102,8 +102,8 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void p
     for (int n = first_n + warp; n < min(first_n + TILE_N, N); n += warps)
       prefetch_span_to_l2(weight + n * weight_pitch, prefetch_bytes);
 
-  wait_for_previous_kernel();
-  if (release == AFTER_WAIT) release_next_kernel();
+  pdl_wait();
+  if (release == AFTER_WAIT) pdl_launch_dependents();
 
   // Loaded now and first used at the end, so that it costs no trip to memory of its own.
   const input_t stored_bias = HAS_ADDEND ? bias[min(column, N - 1) * bias_step] : 0;
@@ -128,7 +128,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void p
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) multiply_step(sums, weights[step], xs[step]);
   }
-  if (release == AFTER_PRODUCTS) release_next_kernel();
+  if (release == AFTER_PRODUCTS) pdl_launch_dependents();
 
   store_partial(partials + warp * PARTIAL_FLOATS, sums);
   ww_barrier();

@@ -100,7 +100,7 @@ WW_FUNCTION void store_pair(Product p, int m, int n, double left, double right) 
 }
 #endif
 
-WW_KERNEL_SHARING(THREADS, BLOCKS_PER_UNIT) void product_mma_double(PRODUCT_PARAMETERS) {
+WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void product_mma_double(PRODUCT_PARAMETERS) {
   extern __shared__ __align__(16) Stage ring[];
   const Tile tile = tile_of_block(shape, TILE_M, TILE_N);
   OPEN_PRODUCT(p, tile.job);

@@ -6,13 +6,13 @@ from typing import ClassVar, Self
 
 from warpwave.core import Launch, Plan, Target, choice
 from warpwave.core.dtypes import itemsize
-from warpwave.core.target import UNIT_REGISTERS
+from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Product
 from warpwave.ops.gemm.tiling import SPLITS, Tiling
 
 _SIDES = (16, 32, 48, 64, 96, 128)
-_MULTIPLY_ADDS = 128  # of a multiprocessor in a cycle
+_MULTIPLY_ADDS = 128  # of an SM in a cycle
 # Where a search starts: m, n, k, warps down, warps across and stages.
 _TILES = {
     "float64": (
@@ -33,7 +33,7 @@ _TILES = {
 
 @dataclass(frozen=True)
 class MmaDouble(Tiling):
-    """A block has `down` by `across` warps, and a ring of `stages` slices."""
+    """A block has `warps_m` by `warps_n` warps, and a ring of `stages` slices."""
 
     family: ClassVar[str] = "mma_double"
     dtypes: ClassVar[tuple[str, ...]] = tuple(_TILES)
@@ -41,9 +41,9 @@ class MmaDouble(Tiling):
     m: int = choice(*_SIDES)
     n: int = choice(*_SIDES)
     k: int = choice(8, 16, 32)
-    split: int = choice(*SPLITS)
-    down: int = choice(1, 2, 4)
-    across: int = choice(1, 2, 4)
+    split_k: int = choice(*SPLITS)
+    warps_m: int = choice(1, 2, 4)
+    warps_n: int = choice(1, 2, 4)
     stages: int = choice(2, 3, 4)
 
     @classmethod
@@ -57,21 +57,23 @@ class MmaDouble(Tiling):
 
     @property
     def threads(self) -> int:
-        return 32 * self.down * self.across
+        return 32 * self.warps_m * self.warps_n
 
     def fits(self, problem: Product, target: Target) -> bool:
-        if self.m % (self.down * (8 if problem.is_complex else 16)) or self.n % (self.across * 8):
+        if self.m % (self.warps_m * (8 if problem.is_complex else 16)) or self.n % (
+            self.warps_n * 8
+        ):
             return False
         if self.k < (8 if problem.is_complex else 16):  # a slice needs two steps
             return False
         has_room = self._shared_bytes(problem) <= target.shared_bytes
-        has_registers = self._registers(problem) <= min(256, UNIT_REGISTERS // self.threads)
+        has_registers = self._registers(problem) <= min(256, REGISTERS_PER_SM // self.threads)
         return has_room and has_registers and super().fits(problem, target)
 
     def product_time(self, problem: Product, target: Target) -> float:
         cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
         # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
-        elements = (self.across + 4) * self.m + (self.down + 4) * self.n
+        elements = (self.warps_n + 4) * self.m + (self.warps_m + 4) * self.n
         moving = elements * self.k * itemsize(problem.dtype) / 128
         slice_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
         resident = self._resident(problem, target)
@@ -85,10 +87,10 @@ class MmaDouble(Tiling):
             TILE_M=self.m,
             TILE_N=self.n,
             TILE_K=self.k,
-            WARPS_M=self.down,
-            WARPS_N=self.across,
+            WARPS_M=self.warps_m,
+            WARPS_N=self.warps_n,
             STAGES=self.stages,
-            BLOCKS_PER_UNIT=self._resident(problem, target),
+            CTAS_PER_SM=self._resident(problem, target),
             WHOLE_PAIRS=out.step == 1 and out.holds_packets(2) and problem.N % 2 == 0,
             X_ALONG_K=x.by_rows,
             X_PACKET=packet if x.holds_packets(packet) else 1,
@@ -108,12 +110,12 @@ class MmaDouble(Tiling):
         sums = self.m * self.n * itemsize(problem.dtype) // 4 // self.threads
         return (
             sums
-            + (self.m // self.down * (1 + problem.is_complex) + self.n // self.across) // 2
+            + (self.m // self.warps_m * (1 + problem.is_complex) + self.n // self.warps_n) // 2
             + 16
         )
 
     def _resident(self, problem: Product, target: Target) -> int:
-        by_registers = UNIT_REGISTERS // self.threads // max(self._registers(problem), 128)
+        by_registers = REGISTERS_PER_SM // self.threads // max(self._registers(problem), 128)
         return max(1, min(by_registers, target.shared_bytes // self._shared_bytes(problem)))
 
 

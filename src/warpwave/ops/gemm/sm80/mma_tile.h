@@ -128,7 +128,7 @@ WW_FUNCTION void compute_tile(Corner tile, int M, int N, int K, Copier copy, boo
     close_copy_group();
   };
 
-  wait_for_previous_kernel();
+  pdl_wait();
 #pragma unroll
   for (int stage = 0; stage < STAGES - 1; ++stage) start_copies(stage, stage * SLICE_K);
   wait_for_copy_groups<STAGES - 2>();
@@ -155,7 +155,7 @@ WW_FUNCTION void compute_tile(Corner tile, int M, int N, int K, Copier copy, boo
       multiply_step(sums, fragments[step % 2]);
     }
   }
-  release_next_kernel();
+  pdl_launch_dependents();
   const Corner first = {tile.m + warp.m, tile.n + warp.n};
   if (out_aligned && first.m + WARP_M <= M && first.n + WARP_N <= N)
     store_sums<true>(sums, first, M, N, true, bias, bias_step, out, out_pitch);

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from warpwave.core import Target, ceil_div
 from warpwave.ops.gemm.problem import Product
 
-# A cluster must fit within one group of multiprocessors, so large ones leave some idle. These are
+# A cluster must fit within one group of SMs, so large ones leave some idle. These are
 # the driver's counts for the 132 of an H100, by the blocks on each and the size of the cluster.
 _CLUSTERS = {1: (132, 66, 39, 30, 22, 17, 15, 15), 2: (264, 132, 79, 62, 47, 39, 32, 30)}
 
@@ -20,7 +20,7 @@ class Work(NamedTuple):
     down: int  # the tiles of whole clusters, along M
     across: int  # and along N
     cluster: int  # its blocks
-    resident: int  # blocks that fit on a multiprocessor
+    resident: int  # blocks that fit on an SM
     steps: int  # of 64 columns, for one tile and block
     stages: int
     tall: int  # the rows that a block's instructions cover,
@@ -31,18 +31,18 @@ class Work(NamedTuple):
 
 
 def clusters_at_once(size: int, resident: int, target: Target) -> int:
-    return max(target.units * _CLUSTERS[resident][size - 1] // 132, 1)
+    return max(target.compute_units * _CLUSTERS[resident][size - 1] // 132, 1)
 
 
 def split(work: Work, problem: Product, target: Target) -> float:
     tiles, area = work.down * work.across, work.tall * work.wide
     at_once = clusters_at_once(work.cluster, work.resident, target)
-    waves, unit_blocks = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
+    waves, blocks_per_sm = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
     shared_reads = 7.79e-6 * work.tall * (64 + work.wide)
     step = _slowest(3, 7.87e-6 * area, shared_reads, 5.28e-4 * (work.rows + work.columns))
-    steps = work.steps * _slowest(3, unit_blocks * step, waves * 0.066)
+    steps = work.steps * _slowest(3, blocks_per_sm * step, waves * 0.066)
     traffic = _traffic(work, problem, l2=11.2e6, reads=3.2e6, writes=3.08e6)
-    start = 1.35 if unit_blocks < work.resident else 1.57  # with room, the next launch moves in
+    start = 1.35 if blocks_per_sm < work.resident else 1.57  # with room, the next launch moves in
     stores = area * (4.71e-5 + 7.88e-5 * (waves - 1))
     adding_up = 0.162 + 1.5e-4 * area + 0.416 * work.late_inbox + 0.008 * work.cluster
     return start + _slowest(2, steps, *traffic) + stores + waves * adding_up * (work.cluster > 1)
@@ -54,7 +54,7 @@ def persistent(work: Work, problem: Product, target: Target) -> float:
     loads = 4.86e-4 * (work.rows + work.columns)
     steps = waves * work.steps * _slowest(3, 1.57e-5 * area, loads, 0.068, 0.772 / work.stages)
     traffic = _traffic(work, problem, l2=12.8e6, reads=2.94e6, writes=4.11e6)
-    # The clocks drop when all multiprocessors work.
+    # The clocks drop when all SMs work.
     power = 2 * tiles * work.cluster * area * problem.K / 1.15e9
     start = (1.1 if work.resident > 1 else 1.65) + 0.358 * (work.cluster > 1)
     stores = 5.18e-5 * area + (waves - 1) * (0.259 + 2.12e-5 * area)
@@ -65,12 +65,12 @@ def direct(
     problem: Product, target: Target, *, m: int, n: int, warps: int, turns: int, resident: int
 ) -> float:
     """For mma_direct, whose warps each go to memory `turns` times for a tile of `m` by `n`."""
-    unit_blocks = ceil_div(ceil_div(problem.M, m) * ceil_div(problem.N, n), target.units)
+    blocks_per_sm = ceil_div(ceil_div(problem.M, m) * ceil_div(problem.N, n), target.compute_units)
     # Rows of x mostly come from L1.
-    loads = unit_blocks * 2 * problem.K * (0.322 * min(m, problem.M) + n) / 96.4e3
-    waiting = ceil_div(unit_blocks, resident) * (0.463 * turns + 0.198)
+    loads = blocks_per_sm * 2 * problem.K * (0.322 * min(m, problem.M) + n) / 96.4e3
+    waiting = ceil_div(blocks_per_sm, resident) * (0.463 * turns + 0.198)
     reads = 2 * problem.N * problem.K / 3.79e6
-    adding_up = unit_blocks * warps * (9.1e-5 * m * n + 2.53e-4)
+    adding_up = blocks_per_sm * warps * (9.1e-5 * m * n + 2.53e-4)
     return 0.9 + _slowest(1.34, loads, waiting, reads) + adding_up
 
 

@@ -5,14 +5,22 @@ import functools
 from warpwave.core import Target, Variant, round_up
 from warpwave.ops.gemm.problem import Product
 from warpwave.ops.gemm.sm80.mma import MmaDirect
-from warpwave.ops.gemm.sm90.wgmma import Persistent, Split
+from warpwave.ops.gemm.sm90.wgmma import WgmmaPersistent, WgmmaSplitK
 
 # Tiles (m, n), picked greedily to lose least on the timings behind cost_model.py. With the
 # kernel that repacks operands, a weight still needs fewer than 16 for all its M.
-_STAPLES: dict[type[MmaDirect | Split | Persistent], set[tuple[int, int]]] = {
+_STAPLES: dict[type[MmaDirect | WgmmaSplitK | WgmmaPersistent], set[tuple[int, int]]] = {
     MmaDirect: {(8, 8), (8, 16), (16, 16)},
-    Split: {(8, 64), (16, 64), (32, 64), (64, 128)},
-    Persistent: {(64, 64), (64, 96), (128, 80), (128, 128), (128, 160), (128, 192), (128, 256)},
+    WgmmaSplitK: {(8, 64), (16, 64), (32, 64), (64, 128)},
+    WgmmaPersistent: {
+        (64, 64),
+        (64, 96),
+        (128, 80),
+        (128, 128),
+        (128, 160),
+        (128, 192),
+        (128, 256),
+    },
 }
 # In a model, another library's kernel comes before ours and hides none of our start. That of a
 # wgmma kernel, with its barriers and descriptors, takes this many microseconds longer.
@@ -24,7 +32,7 @@ def best_staple(problem: Product, target: Target) -> Variant[Product] | None:
     costs: dict[Variant[Product], float] = {}
     for family, tiles in _STAPLES.items():
         for variant in family.candidates(problem, target):
-            n = round_up(variant.n, 64) if family is Split else variant.n
+            n = round_up(variant.n, 64) if family is WgmmaSplitK else variant.n
             if (variant.m, n) in tiles and variant.fits(problem, target):
                 start = 0 if family is MmaDirect else _WGMMA_START
                 costs[variant] = start + variant.estimate(problem, target)

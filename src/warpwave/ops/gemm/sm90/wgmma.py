@@ -8,10 +8,10 @@ from typing import ClassVar, Self
 from warpwave.core import (
     Arguments,
     Divisor,
-    IfChained,
     Int32,
     Int64,
     Launch,
+    PdlOnly,
     Plan,
     Target,
     TensorMap,
@@ -32,7 +32,7 @@ _SLAB_ROWS = 64
 _BARRIER_BYTES = 1024
 _MAX_STAGES = 32
 _MAX_CLUSTER = 8
-# What the driver keeps of a multiprocessor's shared memory for each block.
+# What the driver keeps of an SM's shared memory for each block.
 _RESERVED_BYTES = 1024
 
 
@@ -40,9 +40,9 @@ _RESERVED_BYTES = 1024
 class _Hopper(TensorCoreFamily):
     """A block computes tiles of at most `m` rows by `n` columns. Both families also have:
 
-    `share`: how many blocks fit on a multiprocessor. With two, the next launch can start early.
-    `ahead`: the MiB of weights that are fetched into L2 while our kernel before still runs.
-    `lead`: how many steps before a block's last load the next launch may start.
+    `ctas_per_sm`: how many blocks fit on an SM. With two, the next launch can start early.
+    `l2_prefetch`: the MiB of weights that are fetched into L2 while our kernel before still runs.
+    `pdl_trigger`: how many steps before a block's last load the next launch may start.
     """
 
     @classmethod
@@ -51,31 +51,31 @@ class _Hopper(TensorCoreFamily):
 
 
 @dataclass(frozen=True)
-class Split(_Hopper):
-    """A cluster of `split` blocks shares the K of each tile.
+class WgmmaSplitK(_Hopper):
+    """A cluster of `split_k` blocks shares the K of each tile.
 
     Only `m`, and whether `n` passes 64, select the compiled kernel.
     """
 
-    family: ClassVar[str] = "wgmma_split"
+    family: ClassVar[str] = "wgmma_splitk"
 
     m: int = choice(8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
     n: int = choice(*range(8, 129, 8))
-    split: int = choice(*range(1, _MAX_CLUSTER + 1))
-    share: int = choice(1, 2)
-    ahead: int = choice(0, 2, 4, 8, 16)
-    lead: int = choice(4, 8, 16, 64)
+    split_k: int = choice(*range(1, _MAX_CLUSTER + 1))
+    ctas_per_sm: int = choice(1, 2)
+    l2_prefetch: int = choice(0, 2, 4, 8, 16)
+    pdl_trigger: int = choice(4, 8, 16, 64)
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         heights = cls.space()["m"]
         tallest = next((m for m in heights if m >= problem.M), heights[-1])
         lead = 64 if problem.N * problem.K < SMALL_WEIGHT else 8
-        for m, split, share in itertools.product(heights, cls.space()["split"], (1, 2)):
+        for m, split, share in itertools.product(heights, cls.space()["split_k"], (1, 2)):
             if not tallest // 16 <= m <= tallest:
                 continue
             widths = {64, 128}
-            # The narrowest tiles that still leave one or two blocks for each multiprocessor.
+            # The narrowest tiles that still leave one or two blocks for each SM.
             for resident in range(1, share + 1):
                 clusters = clusters_at_once(split, resident, target)
                 if columns := clusters // ceil_div(problem.M, m):
@@ -92,15 +92,15 @@ class Split(_Hopper):
         return ceil_div(problem.M, self.m), ceil_div(problem.N, self.n)
 
     def _steps(self, problem: Product) -> int:
-        return ceil_div(problem.K, STEP_K * self.split)
+        return ceil_div(problem.K, STEP_K * self.split_k)
 
     def _memory(self, problem: Product, target: Target) -> tuple[int, int, int]:
         """The count of stages, where the inbox starts, and the bytes of shared memory."""
-        room = _room(self.share, target)
+        room = _room(self.ctas_per_sm, target)
         stage = (self._width(problem) + self.m) * _ROW_BYTES
         overread = max(64 * self._warpgroups * _ROW_BYTES - stage, 0)
         patches = self._warpgroups * self.m // 2
-        inbox = round_up(patches, self.split) * 512 if self.split > 1 else 0
+        inbox = round_up(patches, self.split_k) * 512 if self.split_k > 1 else 0
         # A large inbox takes the place of the stages instead of crowding them out.
         own_inbox = inbox if inbox <= room // 6 else 0
         free = room - _BARRIER_BYTES - overread - own_inbox
@@ -114,9 +114,9 @@ class Split(_Hopper):
 
     def fits(self, problem: Product, target: Target) -> bool:
         down, across = self._tiles(problem)
-        if self.split > ceil_div(problem.K, STEP_K) or down * across * self.split >= 2**31:
+        if self.split_k > ceil_div(problem.K, STEP_K) or down * across * self.split_k >= 2**31:
             return False
-        if self.share > 1 and self.m > 128:  # two such blocks lack the registers
+        if self.ctas_per_sm > 1 and self.m > 128:  # two such blocks lack the registers
             return False
         stages, _, nbytes = self._memory(problem, target)
         return stages >= min(2, self._steps(problem)) and nbytes <= target.shared_bytes
@@ -127,7 +127,7 @@ class Split(_Hopper):
         return Work(
             down=down,
             across=across,
-            cluster=self.split,
+            cluster=self.split_k,
             resident=2 if self.m <= 128 and nbytes <= _room(2, target) else 1,
             steps=self._steps(problem),
             stages=stages,
@@ -135,7 +135,7 @@ class Split(_Hopper):
             wide=self.m,
             rows=ceil_div(problem.M, down),
             columns=self._width(problem),
-            late_inbox=self.split > 1 and inbox_offset == _BARRIER_BYTES,
+            late_inbox=self.split_k > 1 and inbox_offset == _BARRIER_BYTES,
         )
 
     def product_time(self, problem: Product, target: Target) -> float:
@@ -150,17 +150,19 @@ class Split(_Hopper):
             _tensor_map(operands.x, problem, problem.M, rows),
             _tensor_map(operands.weight, problem, problem.N, columns),
             *map(Int32, (problem.M, problem.N, problem.K, rows, columns, stages)),
-            *map(Divisor, (self.split, down)),
+            *map(Divisor, (self.split_k, down)),
             Int32(inbox_offset),
-            *_last_arguments(problem, operands, self.ahead * 2**20 // self.split, self.lead),
+            *_last_arguments(
+                problem, operands, self.l2_prefetch * 2**20 // self.split_k, self.pdl_trigger
+            ),
         )
-        blocks, threads = down * across * self.split, 128 * self._warpgroups + 64
-        return Plan((Launch(kernel, blocks, threads, arguments, shared_bytes, self.split, True),))
+        blocks, threads = down * across * self.split_k, 128 * self._warpgroups + 64
+        return Plan((Launch(kernel, blocks, threads, arguments, shared_bytes, self.split_k, True),))
 
 
 @dataclass(frozen=True)
-class Persistent(_Hopper):
-    """Blocks stay and walk through the tiles, in clusters of `down` by `across` that share loads.
+class WgmmaPersistent(_Hopper):
+    """Persistent CTAs, in clusters of `cluster_m` by `cluster_n` that multicast their loads.
 
     Only `m` and `n` select the compiled kernel.
     """
@@ -170,44 +172,50 @@ class Persistent(_Hopper):
 
     m: int = choice(64, 128)
     n: int = choice(*range(32, 257, 16))
-    down: int = choice(1, 2, 4)
-    across: int = choice(1, 2, 4)
-    band: int = choice(8, 16, 32)  # rows of tiles that are finished before the next ones start
-    share: int = choice(1, 2)
-    ahead: int = choice(0, 2, 4, 8)
-    lead: int = choice(4, 8, 16, 64)
+    cluster_m: int = choice(1, 2, 4)
+    cluster_n: int = choice(1, 2, 4)
+    group_m: int = choice(8, 16, 32)  # rows of tiles that are finished before the next ones start
+    ctas_per_sm: int = choice(1, 2)
+    l2_prefetch: int = choice(0, 2, 4, 8)
+    pdl_trigger: int = choice(4, 8, 16, 64)
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         if problem.M <= 32 and problem.batch == 1:
             return
-        shapes = (cls.space()[name] for name in ("m", "n", "down", "across", "share"))
+        shapes = (cls.space()[name] for name in ("m", "n", "cluster_m", "cluster_n", "ctas_per_sm"))
         for m, n, down, across, share in itertools.product(*shapes):
             if m * (down - 1) < problem.M and n * across - 16 * across < max(problem.N, 32):
                 yield cls(m, n, down, across, 16, share, 2, 8)
 
     @property
     def _cluster(self) -> int:
-        return self.down * self.across
+        return self.cluster_m * self.cluster_n
 
     def _memory(self, target: Target) -> tuple[int, int]:
         """The count of stages, and the bytes of shared memory."""
         stage, fixed = (self.m + self.n) * _ROW_BYTES, _BARRIER_BYTES + self.m * _ROW_BYTES
-        stages = (_room(self.share, target) - fixed) // stage
+        stages = (_room(self.ctas_per_sm, target) - fixed) // stage
         return stages, fixed + stages * stage
 
     def _tiles(self, problem: Product) -> tuple[int, int]:
         """Down and across, counting those of one cluster as one."""
-        return ceil_div(problem.M, self.m * self.down), ceil_div(problem.N, self.n * self.across)
+        return ceil_div(problem.M, self.m * self.cluster_m), ceil_div(
+            problem.N, self.n * self.cluster_n
+        )
 
     def fits(self, problem: Product, target: Target) -> bool:
         down, across = self._tiles(problem)
-        if self.share > 1 and (self.m > 64 or self.n > 128):  # two such blocks lack the registers
+        if self.ctas_per_sm > 1 and (
+            self.m > 64 or self.n > 128
+        ):  # two such blocks lack the registers
             return False
-        if self.share > 1 and self._cluster > 1:  # its time varies by half from graph to graph
+        if (
+            self.ctas_per_sm > 1 and self._cluster > 1
+        ):  # its time varies by half from graph to graph
             return False
         in_grid = (
-            self._cluster <= min(_MAX_CLUSTER, target.units)
+            self._cluster <= min(_MAX_CLUSTER, target.compute_units)
             and problem.batch * down * across < 2**31
         )
         return problem.K > 0 and in_grid and self._memory(target)[0] >= 2
@@ -228,13 +236,13 @@ class Persistent(_Hopper):
         down, across = self._tiles(problem)
         x_slabs, weight_slabs = self._in_slabs(problem)
         # Tiles of even size, of which each block of a cluster can load an equal part.
-        rows = round_up(ceil_div(problem.M, down * self.down), self.across)
-        columns = round_up(ceil_div(problem.N, across * self.across), VECTOR)
+        rows = round_up(ceil_div(problem.M, down * self.cluster_m), self.cluster_n)
+        columns = round_up(ceil_div(problem.N, across * self.cluster_n), VECTOR)
         return Work(
             down=down,
             across=across,
             cluster=self._cluster,
-            resident=self.share,
+            resident=self.ctas_per_sm,
             steps=ceil_div(problem.K, STEP_K),
             stages=self._memory(target)[0],
             tall=self.m,
@@ -261,15 +269,15 @@ class Persistent(_Hopper):
         waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
         # No more blocks than the waves need: the rest would only share the power and the cache.
         blocks = ceil_div(tiles, waves) * self._cluster
-        band = min(ceil_div(self.band, self.down), work.down)
-        ahead = self.ahead * 2**20 if problem.batch == 1 and weight.step == 1 else 0
+        band = min(ceil_div(self.group_m, self.cluster_m), work.down)
+        ahead = self.l2_prefetch * 2**20 if problem.batch == 1 and weight.step == 1 else 0
         arguments = (
-            _tensor_map(x, problem, problem.M, work.rows, self.across),
-            _tensor_map(weight, problem, problem.N, work.columns, self.down),
+            _tensor_map(x, problem, problem.M, work.rows, self.cluster_n),
+            _tensor_map(weight, problem, problem.N, work.columns, self.cluster_m),
             *map(Int32, (problem.M, problem.N, problem.K, work.rows, work.columns, stages)),
-            *map(Int32, (self.down.bit_length() - 1, self.across.bit_length() - 1, tiles)),
+            *map(Int32, (self.cluster_m.bit_length() - 1, self.cluster_n.bit_length() - 1, tiles)),
             *map(Divisor, (band * work.across, band, work.down % band or band)),
-            *_last_arguments(problem, operands, ahead, self.lead),
+            *_last_arguments(problem, operands, ahead, self.pdl_trigger),
             Divisor(work.down * work.across),
             *(Int32(any(x.items)), Int32(any(weight.items)), Int64(sum(operands.out.items))),
         )
@@ -280,7 +288,7 @@ class Persistent(_Hopper):
 
 
 def _room(share: int, target: Target) -> int:
-    """The shared memory of each block, if a multiprocessor is to hold that many."""
+    """The shared memory of each block, if an SM is to hold that many."""
     return (target.shared_bytes + _RESERVED_BYTES) // share - _RESERVED_BYTES
 
 
@@ -303,9 +311,9 @@ def _last_arguments(problem: Product, operands: Operands, ahead: int, lead: int)
     row_bytes = min(round_up(ahead // problem.N, 256), problem.K // VECTOR * 16)
     weight = operands.weight
     return (
-        *(IfChained(row_bytes), Int32(lead), weight.pointer, Int64(weight.pitch)),
+        *(PdlOnly(row_bytes), Int32(lead), weight.pointer, Int64(weight.pitch)),
         *(Int32(operands.out.aligned), *operands.epilogue),
     )
 
 
-FAMILIES = (Split, Persistent)
+FAMILIES = (WgmmaSplitK, WgmmaPersistent)

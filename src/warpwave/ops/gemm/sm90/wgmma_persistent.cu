@@ -1,4 +1,4 @@
-// For large M on Hopper. Each block stays on its multiprocessor and walks through tiles of
+// For large M on Hopper. Each block stays on its SM and walks through tiles of
 // up to TILE_M rows and WIDTH columns: two threads load, and each warpgroup multiplies 64 rows.
 //
 // A cluster works on neighbouring tiles, and each block loads a part of what it shares with the
@@ -17,7 +17,7 @@ constexpr int WARPS = TILE_M / 16;  // that multiply
 // Two warpgroups need more registers than a block starts with, and take them from a third.
 constexpr bool TRADES_REGISTERS = WARPS == 8;
 constexpr int THREADS = 32 * WARPS + (TRADES_REGISTERS ? 128 : 64);
-constexpr int BLOCKS_PER_UNIT = !TRADES_REGISTERS && WIDTH <= 128 ? 2 : 1;
+constexpr int CTAS_PER_SM = !TRADES_REGISTERS && WIDTH <= 128 ? 2 : 1;
 constexpr int X_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = WIDTH * ROW_BYTES;
 // A warp turns 16 rows by 64 columns at a time from the instruction's layout into rows.
 constexpr int CHUNK_COLUMNS = 64, CHUNK_BYTES = 16 * ROW_BYTES;
@@ -91,7 +91,7 @@ struct Outgoing {
   }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void ENTRY(
+extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void ENTRY(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
     int K, int tile_m, int tile_n, int stages, int down_bits, int across_bits, int tiles,
     Divisor band_tiles, Divisor band, Divisor last_band, int prefetch_bytes, int lead,
@@ -140,13 +140,13 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void ENTRY(
                      by_columns ? (is_x ? TILE_M : WIDTH) / SLAB_ROWS : 0, part};
     const int release_step = max(steps - lead, 1);
     Tile spans = spans_of(first_tile);
-    wait_for_previous_kernel();
+    pdl_wait();
     for (ww_u32 tile = first_tile; tile < all_tiles;) {
       const int row = (is_x ? spans.rows.first : spans.columns.first) + (by_columns ? 0 : part);
       loader.item = item_of(tile) * (is_x ? x_moves : weight_moves);
       tile += clusters;
       LOAD_STEPS(row, 0, release_step);
-      if (tile >= all_tiles) release_next_kernel();
+      if (tile >= all_tiles) pdl_launch_dependents();
       LOAD_STEPS(row, release_step, steps);
       if (tile < all_tiles) spans = spans_of(tile);
     }
@@ -168,7 +168,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void ENTRY(
         bulk_prefetch_to_l2(weight_rows + (columns.first + i) * weight_pitch, prefetch_bytes);
     }
     if (cluster_size > 1) cluster_wait();
-    wait_for_previous_kernel();
+    pdl_wait();
 
     for (ww_u32 tile = first_tile; tile < all_tiles; tile += clusters) {
       multiplier.first_step(sums);

@@ -7,7 +7,7 @@
 #include "pipeline.h"
 
 constexpr int WARPS = 4 * WARPGROUPS;  // that multiply; two more load
-constexpr int THREADS = 32 * WARPS + 64, BLOCKS_PER_UNIT = WIDTH <= 128 ? 2 : 1;
+constexpr int THREADS = 32 * WARPS + 64, CTAS_PER_SM = WIDTH <= 128 ? 2 : 1;
 // A patch is what one warp holds of 16 columns and 8 rows of the result: four sums a lane.
 constexpr int PATCHES_PER_WARP = WIDTH / 8;
 constexpr int PATCH_BYTES = 32 * 16;
@@ -55,7 +55,7 @@ struct Result {
   }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void product_wgmma_splitk(
+extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void product_wgmma_splitk(
     const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
     int K, int tile_m, int tile_n, int stages, Divisor ranks, Divisor tiles_down, int inbox_offset,
     int prefetch_bytes, int lead, const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned,
@@ -95,9 +95,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void product_w
                        is_x ? tile_m * ROW_BYTES : weight_bytes, 0};
       const int row = is_x ? first_row : first_column;
       const int release_step = max(end_step - lead, first_step + 1);
-      wait_for_previous_kernel();
+      pdl_wait();
       loader.load(row, first_step, release_step);
-      release_next_kernel();
+      pdl_launch_dependents();
       loader.load(row, release_step, end_step);
     }
     __syncwarp();
@@ -119,7 +119,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_UNIT) void product_w
   const bool whole_words = sizeof(output_t) == 2 && out_aligned && end_column % 4 == 0;
   const Result result = {bias, bias_step, out, out_pitch, end_row, end_column, whole_words};
   Multiplier multiplier(ring, warp / 4 * 64 * ROW_BYTES, weight_bytes, 1, rank);
-  wait_for_previous_kernel();
+  pdl_wait();
 
   Sums sums;
   multiplier.first_step(sums);
