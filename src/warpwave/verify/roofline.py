@@ -1,29 +1,10 @@
 """The least time that a device could take: its memory or its arithmetic, whichever binds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from warpwave.core import Problem
+from warpwave.core.hardware import Ceilings
 from warpwave.ops import get_op
-
-
-@dataclass(frozen=True)
-class Ceilings:
-    bytes_per_us: float
-    flops_per_us: dict[str, float]  # by `Op.arithmetic`
-
-
-# The best rates measured on each card, for reads and for products: not the data sheet's.
-_KNOWN = {
-    "NVIDIA H100 80GB HBM3": Ceilings(
-        3.15e6, {"16-bit": 790e6, "float32": 51.7e6, "float64": 59.7e6}
-    )
-}
-
-
-def ceilings(device_key: str) -> Ceilings | None:
-    """For the `Target.key` of hardware whose limits were measured."""
-    return next((known for name, known in _KNOWN.items() if name in device_key.split("/")), None)
 
 
 def observed_ceilings(samples: Iterable[tuple[Problem, float]]) -> Ceilings:

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from warpwave.cli.bench import bench as bench_command
 from warpwave.core import Plan, Target
+from warpwave.core.hardware import Ceilings, ceilings
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.portable.simple import Tiled
@@ -20,7 +21,7 @@ from warpwave.tools.bench.run import Row
 from warpwave.tools.bench.summary import summarize
 from warpwave.tools.bench.timing import Timing
 from warpwave.verify.harness import Harness
-from warpwave.verify.roofline import Ceilings, ceilings, floor_us, observed_ceilings
+from warpwave.verify.roofline import floor_us, observed_ceilings
 
 H100 = Target("cuda", "sm_90a", "NVIDIA H100 80GB HBM3", 132)
 SMALL = "M=2,N=64,K=64"

@@ -23,6 +23,7 @@ from warpwave.core import (
     Vendor,
 )
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
+from warpwave.core.hardware import hardware_of
 from warpwave.core.variant import P
 from warpwave.errors import DeviceError
 
@@ -31,9 +32,6 @@ MAX_BLOCKS = 2**31 - 1
 MAX_ELEMENTS = 2**48
 # The threads of a block. A CPU runs a block on one core, where more than one only cost time.
 THREAD_COUNTS = (1, 128, 256, 512)
-# For estimates, from an H100: a launch, and the bytes per microsecond and compute unit.
-_LAUNCH_US = 2
-_MEMORY_RATE = 22_000
 # The octaves, summed over all sizes, within which another problem's winner is worth more than
 # the default.
 _NEAR_OCTAVES = 3
@@ -114,7 +112,9 @@ def passes_us(passes: float, nbytes: int, threads: int, target: Target) -> float
     handicap = 1 + abs(math.log2(threads / 256)) / 100
     if target.is_cpu:
         handicap = 1 if threads == 1 else 10 * handicap
-    return handicap * passes * (_LAUNCH_US + nbytes / (_MEMORY_RATE * target.compute_units))
+    hardware = hardware_of(target)
+    one_pass = hardware.launch_us + nbytes / (hardware.memory_bytes * target.compute_units)
+    return handicap * passes * one_pass
 
 
 def launched(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from warpwave.core import Int32, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.common.axes import Operand
 from warpwave.ops.common.streaming import MAX_BLOCKS, launched
 from warpwave.ops.conv2d.operands import Operands
@@ -37,7 +38,7 @@ class Cpu(Variant[Conv2dProblem]):
         packing = 4 * problem.K * self.vectors * cost_model.lanes(problem, target)
         instructions = panels * (ceil_div(problem.M, self.pixels) * tile + packing)
         time = cost_model.microseconds(instructions, 0, self._blocks(problem, target), target)
-        return cost_model.SECOND_LAUNCH_US + time
+        return hardware_of(target).dependent_launch_us + time
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         given, lanes = Operands.of(problem, tensors), cost_model.lanes(problem, target)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from warpwave.core import Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
+from warpwave.core.hardware import hardware_of
 from warpwave.core.problem import Pair
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.axes import Access, access
@@ -16,13 +17,14 @@ from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem
 # For estimates: the instructions of one thread that a compute unit gets through in a microsecond.
 _GPU_RATE = 200_000
 _CPU_RATE = 8_000
-_LAUNCH_US = 2
 
 
 def _microseconds(instructions: float, blocks: int, target: Target) -> float:
     """For so many in each block."""
     rate = _CPU_RATE if target.is_cpu else _GPU_RATE
-    return _LAUNCH_US + ceil_div(blocks, target.compute_units) * instructions / rate
+    return (
+        hardware_of(target).launch_us + ceil_div(blocks, target.compute_units) * instructions / rate
+    )
 
 
 def _access(tensor: Tensor, packet: int, axis: int = 1) -> Access:

@@ -18,6 +18,7 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.core.dtypes import itemsize
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.common.repack import repack
 from warpwave.ops.gemm.operands import BATCH_AXES, Matrix, Operands
 from warpwave.ops.gemm.problem import (
@@ -34,11 +35,6 @@ SMALL_WEIGHT = 2**23
 # A part of K is a multiple of every kernel's slice.
 PART_STEP = 32
 _FINISH_THREADS = 128
-# For estimates: a launch that overlaps nothing, and the bytes per microsecond and compute unit
-# of a strided copy and of adding up partial sums.
-_LAUNCH_US = 2.5
-_COPY_RATE = 2_000
-_SUM_RATE = 15_000
 
 
 @dataclass(frozen=True)
@@ -73,16 +69,21 @@ class Family(Variant[Product]):
 
     def estimate(self, problem: Product, target: Target) -> float:
         time, size = self.product_time(problem, target), itemsize(problem.dtype) * problem.batch
+        hardware = hardware_of(target)
         sides = (("x", problem.M, problem.x_layout), ("weight", problem.N, problem.weight_layout))
         for role, rows, layout in sides:
             strides = (1, rows) if layout == "columns" else (problem.K, 1)
             if layout != "rows" and not self.takes(
                 role, Matrix("", problem.dtype, *strides), problem
             ):
-                time += _LAUNCH_US + size * rows * problem.K / (_COPY_RATE * target.compute_units)
+                time += hardware.dependent_launch_us + size * rows * problem.K / (
+                    hardware.strided_copy_bytes * target.compute_units
+                )
         if not self.finishes(problem):
             sums = self.parts * problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
-            time += _LAUNCH_US + 2 * sums / (_SUM_RATE * target.compute_units)
+            time += hardware.dependent_launch_us + 2 * sums / (
+                hardware.reduction_bytes * target.compute_units
+            )
         return time
 
     def plan(self, problem: Product, tensors: Tensors, target: Target) -> Plan:

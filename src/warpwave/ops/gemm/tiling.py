@@ -7,16 +7,15 @@ from typing import Self
 
 from warpwave.core import Target, ceil_div, round_up
 from warpwave.core.dtypes import itemsize
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.family import PART_STEP, Family
 from warpwave.ops.gemm.problem import Product
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
 # The most that the partial sums of a split may take.
 _MAX_SUM_BYTES = 2**28
-# For estimates, from an H100's data sheet: cycles per microsecond, and bytes per microsecond and
-# compute unit from memory.
+# The cost model counts an H100's cycles: those of a microsecond, and those of a load.
 _CLOCK = 1750
-_MEMORY_RATE = 22_000
 _LOAD_CYCLES = 900
 
 
@@ -66,5 +65,8 @@ class Tiling(Family):
         busy = blocks_per_sm * slices * slice_cycles * max(1, 4 / warps) * (1 + 0.6 / warps)
         waiting = waves * slices * _LOAD_CYCLES / ahead
         ends = waves * 2 * _LOAD_CYCLES + blocks_per_sm * self.m * self.n / 16
-        memory = problem.operand_bytes / (_MEMORY_RATE * target.compute_units)
-        return 2 + max((max(busy, waiting) + ends) / _CLOCK, memory + 0.1 * busy / _CLOCK)
+        hardware = hardware_of(target)
+        memory = problem.operand_bytes / (hardware.memory_bytes * target.compute_units)
+        return hardware.launch_us + max(
+            (max(busy, waiting) + ends) / _CLOCK, memory + 0.1 * busy / _CLOCK
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 from warpwave.backends import Device
 from warpwave.core import Problem, Variant
+from warpwave.core.hardware import ceilings
 from warpwave.errors import Error
 from warpwave.ops import AnyOp
 from warpwave.results.lookup import Lookup
@@ -13,7 +14,7 @@ from warpwave.tools.bench.summary import Record
 from warpwave.tools.bench.timing import peer_of, time_in_turns
 from warpwave.verify import contenders
 from warpwave.verify.harness import Harness
-from warpwave.verify.roofline import ceilings, floor_us
+from warpwave.verify.roofline import floor_us
 
 
 @dataclass(frozen=True)

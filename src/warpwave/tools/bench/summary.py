@@ -7,11 +7,12 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from warpwave.backends import Device
+from warpwave.core.hardware import Ceilings, ceilings
 from warpwave.ops import AnyOp
 from warpwave.tools.bench.run import Row
 from warpwave.tools.bench.timing import Timing
 from warpwave.verify.contenders import default_vendor
-from warpwave.verify.roofline import Ceilings, ceilings, floor_us, observed_ceilings
+from warpwave.verify.roofline import floor_us, observed_ceilings
 
 Record = dict[str, Any]
 

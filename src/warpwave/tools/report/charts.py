@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from warpwave.core import Problem
+from warpwave.core.hardware import Ceilings
 from warpwave.ops import get_op
 from warpwave.tools.report.rows import format_us
-from warpwave.verify.roofline import Ceilings
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 _OURS, _BEHIND, _PEER, _INK = "#0072b2", "#d55e00", "#e69f00", "#444444"

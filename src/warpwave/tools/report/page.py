@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import jinja2
 
+from warpwave.core.hardware import Ceilings, ceilings
 from warpwave.tools.report import templating
 from warpwave.tools.report.charts import Sample, peak_rates, roofline_chart, speedup_chart
 from warpwave.tools.report.rows import (
@@ -21,7 +22,7 @@ from warpwave.tools.report.rows import (
     telling_fields,
     unstable_remark,
 )
-from warpwave.verify.roofline import Ceilings, ceilings, floor_us, observed_ceilings
+from warpwave.verify.roofline import floor_us, observed_ceilings
 
 # A browser lays out a few thousand rows at once. The charts and the means cover all rows.
 MAX_LISTED_ROWS = 2000

@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.family import PART_STEP, Family
 from warpwave.ops.gemm.operands import Matrix, Operands
 from warpwave.ops.gemm.portable.pipelined import courier_macros
@@ -20,23 +21,18 @@ class _Chip(NamedTuple):
     wave: int
     chiplets: int
     wave_tile: tuple[int, int]  # the most that a wave has registers for
-    # Of a compute unit, in a microsecond: 16-bit multiply-adds, and bytes from memory.
-    products: float
-    memory: float
 
 
 _CHIPS = {
-    "gfx942": _Chip(64, 8, (128, 64), 1.6e6, 14e3),
-    "gfx950": _Chip(64, 8, (128, 64), 3.5e6, 25e3),
-    "gfx1100": _Chip(32, 1, (64, 32), 0.55e6, 9e3),
+    "gfx942": _Chip(64, 8, (128, 64)),
+    "gfx950": _Chip(64, 8, (128, 64)),
+    "gfx1100": _Chip(32, 1, (64, 32)),
 }
-_WIDE_PRODUCTS = 0.27e6  # the same for float32
+_FLOAT32_FMAS = 0.27e6  # of a CU's matrix cores in a microsecond
 _SPLITS = (1, 2, 4, 8, 16, 32)
 _SLICE_K, _ROW_BYTES = 64, 128
 _MAX_PITCH = 2**21  # so that a tile's offsets have 31 bits
 _MAX_SUM_BYTES = 2**28
-# For estimates: microseconds, and the bytes that one compute unit can take in during one.
-_LAUNCH_US, _LOAD_US, _UNIT_RATE = 2, 0.6, 80e3
 
 
 @dataclass(frozen=True)
@@ -86,16 +82,22 @@ class _MatrixCores(Family):
         self, problem: Product, target: Target, rate: float, trip: int, resident: int
     ) -> float:
         """At that share of the 16-bit rate, with `trip` columns loaded in each wait for memory."""
-        chip, blocks = _CHIPS[target.arch], ceil_div(self._blocks(problem), target.compute_units)
+        hardware, blocks = (
+            hardware_of(target),
+            ceil_div(self._blocks(problem), target.compute_units),
+        )
         k = round_up(ceil_div(problem.K, self.split_k), PART_STEP)
         row_bytes = k * itemsize(problem.dtype)
         limits = (
-            problem.operand_bytes / (chip.memory * target.compute_units),
-            blocks * (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes / _UNIT_RATE,
-            blocks * self.m * self.n * k / (chip.products * rate),
-            ceil_div(blocks, resident) * (ceil_div(k, trip) + 2) * _LOAD_US,
+            problem.operand_bytes / (hardware.memory_bytes * target.compute_units),
+            blocks
+            * (min(self.m, problem.M) + min(self.n, problem.N))
+            * row_bytes
+            / hardware.most_bytes,
+            blocks * self.m * self.n * k / (hardware.tensor_core_fmas * rate),
+            ceil_div(blocks, resident) * (ceil_div(k, trip) + 2) * hardware.load_latency_us,
         )
-        return _LAUNCH_US + max(limits) + (sum(limits) - max(limits)) / 10
+        return hardware.launch_us + max(limits) + (sum(limits) - max(limits)) / 10
 
 
 @dataclass(frozen=True)
@@ -252,8 +254,8 @@ class MfmaFloat(_MatrixCores):
 
     def product_time(self, problem: Product, target: Target) -> float:
         rate = (
-            _WIDE_PRODUCTS
-            / _CHIPS[target.arch].products
+            _FLOAT32_FMAS
+            / hardware_of(target).tensor_core_fmas
             / (0.8 + 16 / self.m + 16 / self.n + 1 / self.k)
         )
         return self._microseconds(problem, target, rate, self.k, 2)

@@ -4,13 +4,11 @@ import math
 
 from warpwave.core import Target, ceil_div
 from warpwave.core.dtypes import itemsize, real_dtype
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.problem import Product
 
-# What one core of a Zen 3 CPU does in a microsecond. They only rank the variants.
+# The vector instructions that these kernels retire on a Zen 3 core in a microsecond.
 _INSTRUCTION_RATE = 5_000
-_MEMORY_RATE = 12_000  # bytes
-_LAUNCH_US = 5
-SECOND_LAUNCH_US = 20  # it waits for every core to finish the first
 
 
 def lanes(problem: Product, target: Target) -> int:
@@ -28,6 +26,7 @@ def registers(target: Target) -> int:
 
 
 def microseconds(instructions: float, nbytes: int, blocks: int, target: Target) -> float:
+    hardware = hardware_of(target)
     # Memory and arithmetic overlap, though not entirely.
-    one_core = math.hypot(instructions / _INSTRUCTION_RATE, nbytes / _MEMORY_RATE)
-    return _LAUNCH_US + one_core * ceil_div(blocks, target.compute_units) / max(blocks, 1)
+    one_core = math.hypot(instructions / _INSTRUCTION_RATE, nbytes / hardware.memory_bytes)
+    return hardware.launch_us + one_core * ceil_div(blocks, target.compute_units) / max(blocks, 1)

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 from warpwave.core import Int32, Launch, Plan, Pointer, Target, ceil_div, choice
 from warpwave.core.dtypes import itemsize, real_dtype
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.cpu import cost_model
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.operands import Matrix, Operands
@@ -53,7 +54,7 @@ class Packed(Family):
         # The operands are read, written as panels, and read again.
         nbytes = 3 * problem.operand_bytes
         time = cost_model.microseconds(problem.batch * instructions, nbytes, blocks, target)
-        return 2 * cost_model.SECOND_LAUNCH_US + time
+        return 2 * hardware_of(target).dependent_launch_us + time
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         rows, columns = self._tile(problem, target)

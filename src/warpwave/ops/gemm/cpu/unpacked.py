@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 
 from warpwave.core import Int32, Int64, Launch, Plan, Pointer, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.cpu import cost_model
 from warpwave.ops.gemm.family import Family, NarrowFamily
 from warpwave.ops.gemm.operands import Operands
@@ -170,7 +171,7 @@ class PackedA(NarrowFamily):
         blocks = self._blocks(problem, target)
         instructions = multiplying + widening + moving
         time = cost_model.microseconds(instructions, 2 * weights, blocks, target)
-        return cost_model.SECOND_LAUNCH_US + time
+        return hardware_of(target).dependent_launch_us + time
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(

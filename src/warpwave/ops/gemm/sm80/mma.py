@@ -20,6 +20,7 @@ from warpwave.core import (
     choice,
     round_up,
 )
+from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.family import SMALL_WEIGHT, TensorCoreFamily
 from warpwave.ops.gemm.operands import Operands
@@ -29,13 +30,6 @@ from warpwave.ops.gemm.sm90 import cost_model
 _WARP = 32
 _ITEM_BYTES = 2
 
-# The cost model: an H100's rates per microsecond and SM, and times in microseconds.
-_LAUNCH_TIME = 1.5
-_LOAD_LATENCY = 0.6
-_MEMORY_RATE = 3.0e6 / 132  # bytes, when all SMs read
-_L2_RATE = 5.5e6 / 132  # likewise
-_UNIT_RATE = 55e3  # the most bytes that a single one takes in
-_FLOP_RATE = 480e6 / 132
 # The share of its time that a limit other than the tightest still adds.
 _EXPOSED = 0.08
 
@@ -85,18 +79,18 @@ class _MmaFamily(TensorCoreFamily):
         self, problem: Product, target: Target, resident: int, trips: float, efficiency: float
     ) -> float:
         """An SM holds `resident` blocks, and each waits for memory `trips` times."""
-        blocks = self.blocks(problem)
+        blocks, hardware = self.blocks(problem), hardware_of(target)
         blocks_per_sm = ceil_div(blocks, target.compute_units)
         row_bytes = problem.K * _ITEM_BYTES
         block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
         limits = (
-            problem.operand_bytes / (_MEMORY_RATE * target.compute_units),
-            blocks * block_bytes / (_L2_RATE * target.compute_units),
-            blocks_per_sm * block_bytes / _UNIT_RATE,
-            blocks_per_sm * 2 * self.m * self.n * problem.K / (_FLOP_RATE * efficiency),
-            ceil_div(blocks_per_sm, max(resident, 1)) * trips * _LOAD_LATENCY,
+            problem.operand_bytes / (hardware.memory_bytes * target.compute_units),
+            blocks * block_bytes / (hardware.l2_bytes * target.compute_units),
+            blocks_per_sm * block_bytes / hardware.most_bytes,
+            blocks_per_sm * self.m * self.n * problem.K / (hardware.tensor_core_fmas * efficiency),
+            ceil_div(blocks_per_sm, max(resident, 1)) * trips * hardware.load_latency_us,
         )
-        return _LAUNCH_TIME + max(limits) + _EXPOSED * (sum(limits) - max(limits))
+        return hardware.pdl_launch_us + max(limits) + _EXPOSED * (sum(limits) - max(limits))
 
     def _launch(
         self,
@@ -167,7 +161,7 @@ class MmaDirect(_MmaFamily):
             shape = {"m": self.m, "n": self.n, "warps": self.warps}
             return cost_model.direct(problem, target, **shape, turns=turns, resident=resident)
         time = self._microseconds(problem, target, resident, turns, efficiency=0.5)
-        return time + 0.005 * self.warps + _LOAD_LATENCY / 2
+        return time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
@@ -226,7 +220,9 @@ class MmaTiled(_MmaFamily):
         # Small tiles spend more of their time reading shared memory.
         efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
         resident = target.shared_bytes // self.shared_bytes
-        return _LOAD_LATENCY + self._microseconds(problem, target, resident, trips, efficiency)
+        return hardware_of(target).load_latency_us + self._microseconds(
+            problem, target, resident, trips, efficiency
+        )
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel("sm80/mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)

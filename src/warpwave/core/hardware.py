@@ -1,0 +1,57 @@
+"""How fast the hardware is: the one table that the cost models and the roofline read."""
+
+from dataclasses import dataclass, replace
+
+from warpwave.core.target import Target
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Rates are for one compute unit and one microsecond. They rank variants, and no more."""
+
+    launch_us: float
+    pdl_launch_us: float  # of a kernel that starts under the one before it
+    dependent_launch_us: float  # of a plan's further kernel, which waits for the one before it
+    load_latency_us: float
+    memory_bytes: float  # while all compute units read
+    l2_bytes: float  # likewise
+    most_bytes: float  # that a single compute unit can take in
+    strided_copy_bytes: float
+    reduction_bytes: float  # of split-K's partial accumulators
+    tensor_core_fmas: float  # on 16-bit operands
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The roofline of a whole device."""
+
+    bytes_per_us: float
+    flops_per_us: dict[str, float]  # by the kind of arithmetic
+
+
+# Measured, and used for every GPU that has no row of its own.
+_H100 = Hardware(2, 1.5, 2.5, 0.6, 22e3, 5.5e6 / 132, 55e3, 2e3, 15e3, 240e6 / 132)
+# One core of a Zen 3 CPU, under an OpenCL runtime.
+_CPU = replace(_H100, launch_us=5, dependent_launch_us=20, memory_bytes=12e3)
+# From data sheets: none of these has been timed.
+_AMD = {
+    "gfx942": replace(_H100, memory_bytes=14e3, most_bytes=80e3, tensor_core_fmas=1.6e6),
+    "gfx950": replace(_H100, memory_bytes=25e3, most_bytes=80e3, tensor_core_fmas=3.5e6),
+    "gfx1100": replace(_H100, memory_bytes=9e3, most_bytes=80e3, tensor_core_fmas=0.55e6),
+}
+# The best rates measured on each card, for reads and for GEMMs: not the data sheet's.
+_CEILINGS = {
+    "NVIDIA H100 80GB HBM3": Ceilings(
+        3.15e6, {"16-bit": 790e6, "float32": 51.7e6, "float64": 59.7e6}
+    )
+}
+
+
+def hardware_of(target: Target) -> Hardware:
+    return _CPU if target.is_cpu else _AMD.get(target.arch, _H100)
+
+
+def ceilings(device_key: str) -> Ceilings | None:
+    """For the `Target.key` of hardware whose limits were measured."""
+    parts = device_key.split("/")
+    return next((known for name, known in _CEILINGS.items() if name in parts), None)
