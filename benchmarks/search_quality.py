@@ -29,9 +29,10 @@ ROUNDS = 7
 
 
 def entrants(problem: Problem, device: Device, hopeless: float) -> list[Variant[Any]]:
-    ranked = get_op(problem.op).candidates(problem, device.target)
-    limit = hopeless * ranked[0].estimate(problem, device.target)
-    return [variant for variant in ranked if variant.estimate(problem, device.target) <= limit]
+    op = get_op(problem.op)
+    ranked = op.candidates(problem, device.target)
+    limit = hopeless * op.estimate(ranked[0], problem, device.target)
+    return [variant for variant in ranked if op.estimate(variant, problem, device.target) <= limit]
 
 
 def compile_ahead(field: dict[Problem, list[Variant[Any]]], device: Device) -> None:

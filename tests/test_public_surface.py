@@ -182,7 +182,8 @@ def test_a_store_of_format_2_is_read_whole(home):
     assert [bool(one.untuned and one.baseline.threads) for _, one in expected] == [True, False]
     assert [one.disturbance for _, one in expected] == [None, "other processes were using the CPUs"]
     for _, one in expected:
-        assert store.stored_result(one.problem, TYPICAL_TARGETS[-1]) == one
+        target = dataclasses.replace(TYPICAL_TARGETS[-1], name=one.device.split("/")[2])
+        assert store.stored_result(one.problem, target) == one
 
 
 def test_a_store_of_format_1_is_read_whole_and_takes_new_results(home):

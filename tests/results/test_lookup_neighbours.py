@@ -11,7 +11,7 @@ import warpwave as ww
 from tests.support.linear import H100
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.formats.tables.native import read_table, table_text
-from warpwave.ops import LINEAR, all_ops
+from warpwave.ops import LINEAR, all_ops, get_op
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.results.lookup import Lookup, variant_fingerprint
@@ -39,6 +39,10 @@ OTHER_VALUES = {
 @pytest.fixture(autouse=True)
 def _with_shipped_tables(monkeypatch):
     monkeypatch.delenv("WARPWAVE_SHIPPED")
+
+
+def estimate_of(variant, problem, target):
+    return get_op(problem.op).estimate(variant, problem, target)
 
 
 def chosen(problem, target=H100):
@@ -72,14 +76,14 @@ def test_no_stored_result_raises_the_estimate_of_another_problem(op, monkeypatch
     draw = random.Random(op.name)
     for target in TYPICAL_TARGETS:
         problem = varied(op, op.typical, draw)
-        least = chosen(problem, target).estimate(problem, target)
+        least = estimate_of(chosen(problem, target), problem, target)
         for _ in range(6):
             other = varied(op, problem, draw)
             flaw = draw.choice([{}, {}, {"fingerprint": "older"}, {"device": target.key + "0"}])
             winner = draw.choice(op.candidates(problem, target))
             if op.variant(winner.name, other, target):
                 save(result_of(winner, other, target, **flaw))
-            estimate = chosen(problem, target).estimate(problem, target)
+            estimate = estimate_of(chosen(problem, target), problem, target)
             assert estimate <= least, (target.kind, str(problem), str(other), flaw)
             least = estimate
 
@@ -91,7 +95,7 @@ def test_where_the_cost_model_errs_tuning_speeds_neighbours_up_and_slows_none(ta
     def true_us(variant, problem):
         error = random.Random(f"{variant.name} {problem.dtype}").uniform(0.7, 1.4)
         error = 1.4 if variant == overrated else error
-        return error * variant.estimate(problem, target)
+        return error * estimate_of(variant, problem, target)
 
     def tune(problem, trials):
         job = job_for(problem, target, None)
@@ -141,8 +145,8 @@ CLOSE = replace(TUNED, M=44, activation="relu")
 def measured():
     """A result whose winner the cost model dislikes, but which beat the default."""
     default = chosen(TUNED)
-    limit = 1.2 * default.estimate(TUNED, H100)
-    winner = next(v for v in LINEAR.candidates(TUNED, H100) if v.estimate(TUNED, H100) > limit)
+    limit = 1.2 * estimate_of(default, TUNED, H100)
+    winner = next(v for v in LINEAR.candidates(TUNED, H100) if estimate_of(v, TUNED, H100) > limit)
     return result_of(winner, TUNED, untuned=(Attempt(default.name, 12.0),))
 
 
@@ -175,10 +179,10 @@ def test_a_lead_that_was_not_measured_for_such_a_call_does_not_count(measured, f
 
 def test_a_winner_must_suit_every_m_of_a_bucket():
     cpu, call = TYPICAL_TARGETS[-2], LinearProblem(10, 4096, 4096)
-    before, tuned = chosen(call, cpu).estimate(call, cpu), replace(call, M=16)
+    before, tuned = estimate_of(chosen(call, cpu), call, cpu), replace(call, M=16)
     for winner in LINEAR.candidates(tuned, cpu):
         save(result_of(winner, tuned, cpu))
-        assert chosen(call, cpu).estimate(call, cpu) <= before, winner.name
+        assert estimate_of(chosen(call, cpu), call, cpu) <= before, winner.name
 
 
 def test_a_winner_leaves_an_empty_problem_alone():

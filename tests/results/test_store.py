@@ -141,7 +141,7 @@ def test_an_unusable_store_is_named_and_left_as_it_is(device, kind):
 
 @pytest.mark.parametrize(
     "damage",
-    ["problem = '{'", "problem = '[]'", "problem = '{}'", "baseline = '7'", "own_us = 'fast'"],
+    ["problem = '{'", "problem = '[]'", "problem = '{}'", "rival = '7'", "own_us = 'fast'"],
 )
 def test_a_damaged_row_is_a_store_error(damage):
     save(RESULT)

@@ -64,7 +64,7 @@ def prepare(
     for problem in buckets | exact:
         tensors = operation.operands(problem)
         chosen = pinned or lookup.choose(problem).variant
-        if tensors["out"].size and chosen.fits(problem, target):
+        if tensors["out"].size and operation.fits(chosen, problem, target):
             kernels += operation.plan(chosen, problem, tensors, target).kernels
     for error in call.device.compile_all(kernels).values():
         raise error

@@ -149,6 +149,17 @@ class Op(ABC, Generic[P]):
         """A sample of the problems that are likely to be called too, and to want its winner."""
         return ()
 
+    def kernel_problem(self, problem: P) -> Any:
+        """The problem as its kernel families see it, where several operations share them."""
+        return problem
+
+    def fits(self, variant: Variant[Any], problem: P, target: Target) -> bool:
+        seen = self.kernel_problem(problem)
+        return variant.serves(seen) and variant.fits(seen, target)
+
+    def estimate(self, variant: Variant[Any], problem: P, target: Target) -> float:
+        return variant.estimate(self.kernel_problem(problem), target)
+
     def families_for(self, problem: P) -> Sequence[type[Variant[P]]]:
         return self.families
 
@@ -157,20 +168,21 @@ class Op(ABC, Generic[P]):
 
     def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
         """The variants worth trying, most promising first."""
+        seen = self.kernel_problem(problem)
         found = dict.fromkeys(
             variant
             for family in self.families_for(problem)
-            if family.runs_on(target) and family.serves(problem)
-            for variant in family.candidates(problem, target)
-            if variant.fits(problem, target)
+            if family.runs_on(target) and family.serves(seen)
+            for variant in family.candidates(seen, target)
+            if variant.fits(seen, target)
         )
-        return sorted(found, key=lambda variant: variant.estimate(problem, target))
+        return sorted(found, key=lambda variant: variant.estimate(seen, target))
 
     def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
         """The variant of that name, if we would generate it and it can run this problem."""
         for family in self.families_for(problem):
             if family.runs_on(target) and (variant := family.parse(name)):
-                return variant if family.serves(problem) and variant.fits(problem, target) else None
+                return variant if self.fits(variant, problem, target) else None
         return None
 
     def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:

@@ -107,7 +107,8 @@ class Lookup:
             distance = self._op.distance(problem, winner.problem, self._target)
             if distance is not None and (variant := self._legal(winner, problem)):
                 # A winner for other sizes may leave its tiles half empty here: the estimate knows.
-                cost = variant.estimate(problem, self._target) if distance >= _SAME_SIZES else 0
+                estimate = self._op.estimate(variant, problem, self._target)
+                cost = estimate if distance >= _SAME_SIZES else 0
                 ranked.append(((cost, distance, winner.device != self._target.key), variant))
         return list(dict.fromkeys(variant for _, variant in sorted(ranked, key=lambda r: r[0])))
 
@@ -152,7 +153,8 @@ class Lookup:
         return min(result.own_us / us, 1) / self._estimated_ratio(winner, other, result.problem)
 
     def _estimated_ratio(self, one: Variant[Any], other: Variant[Any], problem: Problem) -> float:
-        return one.estimate(problem, self._target) / other.estimate(problem, self._target)
+        op, target = self._op, self._target
+        return op.estimate(one, problem, target) / op.estimate(other, problem, target)
 
     def _legal(self, winner: Winner, problem: Problem) -> Variant[Any] | None:
         return self._op.variant(winner.variant, problem, self._target)

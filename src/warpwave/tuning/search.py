@@ -165,7 +165,7 @@ class Search:
                 return
             climbed.add(start)
             limit = effort.hopeless * self._estimate(leaders[0])
-            fitting = [v for v in start.neighbours() if v.fits(problem, self._target)]
+            fitting = [v for v in start.neighbours() if self._job.op.fits(v, problem, self._target)]
             self._screen(
                 sorted((v for v in fitting if self._estimate(v) <= limit), key=self._estimate)
             )
@@ -202,9 +202,9 @@ class Search:
         for problem in (self._job.problem, *self._job.upcoming):
             with contextlib.suppress(Exception):  # that row will report it
                 tensors, ranked = op.operands(problem), op.candidates(problem, target)
-                limit = self._effort.hopeless * ranked[0].estimate(problem, target)
+                limit = self._effort.hopeless * self._job.op.estimate(ranked[0], problem, target)
                 for variant in ranked[: 4 * self._effort.shortlist]:
-                    if variant.estimate(problem, target) <= limit:
+                    if self._job.op.estimate(variant, problem, target) <= limit:
                         yield from op.plan(variant, problem, tensors, target).kernels
 
     def _conclude(self, watch: Watch) -> Result:
@@ -325,7 +325,7 @@ class Search:
         return [variant for variant in fresh if not (failures and variant.name in failures)]
 
     def _estimate(self, variant: AnyVariant) -> float:
-        return variant.estimate(self._job.problem, self._target)
+        return self._job.op.estimate(variant, self._job.problem, self._target)
 
     def _seconds_left(self, share: float = 1) -> float:
         budget = self._job.budget

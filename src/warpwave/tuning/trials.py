@@ -104,7 +104,7 @@ class Trials:
                 if failure := _compiled.get((self._device, kernel)):
                     raise _Flaw(failure)
             contender = own(bench, variant)
-            estimate = variant.estimate(job.problem, self._device.target) / 1e6
+            estimate = job.op.estimate(variant, job.problem, self._device.target) / 1e6
         call_seconds = min(_HANG_FACTOR * estimate, HOST_SECONDS) + self.crawl_seconds
         with self.blamed(Step(self._hang_seconds + call_seconds, name, code)):
             verdict = contender.check()
