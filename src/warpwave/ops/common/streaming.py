@@ -2,8 +2,6 @@
 
 import importlib
 import math
-from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,74 +12,18 @@ from warpwave.core import (
     Argument,
     Kernel,
     Launch,
-    Op,
     Plan,
     Target,
     Tensor,
-    UnsupportedError,
-    Variant,
     Vendor,
 )
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
 from warpwave.core.hardware import hardware_of
 from warpwave.core.variant import P
-from warpwave.errors import DeviceError
 
 MAX_BLOCKS = 2**31 - 1
-# Far past any memory, and far enough below 2⁶³ for products of sizes and strides.
-MAX_ELEMENTS = 2**48
 # The threads of a block. A CPU runs a block on one core, where more than one only cost time.
 THREAD_COUNTS = (1, 128, 256, 512)
-# The octaves, summed over all sizes, within which another problem's winner is worth more than
-# the default.
-_NEAR_OCTAVES = 3
-
-
-class StreamingOp(Op[P]):
-    inputs: tuple[str, ...] = ("x",)
-    vendor_may_serve = False
-    dtypes: tuple[str, ...] = ORDERED_TYPES
-
-    @abstractmethod
-    def sizes(self, problem: P) -> tuple[int, ...]:
-        """Their product counts the elements of `x`."""
-
-    def types(self, problem: P) -> dict[str, str]:
-        """Those that its kernels compute on, by the name of a field."""
-        return {}
-
-    def require_supported(self, problem: P) -> None:
-        for name, dtype in self.types(problem).items():
-            if dtype not in self.dtypes:
-                allowed = ", ".join(self.dtypes)
-                raise UnsupportedError(f"{name}={dtype}: {self.name} supports {allowed}")
-        if math.prod(self.sizes(problem)) > MAX_ELEMENTS:
-            raise UnsupportedError(f"too large for memory: at most {MAX_ELEMENTS:,} elements")
-
-    def flops(self, problem: P) -> int:
-        return 0
-
-    def distance(self, problem: P, other: P, target: Target) -> float | None:
-        pairs = zip(self.sizes(problem), self.sizes(other), strict=True)
-        octaves = sum(abs(math.log2(max(own, 1) / theirs)) for own, theirs in pairs)
-        return octaves if octaves <= _NEAR_OCTAVES else None
-
-    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
-        if self._lacks_float64(problem, target):
-            raise DeviceError(f"{target.name} has no float64 arithmetic, which {problem} needs")
-        return super().candidates(problem, target)
-
-    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
-        lacks_type = self._lacks_float64(problem, target)
-        return None if lacks_type else super().variant(name, problem, target)
-
-    def runnable(
-        self, rungs: Mapping[str, Variant[P]], problem: P, target: Target
-    ) -> list[tuple[str, Variant[P]]]:
-        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
-
-    def _lacks_float64(self, problem: P, target: Target) -> bool:
-        return "float64" in self.types(problem).values() and not target.has_float64
 
 
 class ArrayBaseline(Vendor[P]):

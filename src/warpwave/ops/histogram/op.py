@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, UnsupportedError, Variant
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
-from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp, random_values, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline, random_values, require_ordered
+from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for, measured
 from warpwave.ops.histogram.problem import (
     MAX_BINS,

@@ -17,7 +17,8 @@ from warpwave.core import (
 )
 from warpwave.core.problem import MAX_SIZE
 from warpwave.ops.common.stepping import MAX_STEPS, require_one_plan, step_count
-from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp
+from warpwave.ops.common.streaming import ArrayBaseline
+from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.life.problem import LifeProblem, rule_text
 from warpwave.ops.life.variants import Bytes, Cpu, Packed, Tile
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
 from warpwave.core.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
 from warpwave.ops.common.axes import axis_index, axis_indices, element_count
-from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp, random_values, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline, random_values, require_ordered
+from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.reduce.assembly import Assembly
 from warpwave.ops.reduce.passes import Lines
 from warpwave.ops.reduce.problem import REDUCTIONS, LinesProblem, ReduceProblem, result_type

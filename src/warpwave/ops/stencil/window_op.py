@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from warpwave.core import Plan, Target, Tolerance
 from warpwave.core.dtypes import unit_roundoff
 from warpwave.ops.common.stepping import require_one_plan
-from warpwave.ops.common.streaming import StreamingOp
+from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.stencil import variants
 from warpwave.ops.stencil.registers import Direct, March
 from warpwave.ops.stencil.window import WINDOW_TYPES, Window, source_indices

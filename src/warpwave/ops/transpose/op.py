@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
 from warpwave.core.dtypes import dtype_name, itemsize
 from warpwave.ops.common.axes import axis_indices, paired
-from warpwave.ops.common.streaming import ArrayBaseline, StreamingOp, random_values
+from warpwave.ops.common.streaming import ArrayBaseline, random_values
+from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.transpose.assembly import Assembly
 from warpwave.ops.transpose.problem import TransposeProblem
 from warpwave.ops.transpose.variants import Gather, Tiled
