@@ -39,7 +39,7 @@ class Operand(NamedTuple):
 
 
 class Access(enum.IntEnum):
-    """As in packets.h."""
+    """As in vector_access.h."""
 
     SCATTERED = 0
     ADJACENT = 1

@@ -1,9 +1,9 @@
 // For few channels in a group, as in a depthwise convolution, where a product would have no columns.
 //
 // A thread has PIXELS neighbours in a row, and loads each value once for all that see it. It has
-// PACKET filters, which if more than one are each a group with a single channel.
+// VEC_SIZE filters, which if more than one are each a group with a single channel.
 #include "conv.h"
-#include "portable/packets.h"
+#include "portable/vector_access.h"
 
 #define SPAN ((PIXELS - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1)
 #if WINDOW_Y * WINDOW_X <= 9
@@ -12,39 +12,39 @@
 #define EACH_ROW(i) _Pragma("unroll 1") for (int i = 0; i < WINDOW_Y; ++i)
 #endif
 
-typedef PACKET_OF(input_t) Packet;
+typedef VECTOR_TYPE(input_t) Vector;
 
 WW_KERNEL(THREADS) void conv_direct(CONV_PARAMETERS(input_t)) {
   OPEN_CONV;
-  const ww_u32 index = (ww_u32)ww_block() * THREADS + ww_thread(), packets = c.groups * c.filters / PACKET;
+  const ww_u32 index = (ww_u32)ww_block() * THREADS + ww_thread(), packets = c.groups * c.filters / VEC_SIZE;
   const ww_u32 across = WW_CEIL_DIV(c.out_width, PIXELS), tiles = c.images * c.out_height * across;
   if (index >= packets * tiles) return;
-  const ww_u32 filter = (CHANNELS_LAST ? index % packets : index / tiles) * PACKET;
+  const ww_u32 filter = (CHANNELS_LAST ? index % packets : index / tiles) * VEC_SIZE;
   const ww_u32 tile = CHANNELS_LAST ? index / packets : index % tiles, line = tile / across;
   const int column = tile % across * PIXELS;
   const Pixel first = pixel_at(c, line / c.out_height, line % c.out_height, column);
   x += first.source + filter / c.filters * CHANNELS * c.x.channel;
 
-  float sums[PIXELS][PACKET];
-  WW_UNROLLED(p, PIXELS) WW_UNROLLED(e, PACKET) sums[p][e] = 0;
+  float sums[PIXELS][VEC_SIZE];
+  WW_UNROLLED(p, PIXELS) WW_UNROLLED(e, VEC_SIZE) sums[p][e] = 0;
 #pragma unroll 1
   for (int channel = 0; channel < CHANNELS; ++channel) EACH_ROW(i) {
-    Packet weights[WINDOW_X];
+    Vector weights[WINDOW_X];
     WW_UNROLLED(j, WINDOW_X)
-      LOAD_PACKET(Packet, weights[j], WEIGHT_ACCESS, weight + OFFSET(c.weight, filter, channel, i, j), c.weight.item);
+      LOAD_VECTOR(Vector, weights[j], WEIGHT_ACCESS, weight + OFFSET(c.weight, filter, channel, i, j), c.weight.item);
     const bool has_row = (ww_u32)(first.y + i * DILATION_Y) < (ww_u32)c.height;
     WW_UNROLLED(at, SPAN) {
-      Packet values = {{0}};
+      Vector values = {{0}};
       if (has_row && (ww_u32)(first.x + at) < (ww_u32)c.width)
-        LOAD_PACKET(Packet, values, X_ACCESS, x + OFFSET(c.x, 0, channel, i * DILATION_Y, at), c.x.channel);
+        LOAD_VECTOR(Vector, values, X_ACCESS, x + OFFSET(c.x, 0, channel, i * DILATION_Y, at), c.x.channel);
       WW_UNROLLED(p, PIXELS) WW_UNROLLED(j, WINDOW_X) if (p * STRIDE_X + j * DILATION_X == at)
-        WW_UNROLLED(e, PACKET)
+        WW_UNROLLED(e, VEC_SIZE)
           sums[p][e] = ww_fma(WW_WIDEN(INPUT, values.at[e]), WW_WIDEN(INPUT, weights[j].at[e]), sums[p][e]);
     }
   }
   WW_UNROLLED(p, PIXELS) if (column + p < c.out_width) {
-    Packet results;
-    WW_UNROLLED(e, PACKET) results.at[e] = biased(sums[p][e], bias, c, filter + e);
-    STORE_PACKET(Packet, results, OUT_ACCESS, out + first.target + OFFSET(c.out, 0, filter, 0, p), c.out.channel);
+    Vector results;
+    WW_UNROLLED(e, VEC_SIZE) results.at[e] = biased(sums[p][e], bias, c, filter + e);
+    STORE_VECTOR(Vector, results, OUT_ACCESS, out + first.target + OFFSET(c.out, 0, filter, 0, p), c.out.channel);
   }
 }

@@ -2,9 +2,9 @@
 //
 // A block computes TILE_M pixels by TILE_N filters, and its THREADS a register tile each. To load,
 // a thread keeps a few pixels and filters, and takes RUN consecutive terms of every slice in
-// packets of PACKET channels. The next slice is under way while this one is multiplied.
+// packets of VEC_SIZE channels. The next slice is under way while this one is multiplied.
 #include "conv.h"
-#include "portable/packets.h"
+#include "portable/vector_access.h"
 
 #define SLICE 16
 #define RUN 4  // also the neighbouring rows or columns that one read of shared memory gives a thread
@@ -16,7 +16,7 @@
 #define PASS_ROWS (THREADS * RUN / SLICE)  // that the block loads at once
 #define EACH_PASS(rows) WW_UNROLLED(pass, rows / PASS_ROWS)
 
-typedef PACKET_OF(input_t) Packet;
+typedef VECTOR_TYPE(input_t) Vector;
 typedef struct WW_ALIGNED(16) { float at[RUN]; } Run;
 
 WW_KERNEL_SHARING(THREADS, THREADS > 128 ? 2 : 3) void conv_implicit(CONV_PARAMETERS(input_t)) {
@@ -46,20 +46,20 @@ WW_KERNEL_SHARING(THREADS, THREADS > 128 ? 2 : 3) void conv_implicit(CONV_PARAME
   WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N) sums[i][j] = 0;
 #pragma unroll 1
   for (int k = 0; k < TERMS + SLICE; k += SLICE) {
-    const Packet nothing = {{0}};
-    Packet next_x[TILE_M / PASS_ROWS][RUN / PACKET], next_weights[TILE_N / PASS_ROWS][RUN / PACKET];
-    WW_UNROLLED(p, RUN / PACKET) {
-      const Term term = nth_term(k + first_term + p * PACKET);
+    const Vector nothing = {{0}};
+    Vector next_x[TILE_M / PASS_ROWS][RUN / VEC_SIZE], next_weights[TILE_N / PASS_ROWS][RUN / VEC_SIZE];
+    WW_UNROLLED(p, RUN / VEC_SIZE) {
+      const Term term = nth_term(k + first_term + p * VEC_SIZE);
       const ww_i64 in_x = term_offset(c, term), in_filter = OFFSET(c.weight, 0, term.channel, term.y, term.x);
       EACH_PASS(TILE_M) {
         next_x[pass][p] = nothing;
         if (term.y < WINDOW_Y && is_in_image(c, pixels[pass], term))
-          LOAD_PACKET(Packet, next_x[pass][p], X_ACCESS, x + pixels[pass].source + in_x, c.x.channel);
+          LOAD_VECTOR(Vector, next_x[pass][p], X_ACCESS, x + pixels[pass].source + in_x, c.x.channel);
       }
       EACH_PASS(TILE_N) {
         next_weights[pass][p] = nothing;
         if (term.y < WINDOW_Y)
-          LOAD_PACKET(Packet, next_weights[pass][p], WEIGHT_ACCESS, filters[pass] + in_filter, c.weight.channel);
+          LOAD_VECTOR(Vector, next_weights[pass][p], WEIGHT_ACCESS, filters[pass] + in_filter, c.weight.channel);
       }
     }
     ww_barrier();
@@ -72,7 +72,7 @@ WW_KERNEL_SHARING(THREADS, THREADS > 128 ? 2 : 3) void conv_implicit(CONV_PARAME
     }
     ww_barrier();
 #define DELIVER(slice, packets) \
-  slice[first_term + e][(pass * PASS_ROWS + row) / RUN].at[row % RUN] = WW_WIDEN(INPUT, packets[pass][e / PACKET].at[e % PACKET])
+  slice[first_term + e][(pass * PASS_ROWS + row) / RUN].at[row % RUN] = WW_WIDEN(INPUT, packets[pass][e / VEC_SIZE].at[e % VEC_SIZE])
     EACH_PASS(TILE_M) WW_UNROLLED(e, RUN) DELIVER(xs, next_x);
     EACH_PASS(TILE_N) WW_UNROLLED(e, RUN) DELIVER(weights, next_weights);
   }

@@ -97,7 +97,7 @@ class Direct(Variant[Conv2dProblem]):
             "direct.cl",
             THREADS=self.threads,
             PIXELS=self.pixels,
-            PACKET=self.filters,
+            VEC_SIZE=self.filters,
             X_ACCESS=_access(operands.x.tensor, self.filters),
             WEIGHT_ACCESS=_access(operands.weight.tensor, self.filters, axis=0),
             OUT_ACCESS=_access(operands.out.tensor, self.filters),
@@ -147,7 +147,7 @@ class Implicit(Variant[Conv2dProblem]):
             TILE_M=self.m,
             TILE_N=self.n,
             THREADS=self.threads,
-            PACKET=packet,
+            VEC_SIZE=packet,
             X_ACCESS=_access(operands.x.tensor, packet),
             WEIGHT_ACCESS=_access(operands.weight.tensor, packet),
         )

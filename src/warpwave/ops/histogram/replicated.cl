@@ -4,10 +4,10 @@
 // A lone thread takes turns among the copies, so that equal values do not wait for each other.
 // Bytes are counted by value, and only their 256 counts are sorted into bins.
 #include "bins.h"
-#include "portable/packets.h"
+#include "portable/vector_access.h"
 
 #define BY_VALUE (sizeof(input_t) == 1)
-typedef PACKET_OF(input_t) Packet;
+typedef VECTOR_TYPE(input_t) Vector;
 
 // Elements outside the bins have a slot on each side, which is cheaper than a branch.
 WW_FUNCTION int slot_of(Bins bins, input_t element) {
@@ -21,15 +21,15 @@ WW_FUNCTION void count(WW_LOCAL ww_u32 *counts, int slot, int turn) {
 
 // Few elements lie near an edge. One branch for a packet skips their code; one for each element
 // would be turned into instructions that every element waits for.
-WW_FUNCTION void count_packet(WW_LOCAL ww_u32 *counts, Bins bins, Packet packet) {
-  int slots[PACKET];
+WW_FUNCTION void count_packet(WW_LOCAL ww_u32 *counts, Bins bins, Vector packet) {
+  int slots[VEC_SIZE];
   bool is_sure = !BY_VALUE;
-  WW_UNROLLED(e, PACKET) {
+  WW_UNROLLED(e, VEC_SIZE) {
     const Guess guess = guess_bin(bins, packet.at[e]);
     slots[e] = guess.bin + 1, is_sure &= guess.is_sure;
   }
-  if (!is_sure) WW_UNROLLED(e, PACKET) slots[e] = slot_of(bins, packet.at[e]);
-  WW_UNROLLED(e, PACKET) count(counts, slots[e], e);
+  if (!is_sure) WW_UNROLLED(e, VEC_SIZE) slots[e] = slot_of(bins, packet.at[e]);
+  WW_UNROLLED(e, VEC_SIZE) count(counts, slots[e], e);
 }
 
 WW_KERNEL(THREADS) void histogram_replicated(HISTOGRAM_PARAMETERS) {
@@ -44,10 +44,10 @@ WW_KERNEL(THREADS) void histogram_replicated(HISTOGRAM_PARAMETERS) {
   const int own = (int)WW_MIN(run.count - first, run.share);
   WW_GLOBAL const input_t *source = x + first * step;
   int done = 0;
-  for (; done + DEPTH * THREADS * PACKET <= own; done += DEPTH * THREADS * PACKET) {
-    Packet packets[DEPTH];
+  for (; done + DEPTH * THREADS * VEC_SIZE <= own; done += DEPTH * THREADS * VEC_SIZE) {
+    Vector packets[DEPTH];
     WW_UNROLLED(d, DEPTH)
-      LOAD_PACKET(Packet, packets[d], X_ACCESS, source + (done + (d * THREADS + thread) * PACKET) * step, step);
+      LOAD_VECTOR(Vector, packets[d], X_ACCESS, source + (done + (d * THREADS + thread) * VEC_SIZE) * step, step);
     WW_UNROLLED(d, DEPTH) count_packet(counts, bins, packets[d]);
   }
 #pragma unroll 1

@@ -191,7 +191,7 @@ class Replicated(Counter):
         return self._launch(
             *("replicated", problem, run, target, head, share, slots * copies),
             THREADS=self.threads,
-            PACKET=packet,
+            VEC_SIZE=packet,
             DEPTH=depth,
             X_ACCESS=access,
             SLOTS=slots,

@@ -6,10 +6,10 @@
 #include "bits.h"
 
 #define EACH_WORD(r, n) WW_UNROLLED(r, ROWS) WW_UNROLLED(n, WORDS)
-#define PACKET WORDS
-#include "portable/packets.h"
+#define VEC_SIZE WORDS
+#include "portable/vector_access.h"
 
-typedef PACKET_OF(ww_u32) Words;
+typedef VECTOR_TYPE(ww_u32) Words;
 typedef struct { ww_u32 west, east; Words own; } Line;
 // Where a thread's words lie in any plane. 32 bits keep the addresses out of the registers.
 typedef struct { ww_u32 rows[ROWS + 2], west, own, east; } Origin;
@@ -59,7 +59,7 @@ WW_KERNEL(THREADS) void life_packed(LIFE_PARAMETERS(ww_u32), int spare_bits) {
       Words next;
       WW_UNROLLED(n, WORDS) next.at[n] = next_word(alive[r][n], squares[0][r][n], squares[1][r][n], squares[2][r][n]);
       next.at[WORDS - 1] &= ~0u >> spare;
-      if (corner.y + r < height) store_whole((WW_GLOBAL Words *)(target + (from.rows[r + 1] + from.own)), next);
+      if (corner.y + r < height) store_aligned((WW_GLOBAL Words *)(target + (from.rows[r + 1] + from.own)), next);
     }
     if (z > corner.z) target += w.target.z;
     EACH_WORD(r, n) alive[r][n] = arriving[r][n];

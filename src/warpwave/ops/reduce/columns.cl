@@ -9,18 +9,18 @@
 
 WW_KERNEL(THREADS) void reduce_columns(PASS_PARAMETERS) {
 #if DOWN > 1
-  WW_SHARED value_t tree[PACKET][THREADS];
+  WW_SHARED value_t tree[VEC_SIZE][THREADS];
 #endif
   OPEN_PASS;
   const ww_u32 thread = ww_thread(), down = thread / ACROSS;
   const ww_i64 step = STEP(X_ACCESS, pass.inner.source);
   for (int round = 0; round < (int)pass.rounds; ++round) {
     const Job job = job_of(pass, job_index(pass, round, THREADS));
-    const ww_i64 column = (job.strip * ACROSS + thread % ACROSS) * PACKET;
+    const ww_i64 column = (job.strip * ACROSS + thread % ACROSS) * VEC_SIZE;
     const bool is_inside = job.exists && column < pass.inner.size;
-    const int width = RAGGED ? (int)WW_MIN(pass.inner.size - column, PACKET) : PACKET;
+    const int width = RAGGED ? (int)WW_MIN(pass.inner.size - column, VEC_SIZE) : VEC_SIZE;
     WW_GLOBAL const input_t *source = x + job.line.source + column * step;
-    value_t sums[PACKET];
+    value_t sums[VEC_SIZE];
     EACH_COLUMN(e) sums[e] = identity();
 
     int row = down;

@@ -6,7 +6,7 @@
 
 // A lane takes FOLD elements at once. They lie in one packet, so memory is still read in order.
 #define LANES (1 << LEVELS)
-#define FOLD (PACKET / LANES)
+#define FOLD (VEC_SIZE / LANES)
 
 #define EACH_LANE(e, count) _Pragma("unroll 1") for (int e = 0; e < (count); ++e)
 
@@ -27,8 +27,8 @@ WW_KERNEL(1) void reduce_core(PASS_PARAMETERS) {
     WW_GLOBAL const input_t *source = x + job.line.source + job.first * step;
     number_t lanes[LANES];
     EACH_LANE(e, LANES) lanes[e] = neutral_number();
-    const int in_packets = job.count / PACKET * PACKET;
-    for (int at = 0; at < in_packets; at += PACKET)
+    const int in_packets = job.count / VEC_SIZE * VEC_SIZE;
+    for (int at = 0; at < in_packets; at += VEC_SIZE)
       EACH_LANE(e, LANES) lanes[e] = merge(lanes[e], folded(source + (at + e) * step, LANES * step));
     for (int at = in_packets; at < job.count; at += LANES) {
       const int count = WW_MIN(job.count - at, LANES);

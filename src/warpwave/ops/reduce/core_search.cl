@@ -5,11 +5,11 @@
 // meet each other first, so that fewer comparisons wait for the one before.
 #include "pass.h"
 
-typedef number_t Numbers __attribute__((ext_vector_type(PACKET)));
+typedef number_t Numbers __attribute__((ext_vector_type(VEC_SIZE)));
 // What a comparison gives: integers as wide as the numbers.
 typedef __typeof__((Numbers)0 < (Numbers)0) Places;
 
-#if PACKET == 8
+#if VEC_SIZE == 8
 #define LANES (Places)(0, 1, 2, 3, 4, 5, 6, 7)
 #define WITH_EACH_PARTNER(take) take(s45670123) take(s23016745) take(s10325476)
 #else
@@ -34,14 +34,14 @@ WW_KERNEL(1) void reduce_core_search(PASS_PARAMETERS) {
     if (!job.exists) return;
     WW_GLOBAL const input_t *source = x + job.line.source + job.first * step;
     Numbers best = neutral_number();
-    Places starts = WW_MIN(0, job.count - PACKET);
-    for (int next = 0; next < job.count; next += FOLD * PACKET) {
+    Places starts = WW_MIN(0, job.count - VEC_SIZE);
+    for (int next = 0; next < job.count; next += FOLD * VEC_SIZE) {
       Numbers leaders;
       Places leader_starts;
       WW_UNROLLED(i, FOLD) {
-        const int at = WW_MIN(next + i * PACKET, job.count - PACKET);
+        const int at = WW_MIN(next + i * VEC_SIZE, job.count - VEC_SIZE);
         Numbers numbers;
-        WW_UNROLLED(e, PACKET) numbers[e] = number_of(source[INSIDE(at + e) * step]);
+        WW_UNROLLED(e, VEC_SIZE) numbers[e] = number_of(source[INSIDE(at + e) * step]);
         if (i == 0) leaders = numbers, leader_starts = at;
         else KEEP_BETTER(leaders, leader_starts, numbers, (Places)at)
       }

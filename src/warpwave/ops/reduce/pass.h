@@ -5,14 +5,14 @@
 // neighbouring lines, of which there are `strips`.
 #pragma once
 #include "portable/axes.h"
-#include "portable/packets.h"
+#include "portable/vector_access.h"
 #include "values.h"
 #include "portable/team.h"
 
 // A reduction writes the result of each part `along.target` after the one before. A block, or
 // each of its teams, does `rounds` jobs.
 typedef struct { Axes outer; Axis along, inner; ww_i64 span, parts, strips, jobs, rounds; } Pass;
-typedef PACKET_OF(input_t) Packet;
+typedef VECTOR_TYPE(input_t) Vector;
 
 #define PASS_PARAMETERS WW_ARRAY(const input_t, x), WW_ARRAY(output_t, out), Pass pass
 #define OPEN_PASS WW_OPEN(x); WW_OPEN(out); pdl_wait(); pdl_launch_dependents()

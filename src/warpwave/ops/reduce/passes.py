@@ -145,7 +145,7 @@ class Pass:
             f"{path.parent.name}_{path.stem}",
             **self.problem.macros(_is_partial(self.x), _is_partial(self.out)),
             THREADS=self.threads,
-            PACKET=self.packet,
+            VEC_SIZE=self.packet,
             RANK=len(at_least_one(lines.outer)),
             X_ACCESS=self.access("source"),
             **macros,

@@ -16,22 +16,22 @@ WW_KERNEL(THREADS) void reduce_rows(PASS_PARAMETERS) {
     value_t sums[SUMS];
     WW_UNROLLED(e, SUMS) sums[e] = identity();
 
-    int at = member * PACKET;
-#define ADD_PACKETS(depth)                                                               \
+    int at = member * VEC_SIZE;
+#define ADD_VECTORS(depth)                                                               \
     _Pragma("unroll 1")                                                                  \
-    for (; at + ((depth - 1) * TEAM + 1) * PACKET <= job.count; at += depth * TEAM * PACKET) { \
-      Packet packets[depth];                                                             \
+    for (; at + ((depth - 1) * TEAM + 1) * VEC_SIZE <= job.count; at += depth * TEAM * VEC_SIZE) { \
+      Vector packets[depth];                                                             \
       WW_UNROLLED(d, depth)                                                              \
-        LOAD_PACKET(Packet, packets[d], X_ACCESS, source + (at + d * TEAM * PACKET) * step, step); \
+        LOAD_VECTOR(Vector, packets[d], X_ACCESS, source + (at + d * TEAM * VEC_SIZE) * step, step); \
       value_t batch[SUMS];  /* added up first, which shortens the chains of roundings */ \
-      WW_UNROLLED(d, depth) WW_UNROLLED(e, PACKET) {                                     \
-        const value_t one = lift(packets[d].at[e], job.first + (at + d * TEAM * PACKET + e)); \
+      WW_UNROLLED(d, depth) WW_UNROLLED(e, VEC_SIZE) {                                     \
+        const value_t one = lift(packets[d].at[e], job.first + (at + d * TEAM * VEC_SIZE + e)); \
         batch[e % SUMS] = d == 0 && e < SUMS ? one : combine(batch[e % SUMS], one);      \
       }                                                                                  \
       WW_UNROLLED(e, SUMS) sums[e] = combine(sums[e], batch[e]);                         \
     }
-    ADD_PACKETS(DEPTH)
-    ADD_PACKETS(1)
+    ADD_VECTORS(DEPTH)
+    ADD_VECTORS(1)
     value_t rest = identity();
 #pragma unroll 1
     for (; at < job.count; ++at) rest = combine(rest, lift(source[at * step], job.first + at));

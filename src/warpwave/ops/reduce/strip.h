@@ -1,5 +1,5 @@
 // A thread's columns in one row of a strip. A GPU's thread has one packet of them in registers.
-// A CPU's are RAGGED: up to PACKET, which is thousands, in a loop that the compiler vectorises.
+// A CPU's are RAGGED: up to VEC_SIZE, which is thousands, in a loop that the compiler vectorises.
 // The caller declares `width` and `step`.
 #pragma once
 #include "pass.h"
@@ -10,8 +10,8 @@
 #define ELEMENT(name, e) name[e * step]
 #define UNROLL_ROWS
 #else
-#define EACH_COLUMN(e) WW_UNROLLED(e, PACKET)
-#define OPEN_ROW(name, address) Packet name; LOAD_PACKET(Packet, name, X_ACCESS, address, step)
+#define EACH_COLUMN(e) WW_UNROLLED(e, VEC_SIZE)
+#define OPEN_ROW(name, address) Vector name; LOAD_VECTOR(Vector, name, X_ACCESS, address, step)
 #define ELEMENT(name, e) name.at[e]
 #define UNROLL_ROWS _Pragma("unroll 4")
 #endif

@@ -12,12 +12,12 @@ WW_KERNEL(THREADS) void scan_columns(SCAN_PARAMETERS) {
     const ww_i64 index = job_index(pass, round, 1);
     const Job job = job_of(pass, index);
     if (!job.exists) return;
-    const ww_i64 column = job.strip * PACKET;
-    const int width = RAGGED ? (int)WW_MIN(pass.inner.size - column, PACKET) : PACKET;
+    const ww_i64 column = job.strip * VEC_SIZE;
+    const int width = RAGGED ? (int)WW_MIN(pass.inner.size - column, VEC_SIZE) : VEC_SIZE;
     WW_GLOBAL const input_t *source = x + job.line.source + job.first * pass.along.source + column * step;
     WW_GLOBAL output_t *target = out + job.line.target + job.first * pass.along.target + column * out_step;
     const ww_i64 first_carry = IS_SPLIT ? index / pass.strips * pass.inner.size + column : 0;
-    value_t carry[PACKET], running[PACKET];
+    value_t carry[VEC_SIZE], running[VEC_SIZE];
     EACH_COLUMN(e) carry[e] = IS_SPLIT ? carries[first_carry + e] : identity(), running[e] = identity();
 
     for (int top = 0; top < job.count; top += DEPTH) {
@@ -30,9 +30,9 @@ WW_KERNEL(THREADS) void scan_columns(SCAN_PARAMETERS) {
       }
 #else
       // A scan may be in place, so the compiler would not move a load above a store.
-      Packet rows[DEPTH];
+      Vector rows[DEPTH];
       WW_UNROLLED(d, DEPTH) if (top + d < job.count)
-        LOAD_PACKET(Packet, rows[d], X_ACCESS, source + (top + d) * pass.along.source, step);
+        LOAD_VECTOR(Vector, rows[d], X_ACCESS, source + (top + d) * pass.along.source, step);
       WW_UNROLLED(d, DEPTH) if (top + d < job.count) {
         Results results;
         EACH_COLUMN(e) {
@@ -40,7 +40,7 @@ WW_KERNEL(THREADS) void scan_columns(SCAN_PARAMETERS) {
           results.at[e] = finish(combine(carry[e], EXCLUSIVE ? running[e] : next));
           running[e] = next;
         }
-        STORE_PACKET(Results, results, OUT_ACCESS, target + (top + d) * pass.along.target, out_step);
+        STORE_VECTOR(Results, results, OUT_ACCESS, target + (top + d) * pass.along.target, out_step);
       }
 #endif
       if ((top + DEPTH) % GROUP == 0)

@@ -6,7 +6,7 @@
 #pragma once
 #include "../reduce/strip.h"
 
-typedef PACKET_OF(output_t) Results;
+typedef VECTOR_TYPE(output_t) Results;
 
 #define SCAN_PARAMETERS PASS_PARAMETERS, WW_ARRAY(const value_t, carries)
 #define OPEN_SCAN WW_OPEN(carries); OPEN_PASS

@@ -57,7 +57,7 @@ WW_FUNCTION void prefetch_chunks(const input_t *x, Pass pass, int ahead) {
 
 // `state` is all zeros: the count of chunks drawn, then `line_posts` posts for each line.
 // Blocks spend much of their time waiting, so as many share a compute unit as registers allow.
-WW_KERNEL_SHARING(THREADS, (WORDS * PACKETS > 8 ? 512 : 1024) / THREADS)
+WW_KERNEL_SHARING(THREADS, (WORDS * VECTORS > 8 ? 512 : 1024) / THREADS)
 void scan_single_pass(PASS_PARAMETERS, WW_ARRAY(Post, state), ww_i64 line_posts, int ahead) {
   WW_SHARED value_t board[BOARD_SIZE], carry;
   WW_SHARED ww_u32 ticket;

@@ -136,7 +136,7 @@ class ThreePhase(Scanner):
         most_steps = _MOST_STEPS if team == 1 else _MOST_STEPS // packets
         work = work.cut(team * packets * packet, most_steps, target)
         return self.in_three_phases(
-            work, "rows.cl", is_exclusive, target, TEAM=team, PACKETS=packets
+            work, "rows.cl", is_exclusive, target, TEAM=team, VECTORS=packets
         )
 
     def _scan_columns(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
@@ -203,7 +203,7 @@ class SinglePass(Scanner):
             target,
             *(state.pointer, Int64(sum(levels)), Int32(ahead)),
             TEAM=threads,
-            PACKETS=self.vectors,
+            VECTORS=self.vectors,
             RADIX=_RADIX,
             LEVELS=len(levels),
             TICKET_POSTS=_TICKET_POSTS,

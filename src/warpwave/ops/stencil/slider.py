@@ -53,7 +53,7 @@ class Step:
             access(t, packet, t.strides[2], t.strides[:2]) for t in (self.x.tensor, self.out.tensor)
         )
         is_whole = self.sides.x % packet == 0
-        return {"PACKET": packet, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
+        return {"VEC_SIZE": packet, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
 
     def launch(self, file: str, span: Triple, threads: int, target: Target, **macros: int) -> Plan:
         problem, real = self.problem, self.out.tensor.dtype

@@ -2,18 +2,18 @@
 // writes along `out`.
 //
 // `x` runs fastest along the axis `across`, and `out` along `down`. With PAD = 1 the lanes that
-// write a column of the tile meet different banks. With PACKET > 1 a thread turns a square of
+// write a column of the tile meet different banks. With VEC_SIZE > 1 a thread turns a square of
 // that side in its registers, and every access moves a whole packet.
 #include "portable/axes.h"
-#include "portable/packets.h"
+#include "portable/vector_access.h"
 #include "words.h"
 
-typedef PACKET_OF(word_t) Packet;
+typedef VECTOR_TYPE(word_t) Vector;
 typedef struct { Axes outer; Axis across, down; ww_i64 tiles_across, tiles_down; } Shape;
 
 // In packets.
-#define ACROSS (TILE_ACROSS / PACKET)
-#define DOWN (TILE_DOWN / PACKET)
+#define ACROSS (TILE_ACROSS / VEC_SIZE)
+#define DOWN (TILE_DOWN / VEC_SIZE)
 #define SQUARE_PASSES WW_CEIL_DIV(ACROSS * DOWN, THREADS)
 
 #if THREADS == 1
@@ -24,11 +24,11 @@ typedef struct { Axes outer; Axis across, down; ww_i64 tiles_across, tiles_down;
 
 // Neighbouring threads have neighbouring squares, and get neighbouring rows of the tile.
 WW_FUNCTION int place(ww_u32 across, int down) {
-  return (across % PACKET * ACROSS + across / PACKET) * (DOWN + PAD) + down;
+  return (across % VEC_SIZE * ACROSS + across / VEC_SIZE) * (DOWN + PAD) + down;
 }
 
 WW_KERNEL(THREADS) void transpose_tiled(WW_ARRAY(const word_t, x), WW_ARRAY(word_t, out), Shape s) {
-  WW_SHARED Packet tile[TILE_ACROSS * (DOWN + PAD)];
+  WW_SHARED Vector tile[TILE_ACROSS * (DOWN + PAD)];
   WW_OPEN(x);
   WW_OPEN(out);
   // Blocks that run together write long rows, which costs memory more to scatter than reads.
@@ -47,14 +47,14 @@ WW_KERNEL(THREADS) void transpose_tiled(WW_ARRAY(const word_t, x), WW_ARRAY(word
   EACH(pass, SQUARE_PASSES) {
     const ww_u32 square = pass * THREADS + ww_thread();
     // Beyond an edge it repeats the last square, so that no branch holds a load back.
-    const int across = square % ACROSS * PACKET, down = square / ACROSS;
-    WW_GLOBAL const word_t *corner = x + WW_MIN(down * PACKET, height - PACKET) * s.down.source +
-                                     WW_MIN(across, width - PACKET) * x_step;
-    Packet rows[PACKET];
-    WW_UNROLLED(i, PACKET) LOAD_PACKET(Packet, rows[i], X_ACCESS, corner + i * s.down.source, x_step);
-    WW_UNROLLED(j, PACKET) {
-      Packet column;
-      WW_UNROLLED(i, PACKET) column.at[i] = rows[i].at[j];
+    const int across = square % ACROSS * VEC_SIZE, down = square / ACROSS;
+    WW_GLOBAL const word_t *corner = x + WW_MIN(down * VEC_SIZE, height - VEC_SIZE) * s.down.source +
+                                     WW_MIN(across, width - VEC_SIZE) * x_step;
+    Vector rows[VEC_SIZE];
+    WW_UNROLLED(i, VEC_SIZE) LOAD_VECTOR(Vector, rows[i], X_ACCESS, corner + i * s.down.source, x_step);
+    WW_UNROLLED(j, VEC_SIZE) {
+      Vector column;
+      WW_UNROLLED(i, VEC_SIZE) column.at[i] = rows[i].at[j];
       if (ACROSS * DOWN % THREADS == 0 || down < DOWN) tile[place(across + j, down)] = column;
     }
   }
@@ -62,10 +62,10 @@ WW_KERNEL(THREADS) void transpose_tiled(WW_ARRAY(const word_t, x), WW_ARRAY(word
   EACH(pass, WW_CEIL_DIV(TILE_ACROSS * DOWN, THREADS)) {
     const ww_u32 at = pass * THREADS + ww_thread();
     const int across = at / DOWN, down = at % DOWN;
-    if (across < width && down * PACKET < height) {
-      const Packet column = tile[place(across, down)];
-      WW_GLOBAL word_t *target = out + across * s.across.target + down * PACKET * out_step;
-      STORE_PACKET(Packet, column, OUT_ACCESS, target, out_step);
+    if (across < width && down * VEC_SIZE < height) {
+      const Vector column = tile[place(across, down)];
+      WW_GLOBAL word_t *target = out + across * s.across.target + down * VEC_SIZE * out_step;
+      STORE_VECTOR(Vector, column, OUT_ACCESS, target, out_step);
     }
   }
 }

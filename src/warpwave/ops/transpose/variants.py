@@ -149,7 +149,7 @@ class Tiled(Copier):
             TILE_ACROSS=width,
             TILE_DOWN=height,
             PAD=pad,
-            PACKET=packet,
+            VEC_SIZE=packet,
             BYTES=x.tensor.itemsize,
             RANK=len(at_least_one(outer)),
             X_ACCESS=access(x.tensor, packet, across.source, x_strides),
