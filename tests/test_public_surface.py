@@ -1,32 +1,22 @@
-"""What programs and stored files may rely on. A release may add to these, and change none."""
+"""What programs may rely on. A release may add to these, and change none."""
 
 import dataclasses
 import inspect
 import json
-import shutil
-import sqlite3
-from contextlib import closing
-from csv import DictReader
 
 import numpy as np
 import pytest
 import typer.main
 
 import warpwave as ww
-from tests.support import ROOT
 from tests.support.cli import json_rows, warpwave
 from tests.support.machine_code import document_of, needs_compilers, storing, write_files
 from tests.support.signatures import SIGNATURES
 from warpwave.cli import app
-from warpwave.core.target import TYPICAL_TARGETS
-from warpwave.formats.tables.native import read_table, table_text
-from warpwave.ops import all_ops, get_op
+from warpwave.ops import get_op
 from warpwave.ops.life.world_file import write_world
-from warpwave.results import store
-from warpwave.results.migration import variant_in_format_2
 from warpwave.tools.bench.counters import LaunchFigures
 
-FORMAT_1 = ROOT / "tests" / "formats" / "1"
 ERRORS = ("Error", "DeviceError", "CompileError", "KernelFault", "StoreError")
 COMMANDS = {
     "devices": "--json",
@@ -86,7 +76,9 @@ def test_the_commands():
 
 
 def test_the_fields_of_problems():
-    assert {name: " ".join(get_op(name).typical.field_names()) for name in FIELDS} == FIELDS
+    for op, released in FIELDS.items():
+        present = [name for name in get_op(op).typical.field_names() if name in released.split()]
+        assert " ".join(present) == released
 
 
 def test_what_calls_return_and_commands_print(cpu, tmp_path):
@@ -98,7 +90,7 @@ def test_what_calls_return_and_commands_print(cpu, tmp_path):
     assert " ".join(tuning) == TUNING
 
     def keys(row):
-        return " ".join(row).removeprefix(f"op {FIELDS['linear']} ")
+        return " ".join(row).removeprefix(" ".join(get_op("linear").typical.fields()) + " ")
 
     tuned = document_of("tune", shapes, "--device=cpu", "--out", table)
     assert keys(tuned["summary"]) == "tuned cached failed planned speedups unstable"
@@ -165,46 +157,3 @@ def test_what_profile_prints_of_a_launch():
         " compute_percent tensor_percent occupancy_percent allowed_occupancy_percent"
         " occupancy_limit bank_conflicts shared_wavefronts stalls bound bound_detail"
     )
-
-
-def test_a_table_of_format_1_is_read_whole():
-    results = [result for _, result in read_table(FORMAT_1 / "table.csv")]
-    assert {result.problem.op for result in results} == set(FIELDS)
-    written = (FORMAT_1 / "table.csv").read_text(encoding="utf-8").splitlines()
-    rows = [row | {"variant": variant_in_format_2(row["variant"])} for row in DictReader(written)]
-    assert list(DictReader(table_text(results).splitlines())) == rows
-    assert set(FIELDS) <= {op.name for op in all_ops()}
-
-
-def test_a_store_of_format_2_is_read_whole(home):
-    shutil.copyfile(FORMAT_1.with_name("2") / "results.sqlite", store.store_path())
-    expected = read_table(FORMAT_1.with_name("2") / "table.csv")
-    assert [bool(one.untuned and one.baseline.threads) for _, one in expected] == [True, False]
-    assert [one.disturbance for _, one in expected] == [None, "other processes were using the CPUs"]
-    for _, one in expected:
-        target = dataclasses.replace(TYPICAL_TARGETS[-1], name=one.device.split("/")[2])
-        assert store.stored_result(one.problem, target) == one
-
-
-def test_a_store_of_format_1_is_read_whole_and_takes_new_results(home):
-    shutil.copyfile(FORMAT_1 / "results.sqlite", store.store_path())
-    exported = [result for _, result in read_table(FORMAT_1 / "table.csv")]
-    with closing(sqlite3.connect(store.store_path())) as connection:
-        assert connection.execute("SELECT count(*) FROM results").fetchone() == (len(exported),)
-
-    def assert_stored(expected):
-        api, arch, name, units = expected.device.split("/")
-        target = dataclasses.replace(
-            TYPICAL_TARGETS[0], api=api, arch=arch, name=name, compute_units=units
-        )
-        found = store.stored_result(expected.problem, target)
-        assert table_text([found]) == table_text([expected])
-        assert len(found.attempts) == 4 or target.is_cpu or expected is new
-
-    new = dataclasses.replace(exported[0], device="hip/gfx942/another/1", disturbance="busy")
-    for expected in exported:
-        assert_stored(expected)
-    assert store.store_path().read_bytes() == (FORMAT_1 / "results.sqlite").read_bytes()
-    store.save(new)
-    for expected in (*exported, new):
-        assert_stored(expected)

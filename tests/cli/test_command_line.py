@@ -41,10 +41,10 @@ def stored(cpu):
     """Both rows, so that `tune` has nothing to time. The vendor wins the second."""
     results = (
         result_for(
-            FIRST, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 90, True, yardstick_us=80)
+            FIRST, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 90, True, strict_us=80)
         ),
         result_for(
-            SECOND, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 6, True, yardstick_us=5)
+            SECOND, cpu.target, baseline=BaselineTiming("numpy", "NumPy", 6, True, strict_us=5)
         ),
     )
     store.save(*results)

@@ -103,7 +103,6 @@ def test_a_row_of_another_model_is_only_a_near_match(cpu, result, table):
         ({"variant": "tiled-m17-n64"}, "unknown variant"),
         ({"variant": "gemv-m1\n#define X'); DROP TABLE results; --"}, "unknown variant"),
         ({"variant": "vendor"}, "unknown variant"),
-        ({"fingerprint": "0" * 16}, "another kernel source"),
         ({"error": 1.5}, "passed the check"),
         ({"problem": replace(PROBLEM, dtype="int8")}, "dtype=int8"),
     ],
@@ -135,6 +134,35 @@ def test_a_local_result_of_an_older_source_gives_way(cpu, result, table):
     assert store.stored_by_key(PROBLEM, cpu.target) == [result]
 
 
+def statuses(*arguments):
+    run = warpwave("import", *arguments, "--json")
+    assert run.exit_code == 0
+    return [row["status"] for row in json_rows(run)]
+
+
+def test_a_row_of_an_older_source_serves_as_a_near_match(cpu, table):
+    stale, other = (
+        replace(result_for(PROBLEM, cpu.target, rank=rank), fingerprint="older") for rank in (-1, 1)
+    )
+    assert [statuses(table(row)) for row in (stale, stale, other)] == [
+        ["near"],
+        ["present"],
+        ["kept"],
+    ]
+    assert (explained().source, explained().variant) == ("nearest", stale.variant)
+    assert statuses(table(other), "--replace") == ["near"]
+    assert explained().variant == other.variant
+
+
+@pytest.mark.parametrize("disturbance", [None, "other processes"])
+def test_a_row_of_an_older_source_never_displaces_a_current_one(cpu, result, table, disturbance):
+    current = replace(result, disturbance=disturbance)
+    stale = replace(result, fingerprint="older", own_us=1)
+    assert statuses(table(stale, current)) == ["kept", "imported"]
+    assert statuses(table(stale)) == statuses(table(stale), "--replace") == ["kept"]
+    assert store.stored_by_key(PROBLEM, cpu.target) == [current]
+
+
 def test_a_table_cannot_name_a_library_of_its_own(cpu, result, table):
     warpwave("import", table(replace(result, baseline=BaselineTiming("os", "os", 1, True))))
     assert store.stored_by_key(PROBLEM, cpu.target) == [replace(result, baseline=None)]
@@ -145,7 +173,7 @@ def test_a_table_cannot_name_a_library_of_its_own(cpu, result, table):
     [
         (",11.0,", ",0,", "line 3, column own_us: '0'"),
         (",11.0,", ",nan,", "line 3, column own_us: 'nan'"),
-        (",1\n", ",2\n", "a newer warpwave"),
+        (",2\n", ",3\n", "a newer warpwave"),
         (",format\n", ",other\n", "give it to `warpwave tune`"),
     ],
 )

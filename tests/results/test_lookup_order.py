@@ -37,7 +37,7 @@ def winner_for(target, name, problem=PROBLEM):
     return result_for(target, name, problem, untuned=(Attempt(untuned.name, 100.0),))
 
 
-def baseline_of_the_default(problem=PROBLEM):
+def close_to_the_default(problem=PROBLEM):
     """A variant that is not the H100's default, but has much the same estimate."""
     default = LINEAR.default(problem, H100)
     return next(v.name for v in LINEAR.candidates(problem, H100) if v != default)
@@ -124,12 +124,35 @@ def test_a_shipped_table_has_only_columns_that_are_read(path):
     assert set(rows[0]) - fields == {"hardware", "variant"}
 
 
-def test_a_result_of_another_kernel_source_is_only_a_hint():
-    baseline = BaselineTiming("torch", "cuBLAS", 1.0, True)
-    save(result_for(H100, TUNED, fingerprint="older", baseline=baseline))
+def test_a_result_of_an_older_kernel_source_is_a_near_match():
+    save(result_for(H100, TUNED, fingerprint="older"))
     assert chosen() == ("nearest", TUNED)
-    assert Lookup(PROBLEM, H100).choose(PROBLEM).faster_baseline is None
     assert current_result(PROBLEM, H100) is None
+
+
+def test_a_stale_winner_comes_before_a_shipped_one_unless_that_is_plainly_better(ship):
+    default, close = LINEAR.default(PROBLEM, H100).name, close_to_the_default()
+    ship(result_for(H100, default))
+    for name, fields, expected in (
+        (close, {}, ("nearest", close)),
+        (close, {"disturbance": "other processes"}, ("shipped", default)),
+        (default, {}, ("shipped", default)),
+        (TUNED, {}, ("shipped", default)),
+        (TUNED, {"attempts": (Attempt(default, 11.0),)}, ("nearest", TUNED)),
+    ):
+        save(result_for(H100, name, fingerprint="older", **fields))
+        assert chosen() == expected, (name, fields)
+
+
+@pytest.mark.parametrize("change", [{"fingerprint": "older"}, {"variant": "retired-m8"}], ids=str)
+def test_a_vendor_that_won_goes_on_serving_when_our_kernels_change(cpu, ship, vendor_calls, change):
+    baseline = BaselineTiming("numpy", "NumPy", 1.0, True)
+    ship(result_for(cpu.target, SHIPPED))
+    save(result_for(cpu.target, TUNED, baseline=baseline, **change))
+    assert_right(ww.linear(*ARRAYS), *ARRAYS)
+    assert len(vendor_calls) == 1
+    other_model = replace(cpu.target, compute_units=999)
+    assert Lookup(PROBLEM, other_model).choose(PROBLEM).faster_baseline is None
 
 
 @pytest.mark.parametrize("gone", ["retired-m8", "tiled-m48-n64", "tiled-m64", "vendor"])
@@ -145,10 +168,10 @@ def test_the_next_choice_runs_when_a_kernel_no_longer_exists(cpu, ship, gone):
     "sibling", [replace(H100, compute_units=114), replace(H100, name="NVIDIA H200")]
 )
 def test_another_model_of_the_same_chip_is_a_near_match(ship, sibling):
-    ship(result_for(H100, name := baseline_of_the_default()))
+    ship(result_for(H100, name := close_to_the_default()))
     assert chosen(sibling) == ("nearest", name)
     other = replace(PROBLEM, N=80)
-    save(result_for(H100, name := baseline_of_the_default(other), other))
+    save(result_for(H100, name := close_to_the_default(other), other))
     assert chosen(sibling, other) == ("nearest", name)
 
 

@@ -5,7 +5,7 @@ import re
 import sqlite3
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 
 import pytest
 
@@ -13,6 +13,7 @@ import warpwave as ww
 from tests.support.linear import A100, H100, assert_right, operands
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results.result import Attempt, BaselineTiming, Result
+from warpwave.results.rows import problem_key
 from warpwave.results.store import FORMAT_VERSION, save, store_path, stored_by_key, stored_result
 
 PROBLEM = LinearProblem(12, 72, 136, bias=True)
@@ -63,7 +64,7 @@ def test_every_field_comes_back():
     text = "'); DROP TABLE results; -- \"×\n"
     result = Result(
         device=replace(H100, name=text).key,
-        problem=LinearProblem(5, 7, 9, "float16", "float32", True, "gelu", "columns", "strided"),
+        problem=LinearProblem(5, 7, 9, "float16", "float32", True, "gelu", x_layout="columns"),
         variant="tiled-m16-n64",
         own_us=1.25,
         fingerprint="0123abcd",
@@ -89,6 +90,30 @@ def test_a_result_replaces_only_that_of_its_problem_and_device():
     assert stored_by_key(PROBLEM, A100) == [other_kind]
     assert stored_result(PROBLEM, H100) == later
     assert stored_result(other_rows.problem, A100) is None
+
+
+def test_a_key_holds_only_the_fields_that_differ_from_their_defaults():
+    half = LinearProblem(1, 2, 3, "float16")
+    assert problem_key(PROBLEM) == '{"K": 136, "M": 12, "N": 72, "bias": true}'
+    assert problem_key(half) == '{"K": 3, "M": 1, "N": 2, "dtype": "float16"}'
+    # bfloat16 is the default of `out_dtype` only where it is the `dtype`.
+    both = [replace(RESULT, problem=p) for p in (half, replace(half, out_dtype="bfloat16"))]
+    save(*both)
+    assert [stored_result(result.problem, H100) for result in both] == both
+
+
+def test_a_new_field_changes_no_key():
+    @dataclass(frozen=True)
+    class Extended(LinearProblem):
+        flag: bool = False
+        third_dtype: str = ""
+
+        def __post_init__(self):
+            super().__post_init__()
+            object.__setattr__(self, "third_dtype", self.third_dtype or self.dtype)
+
+    assert problem_key(Extended(**asdict(PROBLEM))) == problem_key(PROBLEM)
+    assert problem_key(Extended(**asdict(PROBLEM), flag=True)) != problem_key(PROBLEM)
 
 
 def test_several_results_are_saved_all_or_none():
@@ -120,6 +145,9 @@ UNUSABLE = {
     "truncated": make_truncated,
     "text": lambda: store_path().write_text("M,N,K\n" * 100),
     "foreign": lambda: execute("CREATE TABLE notes (text)"),
+    "foreign with version 1": lambda: execute(
+        "CREATE TABLE results (a)", "INSERT INTO results VALUES (1)", "PRAGMA user_version = 1"
+    ),
     "foreign with our version": lambda: execute(
         "CREATE TABLE notes (text)", f"PRAGMA user_version = {FORMAT_VERSION}"
     ),
@@ -141,7 +169,7 @@ def test_an_unusable_store_is_named_and_left_as_it_is(device, kind):
 
 @pytest.mark.parametrize(
     "damage",
-    ["problem = '{'", "problem = '[]'", "problem = '{}'", "rival = '7'", "own_us = 'fast'"],
+    ["problem = '{'", "problem = '[]'", "problem = '{}'", "baseline = '7'", "own_us = 'fast'"],
 )
 def test_a_damaged_row_is_a_store_error(damage):
     save(RESULT)

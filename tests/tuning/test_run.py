@@ -75,7 +75,7 @@ def test_a_linear_row_is_checked_and_timed_beside_its_vendor(device):
     assert 0 < result.error <= 1
     if device.target.is_cpu:
         assert result.baseline.passed
-        assert result.baseline.yardstick_us > 0
+        assert result.baseline.strict_us > 0
 
 
 def test_rows_are_planned_then_tuned_then_cached(cpu):

@@ -2,6 +2,7 @@
 
 Tuning one problem must never slow another. So a problem's untuned choice, which the shipped tables
 and the cost model make, gives way to a similar problem's winner only where that is the faster.
+An upgrade must not slow a tuned problem either, so its result outlives the kernel's source.
 """
 
 import warnings
@@ -47,15 +48,17 @@ def current_result(problem: Problem, target: Target) -> Result | None:
 
 def is_current(result: Result, target: Target) -> bool:
     """Whether it was measured on this model of device, and with today's source of its winner."""
+    return result.device == target.key and has_current_source(result, target)
+
+
+def has_current_source(result: Result, target: Target) -> bool:
     problem = result.problem
-    if result.device != target.key:
-        return False
     variant = get_op(problem.op).variant(result.variant, problem, target)
     return bool(variant and variant_fingerprint(variant, problem, target) == result.fingerprint)
 
 
 class Lookup:
-    """Reads the tables once, and then answers for every problem of one kin."""
+    """Reads the tables once, and then answers for every problem with the same lookup key."""
 
     def __init__(self, problem: Problem, target: Target) -> None:
         self._op: AnyOp = get_op(problem.op)
@@ -73,14 +76,20 @@ class Lookup:
 
     def choose(self, problem: Problem) -> Choice:
         own = [result for result in self._stored if result.problem == problem]
-        for result in own:
-            if is_current(result, self._target) and (variant := self._legal(result, problem)):
-                return Choice(variant, "tuned", result.baseline if result.vendor_wins else None)
+        local = next((result for result in own if result.device == self._target.key), None)
+        # A change in our kernels' source takes nothing from the vendor's time or its check.
+        baseline = local.baseline if local and local.vendor_wins else None
+        if local and is_current(local, self._target) and (variant := self._legal(local, problem)):
+            return Choice(variant, "tuned", baseline)
         untuned = self.untuned(problem)
-        if untuned.source == "shipped" or self._op.bucket(problem).is_empty:
+        if self._op.bucket(problem).is_empty:
             return untuned
-        near = self._hint(own, untuned) or self._neighbours_winner(problem, untuned)
-        return Choice(near, "nearest") if near else untuned
+        near = self._stale_winner(local, untuned) if local else None
+        if not near and untuned.source != "shipped":
+            near = self._other_models_winner(own, untuned) or self._similar_winner(problem, untuned)
+        if near:
+            return Choice(near, "nearest", baseline)
+        return Choice(untuned.variant, untuned.source, baseline)
 
     def untuned(self, problem: Problem) -> Choice:
         """What would serve if the user had no results."""
@@ -112,16 +121,27 @@ class Lookup:
                 ranked.append(((cost, distance, winner.device != self._target.key), variant))
         return list(dict.fromkeys(variant for _, variant in sorted(ranked, key=lambda r: r[0])))
 
-    def _hint(self, own: Iterable[Result], untuned: Choice) -> Variant[Any] | None:
-        """This very problem's winner with an older source, or else on another model of device."""
-        for result in sorted(own, key=lambda result: result.device != self._target.key):
-            if variant := self._legal(result, result.problem):
-                ratio = self._estimated_ratio(variant, untuned.variant, result.problem)
-                if result.device == self._target.key or ratio <= _MODEL_ERROR:
-                    return variant
+    def _stale_winner(self, result: Result, untuned: Choice) -> Variant[Any] | None:
+        """This very problem's winner on this model of device, tuned with an older source."""
+        variant, shipped = self._legal(result, result.problem), untuned.variant
+        if not variant or untuned.source != "shipped":
+            return variant
+        if variant == shipped or result.disturbance:
+            return None
+        # A release may ship a far better kernel, which that search never saw.
+        ratio = self._estimated_ratio(variant, shipped, result.problem)
+        return variant if result.time_of(shipped.name) or ratio <= _MODEL_ERROR else None
+
+    def _other_models_winner(self, own: Iterable[Result], untuned: Choice) -> Variant[Any] | None:
+        """This very problem's winner on another model of device, unless it is plainly slow here."""
+        for result in own:
+            if not (variant := self._legal(result, result.problem)):
+                continue
+            if self._estimated_ratio(variant, untuned.variant, result.problem) <= _MODEL_ERROR:
+                return variant
         return None
 
-    def _neighbours_winner(self, problem: Problem, untuned: Choice) -> Variant[Any] | None:
+    def _similar_winner(self, problem: Problem, untuned: Choice) -> Variant[Any] | None:
         """The one with the widest lead over the untuned choice. A measured lead comes first."""
         op, bucket, other = self._op, self._op.bucket(problem), untuned.variant
         leads, ends = [], op.bucket_ends(problem)

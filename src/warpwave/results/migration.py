@@ -1,6 +1,19 @@
-"""What changed in stored results between format 1 and format 2."""
+"""The migration of stored results from format 1, which warpwave 0.1.0 wrote, to format 2.
 
+Format 2 has new names for variants and columns, keeps defaults out of a problem's key, and adds
+the columns `untuned` and `disturbance`. Lookup keys are the same in both.
+"""
+
+import dataclasses
+import json
 import re
+import sqlite3
+from collections.abc import Iterator
+
+from warpwave.core import Problem
+from warpwave.ops import get_op, parse_problem
+from warpwave.results.result import Attempt, Result
+from warpwave.results.rows import Row, problem_key
 
 # The variants that were renamed, each as its family and parameters. Values and their order stay.
 _RENAMED = {
@@ -41,13 +54,70 @@ _RENAMED = {
     # life
     "core rows planes": "cpu rows planes",
 }
+_SELECT = (
+    "SELECT op, kin, problem, device, variant, own_us, fingerprint, error, rival, attempts"
+    " FROM results"
+)
+_SETTING = re.compile(r"([a-z]+)([0-9]+)")
 
 
-def variant_in_format_2(name: str) -> str:
-    """Any name that did not change, or that format 1 never had, is returned as it is."""
-    renamed = _RENAMED.get(re.sub(r"\d*(-|$)", " ", name).strip())
-    values = re.findall(r"-[a-z]+(\d+)", name)
-    if renamed is None or len(values) != renamed.count(" "):
+def migrated_variant(name: str) -> str:
+    """A name that did not change, or that format 1 never had, is returned as it is."""
+    family, *settings = name.split("-")
+    parsed = [match for setting in settings if (match := _SETTING.fullmatch(setting))]
+    renamed = _RENAMED.get(" ".join([family, *(match[1] for match in parsed)]))
+    if renamed is None or not len(settings) == len(parsed) == renamed.count(" "):
         return name
     family, *parameters = renamed.split()
-    return "-".join([family, *map("".join, zip(parameters, values, strict=True))])
+    return "-".join([family, *(p + match[2] for p, match in zip(parameters, parsed, strict=True))])
+
+
+def migrated_result(result: Result) -> Result:
+    """With the new name of every variant in it."""
+
+    def migrated(attempts: tuple[Attempt, ...]) -> tuple[Attempt, ...]:
+        return tuple(dataclasses.replace(a, variant=migrated_variant(a.variant)) for a in attempts)
+
+    return dataclasses.replace(
+        result,
+        variant=migrated_variant(result.variant),
+        attempts=migrated(result.attempts),
+        untuned=migrated(result.untuned),
+    )
+
+
+def migrated_rows(connection: sqlite3.Connection) -> list[Row]:
+    """Every row of a store of format 1."""
+    return [_migrated_row(Row(*cells)) for cells in connection.execute(_SELECT)]
+
+
+def select_migrated(
+    connection: sqlite3.Connection, problem: Problem, is_exact: bool
+) -> Iterator[Row]:
+    """The rows of a store of format 1 with the problem's lookup key, or of the problem alone."""
+    # A key of format 1 starts with the sizes, which spares converting the rows of other sizes.
+    sizes = {name: getattr(problem, name) for name in problem.size_names()}
+    start = json.dumps({"op": problem.op, **sizes}).removesuffix("}") if is_exact else ""
+    found = connection.execute(
+        f"{_SELECT} WHERE op = ? AND kin = ? AND instr(problem, ?) = 1",
+        (problem.op, get_op(problem.op).lookup_key(problem), start),
+    )
+    rows, key = (_migrated_row(Row(*cells)) for cells in found), problem_key(problem)
+    return (row for row in rows if not is_exact or row.problem == key)
+
+
+def _migrated_row(row: Row) -> Row:
+    try:
+        baseline, attempts = json.loads(row.baseline), json.loads(row.attempts)
+        if baseline:
+            baseline["strict_us"] = baseline.pop("yardstick_us", None)
+        return row._replace(
+            problem=problem_key(parse_problem({**json.loads(row.problem)})),
+            variant=migrated_variant(row.variant),
+            baseline=json.dumps(baseline),
+            attempts=json.dumps(
+                [a | {"variant": migrated_variant(a["variant"])} for a in attempts]
+            ),
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return row  # a damaged row is carried over, so that it does not cost the user the others

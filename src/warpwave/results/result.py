@@ -19,20 +19,20 @@ class Attempt:
 
 @dataclass(frozen=True)
 class BaselineTiming:
-    """An array library's routine, timed in turns with our winner."""
+    """An array library's routine, timed alternately with our winner."""
 
     library: str
     label: str
     us: float
     passed: bool  # whether it met the same check as our kernels
     settings: str = ""  # `Vendor.settings()` at that check
-    yardstick_us: float | None = None
+    strict_us: float | None = None  # the time of `Vendor.strict_baseline`, if there is one
     threads: int | None = None  # where it won on a CPU, the fewest with which it did
 
     @property
     def peer_us(self) -> float:
         """What speed-ups are reported against."""
-        return self.yardstick_us or self.us
+        return self.strict_us or self.us
 
     def holds_for(self, vendor: Vendor[Any]) -> bool:
         """Whether that routine, as this process has it now, is the one that was checked and won."""
@@ -65,7 +65,7 @@ class Result(Winner):
 
     @property
     def speedup(self) -> float | None:
-        """The peer's time over that of our own best kernel, whichever of them will serve."""
+        """The baseline's time over that of our own best kernel, whichever of them will serve."""
         return self.baseline.peer_us / self.own_us if self.baseline else None
 
     @property

@@ -16,7 +16,7 @@ _FOLDER = Path(__file__).with_name("data")
 
 
 def shipped_by_key(problem: Problem, target: Target) -> list[Winner]:
-    """The winners for problems of this kin, on any device of the target's kind."""
+    """The winners with this problem's lookup key, on any device of the target's kind."""
     if os.environ.get("WARPWAVE_SHIPPED") == "0":
         return []
     return _tables(target.kind).get((problem.op, get_op(problem.op).lookup_key(problem)), [])

@@ -1,37 +1,21 @@
 """The user's results, in SQLite. Each is committed as it arrives."""
 
 import contextlib
-import dataclasses
-import itertools
-import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from warpwave.core import Problem, Target
 from warpwave.errors import StoreError
 from warpwave.folders import results_folder
-from warpwave.ops import get_op, parse_problem
-from warpwave.results.migration import variant_in_format_2
-from warpwave.results.result import Attempt, BaselineTiming, Result
+from warpwave.ops import get_op
+from warpwave.results.migration import migrated_rows, select_migrated
+from warpwave.results.result import Result
+from warpwave.results.rows import SCHEMA, Row, problem_key, result_of, row_of
 
+FORMAT_VERSION = 2
 _BUSY_SECONDS = 30
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-# Each takes a store from the format of its index to the next.
-_MIGRATIONS = (
-    [
-        """CREATE TABLE results (
-        op TEXT NOT NULL, kin TEXT NOT NULL, problem TEXT NOT NULL, device TEXT NOT NULL,
-        variant TEXT NOT NULL, own_us REAL NOT NULL, fingerprint TEXT NOT NULL, error REAL,
-        rival TEXT NOT NULL, attempts TEXT NOT NULL,
-        PRIMARY KEY (op, kin, problem, device))"""
-    ],
-    [
-        "ALTER TABLE results ADD COLUMN untuned TEXT NOT NULL DEFAULT '[]'",
-        "ALTER TABLE results ADD COLUMN disturbance TEXT",
-    ],
-)
-FORMAT_VERSION = len(_MIGRATIONS)
 
 
 def store_path() -> Path:
@@ -41,10 +25,7 @@ def store_path() -> Path:
 def save(*results: Result) -> None:
     """All or none. A later result replaces that of the same problem and device."""
     with _opened(write=True) as connection:
-        connection.executemany(
-            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            map(_row, results),
-        )
+        _insert(connection, map(row_of, results))
 
 
 def require_writable() -> None:
@@ -58,33 +39,43 @@ def require_writable() -> None:
 
 
 def stored_by_key(problem: Problem, target: Target) -> list[Result]:
-    """The results for problems of this kin, on any device of the target's kind."""
-    return _select_by_key(problem, "instr(device, ?) = 1", target.kind + "/")
+    """The results with this problem's lookup key, on any device of the target's kind."""
+    return _results(problem, target, is_exact=False)
 
 
 def stored_result(problem: Problem, target: Target) -> Result | None:
-    """That of this very problem and device. It takes no longer for a kin of thousands."""
-    found = _select_by_key(
-        problem, "problem = ? AND device = ?", _problem_text(problem), target.key
+    """That of this very problem and device, without reading the others of its lookup key."""
+    return next(
+        (r for r in _results(problem, target, is_exact=True) if r.device == target.key), None
     )
-    return found[0] if found else None
 
 
-def _select_by_key(problem: Problem, condition: str, *values: str) -> list[Result]:
+def _results(problem: Problem, target: Target, is_exact: bool) -> list[Result]:
     if not _exists():
         return []
     with _opened(write=False) as connection:
-        if not _version(connection):
+        if not (version := _version(connection)):
             return []
-        # All the columns that its format has, since only a writer migrates a store.
-        rows = connection.execute(
-            f"SELECT * FROM results WHERE op = ? AND kin = ? AND {condition}",
-            (problem.op, get_op(problem.op).lookup_key(problem), *values),
-        )
+        # Only a writer migrates the file, so a read-only store of format 1 serves too.
+        select = select_migrated if version == 1 else _select
+        rows, kind = select(connection, problem, is_exact), target.kind + "/"
         try:
-            return [_result(*row) for _op, _kin, *row in rows]
+            return [result_of(row) for row in rows if str(row.device).startswith(kind)]
         except (ValueError, TypeError) as error:
             raise _damaged(error) from None
+
+
+def _select(connection: sqlite3.Connection, problem: Problem, is_exact: bool) -> Iterator[Row]:
+    query = "SELECT * FROM results WHERE op = ? AND lookup_key = ?"
+    values = [problem.op, get_op(problem.op).lookup_key(problem)]
+    if is_exact:
+        query, values = f"{query} AND problem = ?", [*values, problem_key(problem)]
+    return map(Row._make, connection.execute(query, values))
+
+
+def _insert(connection: sqlite3.Connection, rows: Iterable[Row]) -> None:
+    places = ", ".join("?" * len(Row._fields))
+    connection.executemany(f"INSERT OR REPLACE INTO results VALUES ({places})", rows)
 
 
 def _exists() -> bool:
@@ -104,7 +95,7 @@ def _opened(write: bool) -> Iterator[sqlite3.Connection]:
         with contextlib.closing(connection), connection:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if write:
-                _migrate(connection)
+                _bring_up_to_date(connection)
             yield connection
     except (sqlite3.Error, OSError, ValueError, TypeError) as error:
         is_damage = getattr(error, "sqlite_errorcode", None) in _DAMAGE_CODES
@@ -112,10 +103,17 @@ def _opened(write: bool) -> Iterator[sqlite3.Connection]:
         raise StoreError(f"cannot use the result store {path}: {reason}") from None
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
-    if pending := _MIGRATIONS[_version(connection) :]:
-        for statement in itertools.chain(*pending, [f"PRAGMA user_version = {FORMAT_VERSION}"]):
-            connection.execute(statement)
+def _bring_up_to_date(connection: sqlite3.Connection) -> None:
+    """Runs in the writer's transaction, so others see the old store or the new, never a mixture."""
+    version, rows = _version(connection), []
+    if version == FORMAT_VERSION:
+        return
+    if version == 1:
+        rows = migrated_rows(connection)
+        connection.execute("DROP TABLE results")
+    connection.execute(SCHEMA)
+    _insert(connection, rows)
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def _damaged(finding: object) -> ValueError:
@@ -130,49 +128,3 @@ def _version(connection: sqlite3.Connection) -> int:
     if not version and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise ValueError("it is another program's database")
     return version
-
-
-def _problem_text(problem: Problem) -> str:
-    return json.dumps(problem.fields())
-
-
-def _row(result: Result) -> tuple[object, ...]:
-    problem = result.problem
-    return (
-        *(
-            problem.op,
-            get_op(problem.op).lookup_key(problem),
-            _problem_text(problem),
-            result.device,
-        ),
-        *(result.variant, result.own_us, result.fingerprint, result.error),
-        json.dumps(result.baseline, default=dataclasses.asdict),
-        json.dumps(result.attempts, default=dataclasses.asdict),
-        json.dumps(result.untuned, default=dataclasses.asdict),
-        result.disturbance,
-    )
-
-
-def _result(
-    problem: str,
-    device: str,
-    variant: str,
-    own_us: float,
-    fingerprint: str,
-    error: float | None,
-    baseline: str,
-    attempts: str,
-    untuned: str = "[]",
-    disturbance: str | None = None,
-) -> Result:
-    """SQLite keeps a value of any type in any column, so each is converted."""
-    baseline_fields = json.loads(baseline)
-    return Result(
-        *(str(device), parse_problem(dict(json.loads(problem)))),
-        *(variant_in_format_2(str(variant)), float(own_us)),
-        *(str(fingerprint), None if error is None else float(error)),
-        BaselineTiming(**baseline_fields) if baseline_fields else None,
-        tuple(Attempt(**fields) for fields in json.loads(attempts)),
-        tuple(Attempt(**fields) for fields in json.loads(untuned)),
-        None if disturbance is None else str(disturbance),
-    )

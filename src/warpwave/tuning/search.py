@@ -262,8 +262,8 @@ class Search:
             peers = [peer for peer in (routine, strict_baseline(bench, vendor)) if peer]
         stopwatches = [trials.stopwatch(Entrant(VENDOR, p, call_seconds), calls) for p in peers]
         times = self._stable_times([ours, *stopwatches], replay_us)
-        own_us, us, *yardstick_us = times.medians
-        label, peer_us = vendor.label(self._target), next(iter(yardstick_us), None)
+        own_us, us, *strict_us = times.medians
+        label, peer_us = vendor.label(self._target), next(iter(strict_us), None)
         baseline = BaselineTiming(vendor.library, label, us, passed, settings, peer_us)
         may_win = passed and self._job.op.vendor_may_serve and not times.disturbance
         if may_win and us < own_us and self._target.is_cpu:

@@ -9,10 +9,10 @@ from pathlib import Path
 from warpwave.core.problem import parse_flag, parse_size
 from warpwave.formats.shapes.sheet import FileError, Record, read_records, read_text
 from warpwave.results import shipped
-from warpwave.results.migration import variant_in_format_2
+from warpwave.results.migration import migrated_result
 from warpwave.results.result import Attempt, BaselineTiming, Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RESULT_COLUMNS = (
     *("hardware", "variant", "own_us", "fingerprint", "error", "vendor", "vendor_us", "peer_us"),
     *("vendor_library", "vendor_passed", "vendor_settings", "format"),
@@ -93,12 +93,12 @@ def _result(record: Record) -> Result:
             f"{record.sheet.path} has no column 'format', so `warpwave tune --out` did not write"
             " it. To tune the shapes in it, give it to `warpwave tune`"
         )
-    if record.value("format", parse_size) > FORMAT_VERSION:
+    if (version := record.value("format", parse_size)) > FORMAT_VERSION:
         raise record.bad("format", "a newer warpwave wrote this table; upgrade to read it")
-    return Result(
+    result = Result(
         device=record.text("hardware"),
         problem=record.problem(),
-        variant=variant_in_format_2(record.text("variant")),
+        variant=record.text("variant"),
         own_us=record.value("own_us", _parse_time),
         fingerprint=record.text("fingerprint"),
         error=record.value("error", _parse_amount) if record.text("error") else None,
@@ -106,6 +106,7 @@ def _result(record: Record) -> Result:
         untuned=record.value("untuned", _parse_attempts) if record.text("untuned") else (),
         disturbance=record.text("disturbance") or None,
     )
+    return migrated_result(result) if version == 1 else result
 
 
 def _baseline(record: Record) -> BaselineTiming:
@@ -117,7 +118,7 @@ def _baseline(record: Record) -> BaselineTiming:
         us=us,
         passed=record.value("vendor_passed", parse_flag),
         settings=record.text("vendor_settings"),
-        yardstick_us=None if peer_us == us else peer_us,
+        strict_us=None if peer_us == us else peer_us,
         threads=record.value("vendor_threads", parse_size)
         if record.text("vendor_threads")
         else None,
