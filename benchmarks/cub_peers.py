@@ -15,8 +15,8 @@ from warpwave.backends import get_device
 from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
 from warpwave.results.lookup import Lookup
-from warpwave.tools.bench.timing import time_in_turns
-from warpwave.verify import contenders
+from warpwave.tools.bench.timing import time_round_robin
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 SCRATCH_BYTES = 2**27
@@ -55,7 +55,7 @@ def peer_name(problem):
 def compare(problem, routine, device):
     bench, scratch = Harness(problem, device), device.allocate(SCRATCH_BYTES)
     choice = Lookup(problem, device.target).choose(problem)
-    ours = contenders.own(bench, choice.variant)
+    ours = routines.own(bench, choice.variant)
     if failure := ours.check().failure:
         sys.exit(f"{problem}: {failure}")
     sizes = math.prod(bench.op.sizes(problem)), getattr(problem, "bins", 0)
@@ -67,7 +67,7 @@ def compare(problem, routine, device):
         ):
             sys.exit(f"{problem}: the peer failed with status {status}")
 
-    times = time_in_turns([ours, contenders.Contender(bench, enqueue)], device.target)
+    times = time_round_robin([ours, routines.Routine(bench, enqueue)], device.target)
     if times.disturbance:
         sys.exit(f"{problem}: unstable times, as {times.disturbance}")
     own_us, their_us = times.medians

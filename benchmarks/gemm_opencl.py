@@ -12,7 +12,7 @@ from warpwave.backends import get_device
 from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import GEMM
 from warpwave.results.lookup import Lookup
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 from warpwave.verify.stability import stable_times
 
@@ -23,13 +23,13 @@ TURN_US = 10_000
 
 def speedup(problem, opencl, cuda):
     choice = Lookup(problem, opencl.target).choose(problem)
-    ours = contenders.own(Harness(problem, opencl), choice.variant)
-    theirs = contenders.theirs(Harness(problem, cuda), GEMM.vendor("torch"))
+    ours = routines.own(Harness(problem, opencl), choice.variant)
+    theirs = routines.vendor_baseline(Harness(problem, cuda), GEMM.vendor("torch"))
     if failure := ours.check().failure or theirs.check().failure:
         sys.exit(f"{problem}: {failure}")
-    calls = max(1, int(TURN_US / theirs.stopwatch(1)()))
-    stopwatches = [side.stopwatch(calls) for side in (ours, theirs)]
-    times = stable_times(lambda: contenders.take_turns(stopwatches, ROUNDS), opencl.target)
+    calls = max(1, int(TURN_US / theirs.timer(1)()))
+    stopwatches = [side.timer(calls) for side in (ours, theirs)]
+    times = stable_times(lambda: routines.round_robin(stopwatches, ROUNDS), opencl.target)
     if times.disturbance:
         sys.exit(f"{problem}: unstable times, as {times.disturbance}")
     own_us, their_us = times.medians

@@ -21,14 +21,14 @@ from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
 from warpwave.results.lookup import current_result
 from warpwave.tuning.search import effort_for
-from warpwave.verify.contenders import in_turns, own
 from warpwave.verify.harness import Harness
+from warpwave.verify.routines import median_times, own
 
 FINALISTS = 6
 ROUNDS = 7
 
 
-def entrants(problem: Problem, device: Device, hopeless: float) -> list[Variant[Any]]:
+def candidates(problem: Problem, device: Device, hopeless: float) -> list[Variant[Any]]:
     op = get_op(problem.op)
     ranked = op.candidates(problem, device.target)
     limit = hopeless * op.estimate(ranked[0], problem, device.target)
@@ -45,40 +45,42 @@ def compile_ahead(field: dict[Problem, list[Variant[Any]]], device: Device) -> N
     device.compile_all(kernels)
 
 
-def challenger(bench: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> Variant[Any]:
-    effort = effort_for(bench.device)
+def challenger(
+    harness: Harness, variants: Sequence[Variant[Any]], stored_us: float
+) -> Variant[Any]:
+    effort = effort_for(harness.device)
     calls = max(1, min(int(effort.short_us / stored_us), effort.short_calls))
     times = {}
     for variant in variants:
         try:
-            stopwatch = own(bench, variant).stopwatch(calls)
-            times[variant] = stopwatch()
+            timer = own(harness, variant).timer(calls)
+            times[variant] = timer()
             if times[variant] < 2 * min(times.values()):
-                times[variant] = min(times[variant], stopwatch())
+                times[variant] = min(times[variant], timer())
         except Error as error:
-            print(f"{bench.problem}: {variant.name} cannot run: {error}", file=sys.stderr)
+            print(f"{harness.problem}: {variant.name} cannot run: {error}", file=sys.stderr)
     finalists = []
     for variant in sorted(times, key=times.__getitem__):
-        if len(finalists) < FINALISTS and not own(bench, variant).check().failure:
+        if len(finalists) < FINALISTS and not own(harness, variant).check().failure:
             finalists.append(variant)
-    return min(zip(race(bench, finalists, stored_us), finalists, strict=True), key=lambda p: p[0])[
-        1
-    ]
+    return min(
+        zip(race(harness, finalists, stored_us), finalists, strict=True), key=lambda p: p[0]
+    )[1]
 
 
-def race(bench: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
-    effort = effort_for(bench.device)
-    calls = max(1, min(int(effort.long_us / stored_us), max(effort.long_calls, bench.copies)))
-    return in_turns([own(bench, variant).stopwatch(calls) for variant in variants], ROUNDS)
+def race(harness: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
+    effort = effort_for(harness.device)
+    calls = max(1, min(int(effort.long_us / stored_us), max(effort.long_calls, harness.copies)))
+    return median_times([own(harness, variant).timer(calls) for variant in variants], ROUNDS)
 
 
 def gap(problem: Problem, device: Device, variants: Sequence[Variant[Any]]) -> float:
     """The stored winner's time over that of the best candidate."""
     result = current_result(problem, device.target)
-    bench = Harness(problem, device)
-    stored = bench.op.variant(result.variant, problem, device.target)
-    best = challenger(bench, variants, result.own_us)
-    stored_us, best_us = race(bench, [stored, best], result.own_us)
+    harness = Harness(problem, device)
+    stored = harness.op.variant(result.variant, problem, device.target)
+    best = challenger(harness, variants, result.own_us)
+    stored_us, best_us = race(harness, [stored, best], result.own_us)
     ratio = 1.0 if best == stored else stored_us / best_us
     print(
         f"{problem!s:24} {ratio:6.3f}  stored {stored.name} {stored_us:.2f} µs,"
@@ -107,7 +109,7 @@ def main() -> None:
     if not tuned:
         sys.exit(f"no row of {options.shapes} is tuned on {device}: run warpwave tune first")
     sample = random.Random(options.seed).sample(tuned, min(options.rows, len(tuned)))
-    field = {problem: entrants(problem, device, options.hopeless) for problem in sample}
+    field = {problem: candidates(problem, device, options.hopeless) for problem in sample}
     compile_ahead(field, device)
     ratios = [gap(problem, device, variants) for problem, variants in field.items()]
     # The climb can find a variant that is no candidate. Such a row must not hide another's loss.

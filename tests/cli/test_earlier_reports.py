@@ -56,7 +56,7 @@ def test_a_ladder_whose_rungs_all_fail_keeps_it(cpu, monkeypatch):
     monkeypatch.setattr(ladder, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_TURN_US", 1)
     monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Gemv(1))])
-    monkeypatch.setattr(Harness, "judge", lambda *_: Verdict(9, "wrong result"))
+    monkeypatch.setattr(Harness, "check_output", lambda *_: Verdict(9, "wrong result"))
     options = ("--problem", "M=2,N=64,K=64", "--device", "cpu", "--html", PAGE)
     assert_kept(warpwave("bench", "linear", "--ladder", *options), "no rung was timed")
 

@@ -14,7 +14,7 @@ from tests.support.small_cases import GRID_PROBLEMS, one_of_each_family, problem
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 BENCHMARKS = ROOT / "benchmarks"
@@ -70,11 +70,11 @@ def test_the_devices_reference_is_the_hosts_and_one_wrong_element_fails(cpu, mon
     for plan in (op.reference_plan(problem, portable), None):
         monkeypatch.setattr(type(op), "reference_plan", lambda *_, plan=plan: plan)
         bench = Harness(problem, cpu, rotation=0)
-        assert contenders.own(bench, op.default(problem, cpu.target)).check().failure is None
+        assert routines.own(bench, op.default(problem, cpu.target)).check().failure is None
         result = bench.download("out")
         result.flat[-1] += 1 if problem.op == "life" else 0.05
         cpu.upload(bench.address("out"), result.transpose(bench.tensors["out"].memory_order))
-        assert "wrong result: 1 of" in bench.judge().failure
+        assert "wrong result: 1 of" in bench.check_output().failure
 
 
 @pytest.mark.parametrize(

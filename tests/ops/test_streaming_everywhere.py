@@ -16,7 +16,7 @@ from warpwave.compile import opencl
 from warpwave.core import EXACT, Target
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import get_op
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 VALUES = np.random.default_rng(0).integers(-50, 50, (6, 5, 40)).astype(np.float32)
@@ -76,14 +76,14 @@ def test_tensors_widen_and_refuse_gradients_as_pytorch_users_expect(cpu):
 def test_the_check_fails_on_one_wrong_element(cpu, fields):
     problem = problem_of(fields)
     bench = Harness(problem, cpu, rotation=0)
-    assert contenders.own(bench, bench.op.default(problem, cpu.target)).check().failure is None
+    assert routines.own(bench, bench.op.default(problem, cpu.target)).check().failure is None
     result = bench.download("out")
     if bench.op.tolerance(problem) == EXACT:
         result.reshape(-1).view(np.uint8)[-result.itemsize] ^= 1
     else:
         result.flat[-1] += 0.01
     cpu.upload(bench.address("out"), result)
-    assert "wrong result: 1 of" in bench.judge().failure
+    assert "wrong result: 1 of" in bench.check_output().failure
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_wavefronts_of_64(cpu, monkeypatch, fields):
     problem = problem_of(fields)
     bench = Harness(problem, cpu, rotation=0)
     for variant in one_of_each_family(problem, MI300):
-        assert contenders.own(bench, variant).check().failure is None, variant
+        assert routines.own(bench, variant).check().failure is None, variant
 
 
 @each(A100, H100, MI300, Target("hip", "gfx1100", compute_units=96, shared_bytes=65536))

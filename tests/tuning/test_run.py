@@ -122,13 +122,13 @@ def test_a_row_that_fits_but_not_with_its_reference_fails_in_the_worker(cpu):
     assert after.status == "tuned"
 
 
-def test_rows_are_spread_over_stations_and_leave_one_that_is_lost(cpu):
+def test_rows_are_spread_over_workers_and_leave_one_that_is_lost(cpu):
     def broken(job):
         raise ww.DeviceError("fell off the bus")
 
-    def renamed(station, name):
+    def renamed(worker, name):
         return dataclasses.replace(
-            station, tune=lambda job: dataclasses.replace(station.tune(job), device=name)
+            worker, tune=lambda job: dataclasses.replace(worker.tune(job), device=name)
         )
 
     with (

@@ -16,8 +16,8 @@ from warpwave.results.result import Attempt
 from warpwave.tuning import trials
 from warpwave.tuning.job import Job
 from warpwave.tuning.search import GPU_EFFORT, Search
-from warpwave.verify.contenders import Contender
 from warpwave.verify.harness import Harness
+from warpwave.verify.routines import Routine
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def search(cpu, doubling, monkeypatch):  # noqa: F811
             timed.add(variant := Grid.parse(suspects[-1]))
             return time_of(variant)
 
-        monkeypatch.setattr(Contender, "stopwatch", lambda self, calls: measure)
+        monkeypatch.setattr(Routine, "timer", lambda self, calls: measure)
         described = replace(Job(doubling, DoublingProblem(64), library=None), **job)
         return Search(described, cpu, lambda step: suspects.append(step.suspect)).run(), timed
 
@@ -113,18 +113,18 @@ def test_the_untuned_choices_of_neighbours_are_timed_and_kept(search):
 
 
 def test_a_row_frees_its_buffers_without_the_cycle_collector(device, doubling, monkeypatch):  # noqa: F811
-    benches = []
+    harnesses = []
 
     def watched(*arguments):
-        benches.append(weakref.ref(bench := Harness(*arguments)))
-        return bench
+        harnesses.append(weakref.ref(harness := Harness(*arguments)))
+        return harness
 
     monkeypatch.setattr(trials, "Harness", watched)
     job = Job(doubling, DoublingProblem(64))
     gc.disable()
     try:
         assert Search(job, device, lambda step: None).run().status == "tuned"
-        assert [bench() for bench in benches] == [None]
+        assert [harness() for harness in harnesses] == [None]
     finally:
         gc.enable()
 
@@ -145,9 +145,9 @@ def test_the_time_without_overlap_breaks_only_a_near_tie(
     doubling.families, own = (Grid, Other), trials.own
     times = {Grid: {True: 100, False: 130}, Other: {True: other_us, False: 110}}
 
-    def scripted(bench, variant, pdl=True):
+    def scripted(harness, variant, pdl=True):
         us = times[type(variant)][pdl]
-        return SimpleNamespace(check=own(bench, variant).check, stopwatch=lambda _: lambda: us)
+        return SimpleNamespace(check=own(harness, variant).check, timer=lambda _: lambda: us)
 
     monkeypatch.setattr(trials, "own", scripted)
     monkeypatch.setattr("warpwave.tuning.search.effort_for", lambda device: GPU_EFFORT)

@@ -28,9 +28,9 @@ from warpwave.tuning.job import VENDOR, Job
 from warpwave.tuning.search import Search
 from warpwave.tuning.supervisor import Supervisor
 from warpwave.verify import cpu_load, stability
-from warpwave.verify.contenders import Contender
 from warpwave.verify.cpu_load import Load
 from warpwave.verify.harness import Harness
+from warpwave.verify.routines import Routine
 from warpwave.verify.stability import Times, stable_times
 
 BUSY = "other processes were using the CPUs"
@@ -161,7 +161,7 @@ def test_a_search_repeats_the_part_that_was_disturbed(
         return {VENDOR: 10, Sound(0).name: 100, Sound(1).name: 900}[suspects[-1]]
 
     machine(*findings)
-    monkeypatch.setattr(Contender, "stopwatch", lambda self, calls: measure)
+    monkeypatch.setattr(Routine, "timer", lambda self, calls: measure)
     job = Job(doubling, DoublingProblem(64))
     result = Search(job, cpu, lambda step: suspects.append(step.suspect)).run().result
     assert (timed.count(Sound(1).name), result.disturbance) == (rankings, disturbance)
@@ -173,7 +173,7 @@ def tune(cpu, tmp_path, monkeypatch):
     """`warpwave tune` of two rows. Its worker is this process, in which every time is 10 µs."""
     quiet = type("Connection", (), {"send": lambda step: None})
     monkeypatch.setattr(Supervisor, "tune", lambda self, job: worker._tune(job, cpu, quiet))
-    monkeypatch.setattr(Contender, "stopwatch", lambda self, calls: lambda: 10.0)
+    monkeypatch.setattr(Routine, "timer", lambda self, calls: lambda: 10.0)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "shapes.csv").write_text("M,N,K\n2,32,64\n1,32,64\n")
     return functools.partial(warpwave, "tune", "shapes.csv", "--device=cpu", "--budget=1e-6")

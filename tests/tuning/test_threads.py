@@ -17,8 +17,8 @@ from warpwave.tools.bench import ladder, timing
 from warpwave.tuning import trials
 from warpwave.tuning.job import VENDOR, Job
 from warpwave.tuning.search import Search
-from warpwave.verify.contenders import Contender
 from warpwave.verify.harness import Harness
+from warpwave.verify.routines import Routine
 
 PROBLEM = LinearProblem(2, 64, 64, "float32")
 
@@ -92,7 +92,7 @@ def test_a_vendors_win_holds_only_with_threads_enough_to_win(
     def measure():
         return 100 if suspects[-1] != VENDOR else 80 if blas_threads() == units else fewer_us
 
-    monkeypatch.setattr(Contender, "stopwatch", lambda self, calls: measure)
+    monkeypatch.setattr(Routine, "timer", lambda self, calls: measure)
     with threadpool_limits(1, "blas"):
         job = Job(doubling, DoublingProblem(64))
         result = Search(job, cpu, lambda step: suspects.append(step.suspect)).run().result

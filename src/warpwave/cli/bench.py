@@ -130,7 +130,7 @@ def _print_report(rows: Sequence[Row], document: Record) -> None:
 
 
 def _rows_table(rows: Sequence[Row], document: Record) -> _Table:
-    fields = report.telling_fields([row.problem for row in rows])
+    fields = report.significant_fields([row.problem for row in rows])
     return _without_empty_columns(
         {
             **dict(zip(fields, report.field_cells(row.problem, fields), strict=True)),

@@ -24,7 +24,7 @@ from warpwave.compile.programs import Options
 from warpwave.tools.isa.chips import require_known
 from warpwave.tools.pairs.journal import journal_path, opened_journal
 from warpwave.tools.pairs.pairing import Targets
-from warpwave.tools.pairs.run import compile_tree, describe_run, hired
+from warpwave.tools.pairs.run import compile_tree, describe_run, open_pool
 from warpwave.tools.pairs.table import Summary, require_arrow, write_table
 from warpwave.tools.pairs.tree import Tree
 from warpwave.tools.report.rows import counted
@@ -65,7 +65,7 @@ def pairs(
 
     NVIDIA's licence forbids disassembling the output of its tools in order to
     translate it for another vendor's platform. The sass column is such a
-    disassembly, so judge your own use of the data by section 1.2, item 8, of
+    disassembly, so check_output your own use of the data by section 1.2, item 8, of
     the licence that comes with nvdisasm.
     """
     with exit_on_error(_RESUME):
@@ -79,7 +79,7 @@ def pairs(
         tree, targets = Tree(folder, options), Targets(nvidia, amd)
         require_writable({"--out": out}, (tree.root / source for source in tree.sources))
         require_arrow()
-        with hired(jobs, scheduler) as workers:
+        with open_pool(jobs, scheduler) as workers:
             run, resumed = describe_run(targets, workers), 0
             with opened_journal(journal_path(out)) as journal:
                 with progress("Compiling", len(tree.sources)) as advance:

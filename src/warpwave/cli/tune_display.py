@@ -13,8 +13,8 @@ from warpwave.tools.report.rows import (
     format_ratio,
     format_us,
     hardware_name,
+    significant_fields,
     status_counts,
-    telling_fields,
     unstable_remark,
 )
 from warpwave.tuning.outcome import Tuning
@@ -71,7 +71,7 @@ def print_rows(rows: Sequence[Row]) -> None:
 
 
 def _print_table(rows: Sequence[Row]) -> None:
-    fields = telling_fields([row.problem for row in rows[:MAX_PRINTED_ROWS]])
+    fields = significant_fields([row.problem for row in rows[:MAX_PRINTED_ROWS]])
     peers = {row.result.baseline.label for row in rows if row.result and row.result.baseline}
     peer = peers.pop() if len(peers) == 1 else "peer"
     several_devices = len({row.device for row in rows if row.device}) > 1

@@ -53,15 +53,15 @@ class ClusterPool:
             if not joined:
                 return []
             found = self._client.run(_describe, self._device, workers=joined, on_error="return")
-        stations = []
+        workers = []
         for worker, described in found.items():
             if isinstance(described, Exception):
                 warnings.warn(f"the Dask worker {worker} cannot tune: {described}", stacklevel=1)
             else:
                 name, target, memory_bytes = described
                 tune = functools.partial(self._tune, worker, name)
-                stations.append(Worker(name, target, memory_bytes, tune))
-        return stations
+                workers.append(Worker(name, target, memory_bytes, tune))
+        return workers
 
     def close(self) -> None:
         # If the scheduler is gone, the worker processes end with their rows.

@@ -31,7 +31,7 @@ class Job:
     unstable: Result | None = None  # the stored result, which stays if the device is still busy
     upcoming: tuple[Problem, ...] = ()  # their kernels keep spare cores busy in a compilation
     faults: tuple[Attempt, ...] = ()  # the candidates that have cost this row a worker
-    shunned: frozenset[Code] = frozenset()  # what has cost the run too many workers
+    quarantined: frozenset[Code] = frozenset()  # what has cost the run too many workers
     compile_singly: bool = False  # so that a crash of the compiler has one suspect
 
 

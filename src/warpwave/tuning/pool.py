@@ -18,15 +18,15 @@ class Worker:
     name: str
     target: Target
     memory_bytes: int
-    tune: Callable[[Job], Outcome]  # raises DeviceError if the station is lost
+    tune: Callable[[Job], Outcome]  # raises DeviceError if the worker is lost
 
 
 class WorkerPool(Protocol):
-    # How long a run that has no station left waits for one to join.
+    # How long a run that has no worker left waits for one to join.
     patience_seconds: float
 
     def new_workers(self) -> list[Worker]:
-        """The stations that have joined since the last call."""
+        """The workers that have joined since the last call."""
 
     def close(self) -> None:
         """Stops the work in progress."""

@@ -1,4 +1,4 @@
-"""The coordinator: hands rows to stations, and alone writes to the store."""
+"""The coordinator: hands rows to workers, and alone writes to the store."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ from warpwave.tuning.pool import LocalPool, Worker, WorkerPool
 
 _LOOKAHEAD_ROWS = 24
 _POLL_SECONDS = 0.25
-# A row that has been on this many stations when they were lost is taken for the cause.
+# A row that has been on this many workers when they were lost is taken for the cause.
 _MOST_LOSSES = 3
 
 
@@ -83,7 +83,7 @@ class Coordinator:
         self._idle: deque[Worker] = deque()
         self._busy: dict[Worker, Problem] = {}
         self._finished: queue.SimpleQueue[tuple[Worker, Outcome | Exception]] = queue.SimpleQueue()
-        self._kinds: dict[Target, str] = {}  # a station's name for each kind of hardware
+        self._kinds: dict[Target, str] = {}  # a worker's name for each kind of hardware
         self._disturbed: set[Worker] = set()  # found busy, so unstable rows stay as they are
         self._losses: Counter[Problem] = Counter()
         self._last_loss = "no worker has joined the cluster"
@@ -92,9 +92,9 @@ class Coordinator:
         self._waiting.extend(problems)
         give_up = math.inf
         while self._waiting or self._busy:
-            for station in self._pool.new_workers():
-                self._idle.append(station)
-                self._kinds.setdefault(station.target, station.name)
+            for worker in self._pool.new_workers():
+                self._idle.append(worker)
+                self._kinds.setdefault(worker.target, worker.name)
             if self._idle or self._busy:
                 give_up = math.inf
             else:
@@ -107,7 +107,7 @@ class Coordinator:
                 yield outcome
 
     def _assign(self, problem: Problem) -> Outcome | None:
-        """Starts a row on a station, unless it can be settled here."""
+        """Starts a row on a worker, unless it can be settled here."""
         op = get_op(problem.op)
         try:
             op.require_supported(problem)
@@ -121,24 +121,24 @@ class Coordinator:
                 unstable = result
         if not self._idle:
             return Outcome(problem, "failed", reason=self._last_loss)
-        station = self._idle[0]
-        if (needed := op.bytes_moved(problem)) > station.memory_bytes:
+        worker = self._idle[0]
+        if (needed := op.bytes_moved(problem)) > worker.memory_bytes:
             reason = (
-                f"too large for the memory of {station.name}: its operands take"
-                f" {format_bytes(needed)} and the device has {format_bytes(station.memory_bytes)}"
+                f"too large for the memory of {worker.name}: its operands take"
+                f" {format_bytes(needed)} and the device has {format_bytes(worker.memory_bytes)}"
             )
-            return Outcome(problem, "failed", station.name, reason=reason)
+            return Outcome(problem, "failed", worker.name, reason=reason)
         if self._dry_run:
             self._idle.rotate(-1)
-            return Outcome(problem, "planned", station.name)
+            return Outcome(problem, "planned", worker.name)
         upcoming = itertools.islice(self._waiting, _LOOKAHEAD_ROWS)
         job = replace(
-            job_for(problem, station.target, self._budget),
+            job_for(problem, worker.target, self._budget),
             unstable=unstable,
             upcoming=tuple(other for other in upcoming if other.op == problem.op),
         )
         self._busy[self._idle.popleft()] = problem
-        threading.Thread(target=self._work, args=(station, job), daemon=True).start()
+        threading.Thread(target=self._work, args=(worker, job), daemon=True).start()
         return None
 
     def _may_improve(self, result: Result) -> bool:
@@ -147,26 +147,26 @@ class Coordinator:
             return False
         return self._idle[0].target.key == result.device and self._idle[0] not in self._disturbed
 
-    def _work(self, station: Worker, job: Job) -> None:
+    def _work(self, worker: Worker, job: Job) -> None:
         try:
-            self._finished.put((station, station.tune(job)))
+            self._finished.put((worker, worker.tune(job)))
         except Exception as error:
-            self._finished.put((station, error))
+            self._finished.put((worker, error))
 
     def _collect(self) -> Outcome | None:
         try:
-            station, ending = self._finished.get(timeout=_POLL_SECONDS)
+            worker, ending = self._finished.get(timeout=_POLL_SECONDS)
         except queue.Empty:
             return None
-        problem = self._busy.pop(station)
+        problem = self._busy.pop(worker)
         if isinstance(ending, DeviceError):
             return self._after_loss(problem, ending)
         if isinstance(ending, Exception):
             raise ending
         if ending.status == "cached":
-            self._disturbed.add(station)
-        self._idle.append(station)
-        return keep(ending, station.target)
+            self._disturbed.add(worker)
+        self._idle.append(worker)
+        return keep(ending, worker.target)
 
     def _after_loss(self, problem: Problem, error: DeviceError) -> Outcome | None:
         self._last_loss = str(error)

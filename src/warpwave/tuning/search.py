@@ -17,17 +17,17 @@ from warpwave.results.lookup import variant_fingerprint
 from warpwave.results.result import Attempt, BaselineTiming, Result
 from warpwave.tuning.job import DEFAULT_LIBRARY, HOST_SECONDS, VENDOR, Code, Job, Step
 from warpwave.tuning.outcome import Outcome
-from warpwave.tuning.trials import AnyVariant, Disqualified, Entrant, Trials
-from warpwave.verify.contenders import (
-    Stopwatch,
+from warpwave.tuning.trials import AnyVariant, Candidate, CandidateFailed, Trials
+from warpwave.verify.routines import (
+    Timer,
     default_vendor,
     equal_threads,
-    in_turns,
+    median_times,
+    round_robin,
     strict_baseline,
-    take_turns,
-    theirs,
+    vendor_baseline,
 )
-from warpwave.verify.stability import Times, Watch, stable_times
+from warpwave.verify.stability import LoadMonitor, Times, stable_times
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,10 @@ class Search:
         return outcome
 
     def _search(self) -> Outcome:
-        problem, device, watch = self._job.problem, self._device.name, Watch(self._target)
+        problem, device, watch = self._job.problem, self._device.name, LoadMonitor(self._target)
         # Each turn of this loop puts at least one candidate out.
         while self._standing() or self._screen_shortlist():
-            with contextlib.suppress(Disqualified):
+            with contextlib.suppress(CandidateFailed):
                 self._climb()
                 return Outcome(problem, "tuned", device, self._conclude(watch))
         failures = self._failures()
@@ -113,7 +113,7 @@ class Search:
         job, trials = self._job, self._trials
         if VENDOR in trials.failures:
             return None
-        with contextlib.suppress(Disqualified), trials.blamed(Step(HOST_SECONDS, VENDOR)):
+        with contextlib.suppress(CandidateFailed), trials.blamed(Step(HOST_SECONDS, VENDOR)):
             is_default = job.library == DEFAULT_LIBRARY
             vendor = (
                 default_vendor(job.op, self._device) if is_default else job.op.vendor(job.library)
@@ -177,20 +177,20 @@ class Search:
         for position, variant in enumerate(queue):
             if self._is_spent():
                 return
-            with contextlib.suppress(Disqualified):
+            with contextlib.suppress(CandidateFailed):
                 likely = self._likely_kernels(queue[position:])
                 self._times[variant] = self._short_timing(self._trials.enter(variant, likely))
 
-    def _short_timing(self, entrant: Entrant) -> float:
+    def _short_timing(self, candidate: Candidate) -> float:
         effort = self._effort
         if not self._short_calls:  # the same for all, since a replay has a cost of its own
-            us = self._trials.stopwatch(entrant, 1)()
+            us = self._trials.timer(candidate, 1)()
             self._short_calls = _clamp(effort.short_us / us, effort.short_calls)
-        stopwatch = self._trials.stopwatch(entrant, self._short_calls)
-        us = stopwatch()
+        timer = self._trials.timer(candidate, self._short_calls)
+        us = timer()
         if us < effort.loser * self._best_us() and not self._is_spent():
             for _ in range(effort.replays - 1):
-                us = min(us, stopwatch())
+                us = min(us, timer())
         return us
 
     def _likely_kernels(self, queue: Sequence[AnyVariant]) -> Iterator[Kernel]:
@@ -207,24 +207,24 @@ class Search:
                     if self._job.op.estimate(variant, problem, target) <= limit:
                         yield from op.plan(variant, problem, tensors, target).kernels
 
-    def _conclude(self, watch: Watch) -> Result:
+    def _conclude(self, watch: LoadMonitor) -> Result:
         effort, trials, problem = self._effort, self._trials, self._job.problem
         others = self._family_leaders(self._standing(), effort.close)
         finalists = list(dict.fromkeys(self._leaders() + others))
         finalists = finalists[: 1 if self._seconds_left() <= 0 else None]
         us = self._best_us()
-        calls = _clamp(effort.long_us / us, max(effort.long_calls, trials.bench.copies))
+        calls = _clamp(effort.long_us / us, max(effort.long_calls, trials.harness.copies))
         # A second check, since a race may pass one.
-        entrants = {variant: trials.enter(variant) for variant in finalists}
-        stopwatches = {v: trials.stopwatch(entrant, calls) for v, entrant in entrants.items()}
+        candidates = {variant: trials.enter(variant) for variant in finalists}
+        timers = {v: trials.timer(candidate, calls) for v, candidate in candidates.items()}
         if len(finalists) > 1:
-            times = self._in_turns(list(stopwatches.values()), calls * us)
+            times = self._in_turns(list(timers.values()), calls * us)
             self._times.update(zip(finalists, times, strict=True))
-        winner = self._winner(entrants, calls)
+        winner = self._winner(candidates, calls)
         in_ranking = watch.disturbance()
         # The time that won is biased low, so the one to report is taken afresh.
         with equal_threads(self._vendor, self._target):
-            times_afresh, baseline = self._against_vendor(stopwatches[winner], calls)
+            times_afresh, baseline = self._against_vendor(timers[winner], calls)
         own_us, disturbance = times_afresh.medians[0], times_afresh.disturbance
         self._ranked_in_vain = bool(in_ranking and not disturbance)
         others = [variant for variant in self._standing() if variant != winner]
@@ -232,7 +232,14 @@ class Search:
         untuned = [Attempt(v.name, self._times[v]) for v in others if v in self._job.untuned]
         fingerprint = variant_fingerprint(winner, problem, self._target)
         return Result(
-            *(self._target.key, problem, winner.name, own_us, fingerprint, entrants[winner].error),
+            *(
+                self._target.key,
+                problem,
+                winner.name,
+                own_us,
+                fingerprint,
+                candidates[winner].error,
+            ),
             *(
                 baseline,
                 (*runners_up, *self._failures()),
@@ -241,39 +248,37 @@ class Search:
             ),
         )
 
-    def _winner(self, entrants: dict[AnyVariant, Entrant], calls: int) -> AnyVariant:
+    def _winner(self, candidates: dict[AnyVariant, Candidate], calls: int) -> AnyVariant:
         """In a model few launches overlap, and families that tie here can be a tenth apart."""
         trials = self._trials
-        tied = self._family_leaders(entrants, self._effort.tie)
+        tied = self._family_leaders(candidates, self._effort.tie)
         if len(tied) == 1:
             return tied[0]
-        apart = [trials.stopwatch(trials.without_pdl(v, entrants[v]), calls) for v in tied]
+        apart = [trials.timer(trials.without_pdl(v, candidates[v]), calls) for v in tied]
         times = dict(zip(tied, self._in_turns(apart, calls * self._best_us()), strict=True))
         return min(tied, key=lambda variant: self._times[variant] + times[variant])
 
-    def _against_vendor(self, ours: Stopwatch, calls: int) -> tuple[Times, BaselineTiming | None]:
+    def _against_vendor(self, ours: Timer, calls: int) -> tuple[Times, BaselineTiming | None]:
         trials, vendor, replay_us = self._trials, self._vendor, calls * self._best_us()
         if vendor is None or VENDOR in trials.failures:
             return self._stable_times([ours], replay_us), None
-        bench, call_seconds = trials.bench, 10 * trials.crawl_seconds + 1
+        harness, call_seconds = trials.harness, 10 * trials.worst_case_seconds + 1
         with trials.blamed(Step(HOST_SECONDS + call_seconds, VENDOR)):
-            routine = theirs(bench, vendor)
+            routine = vendor_baseline(harness, vendor)
             passed, settings = routine.check().failure is None, vendor.settings()
-            peers = [peer for peer in (routine, strict_baseline(bench, vendor)) if peer]
-        stopwatches = [trials.stopwatch(Entrant(VENDOR, p, call_seconds), calls) for p in peers]
-        times = self._stable_times([ours, *stopwatches], replay_us)
+            peers = [peer for peer in (routine, strict_baseline(harness, vendor)) if peer]
+        timers = [trials.timer(Candidate(VENDOR, p, call_seconds), calls) for p in peers]
+        times = self._stable_times([ours, *timers], replay_us)
         own_us, us, *strict_us = times.medians
         label, peer_us = vendor.label(self._target), next(iter(strict_us), None)
         baseline = BaselineTiming(vendor.library, label, us, passed, settings, peer_us)
         may_win = passed and self._job.op.vendor_may_serve and not times.disturbance
         if may_win and us < own_us and self._target.is_cpu:
-            baseline = replace(
-                baseline, threads=self._fewest_threads(baseline, stopwatches[0], own_us)
-            )
+            baseline = replace(baseline, threads=self._fewest_threads(baseline, timers[0], own_us))
         return times, baseline
 
     def _fewest_threads(
-        self, baseline: BaselineTiming, routine: Stopwatch, own_us: float
+        self, baseline: BaselineTiming, routine: Timer, own_us: float
     ) -> int | None:
         """With which the vendor still wins, since a caller may allow it fewer than our kernels."""
         threads, us = threads_of(baseline.library), baseline.us
@@ -281,18 +286,18 @@ class Search:
             us *= threads / fewer  # the most that it can lose
             if us >= own_us and self._seconds_left() > 0:
                 with with_threads(baseline.library, fewer):
-                    (us,) = in_turns([routine], 1)
+                    (us,) = median_times([routine], 1)
             if us >= own_us:
                 break
             threads = fewer
         return threads
 
-    def _in_turns(self, stopwatches: Sequence[Stopwatch], replay_us: float) -> list[float]:
-        return in_turns(stopwatches, self._rounds(replay_us * len(stopwatches)))
+    def _in_turns(self, timers: Sequence[Timer], replay_us: float) -> list[float]:
+        return median_times(timers, self._rounds(replay_us * len(timers)))
 
-    def _stable_times(self, stopwatches: Sequence[Stopwatch], replay_us: float) -> Times:
-        rounds = self._rounds(replay_us * len(stopwatches))
-        take = functools.partial(take_turns, stopwatches, rounds)
+    def _stable_times(self, timers: Sequence[Timer], replay_us: float) -> Times:
+        rounds = self._rounds(replay_us * len(timers))
+        take = functools.partial(round_robin, timers, rounds)
         return stable_times(take, self._target, self._seconds_left())
 
     def _rounds(self, round_us: float) -> int:

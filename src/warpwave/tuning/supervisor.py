@@ -92,17 +92,17 @@ class Supervisor:
     def _tune(self, job: Job) -> Outcome:
         if hidden := _unimportable(job):
             return self._failed(job, f"a worker cannot import {hidden}: define it in a module")
-        may_shun = True
+        may_quarantine = True
         while len(job.faults) < _MOST_FAULTS_PER_ROW:
-            shunned = (code for code, count in self._strikes.items() if count >= _STRIKES)
-            job = replace(job, shunned=frozenset(shunned if may_shun else ()))
+            quarantined = (code for code, count in self._strikes.items() if count >= _STRIKES)
+            job = replace(job, quarantined=frozenset(quarantined if may_quarantine else ()))
             step, ending, seconds = self._attempt(job)
             if job.budget is not None:
                 job = replace(job, budget=job.budget - seconds)
             if isinstance(ending, Outcome):
-                if not (ending.failures and job.shunned):
+                if not (ending.failures and job.quarantined):
                     return ending
-                may_shun = False
+                may_quarantine = False
                 continue
             self._dismiss(_REPLACE_SECONDS)
             if step.suspect:

@@ -13,15 +13,15 @@ from warpwave.backends import Device
 from warpwave.core import Kernel, Variant
 from warpwave.errors import DeviceError, Error, KernelFault
 from warpwave.tuning.job import HOST_SECONDS, Code, Job, Step
-from warpwave.verify.contenders import Contender, Stopwatch, own
 from warpwave.verify.harness import Harness
+from warpwave.verify.routines import Routine, Timer, own
 
 AnyVariant = Variant[Any]
 
 # A call has hung when it takes this many times its estimate, and WARPWAVE_HANG_SECONDS more.
 _HANG_FACTOR = 50
 # Operations and bytes per second and compute unit, for the variants that have no cost model.
-_CRAWL_RATE = 1e9
+_WORST_CASE_RATE = 1e9
 _COMPILE_BATCH = min(os.cpu_count() or 1, 16)
 _CAUSE_LENGTH = 400
 
@@ -29,7 +29,7 @@ _CAUSE_LENGTH = 400
 _compiled: dict[tuple[Device, Kernel], str | None] = {}
 
 
-class Disqualified(Exception):
+class CandidateFailed(Exception):
     """The candidate is out, and its cause is on record. The device is still sound."""
 
 
@@ -38,9 +38,9 @@ class _Flaw(Error):
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     name: str
-    contender: Contender
+    routine: Routine
     call_seconds: float  # the most that one call may take
     code: Code = frozenset()
     error: float | None = None  # in the check, as a share of the tolerance
@@ -61,7 +61,7 @@ def is_sound(device: Device) -> bool:
 
 
 class Trials:
-    """Raises KernelFault where the process cannot go on, and Disqualified where it can."""
+    """Raises KernelFault where the process cannot go on, and CandidateFailed where it can."""
 
     def __init__(self, job: Job, device: Device, announce: Callable[[Step], object]) -> None:
         self._job, self._device, self._announce = job, device, announce
@@ -70,15 +70,15 @@ class Trials:
         self._tensors = job.op.operands(job.problem)
         self._codes: dict[AnyVariant, Code] = {}
         work = job.op.flops(job.problem) + job.op.bytes_moved(job.problem)
-        self.crawl_seconds = work / (_CRAWL_RATE * device.target.compute_units)
+        self.worst_case_seconds = work / (_WORST_CASE_RATE * device.target.compute_units)
 
     @functools.cached_property
-    def bench(self) -> Harness:
-        self._announce(Step(HOST_SECONDS + _HANG_FACTOR * self.crawl_seconds))
-        bench = Harness(self._job.problem, self._device)
+    def harness(self) -> Harness:
+        self._announce(Step(HOST_SECONDS + _HANG_FACTOR * self.worst_case_seconds))
+        harness = Harness(self._job.problem, self._device)
         # Waits for the reference, and builds the timer, outside any candidate's time limit.
         self._device.timer(lambda: None, graph=False)()
-        return bench
+        return harness
 
     def code(self, variant: AnyVariant) -> Code:
         """Empty for a variant that cannot be planned: `enter` will record why."""
@@ -91,40 +91,42 @@ class Trials:
                 self._codes[variant] = frozenset()
         return self._codes[variant]
 
-    def enter(self, variant: AnyVariant, likely: Iterable[Kernel] = ()) -> Entrant:
+    def enter(self, variant: AnyVariant, likely: Iterable[Kernel] = ()) -> Candidate:
         """Compiles and checks a variant. If it needs compiling, so are some `likely` kernels."""
         job, name, code = self._job, variant.name, self.code(variant)
-        if code in job.shunned:
+        if code in job.quarantined:
             self.failures[name] = "skipped: its kernel has hung or crashed several times this run"
-            raise Disqualified
-        bench = self.bench
+            raise CandidateFailed
+        harness = self.harness
         self._compile(code, likely)
         with self.blamed(Step(HOST_SECONDS, name, code)):
             for kernel in code:
                 if failure := _compiled.get((self._device, kernel)):
                     raise _Flaw(failure)
-            contender = own(bench, variant)
+            routine = own(harness, variant)
             estimate = job.op.estimate(variant, job.problem, self._device.target) / 1e6
-        call_seconds = min(_HANG_FACTOR * estimate, HOST_SECONDS) + self.crawl_seconds
+        call_seconds = min(_HANG_FACTOR * estimate, HOST_SECONDS) + self.worst_case_seconds
         with self.blamed(Step(self._hang_seconds + call_seconds, name, code)):
-            verdict = contender.check()
+            verdict = routine.check()
             if verdict.failure:
-                del self.bench  # it may have written over the inputs as well
+                del self.harness  # it may have written over the inputs as well
                 raise _Flaw(verdict.failure)
-        return Entrant(name, contender, call_seconds, code, verdict.error)
+        return Candidate(name, routine, call_seconds, code, verdict.error)
 
-    def without_pdl(self, variant: AnyVariant, entrant: Entrant) -> Entrant:
-        with self.blamed(Step(HOST_SECONDS, entrant.name, entrant.code)):
-            return replace(entrant, contender=own(self.bench, variant, pdl=False))
+    def without_pdl(self, variant: AnyVariant, candidate: Candidate) -> Candidate:
+        with self.blamed(Step(HOST_SECONDS, candidate.name, candidate.code)):
+            return replace(candidate, routine=own(self.harness, variant, pdl=False))
 
-    def stopwatch(self, entrant: Entrant, calls: int) -> Stopwatch:
-        step = Step(self._hang_seconds + calls * entrant.call_seconds, entrant.name, entrant.code)
+    def timer(self, candidate: Candidate, calls: int) -> Timer:
+        step = Step(
+            self._hang_seconds + calls * candidate.call_seconds, candidate.name, candidate.code
+        )
         with self.blamed(step):
-            stopwatch = entrant.contender.stopwatch(calls)
+            timer = candidate.routine.timer(calls)
 
         def measure() -> float:
             with self.blamed(step):
-                us = stopwatch()
+                us = timer()
                 if not 0 < us < math.inf:
                     raise _Flaw(f"the timer returned {us}")
             return us
@@ -140,7 +142,7 @@ class Trials:
             if not is_sound(self._device):
                 raise KernelFault(cause_of(error), "bounds") from None
             self.failures[str(step.suspect)] = cause_of(error)
-            raise Disqualified from None
+            raise CandidateFailed from None
 
     def _compile(self, code: Code, likely: Iterable[Kernel]) -> None:
         """One compilation stalls the search for as long as one on each core does."""

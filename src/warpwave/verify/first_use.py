@@ -8,7 +8,7 @@ from warpwave.backends import Device
 from warpwave.core import Kernel, Problem, Target, Variant
 from warpwave.errors import DeviceError
 from warpwave.ops import get_op
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 # Smaller sizes keep their remainder by this, on which alignment and ragged edges depend.
@@ -24,7 +24,7 @@ def check_before_first_use(problem: Problem, variant: Variant[Any], device: Devi
     if kernels <= _passed:
         return
     small = _smallest_alike(problem, variant, device.target)
-    if failure := contenders.own(Harness(small, device, rotation=0), variant).check().failure:
+    if failure := routines.own(Harness(small, device, rotation=0), variant).check().failure:
         raise DeviceError(
             f"{variant.name} failed its first check on {device}, on {small}: {failure}"
         )

@@ -74,7 +74,7 @@ class Harness:
         }
         sizes["exact"] = self._reals * self._exact_type.itemsize
         sizes["verdicts"] = 8 * self._blocks * _THREADS
-        sizes["ballast"] = max(rotation // 2, 32)
+        sizes["flush_buffer"] = max(rotation // 2, 32)
         device.require_room(list(sizes.values()))
         self._sizes = sizes
         self._buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
@@ -82,8 +82,10 @@ class Harness:
         self._retired: list[Buffer] = []
         self._compute_exact(self._fill_inputs())
         self._compare = self._load_comparison()
-        self._evict = self._load("evict", ("ballast", "verdicts"), Int64(sizes["ballast"] // 32))
-        device.fill(self._base("ballast"), 0, sizes["ballast"])
+        self._evict = self._load(
+            "evict", ("flush_buffer", "verdicts"), Int64(sizes["flush_buffer"] // 32)
+        )
+        device.fill(self._base("flush_buffer"), 0, sizes["flush_buffer"])
 
     def address(self, name: str, copy: int = 0) -> Address:
         """Of an operand's first element; null for an operand that the problem omits."""
@@ -107,7 +109,7 @@ class Harness:
         for nbytes, buffer in self._scratch.values():
             self.device.fill(buffer.address, _POISON, nbytes)
 
-    def judge(self) -> Verdict:
+    def check_output(self) -> Verdict:
         """Checks the first copy of "out", and the memory on both sides of it."""
         device, out = self.device, self.tensors["out"]
         device.fill(self._base("verdicts"), 0, self._sizes["verdicts"])
@@ -126,7 +128,7 @@ class Harness:
         return Verdict(error)
 
     def evict(self) -> None:
-        self._evict([self._base("ballast"), self._base("verdicts")], self.device.stream)
+        self._evict([self._base("flush_buffer"), self._base("verdicts")], self.device.stream)
 
     def download(self, name: str) -> NDArray[Any]:
         tensor = self.tensors[name]

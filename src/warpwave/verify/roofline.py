@@ -20,7 +20,7 @@ def observed_ceilings(samples: Iterable[tuple[Problem, float]]) -> Ceilings:
     return Ceilings(bandwidth, rates)
 
 
-def floor_us(problem: Problem, ceilings: Ceilings) -> float:
+def roofline_us(problem: Problem, ceilings: Ceilings) -> float:
     op = get_op(problem.op)
     flops = op.flops(problem)
     # An operation that only moves data has no rate of arithmetic to divide by.

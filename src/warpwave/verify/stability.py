@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from warpwave.core import Target
 from warpwave.verify.cpu_load import Load, others_are_busy
 
-# The microseconds of each contender in each round.
+# The microseconds of each routine in each round.
 Readings = Sequence[Sequence[float]]
 
 _REPEATS = 2
@@ -27,7 +27,7 @@ class Times:
     disturbance: str | None = None  # why they are unstable
 
 
-class Watch:
+class LoadMonitor:
     """Over the CPUs from now on, if those are the device."""
 
     def __init__(self, target: Target) -> None:
@@ -49,7 +49,7 @@ def stable_times(take: Callable[[], Readings], target: Target, seconds: float = 
     """
     deadline, repeats = time.monotonic() + seconds, 0
     while True:
-        watch, started = Watch(target), time.monotonic()
+        watch, started = LoadMonitor(target), time.monotonic()
         readings = take()
         disturbance = watch.disturbance() or _spread(readings, target)
         next_end = 2 * time.monotonic() - started + _PAUSE_SECONDS

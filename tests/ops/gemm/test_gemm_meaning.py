@@ -17,7 +17,7 @@ from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.runtime import dispatch
 from warpwave.runtime.launchers import plan_for
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 A, B, C = normal((4, 6), F32), normal((6, 5), F32, 1), normal((4, 5), F32, 2)
@@ -98,7 +98,7 @@ def test_a_batch_past_the_limits_of_a_grid(device, batch, dtype):
     problem = GemmProblem(1, 16, 12, dtype.name, batch=batch)
     bench = Harness(problem, device, rotation=1) if batch < 10**6 else None
     if bench:
-        assert contenders.own(bench, GEMM.default(problem, device.target)).check().failure is None
+        assert routines.own(bench, GEMM.default(problem, device.target)).check().failure is None
         return
     torch = pytest.importorskip("torch")
     a, b = (torch.empty(batch, *s, device=device.name).random_(-3, 4) for s in ((1, 12), (12, 16)))
@@ -185,13 +185,13 @@ def test_a_device_without_float64_says_so(cpu):
 )
 def test_the_tuners_check_passes_the_right_result_and_no_narrower_one(device, problem):
     op, bench = GEMM if problem.op == "gemm" else LINEAR, Harness(problem, device, rotation=1)
-    assert contenders.own(bench, op.default(problem, device.target)).check().failure is None
+    assert routines.own(bench, op.default(problem, device.target)).check().failure is None
     result = np.ascontiguousarray(bench.download("out"))
     inputs = {name: bench.download(name) for name in op.inputs if name in bench.tensors}
     assert np.allclose(result, op.reference(problem, inputs), atol=1e-4)
     narrower = {"complex128": C64, "float64": F32, "float32": np.float16}[problem.dtype]
     device.upload(bench.address("out"), result.astype(narrower).astype(result.dtype))
-    assert bench.judge().failure.startswith("wrong result")
+    assert bench.check_output().failure.startswith("wrong result")
 
 
 def test_record_tune_run(cpu, tmp_path):

@@ -14,7 +14,7 @@ from warpwave.core import Target
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.cpu.unpacked import GemvDot, PackedA
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 
@@ -41,7 +41,7 @@ def test_ragged_blocks_at_each_width(cpu, lanes, variant, dtype):
     for layout in ("unaligned", "columns"):
         problem = LinearProblem(rows, 391, 555, dtype, "", True, "silu", layout, layout)
         bench = Harness(problem, device, rotation=1)
-        assert contenders.own(bench, variant).check().failure is None
+        assert routines.own(bench, variant).check().failure is None
 
 
 def between_forbidden_pages(values, at_end):

@@ -21,7 +21,7 @@ from warpwave.tools.bench.run import Row
 from warpwave.tools.bench.summary import summarize
 from warpwave.tools.bench.timing import Timing
 from warpwave.verify.harness import Harness
-from warpwave.verify.roofline import floor_us, observed_ceilings
+from warpwave.verify.roofline import observed_ceilings, roofline_us
 
 H100 = Target("cuda", "sm_90a", "NVIDIA H100 80GB HBM3", 132)
 SMALL = "M=2,N=64,K=64"
@@ -44,14 +44,14 @@ def shapes(tmp_path):
     return write
 
 
-def bench(device, *arguments):
+def harness(device, *arguments):
     app = typer.Typer()
     app.command()(bench_command)
     return CliRunner().invoke(app, ["linear", "--device", str(device), *arguments])
 
 
 def bench_json(device, *arguments, status=0):
-    result = bench(device, "--json", *arguments)
+    result = harness(device, "--json", *arguments)
     assert result.exit_code == status, (result.output, result.exception)
     return json.loads(result.stdout)
 
@@ -105,12 +105,12 @@ def test_a_requested_variant_fails_only_the_rows_that_it_cannot_run(cpu, shapes)
 
 
 def test_each_rows_operands_are_freed_before_the_next(device, shapes, monkeypatch):
-    benches, alive_at_start = weakref.WeakSet(), []
+    harnesses, alive_at_start = weakref.WeakSet(), []
 
     def counted(problem, device):
-        alive_at_start.append(len(benches))
+        alive_at_start.append(len(harnesses))
         made = Harness(problem, device, rotation=2**16)
-        benches.add(made)
+        harnesses.add(made)
         return made
 
     monkeypatch.setattr(timing, "Harness", counted)
@@ -130,7 +130,7 @@ def test_each_rows_operands_are_freed_before_the_next(device, shapes, monkeypatc
     ],
 )
 def test_bad_input_gets_one_message(cpu, arguments, message):
-    result = bench(cpu, *arguments)
+    result = harness(cpu, *arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
 
@@ -138,7 +138,7 @@ def test_bad_input_gets_one_message(cpu, arguments, message):
 def test_the_table_and_the_page_give_the_means_and_the_failures(cpu, shapes, tmp_path):
     page = tmp_path / "report.html"
     path = shapes("M,N,K,dtype", "2,64,64,bf16", "2,64,64,float8_e4m3fn")
-    result = bench(cpu, "--shapes", path, "--html", str(page))
+    result = harness(cpu, "--shapes", path, "--html", str(page))
     assert result.exit_code == 1
     for text in (result.stdout, page.read_text(encoding="utf-8")):
         for expected in ("Geometric means", "M ≤ 16", "NumPy", "quantised"):
@@ -158,8 +158,8 @@ def test_means_are_geometric_within_each_range_of_m(cpu):
 
 def test_the_floor_is_the_slower_of_memory_and_arithmetic():
     h100 = ceilings(H100.key)
-    assert floor_us(LinearProblem(1, 4096, 4096), h100) == pytest.approx(10.66, abs=0.01)
-    assert floor_us(LinearProblem(4096, 4096, 4096), h100) == pytest.approx(174, abs=0.1)
+    assert roofline_us(LinearProblem(1, 4096, 4096), h100) == pytest.approx(10.66, abs=0.01)
+    assert roofline_us(LinearProblem(4096, 4096, 4096), h100) == pytest.approx(174, abs=0.1)
     assert ceilings(Target("cuda", "sm_90a", "NVIDIA H100 PCIe", 114).key) is None
 
 

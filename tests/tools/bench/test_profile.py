@@ -160,7 +160,7 @@ def test_only_a_checked_variant_reaches_the_counters(cpu, monkeypatch):
         yield
 
     profiled_call.call_within(window(), problem, name, cpu)
-    monkeypatch.setattr(Harness, "judge", lambda bench: Verdict(9, "wrong result"))
+    monkeypatch.setattr(Harness, "check_output", lambda harness: Verdict(9, "wrong result"))
     with pytest.raises(ww.Error, match="wrong result"):
         profiled_call.call_within(window(), problem, name, cpu)
     assert entered == [True]

@@ -11,10 +11,10 @@ from warpwave.errors import Error
 from warpwave.ops import AnyOp
 from warpwave.results.lookup import Lookup
 from warpwave.tools.bench.summary import Record
-from warpwave.tools.bench.timing import peer_of, time_in_turns
-from warpwave.verify import contenders
+from warpwave.tools.bench.timing import report_baseline, time_round_robin
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
-from warpwave.verify.roofline import floor_us
+from warpwave.verify.roofline import roofline_us
 
 
 @dataclass(frozen=True)
@@ -43,27 +43,27 @@ def rungs_of(op: AnyOp, problem: Problem, device: Device, top: str | None = None
 
 def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) -> Record:
     """All that `warpwave bench --ladder` reports, as plain data. A wrong rung is not timed."""
-    target, vendor = device.target, contenders.default_vendor(op, device)
-    bench = Harness(problem, device)
-    plans = (op.plan(rung.variant, problem, bench.tensors, target) for rung in rungs)
+    target, vendor = device.target, routines.default_vendor(op, device)
+    harness = Harness(problem, device)
+    plans = (op.plan(rung.variant, problem, harness.tensors, target) for rung in rungs)
     device.compile_all(kernel for plan in plans for kernel in plan.kernels)
-    sides: dict[Rung | None, contenders.Contender] = {}
+    sides: dict[Rung | None, routines.Routine] = {}
     failures = {}
     for rung in rungs:
         try:
-            sides[rung] = contenders.own(bench, rung.variant)
+            sides[rung] = routines.own(harness, rung.variant)
             if failure := sides[rung].check().failure:
                 raise Error(failure)
         except Error as error:
             sides.pop(rung, None)
             failures[rung] = str(error)
-    with contenders.equal_threads(vendor, target):
+    with routines.equal_threads(vendor, target):
         if vendor:
-            sides[None], _ = peer_of(bench, vendor)
-        timed = time_in_turns(list(sides.values()), target)
+            sides[None], _ = report_baseline(harness, vendor)
+        timed = time_round_robin(list(sides.values()), target)
     times = dict(zip(sides, timed.medians, strict=True))
     known = ceilings(target.key)
-    floor = floor_us(problem, known) if known else min(times.values(), default=None)
+    floor = roofline_us(problem, known) if known else min(times.values(), default=None)
     return {
         "device": device.name,
         "hardware": target.key,

@@ -12,7 +12,7 @@ from warpwave.backends import Device, get_device
 from warpwave.core import Problem
 from warpwave.errors import Error
 from warpwave.ops import parse_problem
-from warpwave.verify import contenders
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 
@@ -20,10 +20,10 @@ def call_within(
     window: contextlib.AbstractContextManager[None], problem: Problem, name: str, device: Device
 ) -> None:
     """Only the variant's own launches fall in the window. Raises Error if its result is wrong."""
-    bench = Harness(problem, device, rotation=0)  # the profiler empties the caches itself
-    if not (variant := bench.op.variant(name, problem, device.target)):
+    harness = Harness(problem, device, rotation=0)  # the profiler empties the caches itself
+    if not (variant := harness.op.variant(name, problem, device.target)):
         raise Error(f"{name} cannot run {problem} on {device}")
-    call = contenders.own(bench, variant, pdl=False)  # it runs launches one at a time
+    call = routines.own(harness, variant, pdl=False)  # it runs launches one at a time
     if failure := call.check().failure:
         raise Error(failure)
     with window:

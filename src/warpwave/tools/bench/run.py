@@ -10,7 +10,7 @@ from warpwave.formats.shapes.reader import ShapeRow
 from warpwave.ops import AnyOp
 from warpwave.results.lookup import Lookup
 from warpwave.tools.bench.timing import Timing, time_beside_vendor
-from warpwave.verify.contenders import default_vendor
+from warpwave.verify.routines import default_vendor
 
 # The array libraries raise RuntimeError, and NumPy MemoryError for a reference that is too large.
 _ROW_FAILURES = (Error, UnsupportedError, RuntimeError, MemoryError)

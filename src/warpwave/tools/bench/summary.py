@@ -11,8 +11,8 @@ from warpwave.core.hardware import Ceilings, ceilings
 from warpwave.ops import AnyOp
 from warpwave.tools.bench.run import Row
 from warpwave.tools.bench.timing import Timing
-from warpwave.verify.contenders import default_vendor
-from warpwave.verify.roofline import floor_us, observed_ceilings
+from warpwave.verify.roofline import observed_ceilings, roofline_us
+from warpwave.verify.routines import default_vendor
 
 Record = dict[str, Any]
 
@@ -66,7 +66,7 @@ def _record(row: Row, limits: Ceilings | None) -> Record:
         "variant": row.variant,
         "source": row.source,
         **{field.name: getattr(row.timing, field.name, None) for field in fields(Timing)},
-        "floor_us": floor_us(row.problem, limits) if row.timing and limits else None,
+        "floor_us": roofline_us(row.problem, limits) if row.timing and limits else None,
         "reason": row.reason,
     }
     for name, (above, below) in _RATIOS.items():

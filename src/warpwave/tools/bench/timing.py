@@ -11,9 +11,9 @@ from warpwave.arrays import get_library
 from warpwave.backends import Device
 from warpwave.core import Problem, Target, Variant, Vendor, ceil_div, round_up
 from warpwave.errors import Error
-from warpwave.verify import contenders
-from warpwave.verify.contenders import Contender
+from warpwave.verify import routines
 from warpwave.verify.harness import Harness
+from warpwave.verify.routines import Routine
 from warpwave.verify.stability import Times, stable_times
 
 _ROUNDS = 7
@@ -45,67 +45,67 @@ def time_beside_vendor(
     problem: Problem, variant: Variant[Any], vendor: Vendor[Any] | None, device: Device
 ) -> Timing:
     """Raises Error if our result is wrong. The operands are freed on return."""
-    with contenders.equal_threads(vendor, device.target):
+    with routines.equal_threads(vendor, device.target):
         return _time_sides(Harness(problem, device), variant, vendor)
 
 
-def _time_sides(bench: Harness, variant: Variant[Any], vendor: Vendor[Any] | None) -> Timing:
-    target = bench.device.target
-    ours = contenders.own(bench, variant)
+def _time_sides(harness: Harness, variant: Variant[Any], vendor: Vendor[Any] | None) -> Timing:
+    target = harness.device.target
+    ours = routines.own(harness, variant)
     if failure := ours.check().failure:
         raise Error(failure)
     sides = {"own_us": ours}
     inaccuracy = None
     if vendor:
-        sides["peer_us"], inaccuracy = peer_of(bench, vendor)
+        sides["peer_us"], inaccuracy = report_baseline(harness, vendor)
     if target.api == "cuda":
-        sides["no_overlap_us"] = contenders.own(bench, variant, pdl=False)
+        sides["no_overlap_us"] = routines.own(harness, variant, pdl=False)
         if vendor and vendor.library == "torch":
             sides["interleaved_own_us"] = _interleaved(ours)
             sides["interleaved_peer_us"] = _interleaved(sides["peer_us"])
     calls = _calls_per_turn(ours)
-    stopwatches = [side.stopwatch(calls) for side in sides.values()]
-    times = stable_times(lambda: contenders.take_turns(stopwatches, _ROUNDS), target)
+    timers = [side.timer(calls) for side in sides.values()]
+    times = stable_times(lambda: routines.round_robin(timers, _ROUNDS), target)
     medians = dict(zip(sides, times.medians, strict=True))
     return Timing(**medians, vendor_inaccuracy=inaccuracy, disturbance=times.disturbance)
 
 
-def peer_of(bench: Harness, vendor: Vendor[Any]) -> tuple[Contender, str | None]:
+def report_baseline(harness: Harness, vendor: Vendor[Any]) -> tuple[Routine, str | None]:
     """What to time for a vendor, and how it missed our tolerance if it did."""
-    if peer := contenders.strict_baseline(bench, vendor):
+    if peer := routines.strict_baseline(harness, vendor):
         return peer, None
-    routine = contenders.theirs(bench, vendor)
+    routine = routines.vendor_baseline(harness, vendor)
     return routine, routine.check().failure
 
 
-def time_in_turns(sides: Sequence[Contender], target: Target) -> Times:
+def time_round_robin(sides: Sequence[Routine], target: Target) -> Times:
     """For sides whose speeds lie far apart: a slow one gets few calls and few turns."""
-    once = [max(side.stopwatch(1)(), 1) for side in sides]
+    once = [max(side.timer(1)(), 1) for side in sides]
     calls = [
         min(_calls_per_turn(side), math.ceil(_TURN_US / us)) if us < _TURN_US else 1
         for side, us in zip(sides, once, strict=True)
     ]
-    stopwatches = [side.stopwatch(count) for side, count in zip(sides, calls, strict=True)]
-    quick = [watch for watch, us in zip(stopwatches, once, strict=True) if us < _SLOW_US]
-    turns = stable_times(lambda: contenders.take_turns(quick, _ROUNDS), target)
+    timers = [side.timer(count) for side, count in zip(sides, calls, strict=True)]
+    quick = [watch for watch, us in zip(timers, once, strict=True) if us < _SLOW_US]
+    turns = stable_times(lambda: routines.round_robin(quick, _ROUNDS), target)
     # Apart, so that a slow side's seconds do not hide a disturbance of the others.
-    slow = [watch for watch in stopwatches if watch not in quick]
+    slow = [watch for watch in timers if watch not in quick]
     singles = stable_times(lambda: [[watch()] for watch in slow], target, _SLOW_REPEAT_SECONDS)
     medians = dict(zip(quick + slow, turns.medians + singles.medians, strict=True))
-    return Times([medians[w] for w in stopwatches], turns.disturbance or singles.disturbance)
+    return Times([medians[w] for w in timers], turns.disturbance or singles.disturbance)
 
 
-def _calls_per_turn(ours: Contender) -> int:
-    bench = ours.bench
-    enough = ceil_div(_TURN_US, max(1, round(ours.stopwatch(1)())))
-    if bench.device.target.is_cpu:
+def _calls_per_turn(ours: Routine) -> int:
+    harness = ours.harness
+    enough = ceil_div(_TURN_US, max(1, round(ours.timer(1)())))
+    if harness.device.target.is_cpu:
         return enough
-    return round_up(min(_GRAPH_CALLS, enough), bench.copies)
+    return round_up(min(_GRAPH_CALLS, enough), harness.copies)
 
 
-def _interleaved(side: Contender) -> Contender:
+def _interleaved(side: Routine) -> Routine:
     """As in a model, where another library's kernel gives the next launch no early signal."""
-    device = side.bench.device
+    device = side.harness.device
 
     def on_our_stream() -> Any:
         return get_library("torch").on_own_stream(device)

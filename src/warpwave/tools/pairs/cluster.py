@@ -20,7 +20,7 @@ class ClusterWorkers:
     def __init__(self, address: str, jobs: int | None) -> None:
         self._address, self._jobs, self._client = address, jobs, connect(address)
         self._executor = self._client.get_executor(pure=False)
-        self._threads, self._next_poll, self._last_staffed = 0, 0.0, time.monotonic()
+        self._threads, self._next_poll, self._last_had_workers = 0, 0.0, time.monotonic()
 
     def capacity(self) -> int:
         if (now := time.monotonic()) >= self._next_poll:
@@ -28,8 +28,8 @@ class ClusterWorkers:
                 self._threads = sum(self._client.nthreads().values())
             self._next_poll = now + _POLL_SECONDS
             if self._threads:
-                self._last_staffed = now
-            elif now - self._last_staffed > ClusterPool.patience_seconds:
+                self._last_had_workers = now
+            elif now - self._last_had_workers > ClusterPool.patience_seconds:
                 raise DeviceError(f"the Dask scheduler {self._address} has no worker")
         return self._jobs or max(2 * self._threads, 1)
 

@@ -27,14 +27,14 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def has(self, source: str, recipe: str) -> bool:
+    def has(self, source: str, input_hash: str) -> bool:
         query = "SELECT 1 FROM files WHERE path = ? AND recipe = ?"
-        return bool(self._database.execute(query, (os.fsencode(source), recipe)).fetchone())
+        return bool(self._database.execute(query, (os.fsencode(source), input_hash)).fetchone())
 
-    def save(self, source: str, recipe: str, outcome: Outcome) -> None:
+    def save(self, source: str, input_hash: str, outcome: Outcome) -> None:
         packed = zlib.compress(json.dumps(dataclasses.asdict(outcome)).encode(), _QUICKEST)
         with self._database:
-            row = os.fsencode(source), recipe, packed
+            row = os.fsencode(source), input_hash, packed
             self._database.execute("REPLACE INTO files VALUES (?, ?, ?)", row)
 
     def outcome(self, source: str) -> Outcome:

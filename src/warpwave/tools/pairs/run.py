@@ -60,7 +60,7 @@ class _Threads:
 
 
 @contextlib.contextmanager
-def hired(jobs: int | None, scheduler: str | None) -> Iterator[Workers]:
+def open_pool(jobs: int | None, scheduler: str | None) -> Iterator[Workers]:
     workers: Workers
     if scheduler is None:
         workers = _Threads(jobs or len(os.sched_getaffinity(0)))
@@ -90,8 +90,8 @@ def compile_tree(
 
     def collect() -> Iterator[bool]:
         for future in wait(under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
-            (source, recipe), outcome = under_way.pop(future), workers.result(future)
-            journal.save(source, recipe if outcome.is_reusable else "", outcome)
+            (source, input_hash), outcome = under_way.pop(future), workers.result(future)
+            journal.save(source, input_hash if outcome.is_reusable else "", outcome)
             yield False
 
     for source in tree.sources:
@@ -101,18 +101,18 @@ def compile_tree(
             journal.save(source, "", Outcome(failure=str(error)))
             yield False
             continue
-        if journal.has(source, recipe := _recipe(program, run)):
+        if journal.has(source, input_hash := _input_hash(program, run)):
             yield True
             continue
         while len(under_way) >= workers.capacity():
             yield from collect()
         program = program if workers.is_remote else replace(program, shipped_headers=None)
-        under_way[workers.submit(pair_up, program, targets)] = source, recipe
+        under_way[workers.submit(pair_up, program, targets)] = source, input_hash
     while under_way and workers.capacity():
         yield from collect()
 
 
-def _recipe(program: TreeProgram, run: str) -> str:
+def _input_hash(program: TreeProgram, run: str) -> str:
     setting = run, program.options, program.found_includes, program.bounds
     digest = hashlib.sha256(ascii(setting).encode())
     for contents in (program.source, *(program.shipped_headers or {}).values()):

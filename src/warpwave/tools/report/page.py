@@ -18,11 +18,11 @@ from warpwave.tools.report.rows import (
     format_ratio,
     format_us,
     hardware_name,
+    significant_fields,
     status_counts,
-    telling_fields,
     unstable_remark,
 )
-from warpwave.verify.roofline import floor_us, observed_ceilings
+from warpwave.verify.roofline import observed_ceilings, roofline_us
 
 # A browser lays out a few thousand rows at once. The charts and the means cover all rows.
 MAX_LISTED_ROWS = 2000
@@ -70,7 +70,7 @@ def render_page(title: str, rows: Sequence[Row], listings: Sequence[Listing] = (
         listings=listings,
         rows=listed,
         total=len(rows),
-        fields=telling_fields([row.problem for row in listed]),
+        fields=significant_fields([row.problem for row in listed]),
         peers=list(dict.fromkeys(c.peer for part in hardware.values() for c in part.comparisons)),
         inputs=inputs[:_MAX_INPUT_COLUMNS],
         more_inputs=len(inputs) > _MAX_INPUT_COLUMNS,
@@ -115,7 +115,7 @@ def _floor_share(row: Row, hardware: Mapping[str, _Hardware]) -> float | None:
     result = row.result
     if result is None:
         return None
-    return floor_us(row.problem, hardware[result.device].ceilings) / result.own_us
+    return roofline_us(row.problem, hardware[result.device].ceilings) / result.own_us
 
 
 def _format_rate(per_us: float, unit: str) -> str:

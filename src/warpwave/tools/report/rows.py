@@ -97,7 +97,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def telling_fields(problems: Sequence[Problem]) -> list[str]:
+def significant_fields(problems: Sequence[Problem]) -> list[str]:
     """The fields worth a column: the sizes, and those that some problem does not leave alone."""
     names: dict[str, None] = {"op": None} if len({p.op for p in problems}) > 1 else {}
     for problem in problems:

@@ -17,7 +17,7 @@ from warpwave.ops.common.thread_pools import with_threads
 from warpwave.verify.harness import Harness, Verdict
 
 # Runs the work again and returns the microseconds of one call.
-Stopwatch = Callable[[], float]
+Timer = Callable[[], float]
 
 # Longer than the scheduler's tick, at which the time of other threads is counted.
 _NAP_SECONDS = 0.005
@@ -25,56 +25,60 @@ _MAX_NAPS = 60
 
 
 @dataclass(frozen=True)
-class Contender:
-    bench: Harness
+class Routine:
+    harness: Harness
     enqueue: Callable[[int], object]  # one call, on that copy of the cold operands
     graphs: bool = True
     context: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
     def check(self) -> Verdict:
-        self.bench.poison()
+        self.harness.poison()
         if not self.graphs:  # it may work on the host, outside the device's queue
-            self.bench.device.synchronize()
+            self.harness.device.synchronize()
         with self.context():
             self.enqueue(0)
-        return self.bench.judge()
+        return self.harness.check_output()
 
-    def stopwatch(self, calls: int) -> Stopwatch:
+    def timer(self, calls: int) -> Timer:
         """For `calls` calls in a row, rotating through the cold operands."""
-        bench = self.bench
-        if calls > bench.copies:
-            calls -= calls % bench.copies
-        stays_cold = bench.rotates_fully and calls >= bench.copies
+        harness = self.harness
+        if calls > harness.copies:
+            calls -= calls % harness.copies
+        stays_cold = harness.rotates_fully and calls >= harness.copies
 
         def enqueue_all() -> None:
             with self.context():
                 for call in range(calls):
-                    self.enqueue(call % bench.copies)
+                    self.enqueue(call % harness.copies)
 
-        timer = bench.device.timer(enqueue_all, self.graphs)
+        timer = harness.device.timer(enqueue_all, self.graphs)
 
         def measure() -> float:
             if not stays_cold:
-                bench.evict()
-            if bench.device.target.is_cpu:
-                bench.device.synchronize()
+                harness.evict()
+            if harness.device.target.is_cpu:
+                harness.device.synchronize()
                 _wait_for_idle_threads()
             return timer() / calls
 
         return measure
 
 
-def own(bench: Harness, variant: Variant[Any], pdl: bool = True) -> Contender:
-    op, device = bench.op, bench.device
-    plan = op.plan(variant, bench.problem, bench.tensors, device.target)
+def own(harness: Harness, variant: Variant[Any], pdl: bool = True) -> Routine:
+    op, device = harness.op, harness.device
+    plan = op.plan(variant, harness.problem, harness.tensors, device.target)
     names = (*op.inputs, "out")
     run = device.load(plan if pdl else plan.without_pdl(), (*names, *dict(plan.scratch)))
-    scratch = [bench.scratch(name, nbytes) for name, nbytes in plan.scratch]
+    scratch = [harness.scratch(name, nbytes) for name, nbytes in plan.scratch]
 
     def enqueue(copy: int) -> None:
-        run([bench.address(name, copy) for name in names] + scratch, device.stream, bench.numbers)
+        run(
+            [harness.address(name, copy) for name in names] + scratch,
+            device.stream,
+            harness.numbers,
+        )
 
-    return Contender(bench, enqueue)
+    return Routine(harness, enqueue)
 
 
 def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
@@ -87,22 +91,22 @@ def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
     return op.vendor("cupy") if api == "cuda" and importlib.util.find_spec("cupy") else None
 
 
-def theirs(bench: Harness, vendor: Vendor[Any]) -> Contender:
+def vendor_baseline(harness: Harness, vendor: Vendor[Any]) -> Routine:
     """Check it before timing it: its first call allocates, which no graph may do."""
-    arrays = _library_arrays(bench, vendor)
-    return _of_library(bench, vendor, lambda copy: vendor.run(bench.problem, arrays(copy)))
+    arrays = _library_arrays(harness, vendor)
+    return _of_library(harness, vendor, lambda copy: vendor.run(harness.problem, arrays(copy)))
 
 
-def strict_baseline(bench: Harness, vendor: Vendor[Any]) -> Contender | None:
+def strict_baseline(harness: Harness, vendor: Vendor[Any]) -> Routine | None:
     """The vendor's harder peer, which can be timed but not checked."""
-    arrays = _library_arrays(bench, vendor)
-    peer = functools.cache(lambda copy: vendor.strict_baseline(bench.problem, arrays(copy)))
+    arrays = _library_arrays(harness, vendor)
+    peer = functools.cache(lambda copy: vendor.strict_baseline(harness.problem, arrays(copy)))
     if peer(0) is None:
         return None
-    contender = _of_library(bench, vendor, lambda copy: (run := peer(copy)) and run())
-    with contender.context():
-        contender.enqueue(0)  # it may search, compile or allocate, which no graph may do
-    return contender
+    routine = _of_library(harness, vendor, lambda copy: (run := peer(copy)) and run())
+    with routine.context():
+        routine.enqueue(0)  # it may search, compile or allocate, which no graph may do
+    return routine
 
 
 def equal_threads(
@@ -114,14 +118,14 @@ def equal_threads(
     return contextlib.nullcontext()
 
 
-def take_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[tuple[float, ...]]:
+def round_robin(timers: Sequence[Timer], rounds: int) -> list[tuple[float, ...]]:
     """The readings of each, after a round to warm up. Turns even out the drift of the clocks."""
-    timings = [[stopwatch() for stopwatch in stopwatches] for _ in range(rounds + 1)]
+    timings = [[timer() for timer in timers] for _ in range(rounds + 1)]
     return list(zip(*timings[1:], strict=True))
 
 
-def in_turns(stopwatches: Sequence[Stopwatch], rounds: int) -> list[float]:
-    return [statistics.median(readings) for readings in take_turns(stopwatches, rounds)]
+def median_times(timers: Sequence[Timer], rounds: int) -> list[float]:
+    return [statistics.median(readings) for readings in round_robin(timers, rounds)]
 
 
 def _wait_for_idle_threads() -> None:
@@ -133,22 +137,25 @@ def _wait_for_idle_threads() -> None:
             return
 
 
-def _of_library(bench: Harness, vendor: Vendor[Any], enqueue: Callable[[int], object]) -> Contender:
-    graphs, library = vendor.graphs and not bench.device.target.is_cpu, get_library(vendor.library)
-    return Contender(bench, enqueue, graphs, lambda: library.on_own_stream(bench.device))
+def _of_library(harness: Harness, vendor: Vendor[Any], enqueue: Callable[[int], object]) -> Routine:
+    graphs, library = (
+        vendor.graphs and not harness.device.target.is_cpu,
+        get_library(vendor.library),
+    )
+    return Routine(harness, enqueue, graphs, lambda: library.on_own_stream(harness.device))
 
 
-def _library_arrays(bench: Harness, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
+def _library_arrays(harness: Harness, vendor: Vendor[Any]) -> Callable[[int], dict[str, Any]]:
     library = get_library(vendor.library)
 
     @functools.cache
     def wrap(name: str, address: Any) -> Any:
-        tensor = bench.tensors[name]
-        return library.wrap(bench.device, address, tensor.extent[1], tensor)
+        tensor = harness.tensors[name]
+        return library.wrap(harness.device, address, tensor.extent[1], tensor)
 
     return functools.cache(
         lambda copy: {
-            **{name: wrap(name, bench.address(name, copy)) for name in bench.tensors},
-            **bench.numbers,
+            **{name: wrap(name, harness.address(name, copy)) for name in harness.tensors},
+            **harness.numbers,
         }
     )
