@@ -29,6 +29,7 @@ op=linear,M=16,N=4096,K=4096
 op=linear,M=60,N=1000,K=520,dtype=float16,out_dtype=float32,bias=1,activation=gelu
 op=linear,M=4096,N=4096,K=4096
 op=linear,M=2000,N=3000,K=1024,bias=1,activation=silu
+op=linear,M=16,N=1000,K=1001
 op=gemm,M=1024,N=1024,K=512,dtype=bfloat16,trans_a=T,batch=4
 op=gemm,M=2048,N=2048,K=2048,dtype=float32,epilogue=beta
 op=gemm,M=4,N=200,K=8192,dtype=float64
@@ -39,14 +40,21 @@ op=conv2d,images=8,channels=64,height=56,width=56,filters=64,window=1,dtype=floa
 op=reduce,length=16777216
 op=reduce,length=4096,inner=512,reduction=argmax,dtype=float16
 op=reduce,length=100,outer=4096,reduction=min,dtype=int32
+op=reduce,length=4096,outer=512,reduction=argmin
 op=scan,length=16777216
 op=scan,length=4096,inner=512,reduction=max,dtype=int32
 op=scan,length=16777216,dtype=int64,exclusive=1
 op=histogram,length=16777216,bins=256
+op=histogram,length=16777216,bins=100,dtype=int64,spacing=uneven
+op=histogram,length=16777216,dtype=uint8
+op=transpose,shape=32x64x3136,axes=1x0x2
 op=transpose,shape=4096x4096
 op=transpose,shape=32x64x3136,axes=0x2x1,dtype=float16
 op=correlate,height=4096,width=4096,window=5
+op=correlate,height=1000,width=1001,window=9x12,dtype=float64,mode=constant
+op=stencil,height=1000,width=1001,steps=3,boundary=zero
 op=stencil,depth=256,height=256,width=256,steps=4
+op=life,depth=30,height=30,width=100
 op=life,depth=256,height=256,width=256,steps=4
 """.split()  # noqa: SIM905
 
@@ -84,9 +92,9 @@ def text_hash(binary):
     return f"{hashlib.sha256(text).hexdigest()[:16]} {len(text)} bytes"
 
 
-def hashes(operations, architectures):
+def hashes(problems, operations, architectures):
     """Yields each launch's position, a label for it, and the hash."""
-    for text, arch in itertools.product(PROBLEMS, architectures):
+    for text, arch in itertools.product(problems, architectures):
         problem = parse_problem(dict(field.split("=") for field in text.split(",")))
         if operations and problem.op not in operations:
             continue
@@ -106,8 +114,10 @@ def main():
     parser.add_argument("--against", type=Path)
     options = parser.parse_args()
     before = json.loads(options.against.read_text()) if options.against else None
+    # A problem that was added to the list since then has nothing to be compared with.
+    problems = PROBLEMS if before is None else dict.fromkeys(key.split()[0] for key in before)
     found, changed = {}, 0
-    for position, label, digest in hashes(options.op, options.arch or ARCHITECTURES):
+    for position, label, digest in hashes(problems, options.op, options.arch or ARCHITECTURES):
         found[position] = digest
         if before is not None and before.get(position) != digest:
             changed += 1
