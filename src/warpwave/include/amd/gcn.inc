@@ -1,5 +1,5 @@
-// The frame of a kernel in gfx900 assembly. It starts with the address of its arguments in s[0:1],
-// the number of its block in s2, and that of the thread in v0.
+// Macros for kernels in gfx900 assembly. A kernel starts with the kernarg pointer in s[0:1], the
+// workgroup ID in s2, and the thread ID in v0.
 
 .macro BEGIN_KERNEL symbol
   .text
@@ -33,7 +33,7 @@ amdhsa.kernels:
   .end_amdgpu_metadata
 .endm
 
-// A pointer in a pair of SGPRs moves on by count * step words. It spoils s[0:1].
+// Advances a pointer in a pair of SGPRs by count * step dwords. Clobbers s[0:1].
 .macro ADVANCE pointer, count, step
   s_mul_i32 s0, \count, \step
   s_mul_hi_i32 s1, \count, \step
@@ -42,15 +42,15 @@ amdhsa.kernels:
   s_addc_u32 s[\pointer+1], s[\pointer+1], s1
 .endm
 
-// Makes the pointer in the first two of four SGPRs a buffer of so many words. Beyond its end, loads
-// give zeros and stores do nothing, word by word, so an edge costs no branch.
+// Turns the pointer in the first two of four SGPRs into a buffer resource of `words` dwords. Out of
+// range, loads return zero and stores are dropped, dword by dword, so an edge needs no branch.
 .macro AS_BUFFER resource, words
   s_lshl_b32 s[\resource+2], \words, 2
   s_mov_b32 s[\resource+3], 0x00020000  // plain 32-bit words
 .endm
 
-// Takes the lowest bits off the block's number. With one dimension and no division, a grid is a
-// power of two wide, and the blocks beyond its real width end at once.
+// Takes the lowest bits off the workgroup ID. The grid is one-dimensional and there is no integer
+// division, so each axis is padded to a power of two, and the blocks in the padding exit at once.
 .macro TAKE_BITS part, bits
   s_bfm_b32 \part, \bits, 0
   s_and_b32 \part, \part, s2

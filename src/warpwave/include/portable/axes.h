@@ -1,13 +1,13 @@
-// Where an element lies in two strided arrays. Reads the macro RANK, which is at least 1.
+// Maps a linear index to offsets in two strided arrays. Reads the macro RANK, which is at least 1.
 #pragma once
 #include "portable.h"
 
-// The strides count elements. `Axis` in ops/axes.py packs this.
+// The strides count elements. `Axis` in ops/common/axes.py packs this.
 typedef struct { ww_i64 size, source, target; } Axis;
 typedef struct { Axis at[RANK]; } Axes;
 typedef struct { ww_i64 source, target; } Offsets;
 
-// Takes the lowest digit off an index.
+// A divmod: returns `*index % base`, and leaves the quotient in `*index`.
 WW_FUNCTION ww_i64 split_off(ww_i64 *index, ww_i64 base) {
   if (base == 1) return 0;  // spares the common case a division
   const ww_i64 rest = (ww_u64)*index / (ww_u64)base, digit = *index - rest * base;

@@ -1,8 +1,8 @@
-// Division by a number that the host knows, without the hundreds of cycles of a real one.
+// Fast integer division by a number that the host knows: a multiplication and a shift.
 #pragma once
 #include "portable.h"
 
-// As `Divisor` in model/plan.py packs it. Exact for dividends below 2^31.
+// As `Divisor` in core/plan.py packs it. Exact for dividends below 2^31.
 struct alignas(8) Divisor {
   ww_u32 value, magic;
 };

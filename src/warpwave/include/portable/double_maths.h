@@ -1,5 +1,5 @@
-// Functions of a double for AMD, where neither the hardware nor clang has them. Within a few units
-// in the last place, but for `sin` and `cos` beyond 2^40 and `pow` with a large result.
+// Double-precision maths for AMD, where neither the hardware nor clang has these functions. They
+// are accurate to a few ULP, except for `sin` and `cos` beyond 2^40 and `pow` with a large result.
 #pragma once
 #include "portable.h"
 
@@ -43,7 +43,7 @@ WW_MATHS double log(double x) {
   return __builtin_fma(twos, 0.6931471805599453, 2 * ww_odd_series(ratio, ratio * ratio));
 }
 
-// Of x plus so many quarter turns.
+// sin(x + quarters * pi / 2).
 WW_MATHS double ww_sine(double x, int quarters) {
   const double turned = __builtin_rint(x * (2 / WW_PI));
   double rest = __builtin_fma(turned, -WW_PI / 2, x);
@@ -59,7 +59,7 @@ WW_MATHS double ww_sine(double x, int quarters) {
   return quarters & 2 ? -size : size;
 }
 
-// The power series, whose terms are all positive.
+// erf by its power series, whose terms are all positive.
 WW_MATHS double ww_small_erf(double x) {
   double sum = 1;
   for (int n = 22; n > 0; --n) sum = __builtin_fma(sum, 2 * x * x / (2 * n + 1), 1);
@@ -69,7 +69,7 @@ WW_MATHS double ww_small_erf(double x) {
 WW_MATHS double erfc(double x) {
   const double size = WW_MIN(__builtin_fabs(x), 28.0), square = size * size;
   if (!(__builtin_fabs(x) >= 1)) return 1 - ww_small_erf(x);
-  double fraction = size;  // Laplace's continued one
+  double fraction = size;  // Laplace's continued fraction
   for (int n = 16 + (int)(200 / square); n > 0; --n) fraction = size + 0.5 * n / fraction;
   const double tail = 0.5641895835477563 * (1 - __builtin_fma(size, size, -square)) / fraction * exp(-square);
   return x < 0 ? 2 - tail : tail;

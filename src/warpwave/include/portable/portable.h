@@ -88,20 +88,21 @@ WW_FUNCTION void ww_barrier() {
 
 #endif
 
-// Asks for few enough registers that so many blocks share a compute unit, where one can ask.
+// Limits the registers so that `blocks` blocks fit on one SM. Only CUDA has such launch bounds.
 #ifndef WW_KERNEL_SHARING
 #define WW_KERNEL_SHARING(threads, blocks) WW_KERNEL(threads)
 #endif
 
-// A launch with `overlap` may start while the kernel before it still runs. Until this returns,
-// it may prefetch into L2 but neither load nor store global memory.
+// Programmatic dependent launch (PDL): a launch with `pdl` may start while the previous kernel
+// still runs. Until this returns, it may prefetch into L2 but must neither load nor store global
+// memory.
 WW_FUNCTION void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Once every block has said so, the next launch may start.
+// The PDL trigger: once every block has called it, the next kernel may start.
 WW_FUNCTION void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -46,12 +46,12 @@ class Access(enum.IntEnum):
     ALIGNED = 2
 
 
-def access(tensor: Tensor, packet: int, step: int, strides: Iterable[int]) -> Access:
-    """For packets whose elements lie `step` apart, and that start at multiples of `strides`."""
+def access(tensor: Tensor, vec_size: int, step: int, strides: Iterable[int]) -> Access:
+    """For vectors whose elements lie `step` apart, and that start at multiples of `strides`."""
     if step != 1:
         return Access.SCATTERED
     starts = math.gcd(tensor.misalignment, *(stride * tensor.itemsize for stride in strides))
-    is_aligned = starts % min(packet * tensor.itemsize, FULL_ALIGNMENT) == 0
+    is_aligned = starts % min(vec_size * tensor.itemsize, FULL_ALIGNMENT) == 0
     return Access.ALIGNED if is_aligned else Access.ADJACENT
 
 
@@ -60,7 +60,7 @@ def paired(source: Tensor, target: Tensor) -> list[Axis]:
 
 
 def in_source_order(axes: Iterable[Axis]) -> list[Axis]:
-    """With the one that runs fastest through the source's memory last."""
+    """Sorted by source stride, with the smallest last."""
     return sorted(axes, key=lambda axis: -(abs(axis.source) or math.inf))
 
 

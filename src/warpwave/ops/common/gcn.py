@@ -2,7 +2,7 @@
 
 from warpwave.core import Target, ceil_div
 
-# Their estimates are this much above a compiled kernel's, since no hardware has ranked the two.
+# The factor by which their estimates exceed a compiled kernel's, since no hardware has timed them.
 UNTIMED = 1.5
 
 
@@ -11,5 +11,5 @@ def is_gfx900(target: Target) -> bool:
 
 
 def bits_for(size: int, tile: int) -> int:
-    """Those of a block's number that count its tiles along one axis, for TAKE_BITS."""
+    """How many bits of the workgroup ID number the tiles along one axis, for TAKE_BITS."""
     return (ceil_div(size, tile) - 1).bit_length()

@@ -1,4 +1,5 @@
-// Copies between two strided views of four axes. Columns from `valid` on are written as zeros.
+// Copies between two strided views of four axes, one element per thread in a grid-stride loop.
+// Columns from `valid` on are written as zeros.
 #include "portable/portable.h"
 
 WW_KERNEL(THREADS) void repack(

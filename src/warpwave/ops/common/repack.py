@@ -1,4 +1,4 @@
-"""A strided copy that can pad, for operands whose layout a product's kernel cannot take.
+"""A strided copy that can pad, for operands whose layout a GEMM kernel cannot take.
 
 Unlike those of `transpose`, its one kernel serves every size, so that `prepare` can compile it.
 """

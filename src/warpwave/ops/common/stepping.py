@@ -1,4 +1,4 @@
-"""Many steps of a simulation as one plan."""
+"""Many time steps of a simulation as one plan."""
 
 import functools
 import operator
@@ -10,30 +10,28 @@ from warpwave.core.arguments import is_whole
 from warpwave.core.problem import MAX_SIZE
 from warpwave.ops.common.axes import Operand
 
-# Those of one plan. A longer call runs several.
+# The steps of one plan. A longer call runs several plans.
 MAX_STEPS = 1024
 
 
-def in_turns(
+def ping_pong(
     x: Operand,
     out: Operand,
     steps: int,
-    most_levels: int,
+    steps_per_pass: int,
     advance: Callable[[Operand, Operand, int], Plan],
 ) -> Plan:
-    """Passes of up to `most_levels` steps, which write `out` and a spare grid in turns."""
-    spare = Operand("spare", Tensor.dense(out.tensor.shape, out.tensor.dtype))
-    passes = [most_levels] * (steps // most_levels) + [steps % most_levels] * (
-        steps % most_levels > 0
-    )
+    """Passes of up to `steps_per_pass` steps, which alternate between `out` and a scratch grid."""
+    pong = Operand("pong", Tensor.dense(out.tensor.shape, out.tensor.dtype))
+    passes = [min(steps_per_pass, steps - done) for done in range(0, steps, steps_per_pass)]
     advance = functools.cache(advance)
     plans = []
-    for done, levels in enumerate(passes):
-        destination = out if (len(passes) - done) % 2 else spare
-        plans.append(advance(x, destination, levels))
+    for done, time_steps in enumerate(passes):
+        destination = out if (len(passes) - done) % 2 else pong
+        plans.append(advance(x, destination, time_steps))
         x = destination
     launches = tuple(launch for plan in plans for launch in plan.launches)
-    return Plan(launches, spare.as_scratch.scratch if len(passes) > 1 else ())
+    return Plan(launches, pong.as_scratch.scratch if len(passes) > 1 else ())
 
 
 def require_one_plan(sides: Sequence[int], steps: int) -> None:

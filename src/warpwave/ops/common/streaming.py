@@ -1,4 +1,4 @@
-"""What the operations that are bound by memory share."""
+"""What the memory-bound operations share."""
 
 import importlib
 import math
@@ -22,7 +22,7 @@ from warpwave.core.hardware import hardware_of
 from warpwave.core.variant import P
 
 MAX_BLOCKS = 2**31 - 1
-# The threads of a block. A CPU runs a block on one core, where more than one only cost time.
+# The block sizes. A CPU runs a block on one core, where more than one thread only costs time.
 THREAD_COUNTS = (1, 128, 256, 512)
 
 
@@ -50,7 +50,7 @@ def fits_threads(threads: int, target: Target) -> bool:
 
 
 def passes_us(passes: float, nbytes: int, threads: int, target: Target) -> float:
-    """The estimate for going that often through so many bytes."""
+    """The estimated microseconds for `passes` passes over `nbytes` bytes."""
     handicap = 1 + abs(math.log2(threads / 256)) / 100
     if target.is_cpu:
         handicap = 1 if threads == 1 else 10 * handicap
@@ -62,7 +62,7 @@ def passes_us(passes: float, nbytes: int, threads: int, target: Target) -> float
 def launched(
     kernel: Kernel, blocks: int, threads: int, target: Target, *arguments: Argument, shared: int = 0
 ) -> Plan:
-    """For a kernel that begins with `pdl_wait`."""
+    """A plan of one launch, with PDL where the target has it. The kernel must call `pdl_wait`."""
     launch = Launch(kernel, blocks, threads, arguments, shared)
     return Plan((replace(launch, pdl=target.has_pdl),) if blocks else ())
 

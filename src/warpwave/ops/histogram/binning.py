@@ -1,4 +1,4 @@
-"""A call's bins. NumPy places the edges; here they are measured for the kernels."""
+"""A call's bins. NumPy computes the edges, and this module derives the kernels' parameters."""
 
 import functools
 import numbers
@@ -12,7 +12,7 @@ from warpwave.core.arguments import is_whole
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
 from warpwave.ops.histogram.problem import MAX_BINS, as_numpy_sees, compared_type
 
-# In bins. With edges further from their places, rounding could find the wrong one.
+# In bins. If an edge lay further from its ideal position, rounding could find the wrong one.
 _WIDEST_MARGIN = 0.25
 
 
@@ -100,7 +100,7 @@ def _listed_edges(dtype: str, bins: Any) -> NDArray[Any]:
 
 
 def _line(edges: NDArray[Any], origin: float, stop: float) -> dict[str, float]:
-    """The numbers from which start.cl writes these very edges, if it does."""
+    """The numbers from which init.cl writes these very edges, if it does."""
     step = (stop - origin) / (len(edges) - 1)
     written = np.append(np.arange(len(edges) - 1) * step + origin, stop)
     narrowed = written.astype(np.promote_types(edges.dtype, np.float32)).astype(edges.dtype)

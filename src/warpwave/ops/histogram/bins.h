@@ -1,5 +1,5 @@
-// Which bin an element falls in. Elements of type INPUT and edges of type EDGE are compared as
-// NUMBER, and the edges alone decide: arithmetic only finds the nearest of them.
+// Finds the bin of a sample. Samples of type INPUT and edges of type EDGE are compared as NUMBER.
+// Only a comparison with the edges decides: arithmetic just finds the nearest edge.
 #pragma once
 #include "portable/atomics.h"
 #include "portable/numbers.h"
@@ -9,15 +9,15 @@ typedef WW_TYPE(EDGE) edge_t;
 typedef WW_TYPE(NUMBER) number_t;
 typedef WW_TYPE(LIMIT) limit_t;
 
-// `scale` turns a distance from the first edge into bins, and then no edge lies further than
-// `margin` from its whole number. Integers outside `lowest` and `highest` do not count, even if
-// they round to an outer edge.
-#define HISTOGRAM_PARAMETERS                                                                 \
-  WW_ARRAY(const input_t, x), WW_ARRAY(const edge_t, edges), WW_ARRAY(ww_u64, out), Run run, \
+// `scale` converts a distance from the first edge into bins, and no edge then lies further than
+// `margin` from its integer. Integers outside `lowest` and `highest` are not counted, even if they
+// round to an outer edge.
+#define HISTOGRAM_PARAMETERS                                                                         \
+  WW_ARRAY(const input_t, x), WW_ARRAY(const edge_t, edges), WW_ARRAY(ww_u64, out), Samples samples, \
       number_t scale, number_t margin, limit_t lowest, limit_t highest
 
-// The elements, of which each block has a `share`. The first `head` come before an aligned one.
-typedef struct { ww_i64 start, step, count, head, share, bins; } Run;
+// Each block counts `per_block` samples. The first `head` samples precede the first aligned one.
+typedef struct { ww_i64 start, step, count, head, per_block, bins; } Samples;
 
 typedef struct {
   WW_GLOBAL const edge_t *edges;
@@ -26,28 +26,29 @@ typedef struct {
   limit_t lowest, highest;
 } Bins;
 
-#define OPEN_HISTOGRAM(b)                                                        \
-  WW_OPEN(x); WW_OPEN(edges); WW_OPEN(out);                                      \
-  x += run.start;                                                                \
-  pdl_wait();                                                    \
-  pdl_launch_dependents();                                                         \
-  const Bins b = {edges, (int)run.bins, edge_at(edges, 0), edge_at(edges, run.bins), scale, margin, lowest, highest}
+#define OPEN_HISTOGRAM(b)                   \
+  WW_OPEN(x); WW_OPEN(edges); WW_OPEN(out); \
+  x += samples.start;                       \
+  pdl_wait();                               \
+  pdl_launch_dependents();                  \
+  const Bins b = {edges, (int)samples.bins, edge_at(edges, 0), edge_at(edges, samples.bins), \
+                  scale, margin, lowest, highest}
 
 WW_FUNCTION number_t edge_at(WW_GLOBAL const edge_t *edges, int index) {
   return (number_t)WW_WIDEN(EDGE, edges[index]);
 }
 
-// Bins -1 and `count` take the elements that are in none.
+// Samples outside the range get bin -1 or bin `count`.
 typedef struct { int bin, nearest_edge; bool is_sure; } Guess;
 
 WW_FUNCTION Guess guess_bin(Bins b, input_t element) {
   Guess guess = {0, 0, false};
 #if IS_EVEN
-  // Counted from 1, and held to the middle of the spare bins. A NaN goes to the first.
+  // Counted from 1, and clamped to the middle of the out-of-range bins. A NaN goes to the first.
   const number_t unbounded = ((number_t)WW_WIDEN(INPUT, element) - b.first) * b.scale + 1;
-  const number_t place = WW_MIN(WW_MAX(unbounded, 0.5f), b.count + (number_t)1.5f);
-  const int whole = (int)place;
-  const number_t off_centre = place - whole - 0.5f;
+  const number_t position = WW_MIN(WW_MAX(unbounded, 0.5f), b.count + (number_t)1.5f);
+  const int whole = (int)position;
+  const number_t off_centre = position - whole - 0.5f;
   guess.bin = whole - 1, guess.nearest_edge = whole - (off_centre < 0);
   guess.is_sure = ww_abs(off_centre) < 0.5f - b.margin;
 #endif

@@ -45,18 +45,18 @@ from warpwave.ops.histogram.problem import HistogramProblem
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent
-_PLAIN_THREADS = 256
-# A block counts in 32 bits, and indexes its share in 31.
-_LARGEST_SHARE = 2**30
+_THREADS = 256
+# A block has 32-bit counters, and indexes its samples with an `int`.
+_MAX_SAMPLES_PER_BLOCK = 2**30
 _COUNTER_BYTES = 4
-# What the copies of the counters may take: more would leave a compute unit too few blocks.
+# The shared memory that the copies of the counters may take. More would lower occupancy too far.
 _COPIES_BYTES = 33 * 1024
-_DEPTH = 4
+_UNROLL = 4
 
 
 @dataclass(frozen=True)
-class _Run:
-    """The elements in the order of their addresses, as `Run` of bins.h has them."""
+class _Samples:
+    """The samples in the order of their addresses, as `Samples` in bins.h has them."""
 
     x: Operand
     start: int
@@ -64,12 +64,12 @@ class _Run:
     count: int
 
 
-class Counter(Variant[HistogramProblem]):
+class HistogramVariant(Variant[HistogramProblem]):
     @abstractmethod
-    def count(self, problem: HistogramProblem, run: _Run, target: Target) -> Plan: ...
+    def count(self, problem: HistogramProblem, samples: _Samples, target: Target) -> Plan: ...
 
     def plan(self, problem: HistogramProblem, tensors: Tensors, target: Target) -> Plan:
-        plan, x = _start(problem, target), Operand("x", tensors["x"])
+        plan, x = _init(problem, target), Operand("x", tensors["x"])
         if not x.tensor.size:
             return plan
         shape, strides = x.tensor.shape, x.tensor.strides
@@ -79,18 +79,18 @@ class Counter(Variant[HistogramProblem]):
         if len(axes) > 1:
             flat = Operand("flat", Tensor.dense(shape, x.tensor.dtype))
             plan = flat.as_scratch + strided_copy(x, flat, target) + plan
-            return plan + self.count(problem, _Run(flat, 0, 1, x.tensor.size), target)
+            return plan + self.count(problem, _Samples(flat, 0, 1, x.tensor.size), target)
         start, (axis,) = x.tensor.extent[0] // x.tensor.itemsize, at_least_one(axes)
-        return plan + self.count(problem, _Run(x, start, axis.source, axis.size), target)
+        return plan + self.count(problem, _Samples(x, start, axis.source, axis.size), target)
 
     def _launch(
         self,
         file: str,
         problem: HistogramProblem,
-        run: _Run,
+        samples: _Samples,
         target: Target,
         head: int,
-        share: int,
+        per_block: int,
         counters: int,
         **macros: int,
     ) -> Plan:
@@ -107,9 +107,9 @@ class Counter(Variant[HistogramProblem]):
             **macros,
         )
         return launched(
-            *(kernel, max(1, ceil_div(run.count - head, share)), macros["THREADS"], target),
-            *(run.x.pointer, Pointer("edges"), Pointer("out")),
-            packed(run.start, run.step, run.count, head, share, problem.bins),
+            *(kernel, max(1, ceil_div(samples.count - head, per_block)), macros["THREADS"], target),
+            *(samples.x.pointer, Pointer("edges"), Pointer("out")),
+            packed(samples.start, samples.step, samples.count, head, per_block, problem.bins),
             *(Number(name, problem.number) for name in ("scale", "margin")),
             *(Number(name, limit) for name in ("lowest", "highest")),
             shared=counters * _COUNTER_BYTES * (target.api == "cuda"),
@@ -117,7 +117,7 @@ class Counter(Variant[HistogramProblem]):
 
 
 @dataclass(frozen=True)
-class Atomic(Counter):
+class Atomic(HistogramVariant):
     """Without `coarse`, a thread has one element."""
 
     family: ClassVar[str] = "atomic"
@@ -132,25 +132,27 @@ class Atomic(Counter):
 
     def fits(self, problem: HistogramProblem, target: Target) -> bool:
         has_room = self.shared * _slots(problem.bins) * _COUNTER_BYTES <= target.shared_bytes
-        has_blocks = self.coarse or problem.length <= MAX_BLOCKS * _PLAIN_THREADS
-        return bool(has_room and has_blocks) and fits_threads(_PLAIN_THREADS, target)
+        has_blocks = self.coarse or problem.length <= MAX_BLOCKS * _THREADS
+        return bool(has_room and has_blocks) and fits_threads(_THREADS, target)
 
     def estimate(self, problem: HistogramProblem, target: Target) -> float:
         slowness = 2 + 6 * (1 - self.shared) + 20 * (1 - self.coarse) - self.aggregate / 10
-        return passes_us(slowness, problem.length * itemsize(problem.dtype), _PLAIN_THREADS, target)
+        return passes_us(slowness, problem.length * itemsize(problem.dtype), _THREADS, target)
 
-    def count(self, problem: HistogramProblem, run: _Run, target: Target) -> Plan:
-        threads, slots = _PLAIN_THREADS, self.shared * _slots(problem.bins)
-        share = (
-            _share(run.count, 16 * target.compute_units, slots, threads) if self.coarse else threads
+    def count(self, problem: HistogramProblem, samples: _Samples, target: Target) -> Plan:
+        threads, slots = _THREADS, self.shared * _slots(problem.bins)
+        per_block = (
+            _samples_per_block(samples.count, 16 * target.compute_units, slots, threads)
+            if self.coarse
+            else threads
         )
         macros = {"THREADS": threads, "SLOTS": slots, "AGGREGATES": self.aggregate}
-        return self._launch("atomic", problem, run, target, 0, share, slots, **macros)
+        return self._launch("atomic", problem, samples, target, 0, per_block, slots, **macros)
 
 
 @dataclass(frozen=True)
-class Replicated(Counter):
-    """The elements are shared among `blocks` blocks for each compute unit."""
+class Replicated(HistogramVariant):
+    """The samples are divided among `blocks` blocks per SM."""
 
     family: ClassVar[str] = "replicated"
 
@@ -168,7 +170,8 @@ class Replicated(Counter):
         return has_room and fits_threads(self.threads, target)
 
     def estimate(self, problem: HistogramProblem, target: Target) -> float:
-        # Every block pays for each counter, and few fit a compute unit when there are many.
+        # Every block clears and merges each counter, and with many counters few blocks fit on an
+        # SM.
         slots = self._slots(problem)
         blocks, threads = (16 if slots < 2048 else 2 if slots < 12288 else 1), 1024
         if itemsize(problem.dtype) == 1 or target.is_cpu:
@@ -177,22 +180,24 @@ class Replicated(Counter):
         handicap += 0 if target.is_cpu else abs(math.log2(self.threads / threads)) / 10
         return passes_us(handicap, problem.length * itemsize(problem.dtype), self.threads, target)
 
-    def count(self, problem: HistogramProblem, run: _Run, target: Target) -> Plan:
-        size, slots, is_core = itemsize(problem.dtype), self._slots(problem), self.threads == 1
+    def count(self, problem: HistogramProblem, samples: _Samples, target: Target) -> Plan:
+        size, slots, is_cpu = itemsize(problem.dtype), self._slots(problem), self.threads == 1
         room = min(_COPIES_BYTES, target.shared_bytes) // (slots * _COUNTER_BYTES)
-        copies = min(power_of_two(room + 1) // 2, 4 if is_core else 32) or 1
-        packet, depth = (16, 1) if is_core else (FULL_ALIGNMENT // size, _DEPTH)
+        copies = min(power_of_two(room + 1) // 2, 4 if is_cpu else 32) or 1
+        vec_size, unroll = (16, 1) if is_cpu else (FULL_ALIGNMENT // size, _UNROLL)
         head, access = 0, Access.SCATTERED
-        if run.step == 1:
-            address = run.x.tensor.misalignment + run.start * size
-            head, access = min(-address % FULL_ALIGNMENT // size, run.count), Access.ALIGNED
-        step = self.threads * packet * depth
-        share = _share(run.count - head, self.blocks * target.compute_units, slots * copies, step)
+        if samples.step == 1:
+            address = samples.x.tensor.misalignment + samples.start * size
+            head, access = min(-address % FULL_ALIGNMENT // size, samples.count), Access.ALIGNED
+        step = self.threads * vec_size * unroll
+        per_block = _samples_per_block(
+            samples.count - head, self.blocks * target.compute_units, slots * copies, step
+        )
         return self._launch(
-            *("replicated", problem, run, target, head, share, slots * copies),
+            *("replicated", problem, samples, target, head, per_block, slots * copies),
             THREADS=self.threads,
-            VEC_SIZE=packet,
-            DEPTH=depth,
+            VEC_SIZE=vec_size,
+            UNROLL=unroll,
             X_ACCESS=access,
             SLOTS=slots,
             COPIES=copies,
@@ -202,12 +207,12 @@ class Replicated(Counter):
         return 256 if itemsize(problem.dtype) == 1 else _slots(problem.bins) + 2
 
 
-def _start(problem: HistogramProblem, target: Target) -> Plan:
-    threads = min(_PLAIN_THREADS, target.max_threads)
+def _init(problem: HistogramProblem, target: Target) -> Plan:
+    threads = min(_THREADS, target.max_threads)
     writes_edges = target.has_float64 and problem.edge_dtype in FLOAT_TYPES
     kernel = Kernel.of(
-        _FOLDER / "start.cl",
-        "histogram_start",
+        _FOLDER / "init.cl",
+        "histogram_init",
         THREADS=threads,
         EDGE=problem.edge_dtype,
         WRITES_EDGES=writes_edges,
@@ -218,10 +223,12 @@ def _start(problem: HistogramProblem, target: Target) -> Plan:
 
 
 def _slots(bins: int) -> int:
-    """Rounded up, so that few kernels serve all counts of bins."""
+    """The bins, rounded up so that a few compiled kernels serve every number of bins."""
     return max(256, min(power_of_two(bins), round_up(bins, 4096)))
 
 
-def _share(count: int, blocks: int, counters: int, step: int) -> int:
-    """A block's elements: enough to outweigh its counters."""
-    return round_up(min(max(ceil_div(count, blocks), 2 * counters, 1), _LARGEST_SHARE), step)
+def _samples_per_block(count: int, blocks: int, counters: int, step: int) -> int:
+    """Enough samples to amortise the cost of the block's counters."""
+    return round_up(
+        min(max(ceil_div(count, blocks), 2 * counters, 1), _MAX_SAMPLES_PER_BLOCK), step
+    )

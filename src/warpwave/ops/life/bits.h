@@ -1,5 +1,6 @@
-// Life on 32 cells at once: a word holds one binary digit of each cell's count. The packed world
-// is dense, with bit b of a row's word n for its cell 32 n + b, and zeros past the row's end.
+// Bit-sliced Life on 32 cells at once: a word holds one binary digit of each cell's neighbour
+// count. The packed world is dense. Bit b of word n of a row is cell 32 n + b, and the padding is
+// zero.
 #pragma once
 #include "life.h"
 
@@ -10,7 +11,7 @@
 typedef struct { WORD ones, twos; } Row;                    // the sum of 3 cells
 typedef struct { WORD ones, twos, fours, eights; } Square;  // of 9
 
-// NVIDIA has one instruction for any function of three words, so a full adder is two.
+// A full adder is two of NVIDIA's LOP3: truth table 0x96 is a ^ b ^ c, and 0xe8 is the majority.
 WW_FUNCTION Row add_three(WORD a, WORD b, WORD c) {
 #ifdef __CUDA_ARCH__  // left to itself, the compiler shares a ^ b and needs three
   Row sum;
@@ -22,13 +23,14 @@ WW_FUNCTION Row add_three(WORD a, WORD b, WORD c) {
   return sum;
 }
 
-// A row's last word has `spare` bits without a cell. `west_spare` is that count for the word before.
-WW_FUNCTION Row add_row(WORD west, WORD own, WORD east, int west_spare, int spare) {
+// A row's last word has `padding` bits without a cell. `west_padding` is that count for the word
+// before.
+WW_FUNCTION Row add_row(WORD west, WORD own, WORD east, int west_padding, int padding) {
 #ifdef __OPENCL_VERSION__  // Oclgrind cannot run the funnel shifts that its compiler makes of the others
-  const WORD to_west = rotate(bitselect(own, west << west_spare, (WORD)(1u << 31)), (WORD)1);
-  return add_three(to_west, own, own >> 1 | rotate(east & 1, (WORD)(31 - spare)));
+  const WORD to_west = rotate(bitselect(own, west << west_padding, (WORD)(1u << 31)), (WORD)1);
+  return add_three(to_west, own, own >> 1 | rotate(east & 1, (WORD)(31 - padding)));
 #else
-  return add_three(own << 1 | west << west_spare >> 31, own, own >> 1 | east << 31 >> spare);
+  return add_three(own << 1 | west << west_padding >> 31, own, own >> 1 | east << 31 >> padding);
 #endif
 }
 

@@ -1,10 +1,11 @@
-// The first rung: a byte for each cell, and a thread that reads all 27 from global memory.
+// One step of Life, the first rung: a byte and a thread for each cell. The thread reads all 27
+// cells of its neighbourhood from global memory.
 #include "life.h"
 
-WW_KERNEL(ACROSS * DOWN) void life_bytes(LIFE_PARAMETERS(ww_u8)) {
+WW_KERNEL(THREADS_X * THREADS_Y) void life_bytes(LIFE_PARAMETERS(ww_u8)) {
   OPEN_WORLD;
-  const Cell corner = corner_of(w, ww_block());
-  const int z = corner.z, y = corner.y + ww_thread() / ACROSS, x = corner.x + ww_thread() % ACROSS;
+  const Cell origin = tile_origin(w, ww_block());
+  const int z = origin.z, y = origin.y + ww_thread() / THREADS_X, x = origin.x + ww_thread() % THREADS_X;
   if (y >= w.size.y || x >= w.size.x) return;
   int cube = 0;
   WW_UNROLLED(i, 3) WW_UNROLLED(j, 3) WW_UNROLLED(k, 3)

@@ -1,5 +1,6 @@
-// Between a byte and a bit for each cell. A thread has half a word, which is one load of bytes.
-// With PACKS, `w.source` describes the bytes, and otherwise `w.target` does.
+// Converts a world between a byte and a bit per cell. A thread has half a word, which is one
+// 16-byte vector of cells. With PACKS, `w.source` describes the bytes, and otherwise `w.target`
+// does.
 #include "life.h"
 #define VEC_SIZE 16
 #include "portable/vector_access.h"
@@ -28,7 +29,7 @@ WW_KERNEL(THREADS) void life_convert(LIFE_PARAMETERS(ww_u8)) {
     if (is_whole) STORE_VECTOR(Cells, cells, ACCESS, target, w.target.x);
     else WW_UNROLLED(e, VEC_SIZE) if (x + e < w.size.x) target[e * w.target.x] = cells.at[e];
 #endif
-    // Only a CPU's lone thread repeats, so its next half is the neighbouring one.
+    // Only a CPU's single thread repeats, so its next half is the neighbouring one.
     x += VEC_SIZE;
     if (x == w.tiles.x * VEC_SIZE) x = 0, ++y;
     if (y == w.size.y) y = 0, ++z;

@@ -22,15 +22,15 @@ from warpwave.core import (
 )
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.common.axes import Operand, access, packed
-from warpwave.ops.common.stepping import in_turns
+from warpwave.ops.common.stepping import ping_pong
 from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads, launched, passes_us
 from warpwave.ops.life.problem import LifeProblem
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent
-_ACROSS, _DOWN = 32, 8
+_THREADS_X, _THREADS_Y = 32, 8
 _WORD, _HALF = 32, 16  # cells
-# For estimates: the bitwise instructions that an H100's compute unit issues while it moves a byte.
+# For the cost model: the bitwise instructions that an H100's SM issues while it moves one byte.
 _INSTRUCTIONS_PER_BYTE = 5
 
 
@@ -39,11 +39,11 @@ def _kernel(file: str, problem: LifeProblem, **macros: int) -> Kernel:
     return Kernel.of(_FOLDER / f"{file}.cl", f"life_{file}", BIRTH=birth, SURVIVE=survive, **macros)
 
 
-def _world(x: Operand, out: Operand, span: Sequence[int]) -> tuple[int, tuple[Argument, ...]]:
+def _world(x: Operand, out: Operand, tile: Sequence[int]) -> tuple[int, tuple[Argument, ...]]:
     """The count of tiles, and the arguments for LIFE_PARAMETERS."""
     sides = x.tensor.shape
-    tiles = tuple(map(ceil_div, sides, span))
-    world = packed(*sides, *x.tensor.strides, *out.tensor.strides, *span, *tiles)
+    tiles = tuple(map(ceil_div, sides, tile))
+    world = packed(*sides, *x.tensor.strides, *out.tensor.strides, *tile, *tiles)
     return math.prod(tiles), (x.pointer, out.pointer, world)
 
 
@@ -57,7 +57,7 @@ def _sides(problem: LifeProblem) -> list[int]:
     return [max(problem.sides[axis], 1) for axis in _long_side_last(problem.sides)]
 
 
-class _Stepper(Variant[LifeProblem]):
+class _LifeVariant(Variant[LifeProblem]):
     @abstractmethod
     def evolve(self, problem: LifeProblem, x: Operand, out: Operand, target: Target) -> Plan: ...
 
@@ -69,12 +69,12 @@ class _Stepper(Variant[LifeProblem]):
         return self.evolve(problem, x, out, target)
 
 
-class _OnBytes(_Stepper):
+class _OnBytes(_LifeVariant):
     planes: int
 
     def fits(self, problem: LifeProblem, target: Target) -> bool:
-        blocks = math.prod(map(ceil_div, _sides(problem), (self.planes, _DOWN, _ACROSS)))
-        return blocks <= MAX_BLOCKS and fits_threads(_ACROSS * _DOWN, target)
+        blocks = math.prod(map(ceil_div, _sides(problem), (self.planes, _THREADS_Y, _THREADS_X)))
+        return blocks <= MAX_BLOCKS and fits_threads(_THREADS_X * _THREADS_Y, target)
 
     def estimate(self, problem: LifeProblem, target: Target) -> float:
         per_cell = 50 * (2 + self.planes) / self.planes
@@ -83,13 +83,13 @@ class _OnBytes(_Stepper):
         )
 
     def evolve(self, problem: LifeProblem, x: Operand, out: Operand, target: Target) -> Plan:
-        kernel = _kernel(self.family, problem, ACROSS=_ACROSS, DOWN=_DOWN)
+        kernel = _kernel(self.family, problem, THREADS_X=_THREADS_X, THREADS_Y=_THREADS_Y)
 
         def advance(source: Operand, destination: Operand, _: int) -> Plan:
-            blocks, arguments = _world(source, destination, (self.planes, _DOWN, _ACROSS))
-            return launched(kernel, blocks, _ACROSS * _DOWN, target, *arguments)
+            blocks, arguments = _world(source, destination, (self.planes, _THREADS_Y, _THREADS_X))
+            return launched(kernel, blocks, _THREADS_X * _THREADS_Y, target, *arguments)
 
-        return in_turns(x, out, problem.steps, 1, advance)
+        return ping_pong(x, out, problem.steps, 1, advance)
 
 
 @dataclass(frozen=True)
@@ -105,21 +105,21 @@ class Tile(_OnBytes):
     planes: int = choice(1, 32)
 
 
-class _OnBits(_Stepper):
+class _OnBits(_LifeVariant):
     @abstractmethod
     def step(
-        self, problem: LifeProblem, x: Operand, out: Operand, spare: Scalar, target: Target
+        self, problem: LifeProblem, x: Operand, out: Operand, padding: Scalar, target: Target
     ) -> Plan:
-        """For packed worlds, whose rows end in `spare` bits without a cell."""
+        """For packed worlds, whose rows end in `padding` bits without a cell."""
 
     def evolve(self, problem: LifeProblem, x: Operand, out: Operand, target: Target) -> Plan:
         *outer, width = x.tensor.shape
         words = Tensor.dense((*outer, ceil_div(width, _WORD)), "uint32")
         bits = Operand("even_bits", words), Operand("odd_bits", words)
-        there, back = (
+        forth, back = (
             self.step(problem, *p, Int32(-width % _WORD), target) for p in (bits, bits[::-1])
         )
-        steps = Plan(((there + back).launches * problem.steps)[: problem.steps])
+        steps = Plan(((forth + back).launches * problem.steps)[: problem.steps])
         unpack = _converted(bits[problem.steps % 2], out, target, packs=False)
         pack = _converted(x, bits[0], target, packs=True)
         return bits[0].as_scratch + bits[1].as_scratch + pack + steps + unpack
@@ -151,7 +151,7 @@ def _converted(x: Operand, out: Operand, target: Target, packs: bool) -> Plan:
 
 @dataclass(frozen=True)
 class Packed(_OnBits):
-    """A thread marches through `planes` with `rows` rows of up to `words` words."""
+    """A thread marches through `planes` planes, with `rows` rows of up to `words` words."""
 
     family: ClassVar[str] = "packed"
 
@@ -170,7 +170,7 @@ class Packed(_OnBits):
         words, tiles = self._words(width), self._tiles(problem)
         marched = min(depth, self.planes) + 2
         instructions = 30 * words * self.rows + (self.rows + 2) * (4 * words + 5) + 12
-        # A compute unit is busy from about 384 threads on, which must also be in every wave.
+        # An SM is saturated from about 384 threads on, and every wave needs that many.
         resident = REGISTERS_PER_SM // (30 + 16 * words * self.rows + 6 * self.rows)
         waves = ceil_div(tiles, target.compute_units * resident)
         waiting = max(tiles, target.compute_units * max(384, (waves - 0.5) * resident))
@@ -179,30 +179,30 @@ class Packed(_OnBits):
         return handicap * self._time(problem, math.hypot(busy, 1), 256, target)
 
     def step(
-        self, problem: LifeProblem, x: Operand, out: Operand, spare: Scalar, target: Target
+        self, problem: LifeProblem, x: Operand, out: Operand, padding: Scalar, target: Target
     ) -> Plan:
         words = self._words(_sides(problem)[2])
-        macros = {"WORDS": words, "ROWS": self.rows, "IS_RAGGED": spare.value != 0}
+        macros = {"WORDS": words, "ROWS": self.rows, "HAS_PADDING": padding.value != 0}
         kernel = _kernel("packed", problem, THREADS=self.threads, **macros)
         tiles, arguments = _world(x, out, (self.planes, self.rows, words))
         blocks = ceil_div(tiles, self.threads)
-        return launched(kernel, blocks, self.threads, target, *arguments, spare)
+        return launched(kernel, blocks, self.threads, target, *arguments, padding)
 
     def _words(self, width: int) -> int:
         return math.gcd(self.words, ceil_div(width, _WORD))
 
     def _tiles(self, problem: LifeProblem) -> int:
         sides = _sides(problem)
-        span = (self.planes, self.rows, _WORD * self._words(sides[2]))
-        return math.prod(map(ceil_div, sides, span))
+        tile = (self.planes, self.rows, _WORD * self._words(sides[2]))
+        return math.prod(map(ceil_div, sides, tile))
 
 
 @dataclass(frozen=True)
 class Cpu(_OnBits):
-    """A block marches through `planes` with `rows` rows."""
+    """A block marches through `planes` planes, with `rows` rows."""
 
     family: ClassVar[str] = "cpu"
-    strip: ClassVar[int] = 32  # words
+    tile_words: ClassVar[int] = 32
 
     rows: int = choice(8, 16, 32)
     planes: int = choice(32, 128)
@@ -215,9 +215,9 @@ class Cpu(_OnBits):
         return self._time(problem, 1 + abs(self.rows - 16) / 100 + self.planes / 1e4, 1, target)
 
     def step(
-        self, problem: LifeProblem, x: Operand, out: Operand, spare: Scalar, target: Target
+        self, problem: LifeProblem, x: Operand, out: Operand, padding: Scalar, target: Target
     ) -> Plan:
-        strip = min(self.strip, x.tensor.shape[2])
-        blocks, arguments = _world(x, out, (self.planes, self.rows, strip))
-        kernel = _kernel("core", problem, ROWS=self.rows, STRIP=strip)
-        return launched(kernel, blocks, 1, target, *arguments, spare)
+        tile_words = min(self.tile_words, x.tensor.shape[2])
+        blocks, arguments = _world(x, out, (self.planes, self.rows, tile_words))
+        kernel = _kernel("cpu", problem, ROWS=self.rows, TILE_WORDS=tile_words)
+        return launched(kernel, blocks, 1, target, *arguments, padding)

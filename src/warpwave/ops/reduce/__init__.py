@@ -1,4 +1,4 @@
-"""`reduce`: sums, extremes and their places. `scan` builds on its passes."""
+"""`reduce`: sum, min, max, argmin and argmax. `scan` builds on its passes."""
 
 from warpwave.ops.reduce.op import Reduce
 

@@ -17,7 +17,7 @@ _THREADS, _BLOCK_ELEMENTS = 256, 4096
 
 @dataclass(frozen=True)
 class Assembly(Variant[ReduceProblem]):
-    """Each pass leaves a sum for every block, until one is left."""
+    """Each pass writes one partial sum per block, until a single sum is left."""
 
     family: ClassVar[str] = "gcn"
 

@@ -3,7 +3,7 @@
 // DPP lets an addition take one operand from another lane, so a wave sums without touching memory.
 .include "amd/gcn.inc"
 
-// SGPRs, of which `x` grows into a buffer.
+// SGPRs. `x` is extended to a buffer resource.
 .set x, 4
 .set out, 8
 .set count, 10  // 64 bits
@@ -31,7 +31,7 @@ BEGIN_KERNEL reduce_sum
   s_waitcnt lgkmcnt(0)
   ADVANCE x, s2, 4096
   ADVANCE out, s2, 1
-  // Only the last block has fewer.
+  // Only the last block has fewer than 4,096 elements.
   s_lshr_b64 s[0:1], s[count:count+1], 12
   s_and_b32 s3, s[count], 4095
   s_cmp_eq_u32 s0, s2

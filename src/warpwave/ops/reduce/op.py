@@ -63,7 +63,7 @@ class _ArrayReduce(ArrayBaseline[ReduceProblem]):
         axes = tuple(axis for axis in range(x.ndim) if x.shape[axis] != out.shape[axis])
         if not axes:  # PyTorch would take that for all of them
             x, out, axes = x[None], out[None], (0,)
-        if problem.finds_place:
+        if problem.finds_index:
             routine = getattr(self.module, problem.reduction)
             out[...] = routine(x, axes[0] if len(axes) == 1 else None, keepdims=True)
         elif problem.reduction == "sum":

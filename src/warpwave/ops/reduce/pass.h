@@ -1,17 +1,22 @@
-// One pass over the lines of an array: what the kernels of reduce and scan share.
+// The geometry of one pass over the lines of an array, which the kernels of reduce and scan share.
 //
-// A line runs `along` one axis, and is cut into `parts` of `span` elements. A job is one part of
-// one line. Where another axis, `inner`, runs faster through memory, a job takes a strip of
-// neighbouring lines, of which there are `strips`.
+// A line is the elements that are reduced or scanned together. It runs `along` one axis, and is cut
+// into `splits` pieces of `split_length` elements. A tile is one split of one line, and belongs to
+// one group of threads. Where another axis, `inner`, has a smaller stride, a tile spans several
+// neighbouring lines (columns), and `column_tiles` tiles cover that axis.
 #pragma once
 #include "portable/axes.h"
 #include "portable/vector_access.h"
 #include "values.h"
-#include "portable/team.h"
+#include "portable/collectives.h"
 
-// A reduction writes the result of each part `along.target` after the one before. A block, or
-// each of its teams, does `rounds` jobs.
-typedef struct { Axes outer; Axis along, inner; ww_i64 span, parts, strips, jobs, rounds; } Pass;
+// A reduction writes the results of a line's splits `along.target` apart. Each group of threads
+// processes `tiles_per_group` tiles, one after another.
+typedef struct {
+  Axes outer;
+  Axis along, inner;
+  ww_i64 split_length, splits, column_tiles, tiles, tiles_per_group;
+} Pass;
 typedef VECTOR_TYPE(input_t) Vector;
 
 #define PASS_PARAMETERS WW_ARRAY(const input_t, x), WW_ARRAY(output_t, out), Pass pass
@@ -19,24 +24,24 @@ typedef VECTOR_TYPE(input_t) Vector;
 
 typedef struct {
   Offsets line;
-  ww_i64 strip, part, first;  // `first` is the part's first element
-  int count;                  // of its elements: none for a job past the last
+  ww_i64 column_tile, split, first;  // `first` is the index of the split's first element
+  int count;                         // its elements along the line: 0 for a tile past the last
   bool exists;
-} Job;
+} Tile;
 
-WW_FUNCTION Job job_of(Pass pass, ww_i64 index) {
-  Job job;
-  job.exists = index < pass.jobs;
-  index = job.exists ? index : 0;
-  job.strip = split_off(&index, pass.strips);
-  job.part = split_off(&index, pass.parts);
-  job.line = locate(pass.outer, index);
-  job.first = job.part * pass.span;
-  job.count = job.exists ? (int)WW_MIN(pass.along.size - job.first, pass.span) : 0;
-  return job;
+WW_FUNCTION Tile tile_at(Pass pass, ww_i64 index) {
+  Tile tile;
+  tile.exists = index < pass.tiles;
+  index = tile.exists ? index : 0;
+  tile.column_tile = split_off(&index, pass.column_tiles);
+  tile.split = split_off(&index, pass.splits);
+  tile.line = locate(pass.outer, index);
+  tile.first = tile.split * pass.split_length;
+  tile.count = tile.exists ? (int)WW_MIN(pass.along.size - tile.first, pass.split_length) : 0;
+  return tile;
 }
 
-// The index of a team's job in this round.
-WW_FUNCTION ww_i64 job_index(Pass pass, int round, int team) {
-  return (ww_block() * pass.rounds + round) * (THREADS / team) + (ww_u32)ww_thread() / team;
+// The index of the tile that this thread's group processes in this iteration.
+WW_FUNCTION ww_i64 tile_index(Pass pass, int iteration, int group_size) {
+  return (ww_block() * pass.tiles_per_group + iteration) * (THREADS / group_size) + (ww_u32)ww_thread() / group_size;
 }

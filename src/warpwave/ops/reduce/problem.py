@@ -46,31 +46,31 @@ class LinesProblem(Problem):
         return self.outer * self.length * self.inner
 
     @property
-    def finds_place(self) -> bool:
+    def finds_index(self) -> bool:
         return self.reduction.startswith("arg")
 
     @property
     def is_exact(self) -> bool:
-        """Whether the order of its steps makes no difference."""
+        """Whether the result is independent of the order in which elements are combined."""
         return self.reduction != "sum" or self.out_dtype not in FLOAT_TYPES
 
     @property
     def number(self) -> str:
-        """The type that it computes in: never less than 32 bits."""
+        """The accumulator's type, which never has fewer than 32 bits."""
         if self._compared in FLOAT_TYPES:
             return "float64" if "float64" in (self.dtype, self._compared) else "float32"
         bits = 64 if itemsize(self._compared) == 8 or self._counts_nonzero else 32
-        # Sums wrap round, which C defines only without a sign.
+        # Integer sums wrap around, which C defines only for unsigned types.
         is_signed = self._compared.startswith("int") and self.reduction != "sum"
         return f"int{bits}" if is_signed else f"uint{bits}"
 
     @property
     def partial_type(self) -> str:
         """A type with the size of `value_t`."""
-        return "complex128" if self.finds_place else self.number
+        return "complex128" if self.finds_index else self.number
 
     def macros(self, reads_partials: bool, writes_partials: bool) -> dict[str, int | str]:
-        """Those of values.h."""
+        """The macros that values.h reads."""
         return {
             "REDUCTION": REDUCTIONS.index(self.reduction),
             "INPUT": self.number if reads_partials else kernel_dtype(self.dtype),
@@ -85,7 +85,7 @@ class LinesProblem(Problem):
 
     @property
     def _compared(self) -> str:
-        return self.dtype if self.finds_place else self.out_dtype
+        return self.dtype if self.finds_index else self.out_dtype
 
     @property
     def _counts_nonzero(self) -> bool:
@@ -98,7 +98,7 @@ class ReduceProblem(LinesProblem):
 
 
 def natural_type(dtype: str, reduction: str, keeps_unsigned: bool = True) -> str:
-    """Of the result. NumPy keeps a sum of unsigned integers unsigned; PyTorch does not."""
+    """The result's type. NumPy keeps a sum of unsigned integers unsigned; PyTorch does not."""
     if reduction.startswith("arg"):
         return "int64"
     if reduction != "sum" or not dtype.startswith(("int", "uint", "bool")):

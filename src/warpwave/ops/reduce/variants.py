@@ -18,27 +18,27 @@ from warpwave.ops.transpose.variants import strided_copy
 _TREE_THREADS = 256
 
 
-class Reducer(Variant[ReduceProblem]):
-    by_strips: ClassVar[bool] = True
+class ReduceVariant(Variant[ReduceProblem]):
+    allows_columnwise: ClassVar[bool] = True
 
     @abstractmethod
-    def shaped(self, work: Pass, target: Target) -> Pass: ...
+    def tiled(self, work: Pass, target: Target) -> Pass: ...
 
     @abstractmethod
     def launch(self, work: Pass, target: Target) -> Plan: ...
 
     def plan(self, problem: ReduceProblem, tensors: Tensors, target: Target) -> Plan:
         x, out, plan = Operand("x", tensors["x"]), Operand("out", tensors["out"]), Plan(())
-        reduced, kept = split_axes(x.tensor, out.tensor, problem.finds_place)
-        if problem.finds_place and len(reduced) > 1:  # a place counts through all of them
+        reduced, kept = split_axes(x.tensor, out.tensor, problem.finds_index)
+        if problem.finds_index and len(reduced) > 1:  # the index runs over all of them
             flat = Operand("flat", Tensor.dense(x.tensor.shape, x.tensor.dtype))
             plan, x = flat.as_scratch + strided_copy(x, flat, target), flat
             reduced, kept = split_axes(x.tensor, out.tensor, True)
         while True:
             along = reduced.pop()
-            lines = Lines.of(along, kept + reduced, self.by_strips)
-            work = self.shaped(Pass(problem, x, out, lines), target)
-            if work.parts == 1 and not reduced:
+            lines = Lines.of(along, kept + reduced, self.allows_columnwise)
+            work = self.tiled(Pass(problem, x, out, lines), target)
+            if work.splits == 1 and not reduced:
                 return plan + self.launch(work, target)
             work, onward = work.into_partials(passes.partials_name(work))
             plan, x = plan + work.out.as_scratch + self.launch(work, target), work.out
@@ -46,8 +46,8 @@ class Reducer(Variant[ReduceProblem]):
 
 
 @dataclass(frozen=True)
-class Shuffles(Reducer):
-    """A thread adds up at most `steps` packets, which also bounds the rounding error."""
+class Shuffles(ReduceVariant):
+    """A thread accumulates at most `steps` vectors, which also bounds the rounding error."""
 
     family: ClassVar[str] = "shuffles"
 
@@ -61,20 +61,20 @@ class Shuffles(Reducer):
         handicap = 1 + abs(math.log2(self.steps / (128 if target.is_cpu else 64))) / 100
         return passes_us(handicap, problem.size * itemsize(problem.dtype), self.threads, target)
 
-    def shaped(self, work: Pass, target: Target) -> Pass:
+    def tiled(self, work: Pass, target: Target) -> Pass:
         work = passes.for_reduction(replace(work, threads=self.threads), work.lines.along.size)
-        return work.cut(passes.reduction_stride(work), self.steps, target)
+        return work.split(passes.reduction_stride(work), self.steps, target)
 
     def launch(self, work: Pass, target: Target) -> Plan:
         return passes.reduction_launch(work, target)
 
 
 @dataclass(frozen=True)
-class Tree(Reducer):
-    """For the ladder: a block takes `items` elements of one line for each thread."""
+class Tree(ReduceVariant):
+    """The ladder's first rungs: a block reduces one line, with `items` elements per thread."""
 
     family: ClassVar[str] = "tree"
-    by_strips: ClassVar[bool] = False
+    allows_columnwise: ClassVar[bool] = False
 
     convergent: int = choice(0, 1)
     shared: int = choice(0, 1)
@@ -91,12 +91,12 @@ class Tree(Reducer):
         slowness = 5 + 2 * (2 - self.convergent - self.shared) + 4 / self.items
         return passes_us(slowness, problem.size * itemsize(problem.dtype), _TREE_THREADS, target)
 
-    def shaped(self, work: Pass, target: Target) -> Pass:
+    def tiled(self, work: Pass, target: Target) -> Pass:
         threads = _TREE_THREADS
-        return replace(work, threads=threads, team=threads, span=threads * self.items)
+        return replace(work, threads=threads, group_size=threads, split_length=threads * self.items)
 
     def launch(self, work: Pass, target: Target) -> Plan:
-        count = 1 if self.shared else work.jobs * work.threads
+        count = 1 if self.shared else work.tiles * work.threads
         name = f"trees_of_{work.x.name}"
         trees = Operand(name, Tensor.dense((count,), work.problem.partial_type))
         macros = {"CONVERGENT": self.convergent, "IN_SHARED": self.shared, "ITEMS": self.items}
@@ -105,17 +105,17 @@ class Tree(Reducer):
         )
 
 
-def fits_blocks(problem: LinesProblem, span: int, threads: int, target: Target) -> bool:
-    """For a rung that gives each part of a line a block: not for a great many short lines."""
-    blocks = problem.outer * problem.inner * max(1, ceil_div(problem.length, span))
+def fits_blocks(problem: LinesProblem, split_length: int, threads: int, target: Target) -> bool:
+    """Whether a block per tile is affordable, which it is not for a great many short lines."""
+    blocks = problem.outer * problem.inner * max(1, ceil_div(problem.length, split_length))
     is_lean = blocks * threads <= 2 * problem.size + 2**20
     return is_lean and blocks <= MAX_BLOCKS and fits_threads(threads, target)
 
 
 def split_axes(x: Tensor, out: Tensor, keeps_order: bool) -> tuple[list[Axis], list[Axis]]:
-    """The reduced axes, with the one to begin with last, and the others.
+    """The reduced axes, with the one to reduce first at the end, and the kept axes.
 
-    `out` has the rank of `x`, and a size of 1 along the former.
+    `out` has the rank of `x`, and a size of 1 along the reduced axes.
     """
     return _by_role(paired(x, out.broadcast_to(x.shape)), keeps_order)
 
@@ -125,5 +125,5 @@ def _by_role(axes: list[Axis], keeps_order: bool) -> tuple[list[Axis], list[Axis
     if not all(axis.size for axis in reduced):
         return [Axis(0, 0, 0)], kept
     reduced = merged(reduced if keeps_order else in_source_order(reduced))
-    # The longest leaves the fewest partial results.
+    # Reducing the longest axis first leaves the fewest partial results.
     return sorted(reduced, key=lambda axis: axis.size) or [NO_AXIS], kept

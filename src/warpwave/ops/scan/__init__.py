@@ -1,4 +1,4 @@
-"""`scan`: running sums and extremes."""
+"""`scan`: prefix sums, minima and maxima."""
 
 from warpwave.ops.scan.op import Scan
 

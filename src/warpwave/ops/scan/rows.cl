@@ -1,27 +1,30 @@
-// The third rung, for lines that run along memory: each thread scans its own elements first, so
-// the costly steps between threads serve many. A team walks through its job chunk by chunk.
+// Scans contiguous lines: the third rung, which adds thread coarsening.
+//
+// A group of GROUP_SIZE threads scans its tile chunk by chunk. Each thread first scans its own
+// elements serially, so the costly steps between threads serve many elements.
 #include "chunk.h"
 
-#define GROUP 16  // chunks are added up in groups, which shortens the chains of roundings
+// This many chunks are summed from zero before they join the carry, which lowers the rounding error.
+#define CHUNKS_PER_CARRY 16
 
 WW_KERNEL(THREADS) void scan_rows(SCAN_PARAMETERS) {
-  WW_SHARED value_t board[BOARD_SIZE];
+  WW_SHARED value_t temp_storage[TEMP_STORAGE_SIZE];
   OPEN_SCAN;
-  for (int round = 0; round < (int)pass.rounds; ++round) {
-    const ww_i64 index = job_index(pass, round, TEAM);
-    const Job job = job_of(pass, index);
-    value_t carry = IS_SPLIT && job.exists ? carries[index] : identity();
+  for (int iteration = 0; iteration < (int)pass.tiles_per_group; ++iteration) {
+    const ww_i64 index = tile_index(pass, iteration, GROUP_SIZE);
+    const Tile tile = tile_at(pass, index);
+    value_t carry = IS_SPLIT && tile.exists ? carries[index] : identity();
     value_t running = identity();
-    // The block's teams meet at barriers, so one with a shorter job takes all the steps too.
-    for (int at = 0; at < (TEAM == THREADS ? job.count : (int)pass.span); at += CHUNK) {
-      const ww_i64 first = job.first + at;
+    // The block's groups share barriers, so a group with a shorter tile still takes every step.
+    for (int at = 0; at < (GROUP_SIZE == THREADS ? tile.count : (int)pass.split_length); at += CHUNK) {
+      const ww_i64 first = tile.first + at;
       Chunk chunk;
-      scan_chunk(&chunk, x + job.line.source + first * pass.along.source, pass.along.source,
-                 job.count - at, board);
-      store_chunk(&chunk, out + job.line.target + first * pass.along.target, pass.along.target,
-                  job.count - at, combine(carry, running));
-      running = combine(running, chunk.share.total);
-      if ((at / CHUNK + 1) % GROUP == 0) carry = combine(carry, running), running = identity();
+      scan_chunk(&chunk, x + tile.line.source + first * pass.along.source, pass.along.source,
+                 tile.count - at, temp_storage);
+      store_chunk(&chunk, out + tile.line.target + first * pass.along.target, pass.along.target,
+                  tile.count - at, combine(carry, running));
+      running = combine(running, chunk.warps.aggregate);
+      if ((at / CHUNK + 1) % CHUNKS_PER_CARRY == 0) carry = combine(carry, running), running = identity();
     }
   }
 }

@@ -1,10 +1,10 @@
-// What the scans share. One that IS_SPLIT starts each job from its entry in `carries`: the total
-// of the line's earlier parts.
+// What the scan kernels share. With IS_SPLIT, each tile starts from its entry in `carries`, which
+// is the aggregate of the line's earlier tiles.
 //
-// Sums are taken from zero, and the carry is added to each only at the end. So a result has been
-// rounded at its own magnitude a few times, however long the line.
+// Prefix sums start from zero, and the carry is added to each only at the end. A result is
+// therefore rounded at its own magnitude only a few times, however long the line is.
 #pragma once
-#include "../reduce/strip.h"
+#include "../reduce/column_tile.h"
 
 typedef VECTOR_TYPE(output_t) Results;
 

@@ -30,7 +30,7 @@ from warpwave.ops.common.streaming import (
     passes_us,
 )
 from warpwave.ops.reduce import passes
-from warpwave.ops.reduce.passes import DEPTH, Lines, Pass
+from warpwave.ops.reduce.passes import UNROLL, Lines, Pass
 from warpwave.ops.reduce.problem import LinesProblem
 from warpwave.ops.reduce.variants import fits_blocks
 from warpwave.ops.scan.problem import ScanProblem
@@ -39,26 +39,27 @@ from warpwave.ops.transpose.variants import strided_copy
 _FOLDER = Path(__file__).parent
 _BLOCK_THREADS = 256
 # The longest run of additions, in chunks or rows, which bounds the rounding error.
-_MOST_STEPS = 128
-# A whole column is summed in groups, as in columns.cl, so it may be longer.
+_MAX_STEPS = 128
+# columns.cl sums 64 rows at a time from zero, so an unsplit column may be longer.
 _LONGEST_COLUMN = 64 * 256
-# The threads of a compute unit that keep memory busy, each with a few packets under way.
+# The threads per SM that saturate memory, each with a few vector loads in flight.
 _BUSY_THREADS = 256
-_CORE_PACKET = 8
+_CPU_VEC_SIZE = 8
+# The fan-in of the look-back tree: one status for each lane of a warp.
 _RADIX = 32
-# The tickets get a cache line of their own.
-_TICKET_POSTS = 16
+# The tile counter gets a cache line of its own.
+_COUNTER_SLOTS = 16
 
 
-class Scanner(Variant[ScanProblem]):
-    by_strips: ClassVar[bool] = True
+class ScanVariant(Variant[ScanProblem]):
+    allows_columnwise: ClassVar[bool] = True
 
     @abstractmethod
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan: ...
 
     def plan(self, problem: ScanProblem, tensors: Tensors, target: Target) -> Plan:
         x, out, plan = Operand("x", tensors["x"]), Operand("out", tensors["out"]), Plan(())
-        if (lines := lines_of(x.tensor, out.tensor, self.by_strips)) is None:
+        if (lines := lines_of(x.tensor, out.tensor, self.allows_columnwise)) is None:
             flat = Operand("flat", Tensor.dense(x.tensor.shape, x.tensor.dtype))
             plan, x = flat.as_scratch + strided_copy(x, flat, target), flat
             lines = Lines((), Axis(x.tensor.size, 1, out.tensor.strides[0]))
@@ -67,26 +68,26 @@ class Scanner(Variant[ScanProblem]):
     def in_three_phases(
         self, work: Pass, file: str, is_exclusive: bool, target: Target, **macros: int
     ) -> Plan:
-        """Totals the parts, scans those totals in place, and scans each part from its carry."""
+        """Reduces each tile, scans the aggregates in place, and scans each tile from its carry."""
         plan, carries = Plan(()), work.x
-        if work.parts > 1:
-            totalling = passes.for_reduction(work, work.span)
-            totalling, onward = totalling.into_partials(passes.partials_name(work))
-            carries = totalling.out
+        if work.splits > 1:
+            reducing = passes.for_reduction(work, work.split_length)
+            reducing, onward = reducing.into_partials(passes.partials_name(work))
+            carries = reducing.out
             outer = merged(_in_place(axis) for axis in onward.outer)
             lines = Lines(tuple(outer), _in_place(onward.along), _in_place(onward.inner))
-            plan = carries.as_scratch + passes.reduction_launch(totalling, target)
+            plan = carries.as_scratch + passes.reduction_launch(reducing, target)
             plan += self.scan(Pass(work.problem, carries, carries, lines), True, target)
-        macros |= {"IS_SPLIT": work.parts > 1, **_macros(work, is_exclusive)}
+        macros |= {"IS_SPLIT": work.splits > 1, **_macros(work, is_exclusive)}
         return plan + work.launch(_FOLDER / file, target, carries.pointer, **macros)
 
 
 @dataclass(frozen=True)
-class Block(Scanner):
-    """For the ladder: a thread for each element."""
+class Block(ScanVariant):
+    """The ladder's first rungs: a thread for each element."""
 
     family: ClassVar[str] = "block"
-    by_strips: ClassVar[bool] = False
+    allows_columnwise: ClassVar[bool] = False
 
     brentkung: int = choice(0, 1)
 
@@ -97,15 +98,17 @@ class Block(Scanner):
         return passes_us(8, _bytes(problem), _BLOCK_THREADS, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
-        work = replace(work, threads=_BLOCK_THREADS, team=_BLOCK_THREADS, span=_BLOCK_THREADS)
+        work = replace(
+            work, threads=_BLOCK_THREADS, group_size=_BLOCK_THREADS, split_length=_BLOCK_THREADS
+        )
         return self.in_three_phases(
             work, "block.cl", is_exclusive, target, BRENT_KUNG=self.brentkung
         )
 
 
 @dataclass(frozen=True)
-class ThreePhase(Scanner):
-    """A thread has `vectors` packets at a time. Lines that need no split are read once."""
+class ThreePhase(ScanVariant):
+    """Reduce, then scan, with `vectors` vectors per thread. An unsplit line is read only once."""
 
     family: ClassVar[str] = "three_phase"
 
@@ -121,47 +124,47 @@ class ThreePhase(Scanner):
         is_whole = problem.length <= 2 * chunk or has_many_lines or problem.inner > 1
         handicap = 1 + abs(math.log2(self.vectors / (2 if target.is_cpu else 4))) / 50
         if not (target.is_cpu or has_many_lines) and problem.length > chunk:
-            handicap *= 1.2  # a lone block waits for memory once for each chunk
+            handicap *= 1.2  # a single block waits for memory once for each chunk
         return passes_us(handicap * (1 if is_whole else 1.5), _bytes(problem), self.threads, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
         work = replace(work, threads=self.threads)
-        if work.lines.has_strips:
+        if work.lines.is_columnwise:
             return self._scan_columns(work, is_exclusive, target)
-        length, packet = work.lines.along.size, _packet(work)
-        packets = min(self.vectors, power_of_two(ceil_div(length, packet)))
-        team = min(power_of_two(ceil_div(length, packet * packets)), self.threads)
-        work = replace(work, team=team, packet=packet)
-        # In the first phase, a GPU's thread adds up its packets one after another.
-        most_steps = _MOST_STEPS if team == 1 else _MOST_STEPS // packets
-        work = work.cut(team * packets * packet, most_steps, target)
+        length, vec_size = work.lines.along.size, _vec_size(work)
+        vectors = min(self.vectors, power_of_two(ceil_div(length, vec_size)))
+        group_size = min(power_of_two(ceil_div(length, vec_size * vectors)), self.threads)
+        work = replace(work, group_size=group_size, vec_size=vec_size)
+        # In the first phase, a GPU thread accumulates its vectors serially.
+        max_steps = _MAX_STEPS if group_size == 1 else _MAX_STEPS // vectors
+        work = work.split(group_size * vectors * vec_size, max_steps, target)
         return self.in_three_phases(
-            work, "rows.cl", is_exclusive, target, TEAM=team, VECTORS=packets
+            work, "rows.cl", is_exclusive, target, GROUP_SIZE=group_size, VECTORS=vectors
         )
 
     def _scan_columns(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
-        is_core, length = self.threads == 1, work.lines.along.size
-        packet = passes.strip_packet(work, _widest(work))
-        work = replace(work, packet=packet, strip=packet, span=length)
-        if length > _LONGEST_COLUMN or work.jobs < target.compute_units * (
-            is_core or _BUSY_THREADS
+        is_cpu, length = self.threads == 1, work.lines.along.size
+        vec_size = passes.columns_per_thread(work, _widest(work))
+        work = replace(work, vec_size=vec_size, tile_width=vec_size, split_length=length)
+        if length > _LONGEST_COLUMN or work.tiles < target.compute_units * (
+            is_cpu or _BUSY_THREADS
         ):
-            work = work.cut(1, _MOST_STEPS, target, least=4 * DEPTH)
-        depth = 1 if is_core else max(self.vectors, DEPTH)
+            work = work.split(1, _MAX_STEPS, target, min_steps=4 * UNROLL)
+        unroll = 1 if is_cpu else max(self.vectors, UNROLL)
         return self.in_three_phases(
-            work, "columns.cl", is_exclusive, target, DEPTH=depth, RAGGED=is_core
+            work, "columns.cl", is_exclusive, target, UNROLL=unroll, IS_CPU=is_cpu
         )
 
 
 @dataclass(frozen=True)
-class SinglePass(Scanner):
-    """Blocks wait for each other, which OpenCL does not promise to allow on a GPU.
+class SinglePass(ScanVariant):
+    """Decoupled look-back. It needs forward progress, which OpenCL does not guarantee on a GPU.
 
-    From sm_90 on, the input is fetched into L2 `l2_prefetch` MiB before its turn.
+    From sm_90 on, the input is prefetched into L2, `l2_prefetch` MiB ahead of its use.
     """
 
     family: ClassVar[str] = "single_pass"
-    by_strips: ClassVar[bool] = False
+    allows_columnwise: ClassVar[bool] = False
 
     threads: int = choice(*THREAD_COUNTS[1:])
     vectors: int = choice(2, 4, 8)
@@ -187,37 +190,39 @@ class SinglePass(Scanner):
         return passes_us(handicap, _bytes(problem), self.threads, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
-        threads, packet = self.threads, FULL_ALIGNMENT // _widest(work)
-        span = threads * self.vectors * packet
-        work = replace(work, threads=threads, team=threads, packet=packet, span=span)
-        assert work.jobs <= MAX_BLOCKS
-        levels = [work.parts]
-        while _RADIX ** len(levels) < work.parts:
+        threads, vec_size = self.threads, FULL_ALIGNMENT // _widest(work)
+        split_length = threads * self.vectors * vec_size
+        work = replace(
+            work, threads=threads, group_size=threads, vec_size=vec_size, split_length=split_length
+        )
+        assert work.tiles <= MAX_BLOCKS
+        levels = [work.splits]
+        while _RADIX ** len(levels) < work.splits:
             levels.append(levels[-1] // _RADIX + 1)
         clearing, state = _cleared_state(
             work, element_count(work.lines.outer) * sum(levels), target
         )
-        ahead = self.l2_prefetch * 2**20 // (span * work.x.tensor.itemsize)
+        prefetch_distance = self.l2_prefetch * 2**20 // (split_length * work.x.tensor.itemsize)
         scanning = work.launch(
             _FOLDER / "single_pass.cl",
             target,
-            *(state.pointer, Int64(sum(levels)), Int32(ahead)),
-            TEAM=threads,
+            *(state.pointer, Int64(sum(levels)), Int32(prefetch_distance)),
+            GROUP_SIZE=threads,
             VECTORS=self.vectors,
             RADIX=_RADIX,
             LEVELS=len(levels),
-            TICKET_POSTS=_TICKET_POSTS,
+            COUNTER_SLOTS=_COUNTER_SLOTS,
             **_macros(work, is_exclusive),
         )
         return clearing + scanning
 
 
 @dataclass(frozen=True)
-class Chained(Scanner):
-    """The single pass for a CPU, in parts of `kib` KiB. Only integers add fast in a row."""
+class Chained(ScanVariant):
+    """The single pass for a CPU, in tiles of `kib` KiB. Only integers add fast serially."""
 
     family: ClassVar[str] = "chained"
-    by_strips: ClassVar[bool] = False
+    allows_columnwise: ClassVar[bool] = False
 
     kib: int = choice(16, 64, 256)
 
@@ -236,33 +241,33 @@ class Chained(Scanner):
         return passes_us(1.1 + abs(math.log2(self.kib / 256)) / 50, _bytes(problem), 1, target)
 
     def scan(self, work: Pass, is_exclusive: bool, target: Target) -> Plan:
-        work = replace(work, span=self._span(work.problem))
-        clearing, state = _cleared_state(work, work.jobs, target)
-        macros = {"TICKET_POSTS": _TICKET_POSTS, **_macros(work, is_exclusive)}
-        return clearing + work.launch(_FOLDER / "chain.cl", target, state.pointer, **macros)
+        work = replace(work, split_length=self._span(work.problem))
+        clearing, state = _cleared_state(work, work.tiles, target)
+        macros = {"COUNTER_SLOTS": _COUNTER_SLOTS, **_macros(work, is_exclusive)}
+        return clearing + work.launch(_FOLDER / "cpu_chained.cl", target, state.pointer, **macros)
 
     def _span(self, problem: LinesProblem) -> int:
         return self.kib * 1024 // itemsize(problem.dtype)
 
 
-def _cleared_state(work: Pass, posts: int, target: Target) -> tuple[Plan, Operand]:
-    words, threads = (_TICKET_POSTS + posts) * itemsize(work.problem.number) // 4, work.threads
+def _cleared_state(work: Pass, statuses: int, target: Target) -> tuple[Plan, Operand]:
+    words, threads = (_COUNTER_SLOTS + statuses) * itemsize(work.problem.number) // 4, work.threads
     state = Operand("state", Tensor.dense((words,), "uint64"))
-    clear = Kernel.of(_FOLDER / "clear.cl", "scan_clear", THREADS=threads)
+    clear = Kernel.of(_FOLDER / "init_status.cl", "scan_init_status", THREADS=threads)
     clearing = launched(
         clear, ceil_div(words, threads), threads, target, state.pointer, Int64(words)
     )
     return state.as_scratch + clearing, state
 
 
-def lines_of(x: Tensor, out: Tensor, by_strips: bool = True) -> Lines | None:
+def lines_of(x: Tensor, out: Tensor, allows_columnwise: bool = True) -> Lines | None:
     """Along the second axis, or through all of `x` if `out` has one axis.
 
     None if `x` must be copied to form one line.
     """
     if len(out.shape) > 1:
         first, along, *others = paired(x, out)
-        return Lines.of(along, [first, *others], by_strips)
+        return Lines.of(along, [first, *others], allows_columnwise)
     dense = Tensor.dense(x.shape, x.dtype).strides
     axes = merged(map(Axis, x.shape, x.strides, (step * out.strides[0] for step in dense)))
     return Lines((), axes[0] if axes else NO_AXIS) if len(axes) < 2 else None
@@ -277,12 +282,12 @@ def _in_place(axis: Axis) -> Axis:
 
 
 def _widest(work: Pass) -> int:
-    """Sums in registers count too."""
+    """The widest element in bytes, among the input, the output and the accumulator."""
     return max(work.x.tensor.itemsize, work.out.tensor.itemsize, itemsize(work.problem.number))
 
 
-def _packet(work: Pass) -> int:
-    return _CORE_PACKET if work.threads == 1 else FULL_ALIGNMENT // _widest(work)
+def _vec_size(work: Pass) -> int:
+    return _CPU_VEC_SIZE if work.threads == 1 else FULL_ALIGNMENT // _widest(work)
 
 
 def _bytes(problem: ScanProblem) -> int:

@@ -1,8 +1,9 @@
-// The first rung: a thread for each cell, which reads its whole window from global memory.
+// The first two rungs of correlate, and the first of stencil: a thread for each cell, which reads
+// its whole window from global memory.
 //
-// With IN_CONSTANT, the weights come through the cache for data that no thread writes and that all
-// lanes read at once. CUDA fills its own constant memory only from the host, where these weights
-// may never have been, so there it is the read-only cache.
+// With IN_CONSTANT, the weights come through the constant cache, which broadcasts to all lanes.
+// CUDA fills `__constant__` memory only from the host, where these weights may never have been, so
+// there it uses the read-only cache instead.
 #if IN_CONSTANT
 #if defined(__OPENCL_VERSION__)
 #define WEIGHTS_SPACE __constant
@@ -20,10 +21,10 @@
 #endif
 #include "window.h"
 
-WW_KERNEL(ACROSS * DOWN) void window_naive(WINDOW_PARAMETERS) {
+WW_KERNEL(THREADS_X * THREADS_Y) void window_naive(WINDOW_PARAMETERS) {
   OPEN_WINDOW;
-  const Cell corner = corner_of_block(g);
-  const int y = corner.y + ww_thread() / ACROSS, column = corner.x + ww_thread() % ACROSS;
+  const Cell origin = tile_origin(g);
+  const int y = origin.y + ww_thread() / THREADS_X, column = origin.x + ww_thread() % THREADS_X;
   if (y < g.size.y && column < g.size.x)
-    out[OFFSET(g.target, corner.z, y, column)] = plain_sum(x, weights, g, beyond, corner.z, y, column);
+    out[OFFSET(g.target, origin.z, y, column)] = naive_sum(x, weights, g, fill_value, origin.z, y, column);
 }

@@ -1,33 +1,36 @@
-// A block brings its tile and the halo round it into shared memory, so each cell is read from
-// global memory about once and the edges are dealt with once.
+// Correlation with a shared-memory tile, and a thread for each cell of a plane. A block loads its
+// tile and the halo around it, so each cell is read from global memory about once, and the boundary
+// condition is applied once.
 //
-// The tile is a ring of FZ planes. A block that spans several along z replaces one plane for each.
+// The tile is a ring buffer of FZ planes. A block that covers several planes along z loads one new
+// plane for each.
 #include "window.h"
 
-#define HEIGHT (DOWN + FY - 1)
-#define WIDTH (ACROSS + FX - 1)
+#define HEIGHT (THREADS_Y + FY - 1)
+#define WIDTH (THREADS_X + FX - 1)
 
-WW_KERNEL(ACROSS * DOWN) void window_tile(WINDOW_PARAMETERS) {
+WW_KERNEL(THREADS_X * THREADS_Y) void window_tile(WINDOW_PARAMETERS) {
   WW_SHARED real_t ring[FZ][HEIGHT][WIDTH];
   OPEN_WINDOW;
-  const Cell corner = corner_of_block(g);
-  const ww_u32 thread = ww_thread();  // divided with a sign, it is 0 throughout under PoCL 5 and 6
-  const int down = thread / ACROSS, across = thread % ACROSS;
-  const int y = corner.y + down, column = corner.x + across;
-  const int planes = (int)WW_MIN(g.span.z, g.size.z - corner.z) + FZ - 1;
+  const Cell origin = tile_origin(g);
+  const ww_u32 thread = ww_thread();  // unsigned: PoCL 5 and 6 miscompile the signed division
+  const int thread_y = thread / THREADS_X, thread_x = thread % THREADS_X;
+  const int y = origin.y + thread_y, column = origin.x + thread_x;
+  const int planes = (int)WW_MIN(g.tile.z, g.size.z - origin.z) + FZ - 1;
   for (int plane = 0; plane < planes; ++plane) {
-    for (int at = ww_thread(); at < HEIGHT * WIDTH; at += ACROSS * DOWN)
-      ring[plane % FZ][at / WIDTH][at % WIDTH] = value_at(
-          x, g, beyond, corner.z + plane - BACK_Z, corner.y + at / WIDTH - BACK_Y, corner.x + at % WIDTH - BACK_X);
-    const int done = plane - (FZ - 1), z = corner.z + done;
+    for (int at = ww_thread(); at < HEIGHT * WIDTH; at += THREADS_X * THREADS_Y)
+      ring[plane % FZ][at / WIDTH][at % WIDTH] =
+          value_at(x, g, fill_value, origin.z + plane - RADIUS_Z, origin.y + at / WIDTH - RADIUS_Y,
+                   origin.x + at % WIDTH - RADIUS_X);
+    const int done = plane - (FZ - 1), z = origin.z + done;
     if (done < 0) continue;
     ww_barrier();
     real_t sum = 0;
     WW_UNROLLED(j, FZ) for (int i = 0; i < FY; ++i) WW_UNROLLED(k, FX) {
       const real_t weight = weights[TAP(j, i, k)];
-      if (weight != 0) sum += weight * ring[(done + j) % FZ][down + i][across + k];
+      if (weight != 0) sum += weight * ring[(done + j) % FZ][thread_y + i][thread_x + k];
     }
-    if (is_fixed(g, z, y, column)) sum = ring[(done + BACK_Z) % FZ][down + BACK_Y][across + BACK_X];
+    if (is_fixed(g, z, y, column)) sum = ring[(done + RADIUS_Z) % FZ][thread_y + RADIUS_Y][thread_x + RADIUS_X];
     if (y < g.size.y && column < g.size.x) out[OFFSET(g.target, z, y, column)] = sum;
     ww_barrier();
   }

@@ -1,4 +1,4 @@
-"""The plain families of `correlate` and `stencil`, and the one for CPUs."""
+"""The families of `correlate` and `stencil` with a thread per cell, and the one for CPUs."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,40 +15,41 @@ from warpwave.core.dtypes import itemsize
 from warpwave.core.target import STATIC_SHARED_BYTES
 from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads
 from warpwave.ops.gemm.cpu.cost_model import vector_lanes
-from warpwave.ops.stencil.slider import Slider, Step
+from warpwave.ops.stencil.family import Step, WindowVariant
 from warpwave.ops.stencil.window import Triple, Window
 
-_PLAIN_ACROSS, _PLAIN_DOWN = 32, 8
+_THREADS_X, _THREADS_Y = 32, 8
 
 
-def _fits_plainly(problem: Window, target: Target) -> bool:
+def _fits_thread_per_cell(problem: Window, target: Target) -> bool:
     sides = problem.sides
-    blocks = sides.z * ceil_div(sides.y, _PLAIN_DOWN) * ceil_div(sides.x, _PLAIN_ACROSS)
-    return blocks <= MAX_BLOCKS and fits_threads(_PLAIN_ACROSS * _PLAIN_DOWN, target)
+    blocks = sides.z * ceil_div(sides.y, _THREADS_Y) * ceil_div(sides.x, _THREADS_X)
+    return blocks <= MAX_BLOCKS and fits_threads(_THREADS_X * _THREADS_Y, target)
 
 
 @dataclass(frozen=True)
-class Naive(Slider):
+class Naive(WindowVariant):
     family: ClassVar[str] = "naive"
     needs_own_weights: ClassVar[bool] = True  # constant memory cannot be part of a large buffer
 
     constant: int = choice(0, 1)
 
     def fits(self, problem: Window, target: Target) -> bool:
-        return _fits_plainly(problem, target)
+        return _fits_thread_per_cell(problem, target)
 
     def estimate(self, problem: Window, target: Target) -> float:
         return self.time(problem, 100 + 20 * math.prod(problem.extent), 256, target)
 
     def step(self, step: Step, target: Target) -> Plan:
-        span = Triple(1, _PLAIN_DOWN, _PLAIN_ACROSS)
-        macros = {"ACROSS": span.x, "DOWN": span.y, "IN_CONSTANT": self.constant}
-        # A compiler may move a load of constants ahead of the wait for the kernel that wrote them.
-        return step.launch("naive", span, span.x * span.y, target, **macros).without_pdl()
+        tile = Triple(1, _THREADS_Y, _THREADS_X)
+        macros = {"THREADS_X": tile.x, "THREADS_Y": tile.y, "IN_CONSTANT": self.constant}
+        # No PDL: a compiler may hoist a load from constant memory above the wait for the kernel
+        # that wrote it.
+        return step.launch("naive", tile, tile.x * tile.y, target, **macros).without_pdl()
 
 
 @dataclass(frozen=True)
-class Tile(Slider):
+class Tile(WindowVariant):
     """A block computes `depth` planes."""
 
     family: ClassVar[str] = "tile"
@@ -57,23 +58,25 @@ class Tile(Slider):
 
     def fits(self, problem: Window, target: Target) -> bool:
         z, y, x = problem.extent
-        nbytes = z * (_PLAIN_DOWN + y - 1) * (_PLAIN_ACROSS + x - 1) * itemsize(problem.dtype)
+        nbytes = z * (_THREADS_Y + y - 1) * (_THREADS_X + x - 1) * itemsize(problem.dtype)
         has_room = nbytes <= min(STATIC_SHARED_BYTES, target.shared_bytes)
         is_useful = self.depth == 1 or not problem.is_flat
-        return has_room and is_useful and _fits_plainly(problem, target)
+        return has_room and is_useful and _fits_thread_per_cell(problem, target)
 
     def estimate(self, problem: Window, target: Target) -> float:
         loads = 1 + (problem.extent.z - 1) / self.depth
         return self.time(problem, 80 * loads + 5 * math.prod(problem.extent), 256, target)
 
     def step(self, step: Step, target: Target) -> Plan:
-        span = Triple(self.depth, _PLAIN_DOWN, _PLAIN_ACROSS)
-        return step.launch("tile", span, span.x * span.y, target, ACROSS=span.x, DOWN=span.y)
+        tile = Triple(self.depth, _THREADS_Y, _THREADS_X)
+        return step.launch(
+            "tile", tile, tile.x * tile.y, target, THREADS_X=tile.x, THREADS_Y=tile.y
+        )
 
 
 @dataclass(frozen=True)
-class Cpu(Slider):
-    """A block has `rows` rows of a strip of `strip` columns."""
+class Cpu(WindowVariant):
+    """A block has a tile of `rows` rows and `strip` columns."""
 
     family: ClassVar[str] = "cpu"
 
@@ -94,11 +97,9 @@ class Cpu(Slider):
 
     def step(self, step: Step, target: Target) -> Plan:
         is_dense = step.x.tensor.strides[2] == step.out.tensor.strides[2] == 1
-        span = Triple(1, self.rows, self.strip)
+        tile = Triple(1, self.rows, self.strip)
         lanes = vector_lanes(step.problem.dtype, target)
-        return step.launch(
-            "core", span, 1, target, STRIP=self.strip, LANES=lanes, IS_DENSE=is_dense
-        )
+        return step.launch("cpu", tile, 1, target, STRIP=self.strip, LANES=lanes, IS_DENSE=is_dense)
 
     def _ring_bytes(self, problem: Window) -> int:
         return problem.extent.z * problem.extent.y * self.strip * itemsize(problem.dtype)

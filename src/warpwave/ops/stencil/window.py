@@ -78,7 +78,7 @@ def host_weights(weights: Any) -> NDArray[np.float64]:
 
 
 def weight_numbers(weights: NDArray[Any]) -> dict[str, Any]:
-    """The arguments of place.cl."""
+    """The arguments of write_weights.cl."""
     flat = weights.ravel()
     return {f"weights{first}": flat[first : first + CHUNK] for first in range(0, flat.size, CHUNK)}
 
@@ -89,8 +89,8 @@ def weights_among(numbers: dict[str, Any], problem: Window) -> NDArray[Any]:
 
 
 def source_indices(size: int, side: int, mode: str) -> NDArray[Any]:
-    """Those of an axis with a window's reach on both ends. -1 stands for the constant."""
-    indices, reach = np.arange(size), (side // 2, (side - 1) // 2)
+    """The indices of an axis with ghost cells at both ends. -1 stands for the fill value."""
+    indices, radii = np.arange(size), (side // 2, (side - 1) // 2)
     if mode not in _NUMPY_MODES:
-        return np.pad(indices, reach, constant_values=-1)
-    return np.pad(indices, reach, _NUMPY_MODES[mode])  # type: ignore[call-overload,no-any-return]
+        return np.pad(indices, radii, constant_values=-1)
+    return np.pad(indices, radii, _NUMPY_MODES[mode])  # type: ignore[call-overload,no-any-return]

@@ -33,7 +33,7 @@ class Assembly(Variant[TransposeProblem]):
 
     def fits(self, problem: TransposeProblem, target: Target) -> bool:
         _, middle, last = _sizes(problem)
-        # The offsets within an image, and within a tile's lines, have 31 bits.
+        # Offsets within an image, and within a tile's lines, must fit in 31 bits.
         has_offsets = max(middle * last, 4 * _TILE * max(middle, last)) < 2**31
         return has_offsets and _launch_of(problem)[1] * _THREADS < 2**32
 

@@ -1,8 +1,9 @@
-// NCHW to CNHW for 32-bit elements. Planes stay whole, so this only copies: a block of 256 threads
-// takes 1,024 words of one plane, and a buffer's end deals with the plane's.
+// NCHW to CNHW for 32-bit elements. Planes stay whole, so this is only a copy: a block of 256
+// threads takes 1,024 dwords of one plane, and the range check of a buffer handles the end of the
+// plane.
 .include "amd/gcn.inc"
 
-// SGPRs. `x` and `out` grow into buffers.
+// SGPRs. `x` and `out` are extended to buffer resources.
 .set x, 4
 .set out, 8
 .set images, 12

@@ -1,10 +1,11 @@
-// NCHW to NHWC for 32-bit elements: each image is a matrix of `rows` x `columns` to be turned.
+// NCHW to NHWC for 32-bit elements: each image is a `rows` x `columns` matrix to be transposed.
 //
-// A block of four waves reads a tile of 64 x 64 along its rows, and writes it along its columns. In
-// between it lies in LDS, in rows of 65 words, so that a column has a word in every bank.
+// A block of four waves reads a 64 x 64 tile along its rows, and writes it along its columns. In
+// between, the tile is in LDS with rows padded to 65 dwords (260 bytes), which avoids bank
+// conflicts.
 .include "amd/gcn.inc"
 
-// SGPRs. `x` and `out` grow into buffers.
+// SGPRs. `x` and `out` are extended to buffer resources.
 .set x, 4
 .set out, 8
 .set rows, 12
@@ -20,7 +21,7 @@
 .set lane, 1
 .set first_line, 2  // a wave has 16 lines of the tile, first rows and then columns
 .set offset, 3
-.set place, 4
+.set lds_address, 4
 .set outside, 5
 .set words, 8
 
@@ -49,10 +50,10 @@
 .endm
 .macro WRITE_ROW
   s_waitcnt vmcnt(15 - line)
-  ds_write_b32 v[place], v[words+line] offset:260*line
+  ds_write_b32 v[lds_address], v[words+line] offset:260*line
 .endm
 .macro READ_COLUMN
-  ds_read_b32 v[words+line], v[place] offset:4*line
+  ds_read_b32 v[words+line], v[lds_address] offset:4*line
 .endm
 .macro STORE_LINE
   buffer_store_dword v[words+line], v[offset], s[out:out+3], 0 offen
@@ -89,13 +90,13 @@ BEGIN_KERNEL transpose_nhwc
 
   OPEN_LINES x, s[height], s[width], s[columns]
   EACH_LINE LOAD_LINE
-  v_mul_u32_u24 v[place], 260, v[first_line]
-  v_lshl_add_u32 v[place], v[lane], 2, v[place]
+  v_mul_u32_u24 v[lds_address], 260, v[first_line]
+  v_lshl_add_u32 v[lds_address], v[lane], 2, v[lds_address]
   EACH_LINE WRITE_ROW
   s_waitcnt lgkmcnt(0)
   s_barrier
-  v_mul_u32_u24 v[place], 260, v[lane]
-  v_lshl_add_u32 v[place], v[first_line], 2, v[place]
+  v_mul_u32_u24 v[lds_address], 260, v[lane]
+  v_lshl_add_u32 v[lds_address], v[first_line], 2, v[lds_address]
   EACH_LINE READ_COLUMN
   OPEN_LINES out, s[width], s[height], s[rows]
   s_waitcnt lgkmcnt(0)

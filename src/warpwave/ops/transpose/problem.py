@@ -37,7 +37,7 @@ def _parse_axes(value: object) -> str:
 
 @dataclass(frozen=True)
 class TransposeProblem(Problem):
-    """Axes that stay together count as one, so equal jobs are equal problems."""
+    """Axes that stay adjacent are merged, so equivalent permutations are equal problems."""
 
     op: ClassVar[str] = "transpose"
 
@@ -68,7 +68,7 @@ class TransposeProblem(Problem):
 
     @property
     def keeps_rows(self) -> bool:
-        """Whether the fastest axis stays the fastest."""
+        """Whether the contiguous axis stays the contiguous one."""
         return self.order[-1] == len(self.sizes) - 1
 
     @property

@@ -33,13 +33,13 @@ from warpwave.ops.transpose.problem import TransposeProblem
 
 _FOLDER = Path(__file__).parent
 # The words that make a block worth starting on a CPU.
-_CORE_WORDS = 8192
+_CPU_BLOCK_WORDS = 8192
 # With its padding, a tile then fits the 32 KiB of shared memory that every device has.
 _TILE_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
-class Copier(Variant[TransposeProblem]):
+class TransposeVariant(Variant[TransposeProblem]):
     threads: int = choice(*THREAD_COUNTS)
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Copier(Variant[TransposeProblem]):
 
 
 @dataclass(frozen=True)
-class Gather(Copier):
+class Gather(TransposeVariant):
     """A thread copies `items` words. Rows that stay whole go in words of up to 16 bytes."""
 
     family: ClassVar[str] = "gather"
@@ -75,30 +75,30 @@ class Gather(Copier):
     def copy(self, x: Operand, out: Operand, target: Target) -> Plan:
         size, (*outer, last) = _widened(x, out)
         if self.threads == 1:
-            team, items = 1, _CORE_WORDS
+            group_size, items = 1, _CPU_BLOCK_WORDS
         else:
-            team = min(power_of_two(ceil_div(last.size, self.items)), self.threads)
-            team, items = team if self.items > 1 else 1, self.items
-        runs = ceil_div(last.size, team * items)
-        jobs, teams = element_count(outer) * runs, self.threads // team
-        rounds = ceil_div(_CORE_WORDS, last.size) if self.threads == 1 else 1
-        rounds = max(rounds, ceil_div(jobs, teams * MAX_BLOCKS))
+            group_size = min(power_of_two(ceil_div(last.size, self.items)), self.threads)
+            group_size, items = group_size if self.items > 1 else 1, self.items
+        tiles_per_row = ceil_div(last.size, group_size * items)
+        tiles, groups = element_count(outer) * tiles_per_row, self.threads // group_size
+        tiles_per_group = ceil_div(_CPU_BLOCK_WORDS, last.size) if self.threads == 1 else 1
+        tiles_per_group = max(tiles_per_group, ceil_div(tiles, groups * MAX_BLOCKS))
         kernel = Kernel.of(
             _FOLDER / "gather.cl",
             "transpose_gather",
             THREADS=self.threads,
-            TEAM=team,
+            GROUP_SIZE=group_size,
             ITEMS=items,
             BYTES=size,
             RANK=len(at_least_one(outer)),
         )
-        shape = packed(*at_least_one(outer), last, runs, jobs, rounds)
-        blocks = ceil_div(jobs, teams * rounds)
+        shape = packed(*at_least_one(outer), last, tiles_per_row, tiles, tiles_per_group)
+        blocks = ceil_div(tiles, groups * tiles_per_group)
         return launched(kernel, blocks, self.threads, target, x.pointer, out.pointer, shape)
 
 
 @dataclass(frozen=True)
-class Tiled(Copier):
+class Tiled(TransposeVariant):
     """A tile has the area of a square of that `side`, and is narrower where an axis is short."""
 
     family: ClassVar[str] = "tile"
@@ -131,43 +131,43 @@ class Tiled(Copier):
         return self._time(2 - self.pad + math.log2(shortfall) / 10, problem, target)
 
     def copy(self, x: Operand, out: Operand, target: Target) -> Plan:
-        *outer, down = _axes(x, out)
+        *outer, axis_y = _axes(x, out)
         if not outer:
             return Gather(self.threads, 1).copy(x, out, target)
-        across = outer.pop(outer.index(in_source_order(outer)[-1]))
-        packet = math.gcd(self.vector, across.size, down.size)
+        axis_x = outer.pop(outer.index(in_source_order(outer)[-1]))
+        vec_size = math.gcd(self.vector, axis_x.size, axis_y.size)
         area = self.side**2
-        height = min(power_of_two(down.size), max(self.side, area // power_of_two(across.size)))
-        # A tile one packet high would be half padding.
-        width, pad = min(power_of_two(across.size), area // height), self.pad * (height > packet)
-        x_strides = (axis.source for axis in (*outer, down))
-        out_strides = (axis.target for axis in (*outer, across))
+        height = min(power_of_two(axis_y.size), max(self.side, area // power_of_two(axis_x.size)))
+        # A tile one vector high would be half padding.
+        width, pad = min(power_of_two(axis_x.size), area // height), self.pad * (height > vec_size)
+        x_strides = (axis.source for axis in (*outer, axis_y))
+        out_strides = (axis.target for axis in (*outer, axis_x))
         kernel = Kernel.of(
             _FOLDER / "tiled.cl",
             "transpose_tiled",
             THREADS=self.threads,
-            TILE_ACROSS=width,
-            TILE_DOWN=height,
+            TILE_WIDTH=width,
+            TILE_HEIGHT=height,
             PAD=pad,
-            VEC_SIZE=packet,
+            VEC_SIZE=vec_size,
             BYTES=x.tensor.itemsize,
             RANK=len(at_least_one(outer)),
-            X_ACCESS=access(x.tensor, packet, across.source, x_strides),
-            OUT_ACCESS=access(out.tensor, packet, down.target, out_strides),
+            X_ACCESS=access(x.tensor, vec_size, axis_x.source, x_strides),
+            OUT_ACCESS=access(out.tensor, vec_size, axis_y.target, out_strides),
         )
-        tiles = ceil_div(across.size, width), ceil_div(down.size, height)
+        tiles = ceil_div(axis_x.size, width), ceil_div(axis_y.size, height)
         blocks = element_count(outer) * math.prod(tiles)
         # A plane of a few elements would leave most of its block idle.
         if blocks > MAX_BLOCKS or (
             height * width < area // 32 and blocks > 32 * target.compute_units
         ):
             return Gather(self.threads, 1).copy(x, out, target)
-        shape = packed(*at_least_one(outer), across, down, *tiles)
+        shape = packed(*at_least_one(outer), axis_x, axis_y, *tiles)
         return launched(kernel, blocks, self.threads, target, x.pointer, out.pointer, shape)
 
 
 def strided_copy(x: Operand, out: Operand, target: Target) -> Plan:
-    """For an operation whose kernels cannot take a view as it lies."""
+    """For an operation whose kernels cannot read a strided view in place."""
     if not x.tensor.size:
         return Plan(())
     threads = 1 if target.is_cpu else min(256, target.max_threads)
@@ -181,7 +181,7 @@ def _axes(x: Operand, out: Operand) -> tuple[Axis, ...]:
 
 
 def _widened(x: Operand, out: Operand) -> tuple[int, tuple[Axis, ...]]:
-    """The bytes of the widest word that both arrays can be cut into, and the axes in such words."""
+    """The widest word that both arrays can be copied in, in bytes, and the axes in such words."""
     *outer, last = axes = _axes(x, out)
     size = x.tensor.itemsize
     if (last.source, last.target) != (1, 1):

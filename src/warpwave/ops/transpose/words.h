@@ -1,4 +1,4 @@
-// An element as BYTES bytes without a meaning.
+// `word_t` is an opaque element of BYTES bytes.
 #pragma once
 #include "portable/portable.h"
 

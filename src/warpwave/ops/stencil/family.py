@@ -21,13 +21,13 @@ from warpwave.core import (
 from warpwave.core.dtypes import itemsize
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.axes import Operand, access, packed
-from warpwave.ops.common.stepping import in_turns
+from warpwave.ops.common.stepping import ping_pong
 from warpwave.ops.common.streaming import launched, passes_us
 from warpwave.ops.stencil.window import CHUNK, MODES, Triple, Window
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent
-# For estimates: the instructions that an H100's compute unit issues while it moves one byte.
+# For the cost model: the instructions that an H100's SM issues while it moves one byte.
 _INSTRUCTIONS_PER_BYTE = 9
 
 
@@ -40,22 +40,23 @@ class Step:
     weights: Operand
     out: Operand
     extent: Triple
-    levels: int
+    time_steps: int
 
     @property
     def sides(self) -> Triple:
         return Triple(*self.x.tensor.shape)
 
     @property
-    def packet_macros(self) -> dict[str, int]:
-        packet = packet_of(self.problem)
+    def vector_macros(self) -> dict[str, int]:
+        vec_size = vec_size_of(self.problem)
         x, out = (
-            access(t, packet, t.strides[2], t.strides[:2]) for t in (self.x.tensor, self.out.tensor)
+            access(t, vec_size, t.strides[2], t.strides[:2])
+            for t in (self.x.tensor, self.out.tensor)
         )
-        is_whole = self.sides.x % packet == 0
-        return {"VEC_SIZE": packet, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
+        is_whole = self.sides.x % vec_size == 0
+        return {"VEC_SIZE": vec_size, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
 
-    def launch(self, file: str, span: Triple, threads: int, target: Target, **macros: int) -> Plan:
+    def launch(self, file: str, tile: Triple, threads: int, target: Target, **macros: int) -> Plan:
         problem, real = self.problem, self.out.tensor.dtype
         kernel = Kernel.of(
             _FOLDER / f"{file}.cl",
@@ -65,20 +66,20 @@ class Step:
             REAL=real,
             MODE=MODES.index(problem.mode),
             PATTERN=f"p{problem.pattern or ''}",
-            HIDDEN_ZEROS=problem.pattern is None,
+            RUNTIME_ZEROS=problem.pattern is None,
             **dict(zip(("FZ", "FY", "FX"), self.extent, strict=True)),
             **macros,
         )
-        tiles = tuple(map(ceil_div, self.sides, span))
-        grid = packed(*self.sides, *self.x.tensor.strides, *self.out.tensor.strides, *span, *tiles)
+        tiles = tuple(map(ceil_div, self.sides, tile))
+        grid = packed(*self.sides, *self.x.tensor.strides, *self.out.tensor.strides, *tile, *tiles)
         zero = Scalar("f" if real == "float32" else "d", 0)
-        beyond = Number("cval", real) if problem.op == "correlate" else zero
+        fill_value = Number("cval", real) if problem.op == "correlate" else zero
         pointers = (self.x.pointer, self.weights.pointer, self.out.pointer)
-        return launched(kernel, math.prod(tiles), threads, target, *pointers, grid, beyond)
+        return launched(kernel, math.prod(tiles), threads, target, *pointers, grid, fill_value)
 
 
-class Slider(Variant[Window]):
-    """A flat grid is one plane, or for a family that `marches` one row in each."""
+class WindowVariant(Variant[Window]):
+    """A 2-D grid is one plane. A family that `marches` treats each row as a plane instead."""
 
     marches: ClassVar[bool] = False
     needs_own_weights: ClassVar[bool] = False
@@ -87,7 +88,7 @@ class Slider(Variant[Window]):
     def step(self, step: Step, target: Target) -> Plan: ...
 
     @property
-    def most_levels(self) -> int:
+    def steps_per_pass(self) -> int:
         return 1
 
     def plan(self, problem: Window, tensors: Tensors, target: Target) -> Plan:
@@ -95,13 +96,15 @@ class Slider(Variant[Window]):
         x, out = (Operand(n, self._as_volume(tensors[n], problem)) for n in (name, "out"))
         plan, weights = self._weights(problem, tensors.get("weights"), target)
 
-        def advance(source: Operand, destination: Operand, levels: int) -> Plan:
+        def advance(source: Operand, destination: Operand, time_steps: int) -> Plan:
             extent = self.oriented(problem.extent, problem)
-            return self.step(Step(problem, source, weights, destination, extent, levels), target)
+            return self.step(
+                Step(problem, source, weights, destination, extent, time_steps), target
+            )
 
         if not problem.steps:
             return strided_copy(x, out, target)
-        return plan + in_turns(x, out, problem.steps, self.most_levels, advance)
+        return plan + ping_pong(x, out, problem.steps, self.steps_per_pass, advance)
 
     def oriented(self, sides: Triple, problem: Window) -> Triple:
         return Triple(sides.y, 1, sides.x) if self.marches and problem.is_flat else sides
@@ -126,16 +129,18 @@ class Slider(Variant[Window]):
         for first in range(0, count, CHUNK):
             values = Number(f"weights{first}", problem.dtype, min(CHUNK, count - first))
             macros = {"THREADS": 32, "COUNT": values.count}
-            kernel = Kernel.of(_FOLDER / "place.cl", "window_place", WEIGHT=problem.dtype, **macros)
+            kernel = Kernel.of(
+                _FOLDER / "write_weights.cl", "window_write_weights", WEIGHT=problem.dtype, **macros
+            )
             plan += launched(kernel, 1, 32, target, dense.pointer, values, Int32(first))
         return plan, dense
 
     def time(self, problem: Window, per_cell: float, threads: int, target: Target) -> float:
-        """For so many instructions for each cell and step."""
-        nbytes, passes = 2 * itemsize(problem.dtype), ceil_div(problem.steps, self.most_levels)
+        """The estimated microseconds, given the instructions per cell and step."""
+        nbytes, passes = 2 * itemsize(problem.dtype), ceil_div(problem.steps, self.steps_per_pass)
         busy = per_cell * problem.steps / (_INSTRUCTIONS_PER_BYTE * nbytes)
         return passes_us(math.hypot(passes, busy), nbytes * problem.cells, threads, target)
 
 
-def packet_of(problem: Window) -> int:
+def vec_size_of(problem: Window) -> int:
     return FULL_ALIGNMENT // itemsize(problem.dtype)

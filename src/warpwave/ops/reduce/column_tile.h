@@ -1,10 +1,10 @@
-// A thread's columns in one row of a strip. A GPU's thread has one packet of them in registers.
-// A CPU's are RAGGED: up to VEC_SIZE, which is thousands, in a loop that the compiler vectorises.
-// The caller declares `width` and `step`.
+// Access to a thread's columns in one row of a tile. On a GPU, they are one vector in registers.
+// With IS_CPU, they are up to VEC_SIZE columns, which is thousands, in a loop that the compiler
+// vectorises. The caller declares `width` and `step`.
 #pragma once
 #include "pass.h"
 
-#if RAGGED
+#if IS_CPU
 #define EACH_COLUMN(e) for (int e = 0; e < width; ++e)
 #define OPEN_ROW(name, address) WW_GLOBAL const input_t *name = address
 #define ELEMENT(name, e) name[e * step]

@@ -1,10 +1,10 @@
-// Zeros the counts. Unless `step` is 0, it also writes the edges as NumPy's linspace does, which
-// spares the call a copy from the host.
+// Zeros the counts, with a thread for each bin. Unless `step` is 0, it also writes the edges
+// exactly as NumPy's linspace does, which saves the call a copy from the host.
 #include "portable/numbers.h"
 
-WW_KERNEL(THREADS) void histogram_start(WW_ARRAY(WW_TYPE(EDGE), edges), WW_ARRAY(ww_u64, out), int bins
+WW_KERNEL(THREADS) void histogram_init(WW_ARRAY(WW_TYPE(EDGE), edges), WW_ARRAY(ww_u64, out), int bins
 #if WRITES_EDGES
-                                        , double origin, double step, double stop
+                                       , double origin, double step, double stop
 #endif
 ) {
   WW_OPEN(edges);
