@@ -1,4 +1,4 @@
-"""The emulator's speed on a tiled float32 product of 256³, with its checks on and off.
+"""The emulator's speed on a tiled float32 GEMM of 256³, with its checks on and off.
 
 python benchmarks/emulator.py
 """
@@ -11,7 +11,7 @@ import numpy as np
 import warpwave as ww
 
 VARIANT = "tiled-m64-n64"
-TURNS = 7
+REPEATS = 7
 
 
 def rate(device, checks):
@@ -27,6 +27,6 @@ def rate(device, checks):
 if __name__ == "__main__":
     print("million wave-instructions a second:  checks off  checks on")
     for device in ("emu:gfx900", "emu:gfx942", "emu:gfx950", "emu:gfx1100"):
-        turns = [[rate(device, checks) for checks in (False, True)] for _ in range(TURNS + 1)]
-        off, on = (statistics.median(column) / 1e6 for column in zip(*turns[1:], strict=True))
+        runs = [[rate(device, checks) for checks in (False, True)] for _ in range(REPEATS + 1)]
+        off, on = (statistics.median(column) / 1e6 for column in zip(*runs[1:], strict=True))
         print(f"{device:35}{off:12.1f}{on:11.1f}")

@@ -19,7 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import cub_peers
+import cub_baselines
 from speed_chart import draw
 
 import warpwave as ww
@@ -94,7 +94,7 @@ def primitives():
 
 
 def cub():
-    ratios = cub_peers.compare_all(FOLDER / "streaming_shapes.csv", shortest=2**24)
+    ratios = cub_baselines.compare_all(FOLDER / "streaming_shapes.csv", shortest=2**24)
     return {f"{one.op} {one}": {"speedup": round(ratio, 3)} for one, ratio in ratios.items()}
 
 

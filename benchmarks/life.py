@@ -15,7 +15,7 @@ RULES = {
     "default": {"birth": (6,), "survive": (5, 6, 7)},
     "busy": {"birth": (4, 5, 9), "survive": (3, 5, 6, 7)},
 }
-TURNS = 7
+REPEATS = 7
 
 
 def milliseconds(world, steps, rule):
@@ -30,7 +30,7 @@ def main(side=1024, steps=1024):
     world = torch.randint(4, (side,) * 3, dtype=torch.uint8, device=device) == 0
     for name, rule in RULES.items():
         alive = ww.life(world, steps, **rule).count_nonzero().item() / world.numel()
-        taken = statistics.median(milliseconds(world, steps, rule) for _ in range(TURNS))
+        taken = statistics.median(milliseconds(world, steps, rule) for _ in range(REPEATS))
         print(f"{side}³ cells, {steps} steps, {name} rule: {taken:.1f} ms, {alive:.1%} left alive")
 
 

@@ -116,7 +116,7 @@ def captured(cupy, work):
         return stream, stream.end_capture(), result
 
 
-def awkward_product(cupy):
+def awkward_gemm(cupy):
     x, weight = (cupy.ones((rows, 1001), np.float16) for rows in (200, 264))
     return functools.partial(ww.linear, x, weight), 1001
 
@@ -136,7 +136,7 @@ def dropped_edges(cupy):
     return lambda: ww.histogram(x, 8, (0, 64))[0], 8
 
 
-@pytest.mark.parametrize("case", [awkward_product, dropped_result, long_simulation, dropped_edges])
+@pytest.mark.parametrize("case", [awkward_gemm, dropped_result, long_simulation, dropped_edges])
 def test_a_replay_leaves_new_cupy_arrays_alone(cupy, case):
     work, expected = case(cupy)
     cupy.cuda.Device().synchronize()
@@ -153,7 +153,7 @@ def test_a_replay_leaves_new_cupy_arrays_alone(cupy, case):
 def test_a_cupy_graph_reuses_its_scratch_and_gives_it_back(cupy, monkeypatch):
     # The graphs of earlier tests would give theirs back in the middle of this one.
     monkeypatch.setattr("warpwave.arrays.cupy_graphs._pools", collections.OrderedDict())
-    (call, _), pool = awkward_product(cupy), cupy.get_default_memory_pool()
+    (call, _), pool = awkward_gemm(cupy), cupy.get_default_memory_pool()
     out, held = call(), []
     for calls in (1, 50):
         gc.collect()

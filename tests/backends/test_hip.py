@@ -33,7 +33,7 @@ def hip(monkeypatch):
     return fake
 
 
-def test_the_stand_in_has_the_signatures_of_the_bindings():
+def test_the_fake_runtime_has_the_signatures_of_the_bindings():
     for name, function in inspect.getmembers(FakeHip(), inspect.ismethod):
         if name.startswith("hip"):
             declared = re.match(r"\w+\((.*)\)", getattr(bindings, name).__doc__)[1]
@@ -102,7 +102,7 @@ def test_a_launch_with_too_many_threads_for_one_dimension(hip, tmp_path, blocks)
     device.load(plan, ["out"])([buffer.address], device.stream)
     device.download(out, buffer.address)
     assert sum(map(math.prod, hip.grids)) == blocks
-    assert out == blocks - 1  # the last grid is small enough for the stand-in to run
+    assert out == blocks - 1  # the last grid is small enough for the fake runtime to run
 
 
 def test_a_real_plan_with_that_many_threads_runs_and_is_exported_alike(hip):

@@ -1,4 +1,4 @@
-"""Which `libamdhip64` the real hip-python ends up with, among stand-ins that name themselves."""
+"""Which `libamdhip64` the real hip-python ends up with, among stubs that name themselves."""
 
 import json
 import os
@@ -38,12 +38,12 @@ SYSTEM = f"system/{PLAIN}"
 
 @pytest.fixture
 def build(tmp_path):
-    def built(place, *options, status=0):
-        (path := tmp_path / place).parent.mkdir(parents=True, exist_ok=True)
-        if place.startswith("site"):
+    def built(location, *options, status=0):
+        (path := tmp_path / location).parent.mkdir(parents=True, exist_ok=True)
+        if location.startswith("site"):
             (path.parents[1] / "__init__.py").touch()
         command = ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{VERSIONED}", "-o", path, "-xc", "-"]
-        command += [f'-DNAME="{place}"', f"-DSTATUS={status}", *options]
+        command += [f'-DNAME="{location}"', f"-DSTATUS={status}", *options]
         subprocess.run(command, input=LIBRARY, text=True, check=True)
         return str(path)
 
@@ -52,24 +52,24 @@ def build(tmp_path):
 
 def outcome(folder, before=(), after=()):
     """The device's name or the error, and how many runtimes the process has."""
-    places = {"LD_LIBRARY_PATH": str(folder / "system"), "ROCM_PATH": str(folder / "rocm")}
-    places["PYTHONPATH"] = os.pathsep.join([str(folder / "site"), *sys.path])
+    variables = {"LD_LIBRARY_PATH": str(folder / "system"), "ROCM_PATH": str(folder / "rocm")}
+    variables["PYTHONPATH"] = os.pathsep.join([str(folder / "site"), *sys.path])
     command = [sys.executable, "-c", PROGRAM, json.dumps([before, after])]
-    return tuple(json.loads(subprocess.check_output(command, env=os.environ | places)))
+    return tuple(json.loads(subprocess.check_output(command, env=os.environ | variables)))
 
 
 @pytest.mark.parametrize("has_another", [False, True])
 def test_the_runtime_that_is_loaded_serves(tmp_path, build, has_another):
     if has_another:
         build(SYSTEM)
-    place = f"some where/{VERSIONED}"
-    assert outcome(tmp_path, before=[build(place)]) == (place, 1)
+    location = f"some where/{VERSIONED}"
+    assert outcome(tmp_path, before=[build(location)]) == (location, 1)
 
 
-@pytest.mark.parametrize("place", [IN_TORCH, IN_ROCMS_WHEEL])
-def test_pytorch_finds_its_own_when_it_comes_later(tmp_path, build, place):
+@pytest.mark.parametrize("location", [IN_TORCH, IN_ROCMS_WHEEL])
+def test_pytorch_finds_its_own_when_it_comes_later(tmp_path, build, location):
     build(SYSTEM)
-    assert outcome(tmp_path, after=[build(place)]) == (place, 1)
+    assert outcome(tmp_path, after=[build(location)]) == (location, 1)
 
 
 def test_of_two_that_are_loaded_pytorchs_serves(tmp_path, build):
@@ -80,10 +80,10 @@ without_rocm = pytest.mark.skipif(Path("/opt/rocm").exists(), reason="the loader
 
 
 @without_rocm
-@pytest.mark.parametrize("place", [SYSTEM, f"system/{VERSIONED}", f"rocm/lib/{VERSIONED}"])
-def test_without_pytorch_the_systems_serves(tmp_path, build, place):
-    build(place)
-    assert outcome(tmp_path) == (place, 1)
+@pytest.mark.parametrize("location", [SYSTEM, f"system/{VERSIONED}", f"rocm/lib/{VERSIONED}"])
+def test_without_pytorch_the_systems_serves(tmp_path, build, location):
+    build(location)
+    assert outcome(tmp_path) == (location, 1)
 
 
 @without_rocm

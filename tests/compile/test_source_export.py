@@ -62,7 +62,7 @@ def source(*arguments, status=0):
     ],
     ids=["one kernel", "default", "CPU"],
 )
-def test_pyopencl_alone_gets_the_right_product(cpu, tmp_path, monkeypatch, choice):
+def test_pyopencl_alone_gets_the_right_gemm(cpu, tmp_path, monkeypatch, choice):
     from warpwave.backends.opencl_loader import _bundled_runtimes
 
     for runtime in _bundled_runtimes():  # PyOpenCL alone would not find that of the extra

@@ -9,8 +9,8 @@ import warpwave as ww
 from tests.support.cli import warpwave
 from tests.support.machine_code import document_of, needs_compilers
 from warpwave.compile import nvrtc
+from warpwave.compile.shims import HEADERS
 from warpwave.compile.sources import INCLUDE_FOLDER
-from warpwave.compile.stand_ins import HEADERS
 from warpwave.compile.user_macros import split_macros
 
 pytestmark = pytest.mark.usefixtures("amd_extra")

@@ -123,7 +123,7 @@ def test_a_planted_bug_and_its_repair(tmp_path, kind, arch, code, wrong, right):
         )
 
 
-def test_a_fault_names_its_place_and_leaves_host_arrays_alone(tmp_path):
+def test_a_fault_names_its_location_and_leaves_host_arrays_alone(tmp_path):
     code = "s_lshl_b32 s6, s2, 9 | v_add_u32 v1, s6, v1 | global_store_dword v1, v0, s[4:5]"
     with pytest.raises(ww.KernelFault) as fault:
         run_assembly(tmp_path, "gfx900", code, data := np.zeros(200, np.uint32), waves=2, blocks=2)

@@ -196,7 +196,7 @@ def test_the_emulator_is_never_timed_and_never_the_default(tmp_path):
     assert not ww.backends.default_device().is_emulated
 
 
-PRODUCT_AT_A_LEVEL = """
+GEMM_AT_A_LEVEL = """
 import sys, numpy as np, warpwave as ww
 from warpwave.emulator import native
 native.host_levels = lambda: [sys.argv[1:]]
@@ -206,8 +206,8 @@ assert (ww.linear(x, x, device="emu:gfx942") == x @ x.T).all()
 
 
 @pytest.mark.parametrize("level", clang.HOST_LEVELS, ids=" ".join)
-def test_the_core_builds_for_every_level_of_processor(level):
+def test_the_core_builds_for_every_cpu_feature_level(level):
     assert clang.compile_host_library(native.SOURCE, level).startswith(b"\x7fELF")
     if level not in clang.host_levels():
         pytest.skip("this CPU cannot run what was built")
-    subprocess.run([sys.executable, "-c", PRODUCT_AT_A_LEVEL, *level], check=True)
+    subprocess.run([sys.executable, "-c", GEMM_AT_A_LEVEL, *level], check=True)

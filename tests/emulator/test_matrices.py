@@ -34,13 +34,13 @@ SUPPORTED = {
     "gfx950": [f"v_mfma_{name}" for name in (CDNA3 + CDNA4).split()],
     "gfx1100": ["v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16", "v_wmma_i32_16x16x16_iu8"],
 }
-A, B, SUMS, WORDS = 4, 12, 20, 48  # where each starts among the VGPRs, and how many those are
+A, B, C, WORDS = 4, 12, 20, 48  # where each starts among the VGPRs, and how many those are
 
 
 class Instruction(NamedTuple):
     name: str
-    sums: np.dtype
-    factors: np.dtype
+    accum_type: np.dtype
+    input_type: np.dtype
     side: int
     depth: int
     blocks: int
@@ -50,17 +50,17 @@ class Instruction(NamedTuple):
         parts = re.fullmatch(r"v_\w+?_(\w+?)_(\d+)x\d+x(\d+)(?:_(\d+)b)?_(\w+)", name).groups("1")
         return cls(name, *(np.dtype(TYPES[parts[at]]) for at in (0, 4)), *map(int, parts[1:4]))
 
-    def factor_places(self, block, line, k):
+    def input_layout(self, block, line, k):
         """The lanes and the item in them, for a row of A or a column of B."""
         if "wmma" in self.name:
             return np.array([line, line + 16]), k
         run = self.depth * self.side * self.blocks // 64
         return line + self.side * (block + self.blocks * (k // run)), k % run
 
-    def sum_places(self, block, i, j):
+    def accum_layout(self, block, i, j):
         if "wmma" in self.name:
             return 16 * (i % 2) + j, i // 2
-        if self.sums == np.float64:
+        if self.accum_type == np.float64:
             return (16 * i + 4 * block + j, 0 * i) if self.side == 4 else (16 * (i % 4) + j, i // 4)
         return {
             4: (4 * block + j, i),
@@ -73,22 +73,22 @@ def multiplied(folder, arch, name, a, b, c, modifiers="", spoil=lambda registers
     """By block, `a` has rows and `b` columns. Returns D."""
     instruction, lanes = Instruction.named(name), wave_size(arch)
     registers, operands = np.zeros((lanes, WORDS), np.uint32), []
-    for first, values, places in (
-        (A, a, instruction.factor_places),
-        (B, b, instruction.factor_places),
-        (SUMS, c, instruction.sum_places),
+    for first, values, layout in (
+        (A, a, instruction.input_layout),
+        (B, b, instruction.input_layout),
+        (C, c, instruction.accum_layout),
     ):
-        lane, item = places(*np.indices(values.shape))
+        lane, item = layout(*np.indices(values.shape))
         (held := registers[:, first - A :].view(values.dtype))[lane, item] = values
         operands.append(f"v[{first}:{first + (item.max() + 1) * values.itemsize // 4 - 1}]")
     spoil(registers)
-    fours = [(f"v[{A + at}:{A + at + 3}]", f"s[4:5] offset:{4 * at}") for at in range(0, WORDS, 4)]
+    quads = [(f"v[{A + at}:{A + at + 3}]", f"s[4:5] offset:{4 * at}") for at in range(0, WORDS, 4)]
     code = [
         f"{before} v_mul_u32_u24 v1, {4 * WORDS}, v0",
-        *(f"global_load_dwordx4 {four}, v1, {place}" for four, place in fours),
+        *(f"global_load_dwordx4 {quad}, v1, {address}" for quad, address in quads),
         "s_waitcnt vmcnt(0)",
         f"{name} {operands[2]}, {', '.join(operands)} {modifiers} | s_nop 15 | s_nop 15",
-        *(f"global_store_dwordx4 v1, {four}, {place}" for four, place in fours),
+        *(f"global_store_dwordx4 v1, {quad}, {address}" for quad, address in quads),
     ]
     run_assembly(folder, arch, " | ".join(code), registers, vgprs=A + WORDS)
     return held[lane, item]
@@ -96,10 +96,10 @@ def multiplied(folder, arch, name, a, b, c, modifiers="", spoil=lambda registers
 
 def random_operands(name):
     """Small whole numbers, so that every sum is exact."""
-    _, sums, factors, side, depth, blocks = Instruction.named(name)
-    generator, most = np.random.default_rng(0), 128 if factors.itemsize == 1 else 9
-    a, b = generator.integers(-most, most, (2, blocks, side, depth)).astype(factors)
-    return a, b, generator.integers(-999, 999, (blocks, side, side)).astype(sums)
+    _, accum_type, input_type, side, depth, blocks = Instruction.named(name)
+    generator, most = np.random.default_rng(0), 128 if input_type.itemsize == 1 else 9
+    a, b = generator.integers(-most, most, (2, blocks, side, depth)).astype(input_type)
+    return a, b, generator.integers(-999, 999, (blocks, side, side)).astype(accum_type)
 
 
 def exact(a, b, c):
@@ -134,13 +134,13 @@ def test_every_other_matrix_instruction_and_modifier_is_unsupported(arch, lanes)
 
 @pytest.mark.parametrize("signs", [(0, 1), (1, 0), (1, 1)])
 def test_wmma_takes_bytes_as_signed_where_it_is_told_to(tmp_path, signs):
-    *factors, c = random_operands(name := "v_wmma_i32_16x16x16_iu8")
-    a, b = (one.view(np.int8) if sign else one for one, sign in zip(factors, signs, strict=True))
+    *inputs, c = random_operands(name := "v_wmma_i32_16x16x16_iu8")
+    a, b = (one.view(np.int8) if sign else one for one, sign in zip(inputs, signs, strict=True))
     result = multiplied(tmp_path, "gfx1100", name, a, b, c, "neg_lo:[{},{},0]".format(*signs))
     np.testing.assert_array_equal(result, exact(a, b, c))
 
 
-def test_what_wmma_makes_of_factors_that_the_upper_lanes_do_not_repeat_is_poison(tmp_path):
+def test_what_wmma_makes_of_inputs_that_the_upper_lanes_do_not_repeat_is_poison(tmp_path):
     def spoil(registers):
         registers[16 + 2, 0] ^= 1
         registers[16 + 5, B - A] ^= 1
@@ -153,9 +153,7 @@ def test_what_wmma_makes_of_factors_that_the_upper_lanes_do_not_repeat_is_poison
 
 
 @pytest.mark.parametrize(("mode", "expected"), [(3, 2.0**-38), (0, 2.0**-140)])
-def test_float32_factors_heed_the_mode_for_denormals_and_accumulators_do_not(
-    tmp_path, mode, expected
-):
+def test_float32_inputs_obey_the_denormal_mode_and_accumulators_do_not(tmp_path, mode, expected):
     a, b, c = random_operands(name := "v_mfma_f32_16x16x4_f32")
     a[:], b[:], c[:] = 2.0**-140, 2.0**100, 2.0**-140
     before = f"s_setreg_imm32_b32 hwreg(HW_REG_MODE, 4, 2), {mode} |"

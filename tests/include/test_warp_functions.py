@@ -75,8 +75,8 @@ def assert_shuffles(kernel, widths, block, source):
         assert found == expected, f"width {width}, operand {b}"
 
 
-def bits(places):
-    return sum(1 << int(place) for place in places)
+def bits(lanes):
+    return sum(1 << int(lane) for lane in lanes)
 
 
 def members_of(thread, masks):

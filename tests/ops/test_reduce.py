@@ -104,8 +104,8 @@ def test_infinities_and_limits_are_elements_like_any_other(device, op):
 @pytest.mark.parametrize("op", ["max", "argmax"])
 @pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("f4", "f8", "i1")], ids=str)
 @pytest.mark.parametrize("length", [3, 8, 50, 100, 1027])
-def test_an_extreme_is_found_at_every_place_of_a_line(cpu, op, dtype, length):
-    """1027 leaves the last part of a line shorter than a vector."""
+def test_an_extreme_is_found_at_every_index_of_a_line(cpu, op, dtype, length):
+    """1027 leaves the last split of a line shorter than a vector."""
     alone, with_ties = np.eye(length, dtype=bool), np.tri(length, dtype=bool).T
     is_extreme = np.vstack([alone, with_ties, np.zeros(length, bool)])
     cases = [(1, -1), (np.nan, -1), (1, -np.inf)] if is_float(dtype) else [(1, -1), (1, -128)]

@@ -91,7 +91,7 @@ def test_long_sums_stay_accurate_and_repeat_their_bits(device, shape):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_a_single_pass_through_three_levels_of_posts(device, dtype):
+def test_a_single_pass_through_three_levels_of_look_back(device, dtype):
     if not SinglePass.runs_on(device.target):
         pytest.skip(f"blocks cannot wait for each other on {device}")
     values = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 1100 * 1024 + 5), dtype)

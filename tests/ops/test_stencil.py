@@ -58,7 +58,7 @@ def test_seeded_calls_match_scipy(device, family):
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
-def test_several_steps_in_one_pass(device, boundary):
+def test_temporal_blocking(device, boundary):
     cases = [
         (GRID, SEVEN_POINTS, March(16, 16, 2, 3, 1, 16)),
         (GRID[:2, :3, :5], SEVEN_POINTS, March(16, 16, 2, 3, 1, 16)),

@@ -8,7 +8,7 @@ import warpwave as ww
 LENGTH = 2**32 + 1
 
 
-def test_a_place_and_a_sum_past_32_bits(cpu):
+def test_an_argmax_and_a_sum_past_32_bits(cpu):
     values = np.zeros(LENGTH + 70, np.int8)  # pages that are only read take no memory
     values[[5, LENGTH + 3]] = 1, 2
     assert (ww.reduce(values, "argmax"), ww.reduce(values)) == (LENGTH + 3, 3)
@@ -23,7 +23,7 @@ def ones(cuda):
     torch.cuda.empty_cache()
 
 
-def test_a_sum_a_place_and_a_count(ones):
+def test_a_sum_an_argmax_and_a_count(ones):
     ones[-1] = 2
     assert (ww.reduce(ones), ww.reduce(ones, "argmax")) == (LENGTH + 1, LENGTH - 1)
     assert ww.histogram(ones, 3, (0, 3))[0].tolist() == [0, LENGTH - 1, 1]

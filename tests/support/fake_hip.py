@@ -54,7 +54,7 @@ class FakeHip:
     def hipMalloc(self, size):
         if size > 2**30:
             return OUT_OF_MEMORY, None
-        region = self.memories[self.current].place(np.zeros(size, np.uint8))
+        region = self.memories[self.current].map(np.zeros(size, np.uint8))
         self.buffers[region.start] = region
         return 0, region.start
 

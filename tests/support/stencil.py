@@ -14,7 +14,7 @@ def drawn_sides(draw, rank, most=40_000):
 
 
 def assert_filtered(result, filtered, grid, weights, steps=1):
-    """`filtered(grid, weights)` is the reference. A NaN or an infinity must be in its place too."""
+    """`filtered(grid, weights)` is the reference. NaNs and infinities must match it exactly."""
     grid, weights = grid.astype(np.float64), weights.astype(np.float64)
     exact, reach = filtered(grid, weights), filtered(abs(np.nan_to_num(grid)), abs(weights))
     finite = np.isfinite(exact)

@@ -44,7 +44,7 @@ def devices() -> list[Device]:
 
 
 def unavailable_backends() -> dict[str, str]:
-    """Why each back end that finds nothing does not, and why each unsupported GPU is so."""
+    """The reason for each back end that finds no device, and for each unsupported GPU."""
     return {name: reason for api in _BACKENDS for name, reason in _discover(api)[1].items()}
 
 

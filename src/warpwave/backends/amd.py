@@ -24,15 +24,15 @@ from warpwave.compile.symbols import parameter_types
 from warpwave.core import Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
 from warpwave.errors import DeviceError
 
-# Takes the arguments as the kernel reads them.
-Starter = Callable[[Geometry, bytes, Stream], Any]
+# Launches one kernel, given its packed kernarg segment.
+Dispatcher = Callable[[Geometry, bytes, Stream], Any]
 _pack_address = struct.Struct("<Q").pack
 
 
 class AmdDevice(Device):
     @abstractmethod
-    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Starter]:
-        """By the kernel's symbol."""
+    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Dispatcher]:
+        """A dispatcher for each kernel, by its symbol."""
 
     def _load_kernel(self, kernel: Kernel) -> UserKernel:
         return self._kernels_in(clang.compile_code_object(kernel, self.target.arch))[kernel.entry]
@@ -76,11 +76,14 @@ class AmdDevice(Device):
 
     def _kernels_in(self, binary: bytes) -> dict[str, UserKernel]:
         code = read_code_object(binary)
-        # The table of names lacks the newest targets, whose own runtime is the judge.
+        # Our table of architectures lacks the newest ones, so for those the runtime decides.
         if code.arch != self.target.arch and (code.arch.startswith("gfx") or self.is_emulated):
             raise ValueError(f"it is for {code.arch}, and {self} is a {self.target.arch}")
-        starters = self._load_module(binary, code)
-        return {symbol: _user_kernel(code.kernels[symbol], starters[symbol]) for symbol in starters}
+        dispatchers = self._load_module(binary, code)
+        return {
+            symbol: _user_kernel(code.kernels[symbol], dispatchers[symbol])
+            for symbol in dispatchers
+        }
 
 
 def _value(argument: Argument, buffers: dict[str, int], numbers: Numbers) -> bytes | int:
@@ -92,7 +95,7 @@ def _value(argument: Argument, buffers: dict[str, int], numbers: Numbers) -> byt
     return argument.packed
 
 
-def _user_kernel(entry: KernelEntry, start: Starter) -> UserKernel:
+def _user_kernel(entry: KernelEntry, dispatch: Dispatcher) -> UserKernel:
     own = [a for a in entry.arguments or () if not a.kind.startswith("hidden_")]
     parameters = [Parameter(a.size, a.kind == "global_buffer") for a in own]
     offsets = None if entry.arguments is None else [a.offset for a in own]
@@ -101,14 +104,14 @@ def _user_kernel(entry: KernelEntry, start: Starter) -> UserKernel:
         None if offsets is None else parameters,
         entry.max_threads,
         entry.descriptor.lds_bytes,
-        functools.partial(_launch, entry, offsets, start),
+        functools.partial(_launch, entry, offsets, dispatch),
     )
 
 
 def _launch(
     entry: KernelEntry,
     offsets: list[int] | None,
-    start: Starter,
+    dispatch: Dispatcher,
     geometry: Geometry,
     values: Sequence[Any],
     stream: Stream,
@@ -130,4 +133,4 @@ def _launch(
         raise TypeError(
             f"{entry.symbol} takes {declared} bytes of arguments, and got {len(segment)}"
         )
-    return start(geometry, segment, stream)
+    return dispatch(geometry, segment, stream)

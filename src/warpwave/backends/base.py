@@ -18,7 +18,7 @@ from warpwave.backends.user_kernel import UserKernel
 from warpwave.core import Kernel, Plan, Target
 from warpwave.errors import CompileError, DeviceError
 
-# A place in device memory. Adding a count of bytes gives another; 0 is the null address.
+# An address in device memory. Adding a number of bytes gives another; 0 is the null address.
 Address = Any
 # The back end's own handle of a queue of work.
 Stream = Any

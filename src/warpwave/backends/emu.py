@@ -1,4 +1,4 @@
-"""The emulator as a device. It works on host arrays where they lie, and has no clock."""
+"""The emulator as a device. It works on host arrays in place, and has no clock."""
 
 import contextlib
 import contextvars
@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.backends.amd import AmdDevice, Starter
+from warpwave.backends.amd import AmdDevice, Dispatcher
 from warpwave.backends.base import Buffer, Stream, format_bytes
 from warpwave.backends.user_kernel import Geometry
 from warpwave.compile.code_object import CodeObject, KernelEntry
@@ -23,15 +23,15 @@ from warpwave.emulator.launch import INSTRUCTION_LIMIT
 from warpwave.emulator.memory import POISON, Region
 from warpwave.errors import DeviceError
 
-# Few, since plans give each unit some blocks, and those run one after another.
-_UNITS = 4
+# Few, since plans launch some blocks for each CU, and the emulator runs them one after another.
+_CUS = 4
 
 
 @dataclass(frozen=True)
 class _Settings:
     checks: bool = True
     limit: int = INSTRUCTION_LIMIT
-    tallies: tuple[Counts, ...] = field(default=())
+    totals: tuple[Counts, ...] = field(default=())
 
 
 _settings = contextvars.ContextVar("settings", default=_Settings())  # noqa: B039, it is frozen
@@ -40,7 +40,7 @@ _settings = contextvars.ContextVar("settings", default=_Settings())  # noqa: B03
 @contextlib.contextmanager
 def emulation(checks: bool | None, limit: int | None) -> Iterator[Counts]:
     outer, counts = _settings.get(), Counts()
-    given: dict[str, Any] = {"checks": checks, "limit": limit, "tallies": (*outer.tallies, counts)}
+    given: dict[str, Any] = {"checks": checks, "limit": limit, "totals": (*outer.totals, counts)}
     token = _settings.set(replace(outer, **{k: v for k, v in given.items() if v is not None}))
     try:
         yield counts
@@ -66,7 +66,7 @@ class EmulatedDevice(AmdDevice):
     stream = None
 
     def __init__(self, arch: str) -> None:
-        target = Target("hip", arch, f"emulated {arch}", _UNITS, CHIPS[arch].lds_bytes)
+        target = Target("hip", arch, f"emulated {arch}", _CUS, CHIPS[arch].lds_bytes)
         super().__init__(f"emu:{arch}", target)
         self.memory = Memory()
 
@@ -87,7 +87,7 @@ class EmulatedDevice(AmdDevice):
 
     def allocate(self, nbytes: int) -> Buffer:
         self.require_room([nbytes])
-        region = self.memory.place(np.full(nbytes, POISON, np.uint8))
+        region = self.memory.map(np.full(nbytes, POISON, np.uint8))
         return Buffer(region.start, region)
 
     def borrow(self, address: int, extent: tuple[int, int]) -> int:
@@ -96,7 +96,7 @@ class EmulatedDevice(AmdDevice):
         first = address + extent[0]
         memory = (ctypes.c_uint8 * (extent[1] - extent[0])).from_address(first)
         contents = np.ctypeslib.as_array(memory)
-        region = self.memory.place(contents, skew=first % 256)
+        region = self.memory.map(contents, skew=first % 256)
         borrowed = _Borrowed(region.start - extent[0])
         borrowed.region = region
         return borrowed
@@ -119,20 +119,21 @@ class EmulatedDevice(AmdDevice):
     def timer(self, enqueue: Callable[[], None], graph: bool = True) -> NoReturn:
         self.require_clock()
 
-    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Starter]:
+    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Dispatcher]:
         program = Program(code, self.memory)
         return {
-            name: functools.partial(_start, program, entry) for name, entry in code.kernels.items()
+            name: functools.partial(_dispatch, program, entry)
+            for name, entry in code.kernels.items()
         }
 
 
-def _start(
+def _dispatch(
     program: Program, entry: KernelEntry, geometry: Geometry, arguments: bytes, stream: Stream
 ) -> Counts:
     settings, (grid, block, shared) = _settings.get(), geometry
     counts = run_kernel(
         program, entry, grid, block, arguments, shared, settings.checks, settings.limit
     )
-    for tally in settings.tallies:
-        tally.add(counts)
+    for total in settings.totals:
+        total.add(counts)
     return counts

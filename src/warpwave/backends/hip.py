@@ -10,7 +10,7 @@ from typing import Any
 from hip import hip
 from numpy.typing import NDArray
 
-from warpwave.backends.amd import AmdDevice, Starter
+from warpwave.backends.amd import AmdDevice, Dispatcher
 from warpwave.backends.base import Buffer, format_bytes, made_once
 from warpwave.backends.hip_runtime import choose_runtime
 from warpwave.backends.user_kernel import Geometry
@@ -124,7 +124,7 @@ class HipDevice(AmdDevice):
     def _events(self) -> list[Any]:
         return [self._call(hip.hipEventCreate) for _ in range(2)]
 
-    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Starter]:
+    def _load_module(self, binary: bytes, code: CodeObject) -> dict[str, Dispatcher]:
         self._binaries.append(binary)  # the runtime may read it only at the first launch
         module = self._call(hip.hipModuleLoadData, binary)
         functions = {
@@ -132,13 +132,16 @@ class HipDevice(AmdDevice):
             for name in code.kernels
         }
         return {
-            name: functools.partial(self._start, function) for name, function in functions.items()
+            name: functools.partial(self._dispatch, function)
+            for name, function in functions.items()
         }
 
-    def _start(self, function: Any, geometry: Geometry, arguments: bytes, stream: int) -> None:
+    def _dispatch(self, function: Any, geometry: Geometry, arguments: bytes, stream: int) -> None:
         grid, block, shared = geometry
         segment, size = ctypes.create_string_buffer(arguments), ctypes.c_size_t(len(arguments))
-        places = ctypes.addressof(segment), ctypes.addressof(size)
-        extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, places[0], _BUFFER_SIZE, places[1], _END)
+        addresses = ctypes.addressof(segment), ctypes.addressof(size)
+        extra = (ctypes.c_void_p * 5)(
+            _BUFFER_POINTER, addresses[0], _BUFFER_SIZE, addresses[1], _END
+        )
         launch = hip.hipModuleLaunchKernel
         self._call(launch, function, *grid, *block, shared, stream, None, ctypes.addressof(extra))

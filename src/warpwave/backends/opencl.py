@@ -58,9 +58,9 @@ def discover() -> list["OpenCLDevice"]:
         )
     handles = [handle for platform in found for handle in platform.get_devices()]
     # Of several runtimes for the CPU, Intel's compiles our kernels best.
-    CPUs = sorted(filter(_is_processor, handles), key=lambda h: "Intel" not in h.platform.name)
+    cpus = sorted(filter(_is_cpu, handles), key=lambda h: "Intel" not in h.platform.name)
     return [
-        OpenCLDevice("cpu" if handle in CPUs[:1] else f"opencl:{index}", handle)
+        OpenCLDevice("cpu" if handle in cpus[:1] else f"opencl:{index}", handle)
         for index, handle in enumerate(handles)
     ]
 
@@ -72,13 +72,13 @@ def device_of(context: Any, handle: Any) -> "OpenCLDevice":
     return OpenCLDevice(names[0] if names else "opencl", handle, context)
 
 
-def _is_processor(handle: Any) -> bool:
+def _is_cpu(handle: Any) -> bool:
     # Simulators such as Oclgrind claim every type at once.
     return bool(handle.type & ~cl.device_type.DEFAULT == cl.device_type.CPU)
 
 
 def _arch(handle: Any) -> str:
-    if _is_processor(handle):
+    if _is_cpu(handle):
         return f"cpu-{handle.native_vector_width_float}"
     is_gpu = handle.type & ~cl.device_type.DEFAULT == cl.device_type.GPU
     return f"{'gpu' if is_gpu else 'other'}-{handle.vendor_id:x}"
@@ -139,7 +139,7 @@ class OpenCLDevice(Device):
     def allocate_scratch(self, nbytes: int) -> Buffer:
         if not self.shares_host_memory:
             return self.allocate(nbytes)
-        # NumPy asks for huge pages. Faulting in small ones takes a fifth of a large product's time.
+        # NumPy asks for huge pages. Faulting in small ones takes a fifth of a large GEMM's time.
         self.require_room([nbytes])
         memory = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
         start = round_up(memory.ctypes.data, mmap.PAGESIZE)
@@ -231,7 +231,7 @@ class OpenCLDevice(Device):
 
 @dataclass(slots=True)
 class _SharedKernel:
-    """One for all plans: a kernel object takes kilobytes, and each takes longer to make."""
+    """One for all plans: a kernel object takes kilobytes, and each new one is slower to create."""
 
     handle: Any
     last_step: "_Step | None" = None  # whose scalars it holds

@@ -53,7 +53,7 @@ def _integer_type(words: list[str]) -> str:
 
 
 def dtype_of(c_type: str) -> str | None:
-    """Of a number, or of what a pointer points to. None for bytes, structs and vectors."""
+    """The dtype of a scalar or of a pointee. None for byte pointers, structs and vectors."""
     name = canonical(c_type).removesuffix("*").removeprefix("unsigned ")
     is_byte = name in ("char", "signed char") and not is_pointer(c_type)
     return "int8" if is_byte else _DTYPES.get(name)

@@ -14,14 +14,14 @@ from pathlib import Path
 
 from warpwave.compile.cache import cached
 from warpwave.compile.programs import Options, Stage, host_include_folders
-from warpwave.compile.sources import INCLUDE_FOLDER, source_text
-from warpwave.compile.stand_ins import (
+from warpwave.compile.shims import (
     DEVICE_HEADER,
     PROGRAM_HEADER,
     compatibility_options,
     headers_for_clang,
     write_headers,
 )
+from warpwave.compile.sources import INCLUDE_FOLDER, source_text
 from warpwave.compile.symbols import parameter_types
 from warpwave.compile.user_macros import macros_header, split_macros
 from warpwave.core import Kernel
@@ -53,7 +53,7 @@ def compile_code_object(kernel: Kernel, arch: str) -> bytes:
 
 
 def kernel_assembly(kernel: Kernel, arch: str) -> str:
-    """Of a kernel that is not written in assembly, with the line that each instruction is from."""
+    """The assembly of a HIP kernel, with the source line of each instruction."""
     steps = [_to_assembly("k.hip", arch, ["-O3", _LINES], "result")]
     failure = f"{kernel.entry} did not compile for {arch}"
     return _cached(steps, {"k.hip": source_text(kernel)}, failure).decode()
@@ -88,7 +88,7 @@ def _user_flags(path: Path, options: Sequence[str]) -> Iterator[list[str]]:
 
 
 def program_flags(arch: str, options: Options, cuda_arch: int | None) -> list[str]:
-    """Those that shape the code. `cuda_arch` is what a .cu file gets as `__CUDA_ARCH__`."""
+    """The flags that affect code generation. A .cu file gets `cuda_arch` as `__CUDA_ARCH__`."""
     as_cuda = ["-DWW_FROM_CUDA", f"-DWW_CUDA_ARCH={cuda_arch}"] if cuda_arch else []
     return [*_device_only(arch), *_USERS_FILE, *_LIKE_NVCC, f"-std={options.standard}", *as_cuda]
 
@@ -143,7 +143,7 @@ def assemble(text: str, path: Path, arch: str, options: Sequence[str]) -> bytes:
 
 
 def host_levels() -> list[tuple[str, ...]]:
-    """Those of HOST_LEVELS that this CPU runs."""
+    """The entries of HOST_LEVELS that this CPU can run."""
     macros = _identity(_command("clang"))
     present = set(re.findall(r"#define __(\w+)__ 1", macros))
     return [flags for flags, needed in HOST_LEVELS.items() if present.issuperset(needed)]
@@ -191,8 +191,8 @@ def _system_options() -> list[str]:
 def _own_headers(clang: tuple[str, ...]) -> str:
     if len(clang) > 1:  # ziglang's has them where it would not look itself
         return str(Path(clang[0]).with_name("lib") / "include")
-    said = subprocess.run([*clang, "-print-resource-dir"], capture_output=True, text=True)
-    return str(Path(said.stdout.strip(), "include"))
+    result = subprocess.run([*clang, "-print-resource-dir"], capture_output=True, text=True)
+    return str(Path(result.stdout.strip(), "include"))
 
 
 def _command(tool: str) -> tuple[str, ...]:

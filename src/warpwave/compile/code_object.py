@@ -1,4 +1,4 @@
-"""What an AMD code object says of itself: its target, its memory image and its kernels."""
+"""Reads an AMD code object: its target, its memory image and its kernels."""
 
 import io
 import struct
@@ -66,7 +66,7 @@ class KernelEntry:
 class CodeObject:
     arch: str
     image: bytes
-    relocations: tuple[tuple[int, int], ...]  # where an address goes, and of which place
+    relocations: tuple[tuple[int, int], ...]  # where an address is written, and what it points at
     kernels: dict[str, KernelEntry]  # by symbol
 
 
@@ -124,9 +124,9 @@ def _relocations(elf: Any, symbols: list[Any]) -> tuple[tuple[int, int], ...]:
     return tuple(found)
 
 
-def _entry(name: str, place: int, image: bytes, metadata: dict[str, Any]) -> KernelEntry:
-    descriptor = Descriptor(*_DESCRIPTOR.unpack_from(image, place))
-    if not 0 <= place + descriptor.entry < len(image) - 4 or descriptor.entry % 4:
+def _entry(name: str, address: int, image: bytes, metadata: dict[str, Any]) -> KernelEntry:
+    descriptor = Descriptor(*_DESCRIPTOR.unpack_from(image, address))
+    if not 0 <= address + descriptor.entry < len(image) - 4 or descriptor.entry % 4:
         raise ValueError(f"the code of {name} lies outside it")
     listed = (
         Argument(a[".offset"], a[".size"], a[".value_kind"]) for a in metadata.get(".args", ())
@@ -136,7 +136,7 @@ def _entry(name: str, place: int, image: bytes, metadata: dict[str, Any]) -> Ker
     )
     return KernelEntry(
         symbol=name.removesuffix(".kd"),
-        descriptor=descriptor._replace(entry=place + descriptor.entry),
+        descriptor=descriptor._replace(entry=address + descriptor.entry),
         arguments=tuple(listed) if is_described else None,
         argument_bytes=metadata.get(".kernarg_segment_size", descriptor.argument_bytes),
         max_threads=min(metadata.get(".max_flat_workgroup_size", _MAX_THREADS), _MAX_THREADS),

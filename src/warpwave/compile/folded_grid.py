@@ -1,4 +1,4 @@
-"""Launches that are too long for one dimension of an AMD grid."""
+"""Folds a launch that exceeds the x dimension of an AMD grid into two dimensions."""
 
 from dataclasses import replace
 

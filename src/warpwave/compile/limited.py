@@ -12,13 +12,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from warpwave.compile.workplace import Workplace
+from warpwave.compile.workdir import WorkDir
 from warpwave.errors import CompileError
 
 # Of any one file that a compiler writes. The preprocessed text of a large program has 20 MiB.
 MAX_OUTPUT_BYTES = 256 * 2**20
 _MAX_LOG_BYTES = 64 * 2**10
-# The limit on the CPU's time holds while we are suspended.
+# The limit on CPU time still applies while this process is suspended.
 _UNDER_LIMITS = 'ulimit -c 0; ulimit -v "$1"; ulimit -t "$2"; ulimit -f "$3"; shift 3; exec "$@"'
 _BLOCK_BYTES = 512  # the unit of `ulimit -f`
 _OUT_OF_MEMORY = re.compile(
@@ -39,11 +39,11 @@ class Limits:
     mebibytes: int = 4096  # of each process's address space
 
 
-class Allowance:
-    """Its time starts to run when it is made."""
+class LimitedRunner:
+    """Runs commands in a working folder. The time limit starts when this object is made."""
 
-    def __init__(self, limits: Limits, place: Workplace) -> None:
-        self._limits, self._place, self.folder = limits, place, place.folder
+    def __init__(self, limits: Limits, workdir: WorkDir) -> None:
+        self._limits, self._workdir, self.folder = limits, workdir, workdir.folder
         self._deadline = time.monotonic() + limits.seconds
 
     @property
@@ -51,22 +51,22 @@ class Allowance:
         return time.monotonic() >= self._deadline
 
     def run(self, command: Sequence[str], failure: str) -> str:
-        """What it printed. Raises CompileError."""
+        """Returns the command's standard output. Raises CompileError."""
         limits, seconds = self._limits, max(self._deadline - time.monotonic(), 0)
         caps = (1024 * limits.mebibytes, math.ceil(seconds) + 1, MAX_OUTPUT_BYTES // _BLOCK_BYTES)
-        with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as complaints:
-            with self._place.started(
+        with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
+            with self._workdir.started(
                 ["/bin/sh", "-c", _UNDER_LIMITS, "sh", *map(str, caps), *command],
                 env=os.environ | {"LC_ALL": "C", "TMPDIR": "."},
                 stdout=printed,
-                stderr=complaints,
+                stderr=errors,
             ) as process:
                 status = _wait(process, seconds)
             printed.seek(0)
             if not status:
                 return printed.read().decode(errors="replace")
-            complaints.seek(0)
-            log = complaints.read(_MAX_LOG_BYTES).decode(errors="replace")
+            errors.seek(0)
+            log = errors.read(_MAX_LOG_BYTES).decode(errors="replace")
         if self.is_out_of_time:
             raise LimitError(failure, f"error: the time limit of {limits.seconds:g} s has passed")
         if any(_OUT_OF_MEMORY.search(line) for line in log.splitlines() if line[:1] != " "):

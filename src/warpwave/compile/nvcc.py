@@ -7,9 +7,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from warpwave.compile.limited import Allowance
+from warpwave.compile.limited import LimitedRunner
 from warpwave.compile.programs import Options, Stage
-from warpwave.compile.stand_ins import headers_for_nvcc, write_headers
+from warpwave.compile.shims import headers_for_nvcc, write_headers
 from warpwave.compile.user_macros import split_macros
 from warpwave.errors import CompileError, missing_extra
 
@@ -18,7 +18,7 @@ _LENIENT = ("--extended-lambda", "--expt-relaxed-constexpr", "--allow-unsupporte
 
 
 def flags(arch: str, options: Options) -> list[str]:
-    """Those that shape the code."""
+    """The flags that affect code generation."""
     return [f"-arch={arch}", "-cubin", f"-std={options.standard}", *_LENIENT]
 
 
@@ -40,14 +40,14 @@ def compile_program(stage: Stage, arch: str, with_lines: bool = False) -> bytes:
     return (stage.folder / "ww.cubin").read_bytes()
 
 
-def disassemble(cubin: bytes, place: Allowance, with_lines: bool = False) -> str:
-    (place.folder / "ww.cubin").write_bytes(cubin)
+def disassemble(cubin: bytes, runner: LimitedRunner, with_lines: bool = False) -> str:
+    (runner.folder / "ww.cubin").write_bytes(cubin)
     command = [_tool("nvdisasm"), "--print-code", *["--print-line-info-inline"] * with_lines]
-    return place.run([*command, "ww.cubin"], "nvdisasm cannot read it")
+    return runner.run([*command, "ww.cubin"], "nvdisasm cannot read it")
 
 
 def include_folders() -> list[Path]:
-    """Of CUDA's own headers."""
+    """The folders of CUDA's own headers."""
     top = Path(_tool("nvcc")).parents[1]
     return [top / "include", *top.glob("targets/*/include")]
 
@@ -59,9 +59,9 @@ def require_disassembler() -> None:
 
 @functools.cache
 def version(tool: str = "nvcc") -> str:
-    said = subprocess.run([_tool(tool), "--version"], capture_output=True, text=True)
-    if not (number := re.search(r"\bV([\d.]+)", said.stdout)):
-        raise CompileError(f"{_tool(tool)} does not start", said.stderr)
+    result = subprocess.run([_tool(tool), "--version"], capture_output=True, text=True)
+    if not (number := re.search(r"\bV([\d.]+)", result.stdout)):
+        raise CompileError(f"{_tool(tool)} does not start", result.stderr)
     return f"{tool} {number[1]}"
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from warpwave.compile.cache import cached
 from warpwave.compile.programs import Stage, source_as_text
 from warpwave.compile.ptx import PtxParameter, parameters_by_kernel
+from warpwave.compile.shims import DEVICE_HEADER, compatibility_options
 from warpwave.compile.sources import source_text
-from warpwave.compile.stand_ins import DEVICE_HEADER, compatibility_options
 from warpwave.compile.symbols import parameter_types
 from warpwave.compile.user_macros import macros_header
 from warpwave.core import Kernel, Target

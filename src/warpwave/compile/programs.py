@@ -15,9 +15,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from warpwave.compile.limited import Allowance, Limits
+from warpwave.compile.limited import LimitedRunner, Limits
 from warpwave.compile.sources import INCLUDE_FOLDER
-from warpwave.compile.workplace import Workplace, workplace
+from warpwave.compile.workdir import WorkDir, temporary_workdir
 from warpwave.errors import CompileError, DeviceError
 
 MAX_SOURCE_BYTES = 16 * 2**20
@@ -83,14 +83,14 @@ def source_as_text(source: bytes) -> str:
     return re.sub("\r\n?", "\n", source.decode("utf-8-sig", errors="replace"))
 
 
-class Stage(Allowance):
+class Stage(LimitedRunner):
     """Its paths start from `folder`, where the compilers run."""
 
     source = f"ww-program/{_SOURCE}"
 
-    def __init__(self, program: Program, place: Workplace) -> None:
-        super().__init__(program.options.limits, place)
-        self.program, folder = program, place.folder
+    def __init__(self, program: Program, workdir: WorkDir) -> None:
+        super().__init__(program.options.limits, workdir)
+        self.program, folder = program, workdir.folder
         self._folders = [program.path.parent, *program.options.includes, *program.found_includes]
         # As deep as the original, so that no `#include "../x.h"` can reach a stranger's file.
         depth = len(program.path.resolve().parts)
@@ -146,8 +146,8 @@ class Stage(Allowance):
 
 @contextlib.contextmanager
 def staged(program: Program) -> Iterator[Stage]:
-    with workplace() as place:
-        yield Stage(program, place)
+    with temporary_workdir() as workdir:
+        yield Stage(program, workdir)
 
 
 def has_host_compiler() -> bool:
@@ -160,6 +160,8 @@ def host_include_folders() -> list[str]:
     if not has_host_compiler():
         raise DeviceError("compiling host code needs gcc and g++, which are not both on PATH")
     command = ["g++", "-E", "-x", "c++", "-v", os.devnull]
-    said = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"})
-    listed = said.stderr.partition("<...> search starts here:\n")[2].partition("End of search")[0]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}
+    )
+    listed = result.stderr.partition("<...> search starts here:\n")[2].partition("End of search")[0]
     return [line.strip() for line in listed.splitlines()]

@@ -43,10 +43,10 @@ def is_called(signature: str, name: str) -> bool:
 def parameter_types(
     symbols: Sequence[str], compile_with: Callable[[str], str] | None = None
 ) -> dict[str, list[str]]:
-    """Those of each kernel, where they can be learnt.
+    """The parameter types of each kernel, where they can be found out.
 
-    The symbol of an `extern "C"` kernel does not hold them. So the file is compiled again, with a
-    template of ours at its end, whose symbols do. `compile_with` gives the compiler's output.
+    The symbol of an `extern "C"` kernel does not encode them. So the file is compiled again, with a
+    template of ours at its end whose symbols do. `compile_with` returns the compiler's output.
     """
     signatures = {symbol: demangled(symbol) for symbol in symbols}
     unmangled = [symbol for symbol in symbols if not symbol.startswith("_Z")]

@@ -12,7 +12,7 @@ class Chip:
     is_rdna: bool = False
     # On the others, the hardware points `flat_scratch` at a wave's private memory.
     sets_up_scratch_in_code: bool = False
-    # In a read of 128 bits, LDS serves the fours of 32 lanes in this order, as others measured.
+    # In a 128-bit read, LDS serves the quads of 32 lanes in this order, as others have measured.
     read_order: tuple[int, ...] = tuple(range(8))
 
 

@@ -1,4 +1,4 @@
-"""Says what stopped a launch."""
+"""Turns the status of a stopped launch into a KernelFault."""
 
 import enum
 
@@ -12,7 +12,7 @@ from warpwave.errors import KernelFault
 
 
 class Status(enum.IntEnum):
-    """That of machine.h."""
+    """As `Status` in machine.h."""
 
     DONE, PAUSED, UNDECODED, GLOBAL_BOUNDS, READ_ONLY, LDS_BOUNDS, PRIVATE_BOUNDS = range(7)
     REGISTER_BOUNDS, CODE_BOUNDS, RACE, LOAD_PENDING, LDS_PENDING, HAZARD = range(7, 13)
@@ -68,8 +68,8 @@ def fault_of(launch: Launch, program: Program, kernel: KernelEntry) -> KernelFau
         case _:
             kind, reason = "unsupported", "the emulator lacks this instruction, or this use of it"
     group = tuple(map(int, np.unravel_index(launch.group, launch.grid[::-1])[::-1]))
-    place = f"workgroup {group}, wave {launch.wave}, lane {launch.lane}"
-    return KernelFault(f"{kind} in {kernel.symbol}: {named(launch.pc)}, {place}: {reason}", kind)
+    location = f"workgroup {group}, wave {launch.wave}, lane {launch.lane}"
+    return KernelFault(f"{kind} in {kernel.symbol}: {named(launch.pc)}, {location}: {reason}", kind)
 
 
 def _beside(address: int, program: Program) -> str:

@@ -33,7 +33,7 @@ class Producer(enum.IntEnum):
     DGEMM_4X4, DGEMM_16X16 = 10, 11
     XDL_2, XDL_4, XDL_8, XDL_16 = range(12, 16)
     SGEMM_2, SGEMM_4, SGEMM_8, SGEMM_16 = range(16, 20)
-    XDL_SUMS_2, XDL_SUMS_4, XDL_SUMS_8, XDL_SUMS_16 = range(20, 24)
+    XDL_SRC_C_2, XDL_SRC_C_4, XDL_SRC_C_8, XDL_SRC_C_16 = range(20, 24)
 
 
 class Role(enum.IntEnum):
@@ -42,7 +42,7 @@ class Role(enum.IntEnum):
     OTHER = 0
     VALU = 1
     TRANSCENDENTAL = 2
-    DOT_SUM = 3
+    DOT_SRC_C = 3
     CARRY = 4
     DIVISION_FLAG = 5
     DPP = 6
@@ -53,17 +53,17 @@ class Role(enum.IntEnum):
     MEMORY = 11
     LOAD = 12
     M0 = 13
-    FACTOR = 14
-    XDL_SUMS = 15
-    GEMM_SUMS = 16
-    SAME_SUMS = 17
+    SRC_AB = 14
+    XDL_SRC_C = 15
+    GEMM_SRC_C = 16
+    SAME_SRC_C = 17
 
 
 P, R = Producer, Role
 _Rule = tuple[tuple[Producer, ...], tuple[Role, ...], int]
 _VGPR_WRITERS = (P.VALU, P.PARTIAL, P.TRANSCENDENTAL, P.DOT)
-_VALU_READS = (R.VALU, R.TRANSCENDENTAL, R.DOT_SUM, R.DPP, R.READ_LANE, R.LANE_SWAP)
-_MATRIX_READS = (R.FACTOR, R.XDL_SUMS, R.GEMM_SUMS, R.SAME_SUMS)
+_VALU_READS = (R.VALU, R.TRANSCENDENTAL, R.DOT_SRC_C, R.DPP, R.READ_LANE, R.LANE_SWAP)
+_MATRIX_READS = (R.SRC_AB, R.XDL_SRC_C, R.GEMM_SRC_C, R.SAME_SRC_C)
 
 _GFX9: list[_Rule] = [
     ((P.VALU_SGPR,), (R.MEMORY,), 5),
@@ -75,33 +75,33 @@ _GFX9: list[_Rule] = [
 ]
 _CDNA: list[_Rule] = [
     ((P.VALU_SGPR, P.VALU_EXEC), (R.VALU, R.TRANSCENDENTAL), 2),
-    ((P.VALU_EXEC,), (R.READ_LANE, R.LANE_SWAP, R.FACTOR), 4),
+    ((P.VALU_EXEC,), (R.READ_LANE, R.LANE_SWAP, R.SRC_AB), 4),
     (_VGPR_WRITERS, (R.READ_LANE,), 1),
     (_VGPR_WRITERS, (R.LANE_SWAP, *_MATRIX_READS), 2),
     ((P.PARTIAL,), _VALU_READS, 1),
-    ((P.TRANSCENDENTAL,), (R.VALU, R.DOT_SUM), 1),
+    ((P.TRANSCENDENTAL,), (R.VALU, R.DOT_SRC_C), 1),
     ((P.DOT,), (R.VALU, R.TRANSCENDENTAL, R.DPP, R.MEMORY), 3),
     ((P.WIDE_STORE,), (R.VALU_WRITE,), 2),
 ]
-_RDNA: list[_Rule] = [((P.WMMA,), (R.FACTOR,), 1)]
+_RDNA: list[_Rule] = [((P.WMMA,), (R.SRC_AB,), 1)]
 
 
 def _matrix_rules(is_cdna4: bool) -> Iterator[_Rule]:
-    settled = (*_VALU_READS, R.VALU_WRITE, R.MEMORY, R.LOAD, R.FACTOR)
+    settled = (*_VALU_READS, R.VALU_WRITE, R.MEMORY, R.LOAD, R.SRC_AB)
     for passes in PASSES:
-        xdl, sgemm, sums = (P[f"{kind}_{passes}"] for kind in ("XDL", "SGEMM", "XDL_SUMS"))
+        xdl, sgemm, src_c = (P[f"{kind}_{passes}"] for kind in ("XDL", "SGEMM", "XDL_SRC_C"))
         slower = is_cdna4 and passes > 2
         yield (xdl,), settled, passes + 3 + slower
-        yield (xdl,), (R.XDL_SUMS, R.GEMM_SUMS), passes + 1 + slower
+        yield (xdl,), (R.XDL_SRC_C, R.GEMM_SRC_C), passes + 1 + slower
         yield (sgemm,), settled, passes + 2
-        yield (sgemm,), (R.GEMM_SUMS,), passes
-        yield (xdl, sgemm), (R.SAME_SUMS,), 2 * (passes == 2)
-        yield (sums,), (R.VALU_WRITE,), passes - 1
-    valu = (*_VALU_READS, R.VALU_WRITE, R.FACTOR, R.LOAD)
-    yield (P.DGEMM_4X4,), (R.GEMM_SUMS, R.SAME_SUMS), 4
+        yield (sgemm,), (R.GEMM_SRC_C,), passes
+        yield (xdl, sgemm), (R.SAME_SRC_C,), 2 * (passes == 2)
+        yield (src_c,), (R.VALU_WRITE,), passes - 1
+    valu = (*_VALU_READS, R.VALU_WRITE, R.SRC_AB, R.LOAD)
+    yield (P.DGEMM_4X4,), (R.GEMM_SRC_C, R.SAME_SRC_C), 4
     yield (P.DGEMM_4X4,), valu, 6
     yield (P.DGEMM_4X4,), (R.MEMORY,), 9
-    yield (P.DGEMM_16X16,), (R.GEMM_SUMS,), 9 + 8 * is_cdna4
+    yield (P.DGEMM_16X16,), (R.GEMM_SRC_C,), 9 + 8 * is_cdna4
     yield (P.DGEMM_16X16,), valu, 11 + 8 * is_cdna4
     yield (P.DGEMM_16X16,), (R.MEMORY,), 18
 

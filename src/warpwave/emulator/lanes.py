@@ -9,8 +9,8 @@ DISABLED, _NO_SOURCE = 254, 255  # as in cross_lane.h
 _LANES = range(64)
 
 
-def _in_row(lane: int, place: int) -> int:
-    return lane // 16 * 16 + place if 0 <= place < 16 else -1
+def _in_row(lane: int, position: int) -> int:
+    return lane // 16 * 16 + position if 0 <= position < 16 else -1
 
 
 # From a lane and the modifier's number.

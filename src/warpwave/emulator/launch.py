@@ -17,7 +17,7 @@ from warpwave.emulator.memory import POISON
 from warpwave.emulator.program import Program
 from warpwave.errors import KernelFault
 
-# Of a workgroup: about ten seconds.
+# For each workgroup. It takes about ten seconds to reach.
 INSTRUCTION_LIMIT = 50_000_000
 # Added to the private memory of a kernel whose depth of calls the compiler does not know.
 _STACK_BYTES = 16 * 1024
@@ -48,22 +48,22 @@ def run_kernel(
         )
     launch.lds_bytes = descriptor.lds_bytes + shared_bytes
     segment = _argument_segment(kernel, launch, arguments, shared_bytes)
-    arguments_at = program.memory.place(np.frombuffer(segment, np.uint8), is_writable=False)
+    arguments_at = program.memory.map(np.frombuffer(segment, np.uint8), is_writable=False)
     threads = [blocks * size for blocks, size in zip(grid, block, strict=True)]
     sizes = (launch.private_bytes, launch.lds_bytes)
     packet = _DISPATCH_PACKET.pack(
         _dimensions(launch), *block, *threads, *sizes, arguments_at.start
     )
-    packet_at = program.memory.place(np.frombuffer(packet, np.uint8), is_writable=False)
+    packet_at = program.memory.map(np.frombuffer(packet, np.uint8), is_writable=False)
     _set_scalars(launch, chip, descriptor, packet_at.start, arguments_at.start, segment)
 
     regions = program.memory.regions()
     rows = [(r.start, r.contents.size, r.contents.ctypes.data, r.is_writable) for r in regions]
-    table, tallies = np.array(rows, np.uint64), np.zeros((2, len(program.addresses)), np.uint64)
+    table, counters = np.array(rows, np.uint64), np.zeros((2, len(program.addresses)), np.uint64)
     launch.regions, launch.region_count = table.ctypes.data, len(table)
     launch.code_start, launch.code_words = program.region.start, len(program.addresses)
     launch.instructions, launch.waits = program.addresses.ctypes.data, wait_states(chip).ctypes.data
-    launch.executions, launch.conflicts = (row.ctypes.data for row in tallies)
+    launch.executions, launch.conflicts = (row.ctypes.data for row in counters)
     core = native.library()
     workspace = np.zeros(core.workspace_bytes(ctypes.byref(launch)) // 8 + 1, np.uint64)
     launch.status = Status.PAUSED
@@ -74,9 +74,9 @@ def run_kernel(
     if launch.status != Status.DONE:
         raise fault_of(launch, program, kernel)
 
-    counts = Counts(bank_conflicts=int(tallies[1].sum()))
-    words = np.flatnonzero(tallies[0])
-    for word, executions in zip(words.tolist(), tallies[0, words].tolist(), strict=True):
+    counts = Counts(bank_conflicts=int(counters[1].sum()))
+    words = np.flatnonzero(counters[0])
+    for word, executions in zip(words.tolist(), counters[0, words].tolist(), strict=True):
         counts.by_class[program.instructions[word].category] += executions
         counts.by_mnemonic[program.instructions[word].text.partition(" ")[0]] += executions
     counts.bytes_read.update(dict(zip(SPACES, launch.bytes_moved[::2], strict=True)))

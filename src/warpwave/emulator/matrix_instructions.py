@@ -16,30 +16,31 @@ def lower_matrix(s: Statement) -> Lowered:
     match = _NAME.fullmatch(s.name)
     if not match or (match[1] == "wmma" and s.wave_size != 32):
         raise Unsupported
-    unit, sums, side, depth, blocks, factors = match.groups("1")
-    types = [factors] * 2
-    if factors == "iu8":
-        *signs, negates_sums = s.numbers("neg_lo", 3)
-        if negates_sums:  # which has no meaning for integers
+    kind, accum_type, side, depth, blocks, input_type = match.groups("1")
+    types = [input_type] * 2
+    if input_type == "iu8":
+        *signs, negates_c = s.numbers("neg_lo", 3)
+        if negates_c:  # which has no meaning for integers
             raise Unsupported
         types = ["i8" if is_signed else "u8" for is_signed in signs]
     sizes = [int(side), int(depth), int(blocks)]
     result, a, b, c = s.operands
     lowered = Lowered(
-        "matrix", [Step(unit, [result], [a, b, c], [*map(_ELEMENTS.index, (*types, sums)), *sizes])]
+        "matrix",
+        [Step(kind, [result], [a, b, c], [*map(_ELEMENTS.index, (*types, accum_type)), *sizes])],
     )
-    producer = Producer.WMMA if unit == "wmma" else _producer(factors, int(side), int(blocks))
+    producer = Producer.WMMA if kind == "wmma" else _producer(input_type, int(side), int(blocks))
     is_xdl = producer.name.startswith("XDL")
-    lowered.reads(Role.FACTOR, a, b, s.mask(EXEC))
-    lowered.reads(Role.XDL_SUMS if is_xdl else Role.GEMM_SUMS, c, if_same=Role.SAME_SUMS)
+    lowered.reads(Role.SRC_AB, a, b, s.mask(EXEC))
+    lowered.reads(Role.XDL_SRC_C if is_xdl else Role.GEMM_SRC_C, c, if_same=Role.SAME_SRC_C)
     if is_xdl:
-        lowered.holds(Producer[producer.name.replace("XDL", "XDL_SUMS")], c)
+        lowered.holds(Producer[producer.name.replace("XDL", "XDL_SRC_C")], c)
     lowered.writes(Role.OTHER, producer, result)
     return lowered
 
 
-def _producer(factors: str, side: int, blocks: int) -> Producer:
-    if factors == "f64":
+def _producer(input_type: str, side: int, blocks: int) -> Producer:
+    if input_type == "f64":
         return Producer[f"DGEMM_{side}X{side}"]
-    passes = max(side // 4 * (2 if factors == "f32" or blocks > 1 else 1), 2)
-    return Producer[f"{'SGEMM' if factors == 'f32' else 'XDL'}_{passes}"]
+    passes = max(side // 4 * (2 if input_type == "f32" or blocks > 1 else 1), 2)
+    return Producer[f"{'SGEMM' if input_type == 'f32' else 'XDL'}_{passes}"]

@@ -30,8 +30,8 @@ class Memory:
         self._end = _FIRST_ADDRESS
         self._lock = threading.Lock()
 
-    def place(self, contents: NDArray[np.uint8], is_writable: bool = True, skew: int = 0) -> Region:
-        """It starts `skew` bytes past an aligned address."""
+    def map(self, contents: NDArray[np.uint8], is_writable: bool = True, skew: int = 0) -> Region:
+        """Adds a region, which starts `skew` bytes past an aligned address."""
         with self._lock:
             region = self._regions[self._end] = Region(self._end + skew, contents, is_writable)
             self._end = round_up(region.start + contents.size + _GAP, _GAP)

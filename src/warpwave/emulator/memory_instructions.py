@@ -209,8 +209,8 @@ def _lds_transfers(
             found, address = [Step("v_mov_b32", [spare_vector(0)], [address])], spare_vector(0)
     else:
         parts = [(result, s.number("offset"))]
-    fours = s.chip.read_order if width.nbytes == 16 and not data else range(8)
-    order = bytes(n & 32 | 4 * fours[n // 4 % 8] | n % 4 for n in range(64))
+    quads = s.chip.read_order if width.nbytes == 16 and not data else range(8)
+    order = bytes(n & 32 | 4 * quads[n // 4 % 8] | n % 4 for n in range(64))
     for at, (part, offset) in enumerate(parts):
         step = _transfer(s, width, part, data[at] if data else NOTHING, [address, NOTHING, NOTHING])
         settings = [_Space.DS, width.nbytes, offset, width.is_signed]

@@ -19,7 +19,7 @@ def _words(names: str) -> list[tuple[str, Any]]:
 
 
 class Launch(ctypes.Structure):
-    """That of machine.h."""
+    """As `Launch` in machine.h."""
 
     _fields_ = (
         *_words("regions region_count code_start code_words entry"),

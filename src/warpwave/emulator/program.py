@@ -33,9 +33,9 @@ class Program:
     def __init__(self, code: CodeObject, memory: Memory) -> None:
         self.code, self.memory, self.chip = code, memory, CHIPS[code.arch]
         image = np.frombuffer(code.image, np.uint8).copy()
-        self.region = memory.place(image)
-        for place, target in code.relocations:
-            image[place : place + 8].view("<u8")[0] = self.region.start + target
+        self.region = memory.map(image)
+        for offset, target in code.relocations:
+            image[offset : offset + 8].view("<u8")[0] = self.region.start + target
         # Both by an instruction's word in the image.
         self.addresses = np.zeros(len(image) // 4, np.uint64)
         self.instructions: dict[int, Instruction] = {}

@@ -1,4 +1,4 @@
-"""Lowers the scalar ALU's instructions and those that steer a wave."""
+"""Lowers the scalar ALU's instructions and control flow."""
 
 import re
 

@@ -130,8 +130,8 @@ def _with_fields(s: Statement) -> list[Operand]:
     # The result has the last bit. A half that the operand's name gives is there already.
     if selections := s.numbers("op_sel", 0):
         first = int(len(operands) > 2 or not s.name.startswith("v_cmpx"))
-        places = [*range(first, len(operands))][: len(selections) - 1]
-        chosen = [*zip(places, selections, strict=False), (0, selections[-1] * first)]
+        positions = [*range(first, len(operands))][: len(selections) - 1]
+        chosen = [*zip(positions, selections, strict=False), (0, selections[-1] * first)]
         for at, is_upper in chosen:
             if is_upper and operands[at].kind != Kind.FLOAT:
                 operands[at] = operands[at].half(1)
@@ -145,7 +145,9 @@ def _note_uses(s: Statement, step: Step, lowered: Lowered, is_dpp: bool = False)
     is_transcendental, is_dot = bool(_TRANSCENDENTAL.match(name)), name.startswith("v_dot")
     roles = [Role.TRANSCENDENTAL if is_transcendental else Role.VALU] * len(step.sources)
     if re.match(r"v_(addc|subb|cndmask|div_fmas|dot)", name):
-        roles[-1] = Role.DOT_SUM if is_dot else Role.DIVISION_FLAG if "div" in name else Role.CARRY
+        roles[-1] = (
+            Role.DOT_SRC_C if is_dot else Role.DIVISION_FLAG if "div" in name else Role.CARRY
+        )
     if is_dpp:
         roles[0] = Role.DPP
         lowered.reads(Role.DPP, s.mask(EXEC))

@@ -39,7 +39,7 @@ static void wait_for(Wave &w, u32 vector_count, u32 lds_count) {
   if (lds_count == 0) retire(w.scalar_queue, 0);
   u32 kept = 0;
   for (u32 i = 0; i < w.lds_load_count; ++i) {
-    if (w.lds_loads[i].place > w.vector_queue.retired) w.lds_loads[kept++] = w.lds_loads[i];
+    if (w.lds_loads[i].position > w.vector_queue.retired) w.lds_loads[kept++] = w.lds_loads[i];
     else mark_lds_load(w, w.lds_loads[i], false);
   }
   w.lds_load_count = kept;
@@ -69,9 +69,9 @@ static void check_registers(Wave &w, const Instruction &instruction) {
 
 static void note_registers(Wave &w, const Instruction &instruction) {
   w.clock += instruction.wait_states;
-  const auto place = [&](Queue &queue, Counter counter) { return w.counters & counter ? ++queue.issued : 0; };
-  const Pending load = {place(w.vector_queue, VECTOR_MEMORY), place(w.lds_queue, LDS_MEMORY),
-                        place(w.scalar_queue, SCALAR_MEMORY), (u32)w.pc};
+  const auto position = [&](Queue &queue, Counter counter) { return w.counters & counter ? ++queue.issued : 0; };
+  const Pending load = {position(w.vector_queue, VECTOR_MEMORY), position(w.lds_queue, LDS_MEMORY),
+                        position(w.scalar_queue, SCALAR_MEMORY), (u32)w.pc};
   // A full counter holds the next instruction back, and compilers count on that.
   if (w.counters) wait_for(w, 63, w.launch->is_rdna ? 63 : 15);
   for (u32 i = 0; i < instruction.use_count; ++i) {

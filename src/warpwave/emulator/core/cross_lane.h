@@ -50,7 +50,7 @@ static void define_permutations() {
   define("v_writelane_b32", "", [](Wave &w, const Step &s) {
     w.v(s.to[0].index)[uniform<u32>(w, s.from[1]) % w.size] = uniform<u32>(w, s.from[0]);
   });
-  // Each four lanes have read a row of 16 halves, and each lane is to have a column of four.
+  // Each quad has read a row of 16 halves, and each lane is to have a column of four.
   define("transpose_halves", "", [](Wave &w, const Step &s) {
     const Fetched<u64> rows(w, s.to[0]);
     u64 columns[LANES] = {};
@@ -83,8 +83,8 @@ static double element(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
   }
 }
 
-// Of A or B. Only those of 32 bits heed the mode for denormals.
-static double factor(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
+// An element of A or B. Only float32 ones obey the denormal mode.
+static double input_element(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
   const double value = element(w, o, type, lane, item);
   return type == F32 && !(denormal_mode<float>(w) & 1) ? flushed(value) : value;
 }
@@ -110,29 +110,29 @@ template <bool IS_WMMA> Cell cell_at(u32 lane, u32 item, u32 side, u32 blocks, b
   return {line / side, line % side, column};
 }
 
-// The settings are the types of A, B and the sums, the side of a block, K, and the count of blocks.
+// The settings are the types of A, B and the accumulator, the side of a block, K, and the count of blocks.
 // All lanes take part, whatever EXEC says.
 template <bool IS_WMMA> void multiply_matrices(Wave &w, const Step &s) {
-  const auto [a_type, b_type, sum_type, side, depth, blocks] = s.settings;
+  const auto [a_type, b_type, accum_type, side, depth, blocks] = s.settings;
   const u32 run = IS_WMMA ? depth : depth * side * blocks / LANES, items = side * side * blocks / w.size;
   double a[LANES][16], b[LANES][16];
   u64 results[LANES][32];
   EACH_LANE(w) for (u32 k = 0; k < run; ++k)
-    a[lane][k] = factor(w, s.from[0], a_type, lane, k), b[lane][k] = factor(w, s.from[1], b_type, lane, k);
+    a[lane][k] = input_element(w, s.from[0], a_type, lane, k), b[lane][k] = input_element(w, s.from[1], b_type, lane, k);
   EACH_LANE(w) for (u32 item = 0; item < items; ++item) {
-    const auto [block, row, column] = cell_at<IS_WMMA>(lane, item, side, blocks, sum_type == F64);
-    double sum = element(w, s.from[2], sum_type, lane, item);
+    const auto [block, row, column] = cell_at<IS_WMMA>(lane, item, side, blocks, accum_type == F64);
+    double sum = element(w, s.from[2], accum_type, lane, item);
     for (u32 k = 0; k < depth; ++k) {
       const u32 holder = side * (block + blocks * (k / run));
       const double left = a[holder + row][k % run], right = b[holder + column][k % run];
       sum = a_type == F32 ? fused((float)left, (float)right, (float)sum) : a_type == F64 ? fused(left, right, sum) : sum + left * right;
     }
-    results[lane][item] = sum_type == F64 ? to_bits(sum) : sum_type == F32 ? to_bits((float)sum) : (i64)sum;
+    results[lane][item] = accum_type == F64 ? to_bits(sum) : accum_type == F32 ? to_bits((float)sum) : (i64)sum;
     if (IS_WMMA && !(is_repeated(w, s.from[0], row) && is_repeated(w, s.from[1], column)))
       __builtin_memset(&results[lane][item], POISON, sizeof(u64));
   }
   EACH_LANE(w) for (u32 item = 0; item < items; ++item)
-    for (u32 half = 0, halves = ELEMENT_BITS[sum_type] / 32; half < halves; ++half)
+    for (u32 half = 0, halves = ELEMENT_BITS[accum_type] / 32; half < halves; ++half)
       w.v(s.to[0].index + halves * item + half)[lane] = results[lane][item] >> 32 * half;
 }
 

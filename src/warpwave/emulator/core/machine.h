@@ -87,9 +87,9 @@ struct Launch {
 };
 
 struct Record { u64 time; u32 pc; u16 first; u8 count, producer; };
-struct Pending { u32 vector, lds, scalar, pc; };  // the load's place in each of the queues, or 0
+struct Pending { u32 vector, lds, scalar, pc; };  // the load's position in each of the queues, or 0
 struct Queue { u32 issued, retired; };
-struct LdsLoad { u32 place, address, step, bytes; u64 lanes; };
+struct LdsLoad { u32 position, address, step, bytes; u64 lanes; };
 struct Group;
 
 struct Wave {

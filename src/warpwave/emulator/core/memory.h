@@ -8,15 +8,15 @@
 enum Space { GLOBAL, LDS, PRIVATE, FLAT, BUFFER };
 enum Setting { SPACE, BYTES, OFFSET, IS_SIGNED };
 
-// `room` is what lies within a buffer's range. The rest reads as zeros and takes no writes.
-struct Place { Space space; u64 address; u32 room; };
+// `bytes` counts those within a buffer's range. The rest read as zeros, and writes to them are dropped.
+struct Location { Space space; u64 address; u32 bytes; };
 
 static u64 lane_value(Wave &w, const Operand &o, u32 lane) {
   if (o.kind != Operand::VECTOR) return uniform<u64>(w, o);
   return w.v(o.index)[lane] | (o.count > 1 ? (u64)w.v(o.index + 1)[lane] << 32 : 0);
 }
 
-static Place place_in_buffer(Wave &w, const Step &s, u64 offset, u32 bytes) {
+static Location location_in_buffer(Wave &w, const Step &s, u64 offset, u32 bytes) {
   const u32 *resource = w.s + s.from[1].index, records = resource[2], start = uniform<u32>(w, s.from[2]);
   const u64 base = resource[0] | (u64)(resource[1] & 0xffff) << 32;
   // The resource for private memory interleaves the lanes, so its scalars count for a whole wave.
@@ -26,16 +26,16 @@ static Place place_in_buffer(Wave &w, const Step &s, u64 offset, u32 bytes) {
   if (resource[1] >> 16 || range_check < 2) w.fault(UNSUPPORTED);  // a structured buffer
   // RDNA wants a piece's last byte in range and counts the scalar offset. The others do neither.
   const u64 first = w.launch->is_rdna ? offset + start + piece - 1 : offset;
-  u32 room = 0;
-  while (room < bytes && (range_check == 2 ? records : first + room < records)) room += piece;
-  return {GLOBAL, base + start + offset, room};
+  u32 in_range = 0;
+  while (in_range < bytes && (range_check == 2 ? records : first + in_range < records)) in_range += piece;
+  return {GLOBAL, base + start + offset, in_range};
 }
 
-static Place place_of(Wave &w, const Step &s, u32 lane) {
+static Location location_of(Wave &w, const Step &s, u32 lane) {
   const u32 bytes = s.settings[BYTES];
   const Space space = (Space)s.settings[SPACE];
   const u64 offset = lane_value(w, s.from[0], lane) + s.settings[OFFSET];
-  if (space == BUFFER) return place_in_buffer(w, s, offset, bytes);
+  if (space == BUFFER) return location_in_buffer(w, s, offset, bytes);
   const u64 address = offset + uniform<u64>(w, s.from[1]);
   const Space found = space != FLAT ? space : address >> 32 == SHARED_APERTURE ? LDS : address >> 32 == PRIVATE_APERTURE ? PRIVATE : GLOBAL;
   if (space == FLAT && !w.launch->is_rdna) w.counters |= found == LDS ? LDS_MEMORY : VECTOR_MEMORY;
@@ -58,23 +58,24 @@ static const Region *region_at(Wave &w, u64 address) {
 }
 
 // Null after a fault.
-static u8 *memory_at(Wave &w, Place place, u32 lane, Access access, const u8 *written = nullptr) {
+static u8 *memory_at(Wave &w, Location location, u32 lane, Access access, const u8 *written = nullptr) {
   Launch &launch = *w.launch;
-  const auto refuse = [&](Status status) { return w.fault(status, lane, place.address, place.room), nullptr; };
-  launch.bytes_moved[place.space][0] += place.room * (access != WRITES);
-  launch.bytes_moved[place.space][1] += place.room * (access != READS);
-  if (place.space == PRIVATE)
-    return place.address + place.room > launch.private_bytes ? refuse(PRIVATE_BOUNDS)
-                                                             : w.private_memory + lane * launch.private_bytes + place.address;
-  if (place.space == LDS) {
-    if (place.address + place.room > launch.lds_bytes) return refuse(LDS_BOUNDS);
-    if (launch.checks) check_lds(w, lane, place.address, place.room, access, written);
-    return w.group->lds + place.address;
+  const auto refuse = [&](Status status) { return w.fault(status, lane, location.address, location.bytes), nullptr; };
+  launch.bytes_moved[location.space][0] += location.bytes * (access != WRITES);
+  launch.bytes_moved[location.space][1] += location.bytes * (access != READS);
+  if (location.space == PRIVATE)
+    return location.address + location.bytes > launch.private_bytes
+               ? refuse(PRIVATE_BOUNDS)
+               : w.private_memory + lane * launch.private_bytes + location.address;
+  if (location.space == LDS) {
+    if (location.address + location.bytes > launch.lds_bytes) return refuse(LDS_BOUNDS);
+    if (launch.checks) check_lds(w, lane, location.address, location.bytes, access, written);
+    return w.group->lds + location.address;
   }
-  const Region *region = region_at(w, place.address);
-  if (!region || place.address + place.room > region->start + region->size) return refuse(GLOBAL_BOUNDS);
+  const Region *region = region_at(w, location.address);
+  if (!region || location.address + location.bytes > region->start + region->size) return refuse(GLOBAL_BOUNDS);
   if (access != READS && !region->is_writable) return refuse(READ_ONLY);
-  return region->memory + (place.address - region->start);
+  return region->memory + (location.address - region->start);
 }
 
 // In the step's order, LDS serves as many lanes at once as its banks have room for. Each further word
@@ -85,7 +86,7 @@ static void count_conflicts(Wave &w, const Step &s) {
   for (u32 first = 0, together = least(banks / words, w.size); first < w.size; first += together) {
     u32 wanted[LANES][LANES], counts[LANES] = {}, cycles = 1;
     for (u32 turn = first; turn < first + together; ++turn) if (const u32 lane = s.lanes[turn]; w.active >> lane & 1)
-      for (u32 word = place_of(w, s, lane).address / 4, end = word + words; word < end; ++word) {
+      for (u32 word = location_of(w, s, lane).address / 4, end = word + words; word < end; ++word) {
         const u32 bank = word & (banks - 1);
         u32 at = 0;
         while (at < counts[bank] && wanted[bank][at] != word) ++at;
@@ -99,8 +100,8 @@ struct Words { u32 at[4]; };
 
 static Words loaded(Wave &w, const Step &s, u32 lane) {
   Words words = {};
-  const Place place = place_of(w, s, lane);
-  if (const u8 *memory = place.room ? memory_at(w, place, lane, READS) : nullptr) __builtin_memcpy(&words, memory, place.room);
+  const Location location = location_of(w, s, lane);
+  if (const u8 *memory = location.bytes ? memory_at(w, location, lane, READS) : nullptr) __builtin_memcpy(&words, memory, location.bytes);
   if (s.settings[IS_SIGNED]) words.at[0] = bit_field<i32>(words.at[0], 0, 8 * s.settings[BYTES]);
   return words;
 }
@@ -122,9 +123,9 @@ static void store(Wave &w, const Step &s) {
   EACH_ACTIVE_LANE(w) {
     Words words;
     for (u32 i = 0; i < data.count; ++i) words.at[i] = w.v(data.index + i)[lane] >> data.shift;
-    const Place place = place_of(w, s, lane);
-    if (u8 *memory = place.room ? memory_at(w, place, lane, WRITES, (u8 *)&words) : nullptr)
-      __builtin_memcpy(memory, &words, place.room);
+    const Location location = location_of(w, s, lane);
+    if (u8 *memory = location.bytes ? memory_at(w, location, lane, WRITES, (u8 *)&words) : nullptr)
+      __builtin_memcpy(memory, &words, location.bytes);
   }
 }
 
@@ -144,8 +145,8 @@ template <class T, auto function> void atomic(Wave &w, const Step &s) {
   count_conflicts(w, s);
   u64 before[LANES] = {};
   EACH_ACTIVE_LANE(w) {
-    const Place place = place_of(w, s, lane);
-    u8 *memory = place.room == sizeof(T) ? memory_at(w, place, lane, UPDATES) : nullptr;
+    const Location location = location_of(w, s, lane);
+    u8 *memory = location.bytes == sizeof(T) ? memory_at(w, location, lane, UPDATES) : nullptr;
     if (!memory) continue;
     __builtin_memcpy(&before[lane], memory, sizeof(T));
     const T after = function(from_bits<T>(before[lane]), from_bits<T>(lane_value(w, s.from[3], lane)),
@@ -174,15 +175,15 @@ template <class T> void define_atomics(const char *suffix) {
 }
 
 static void move_scalars(Wave &w, const Step &s, Access access, const Operand &registers) {
-  Place place = {GLOBAL, (uniform<u64>(w, s.from[1]) + uniform<u32>(w, s.from[2]) + s.settings[OFFSET]) & ~3ull, 4u * registers.count};
+  Location location = {GLOBAL, (uniform<u64>(w, s.from[1]) + uniform<u32>(w, s.from[2]) + s.settings[OFFSET]) & ~3ull, 4u * registers.count};
   // Compilers widen a load to the end of its aligned 16 bytes, which cannot lie on another page.
-  const Region *region = region_at(w, place.address);
-  if (region && access == READS && place.address % least(place.room, 16u) == 0) {
-    const u64 left = region->start + region->size - place.address;
-    if (left < place.room && left + 16 > place.room) place.room = left;
+  const Region *region = region_at(w, location.address);
+  if (region && access == READS && location.address % least(location.bytes, 16u) == 0) {
+    const u64 left = region->start + region->size - location.address;
+    if (left < location.bytes && left + 16 > location.bytes) location.bytes = left;
   }
-  u8 *memory = memory_at(w, place, 0, access), *own = (u8 *)(w.s + registers.index);
-  if (memory) __builtin_memcpy(access == READS ? own : memory, access == READS ? memory : own, place.room);
+  u8 *memory = memory_at(w, location, 0, access), *own = (u8 *)(w.s + registers.index);
+  if (memory) __builtin_memcpy(access == READS ? own : memory, access == READS ? memory : own, location.bytes);
 }
 
 static void define_memory_operations() {

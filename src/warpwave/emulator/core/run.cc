@@ -1,4 +1,4 @@
-// Runs a launch: workgroups one after another, and the waves of one in turns.
+// Runs a launch: workgroups one after another, and the waves of a workgroup round-robin.
 #include "cross_lane.h"
 #include "floats.h"
 #include "memory.h"
@@ -6,7 +6,7 @@
 
 // A wave that waits for another in a loop must let it run.
 constexpr u32 TURN = 4096;
-// Of instructions, after which Python gets to notice a Ctrl-C.
+// The number of instructions after which Python gets to notice a Ctrl-C.
 constexpr u64 PAUSE_EVERY = 1 << 19;
 
 static u64 threads_of(const Launch &launch) { return launch.block[0] * launch.block[1] * launch.block[2]; }

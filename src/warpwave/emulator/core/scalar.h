@@ -1,4 +1,4 @@
-// The scalar ALU and the flow of control, under their names on gfx9.
+// The scalar ALU and control flow, under their names on gfx9.
 #pragma once
 #include "checks.h"
 #include "operands.h"

@@ -1,4 +1,4 @@
-// CUDA's atomics on AMD: relaxed, and whole across the block, the device or the system.
+// CUDA's atomics on AMD: relaxed, with block, device or system scope.
 #pragma once
 
 // So that only the address decides the type.

@@ -6,7 +6,7 @@ WW_DEVICE void *memset(void *to, int byte, size_t bytes) { return __builtin_mems
 __device__ inline void *operator new(size_t, void *place) noexcept { return place; }
 __device__ inline void *operator new[](size_t, void *place) noexcept { return place; }
 
-// Clang turns a call of printf into a record, and asks `__printf_alloc` for its place.
+// Clang turns a call of printf into a record, and asks `__printf_alloc` for room to write it.
 extern "C" __device__ int printf(const char *format, ...);
 
 // The runtime passes a buffer among the hidden arguments, and prints its records after the launch.

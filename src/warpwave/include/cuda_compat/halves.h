@@ -104,7 +104,7 @@
   WW_FUNCTION Type atomicAdd(Type *address, Type value) { return ww_add_within_word(address, value); } \
   WW_FUNCTION Pair atomicAdd(Pair *address, Pair value) { return ww_add_within_word(address, value); }
 
-// Swaps the whole aligned word, until no other thread has come between.
+// A compare-and-swap loop on the whole aligned word.
 template <class T> WW_FUNCTION T ww_add_within_word(T *address, T value) {
   const int offset = (size_t)address % 4;
   unsigned *word = (unsigned *)((char *)address - offset);

@@ -104,7 +104,7 @@ WW_MATHS double tgamma(double x) {
   return factorial;
 }
 
-// Newton's steps: on erf itself near 0, and on the logarithm of erfc in the tails.
+// Newton's method: on erf itself near 0, and on the logarithm of erfc in the tails.
 WW_MATHS double ww_inverse_erf(double y, double tail) {
   if (!(tail > 0)) return tail == 0 ? y * WW_INFINITY : WW_NAN;
   double x = tail > 0.5 ? y : sqrt(-log(tail));
@@ -127,7 +127,7 @@ template <int TERMS> WW_DEVICE float ww_polynomial(float x, const float (&fallin
   return sum;
 }
 
-// Of x plus so many quarter turns. Only taking whole turns away needs a double.
+// The sine of x plus a multiple of pi / 2. Only the range reduction needs a double.
 WW_MATHS float ww_float_sine(float x, int quarters) {
   const double turned = __builtin_rint(x * (2 / WW_PI));
   const float rest = __builtin_fma(turned, -6.123233995736766e-17, __builtin_fma(turned, -WW_PI / 2, x));

@@ -33,7 +33,7 @@ template <class T, bool = __is_integral(T)> struct ww_promotion { typedef T type
 template <class T> struct ww_promotion<T, true> { typedef decltype(+T()) type; };
 template <class T> using ww_promoted = typename ww_promotion<T>::type;
 
-// The value of that lane of the warp, counted round and round.
+// The value of that lane of the warp, modulo the warp size.
 template <class T> WW_DEVICE T ww_shuffle(T value, int lane) {
   const int source = ww_wave_lane() - __lane_id() + (lane & (warpSize - 1));
   int words[WW_CEIL_DIV(sizeof(T), 4)] = {};
@@ -46,12 +46,12 @@ template <class T> WW_DEVICE T ww_shuffle(T value, int lane) {
 // `first` and `last` end the lane's own segment of `width` lanes, and each shuffle checks only one
 // of them: an exclusive or may read an earlier segment. The lanes of a wave run together, so a mask
 // adds nothing.
-#define WW_SHUFFLE(name, place, is_valid)                                                          \
+#define WW_SHUFFLE(name, source, is_valid)                                                         \
   template <class T> WW_DEVICE ww_promoted<T> name(T value, unsigned by, int width = warpSize) {   \
     const int own = __lane_id(), within = (width - 1) & ww_operand_bits;                           \
     __attribute__((unused)) const int first = own & ~within, last = own | within;                  \
     by &= ww_operand_bits;                                                                         \
-    const int lane = place;                                                                        \
+    const int lane = source;                                                                       \
     return ww_shuffle<ww_promoted<T>>(value, is_valid ? lane : own);                               \
   }                                                                                                \
   template <class T>                                                                               \

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from warpwave.compile import clang, nvcc, nvrtc
-from warpwave.compile.limited import MAX_OUTPUT_BYTES, Allowance, Limits
+from warpwave.compile.limited import MAX_OUTPUT_BYTES, LimitedRunner, Limits
 from warpwave.compile.old_assembly import modernised
 from warpwave.compile.programs import (
     Program,
@@ -15,7 +15,7 @@ from warpwave.compile.programs import (
     staged,
 )
 from warpwave.compile.sources import files_of
-from warpwave.compile.workplace import workplace
+from warpwave.compile.workdir import temporary_workdir
 from warpwave.core import Kernel, Plan
 from warpwave.errors import CompileError
 from warpwave.tools.isa import amd_assembly, amd_binary, sass
@@ -146,6 +146,6 @@ def _own_kernel(kernel: Kernel, arch: str) -> KernelCode:
 
 
 def _disassembled(cubin: bytes, locate: Locator = nowhere) -> list[KernelCode]:
-    with workplace() as place:
-        text = nvcc.disassemble(cubin, Allowance(PATIENT, place), locate is not nowhere)
+    with temporary_workdir() as workdir:
+        text = nvcc.disassemble(cubin, LimitedRunner(PATIENT, workdir), locate is not nowhere)
     return sass.kernels_in(cubin, text, locate)

@@ -16,9 +16,9 @@ from typing import TypeVar
 from warpwave.compile import clang, nvcc
 from warpwave.compile.limited import LimitError
 from warpwave.compile.programs import Program, Stage, host_include_folders
+from warpwave.compile.shims import write_headers
 from warpwave.compile.sources import INCLUDE_FOLDER
-from warpwave.compile.stand_ins import write_headers
-from warpwave.compile.workplace import Workplace
+from warpwave.compile.workdir import WorkDir
 from warpwave.errors import CompileError, Error
 
 _T = TypeVar("_T")
@@ -56,8 +56,8 @@ class TreeProgram(Program):
 class ConfinedStage(Stage):
     """Its compilations raise OutOfBounds, or a CompileError that quotes nothing from outside."""
 
-    def __init__(self, program: TreeProgram, place: Workplace) -> None:
-        super().__init__(program, place)
+    def __init__(self, program: TreeProgram, workdir: WorkDir) -> None:
+        super().__init__(program, workdir)
         self.has_unforeseen_headers = False
         self._bounds, self._listing = program.bounds, list[str]()
         self._system = _absolute(host_include_folders()) | {INCLUDE_FOLDER, *nvcc.include_folders()}

@@ -9,7 +9,7 @@ from typing import Any
 from warpwave.compile import clang, nvcc
 from warpwave.compile.programs import Program, Stage, host_include_folders, source_as_text
 from warpwave.compile.symbols import demangled
-from warpwave.compile.workplace import workplace
+from warpwave.compile.workdir import temporary_workdir
 from warpwave.errors import CompileError
 from warpwave.tools.isa import amd_assembly, sass
 from warpwave.tools.isa.chips import typical_target
@@ -46,8 +46,8 @@ def tools() -> list[str]:
 
 
 def pair_up(program: TreeProgram, targets: Targets) -> Outcome:
-    with workplace() as place:
-        stage = ConfinedStage(program, place)
+    with temporary_workdir() as workdir:
+        stage = ConfinedStage(program, workdir)
         try:
             outcome = _pair_up(stage, targets)
         except OutOfBounds as error:

@@ -1,4 +1,4 @@
-// The peers of cub_peers.py. Each queues its work on a stream, and returns CUDA's status.
+// The baselines of cub_baselines.py. Each queues its work on a stream, and returns CUDA's status.
 #include <cub/cub.cuh>
 
 struct Call {

@@ -1,6 +1,6 @@
 """Reduce, scan and histogram beside CUB, and transpose beside a plain copy kernel. Needs nvcc.
 
-python benchmarks/cub_peers.py benchmarks/streaming_shapes.csv
+python benchmarks/cub_baselines.py benchmarks/streaming_shapes.csv
 """
 
 import argparse
@@ -32,16 +32,16 @@ class Call(ctypes.Structure):
     )
 
 
-def built_peers(arch):
+def built_baselines(arch):
     with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_suffix(".cu"), Path(folder, "peers.so")
+        source, library = Path(__file__).with_suffix(".cu"), Path(folder, "baselines.so")
         options = ["-O3", "-shared", "-Xcompiler=-fPIC", f"-arch={arch}"]
         subprocess.run(["nvcc", *options, source, "-o", library], check=True)
         return ctypes.CDLL(library)
 
 
-def peer_name(problem):
-    """None for a problem that has no peer here."""
+def baseline_name(problem):
+    """None for a problem that has no baseline here."""
     if problem.op == "histogram":
         return f"histogram_of_{problem.dtype}" if problem.dtype in ("uint8", "float32") else None
     if problem.dtype != "float32":
@@ -65,7 +65,7 @@ def compare(problem, routine, device):
         if status := routine(
             Call(*operands, scratch.address, SCRATCH_BYTES, *sizes, device.stream)
         ):
-            sys.exit(f"{problem}: the peer failed with status {status}")
+            sys.exit(f"{problem}: the baseline failed with status {status}")
 
     times = time_round_robin([ours, routines.Routine(bench, enqueue)], device.target)
     if times.disturbance:
@@ -78,12 +78,12 @@ def compare(problem, routine, device):
 
 
 def compare_all(shapes, shortest=0):
-    """The ratio of each problem that has a peer, and at least that many elements."""
+    """The ratio of each problem that has a baseline, and at least that many elements."""
     device = get_device("cuda:0")
-    peers = built_peers(device.target.arch)
-    problems = [row.problem for row in read_shapes(shapes) if peer_name(row.problem)]
+    baselines = built_baselines(device.target.arch)
+    problems = [row.problem for row in read_shapes(shapes) if baseline_name(row.problem)]
     return {
-        problem: compare(problem, getattr(peers, peer_name(problem)), device)
+        problem: compare(problem, getattr(baselines, baseline_name(problem)), device)
         for problem in problems
         if math.prod(get_op(problem.op).sizes(problem)) >= shortest
     }
@@ -91,7 +91,7 @@ def compare_all(shapes, shortest=0):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("shapes", help="a shape file; rows without such a peer are left out")
+    parser.add_argument("shapes", help="a shape file; rows without such a baseline are left out")
     compare_all(parser.parse_args().shapes)
 
 

@@ -1,4 +1,4 @@
-"""A temporary folder for compilers. Not even `kill -9` of this process leaves it or them behind."""
+"""A temporary folder for compilers. Even `kill -9` of this process leaves neither behind."""
 
 import contextlib
 import subprocess
@@ -19,7 +19,7 @@ _REPORTING = 'echo $$ >&0; exec "$@" </dev/null'
 
 
 @dataclass(frozen=True)
-class Workplace:
+class WorkDir:
     folder: Path
     _to_guard: IO[bytes]
 
@@ -37,7 +37,7 @@ class Workplace:
 
 
 @contextlib.contextmanager
-def workplace() -> Iterator[Workplace]:
+def temporary_workdir() -> Iterator[WorkDir]:
     with (
         tempfile.TemporaryDirectory(prefix="warpwave-", ignore_cleanup_errors=True) as folder,
         subprocess.Popen(
@@ -51,6 +51,6 @@ def workplace() -> Iterator[Workplace]:
     ):
         assert guard.stdin
         try:
-            yield Workplace(Path(folder), guard.stdin)
+            yield WorkDir(Path(folder), guard.stdin)
         finally:
             guard.kill()

@@ -1,7 +1,7 @@
-"""The headers that users' files include by name, and what answers for each.
+"""Shims for the headers that users' files include by name, such as `cuda_runtime.h`.
 
-A user's macros may have any name, so all our code is read before the first of them. These headers
-only define macros and bring names into view.
+A user's macros may have any name, so all our code is read before the first of them. These shims
+only define macros and bring names into scope.
 """
 
 import contextlib
@@ -36,18 +36,18 @@ _HALVES = "using namespace ww_halves;\n"
 _WITH_GROUPS = "#include <cfloat>\n#include <cstdint>\n#include <cstring>\n#include <string>\n"
 
 
-def _saying(names: str, text: str = "") -> dict[str, str]:
+def _with_text(names: str, text: str = "") -> dict[str, str]:
     return dict.fromkeys(names.split(), text)
 
 
 def _including(names: str, ours: str) -> dict[str, str]:
-    return _saying(names, f'#include "{HEADERS / ours}"\n')
+    return _with_text(names, f'#include "{HEADERS / ours}"\n')
 
 
 _CUDA = (
-    _saying(_CUDA_BASICS)
-    | _saying(f"cuda_fp16.h cuda_bf16.h {_HIP_HALVES}", _HALVES)
-    | _saying("cuComplex.h", "using namespace ww_complex_numbers;\n")
+    _with_text(_CUDA_BASICS)
+    | _with_text(f"cuda_fp16.h cuda_bf16.h {_HIP_HALVES}", _HALVES)
+    | _with_text("cuComplex.h", "using namespace ww_complex_numbers;\n")
     | _including("math_constants.h", "constants.h")
 )
 
@@ -56,20 +56,22 @@ _CUDA = (
 def compatibility_options(path: Path) -> Iterator[list[str]]:
     """For a file of device code, which needs no header of the host's."""
     with tempfile.TemporaryDirectory() as folder:
-        others = _saying(f"{_C_BASICS} {_HIP_BASICS} {_GROUPS}")
+        others = _with_text(f"{_C_BASICS} {_HIP_BASICS} {_GROUPS}")
         write_headers(Path(folder), _CUDA | others | _including("assert.h cassert", "assertions.h"))
         from_cuda = ["-DWW_FROM_CUDA"] * (path.suffix.lower() == ".cu")
         yield [f"-I{path.absolute().parent}", f"-I{folder}", *from_cuda]
 
 
 def headers_for_clang() -> dict[str, str]:
-    hip = _saying(_HIP_BASICS, _hip_runtime())
-    return _CUDA | hip | _saying(_GROUPS, _WITH_GROUPS + _HALVES) | _including("cuda.h", "driver.h")
+    hip = _with_text(_HIP_BASICS, _hip_runtime())
+    return (
+        _CUDA | hip | _with_text(_GROUPS, _WITH_GROUPS + _HALVES) | _including("cuda.h", "driver.h")
+    )
 
 
 def headers_for_nvcc() -> dict[str, str]:
     on_top_of_cuda = f"#include <cuda_runtime.h>\n{_hip_runtime()}"
-    hip = _saying(f"{_HIP_BASICS} {_HIP_HALVES}", on_top_of_cuda)
+    hip = _with_text(f"{_HIP_BASICS} {_HIP_HALVES}", on_top_of_cuda)
     groups = {"hip/hip_cooperative_groups.h": "#include <cooperative_groups.h>\n"}
     # Its one-line header comes in a package of its own.
     profiler = 'extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();\n'
