@@ -5,7 +5,7 @@
 // Starts a copy of 8 or 16 BYTES. It reads only the first `valid`, and writes zeros for the rest.
 // Only one of 16 can go past L1.
 template <int BYTES, bool IS_CACHED = (BYTES < 16)>
-WW_FUNCTION void copy_async(ww_u32 destination, const void *source, int valid) {
+WW_FUNCTION void cp_async(ww_u32 destination, const void *source, int valid) {
   if constexpr (!IS_CACHED)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  ::"r"(destination), "l"(source), "r"(valid) : "memory");
@@ -14,9 +14,9 @@ WW_FUNCTION void copy_async(ww_u32 destination, const void *source, int valid) {
                  ::"r"(destination), "l"(source), "r"(valid), "n"(BYTES) : "memory");
 }
 
-WW_FUNCTION void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+WW_FUNCTION void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for all but the newest PENDING groups of this thread's copies.
-template <int PENDING> WW_FUNCTION void wait_for_copy_groups() {
+template <int PENDING> WW_FUNCTION void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }

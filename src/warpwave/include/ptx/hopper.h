@@ -13,28 +13,28 @@ WW_FUNCTION bool elect_one_lane() {
   return elected;
 }
 
-WW_FUNCTION void barrier_init(ww_u32 barrier, int arrivals) {
+WW_FUNCTION void mbarrier_init(ww_u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
 // Makes new barriers visible to the copy engine and to the cluster's other blocks.
-WW_FUNCTION void barrier_publish() {
+WW_FUNCTION void mbarrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
 // The barrier may be another block's.
-WW_FUNCTION void barrier_arrive_if(bool wanted, ww_u32 barrier) {
+WW_FUNCTION void mbarrier_arrive_if(bool wanted, ww_u32 barrier) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0;"
                " @p mbarrier.arrive.shared::cluster.b64 _, [%0];}"
                ::"r"(barrier), "r"((int)wanted) : "memory");
 }
 
-WW_FUNCTION void barrier_expect_bytes(ww_u32 barrier, int bytes) {
+WW_FUNCTION void mbarrier_expect_tx(ww_u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
 }
 
-WW_FUNCTION void barrier_wait(ww_u32 barrier, int parity) {
+WW_FUNCTION void mbarrier_wait(ww_u32 barrier, int parity) {
   asm volatile(
       "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
       "@!done bra again;}" ::"r"(barrier), "r"(parity) : "memory");
@@ -47,14 +47,14 @@ WW_FUNCTION void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed
 WW_FUNCTION void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // The same place in the shared memory of another block of the cluster.
-WW_FUNCTION ww_u32 in_block(ww_u32 address, int rank) {
+WW_FUNCTION ww_u32 map_to_cta(ww_u32 address, int rank) {
   ww_u32 remote;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
   return remote;
 }
 
 // Stores 16 bytes in another block, and counts them on that block's barrier.
-WW_FUNCTION void send(ww_u32 address, const float (&values)[4], ww_u32 barrier) {
+WW_FUNCTION void st_async_dsmem(ww_u32 address, const float (&values)[4], ww_u32 barrier) {
   asm volatile(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, [%5];"
       ::"r"(address), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
@@ -93,20 +93,20 @@ WW_FUNCTION void tma_multicast(ww_u32 to, const TensorMap &map, int item, int ro
                  "r"(column), "r"(row), "r"(barrier), "h"(blocks) : "memory");
 }
 
-struct ImagePlace { int image, y, x, channel; };
+struct Im2colCoord { int image, y, a, channel; };
 
 // For a `WindowMap`: the pixel `down` and `right` of each window's corner, from the window at
 // `first` on. With `blocks` as in tma_multicast, or 0 for this block alone.
-WW_FUNCTION void tma_gather(ww_u32 to, const TensorMap &map, ImagePlace first, ww_u16 down,
-                            ww_u16 right, ww_u32 barrier, ww_u16 blocks) {
+WW_FUNCTION void tma_load_im2col(ww_u32 to, const TensorMap &map, Im2colCoord first, ww_u16 down,
+                                 ww_u16 right, ww_u32 barrier, ww_u16 blocks) {
   if (blocks)
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                  ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}, %9;"
-                 ::"r"(to), "l"(&map), "r"(first.channel), "r"(first.x), "r"(first.y),
+                 ::"r"(to), "l"(&map), "r"(first.channel), "r"(first.a), "r"(first.y),
                  "r"(first.image), "r"(barrier), "h"(right), "h"(down), "h"(blocks) : "memory");
   else
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
-                 ::"r"(to), "l"(&map), "r"(first.channel), "r"(first.x), "r"(first.y),
+                 ::"r"(to), "l"(&map), "r"(first.channel), "r"(first.a), "r"(first.y),
                  "r"(first.image), "r"(barrier), "h"(right), "h"(down) : "memory");
 }

@@ -13,11 +13,11 @@ struct Vector {
 // sum (16x8) += a (16x16) * b (8x16) transposed. Lane 4g + t holds pairs of adjacent columns:
 //   a0, b0: row g, columns 2t     a2, b1: row g, columns 2t + 8     a1, a3: as a0, a2 in row g + 8
 //   sum[0], sum[1]: row g, columns 2t and 2t + 1                    sum[2], sum[3]: in row g + 8
-WW_FUNCTION void multiply_add(float (&sum)[4], ww_u32 a0, ww_u32 a1, ww_u32 a2, ww_u32 a3,
-                              ww_u32 b0, ww_u32 b1) {
+WW_FUNCTION void mma_sync(float (&accum)[4], ww_u32 a0, ww_u32 a1, ww_u32 a2, ww_u32 a3,
+                          ww_u32 b0, ww_u32 b1) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." WW_PTX_TYPE(INPUT) "." WW_PTX_TYPE(INPUT)
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+               : "+f"(accum[0]), "+f"(accum[1]), "+f"(accum[2]), "+f"(accum[3])
                : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
@@ -63,7 +63,7 @@ WW_FUNCTION void prefetch_span_to_l2(const void *start, int bytes) {
 
 // Four 8x8 matrices from shared memory. Lane 8i + r gives the address of row r of matrix i, and
 // lane 4g + t receives in word i that matrix's row g, columns 2t and 2t + 1.
-WW_FUNCTION Vector load_matrices(ww_u32 row_address) {
+WW_FUNCTION Vector ldmatrix_x4(ww_u32 row_address) {
   Vector loaded;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(loaded.word[0]), "=r"(loaded.word[1]), "=r"(loaded.word[2]),

@@ -1,4 +1,4 @@
-// Hopper's warpgroup product: sums (64 x WIDTH) += tall (64 x 16) * wide (WIDTH x 16) transposed.
+// Hopper's warpgroup product: sums (64 x MMA_N) += tall (64 x 16) * wide (MMA_N x 16) transposed.
 //
 // Both operands lie in shared memory as TMA leaves them: rows of 128 bytes, swizzled. A warp holds
 // 16 rows of the sums. Of every 8 columns, a lane holds columns 2 * (lane % 4) and the next, first
@@ -43,24 +43,24 @@
 #define WGMMA_FIRST_TEXT(group, a, b, c, d) "%" #a ",%" #b ",%" #c ",%" #d
 #define WGMMA_NEXT_TEXT(group, a, b, c, d) "," WGMMA_FIRST_TEXT(group, a, b, c, d)
 #define WGMMA_OPERANDS(group, a, b, c, d) \
-  , "+f"(sums[group][0]), "+f"(sums[group][1]), "+f"(sums[group][2]), "+f"(sums[group][3])
+  , "+f"(accum[group][0]), "+f"(accum[group][1]), "+f"(accum[group][2]), "+f"(accum[group][3])
 #define WGMMA_TEXT_(value) #value
 #define WGMMA_TEXT(value) WGMMA_TEXT_(value)
 
 // Defines `name(sums, tall, wide, add)`; without `add` the sums are overwritten. The inputs are
 // declared as outputs only so that they come first, whatever the count of sums. 0x40000040 is the
 // upper half of both descriptors: 128-byte swizzle, and 1024 bytes to every 8 rows.
-#define DEFINE_WGMMA(name, type, WIDTH, TALL_BY_COLUMNS, WIDE_BY_COLUMNS)                      \
-  WW_FUNCTION void name(float (&sums)[WIDTH / 8][4], ww_u32 tall, ww_u32 wide, int add) {      \
+#define DEFINE_WGMMA(name, type, MMA_N, A_MN_MAJOR, B_MN_MAJOR)                      \
+  WW_FUNCTION void name(float (&accum)[MMA_N / 8][4], ww_u32 desc_a, ww_u32 desc_b, int add) {      \
     asm volatile("{.reg .pred add; .reg .b64 tall, wide; setp.ne.b32 add, %2, 0;\n"            \
                  "mov.b64 tall, {%0, 0x40000040}; mov.b64 wide, {%1, 0x40000040};\n"           \
-                 "wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WIDTH) "k16.f32."              \
+                 "wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(MMA_N) "k16.f32."              \
                  WW_PTX_TYPE(type) "." WW_PTX_TYPE(type) " {"                                  \
-                 WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)             \
-                 "}, tall, wide, add, 1, 1, " WGMMA_TEXT(TALL_BY_COLUMNS) ", "                 \
-                 WGMMA_TEXT(WIDE_BY_COLUMNS) ";}"                                              \
-                 : "+r"(tall), "+r"(wide), "+r"(add)                                           \
-                   WW_PASTE(WGMMA_GROUPS_, WIDTH)(WGMMA_OPERANDS, WGMMA_OPERANDS));            \
+                 WW_PASTE(WGMMA_GROUPS_, MMA_N)(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)             \
+                 "}, tall, wide, add, 1, 1, " WGMMA_TEXT(A_MN_MAJOR) ", "                 \
+                 WGMMA_TEXT(B_MN_MAJOR) ";}"                                              \
+                 : "+r"(desc_a), "+r"(desc_b), "+r"(add)                                           \
+                   WW_PASTE(WGMMA_GROUPS_, MMA_N)(WGMMA_OPERANDS, WGMMA_OPERANDS));            \
   }
 
 // An operand that lies by columns comes in slabs: 64 columns of 64 rows, each column 128 bytes.
@@ -74,19 +74,19 @@ WW_FUNCTION ww_u32 wgmma_operand(ww_u32 address, bool by_columns) {
 // What to add to that for the next 16 columns.
 WW_FUNCTION ww_u32 wgmma_step(bool by_columns) { return by_columns ? 128 : 2; }
 
-WW_FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+WW_FUNCTION void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 WW_FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 WW_FUNCTION void wgmma_wait_for_all_but_last() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
 // Stops the compiler from moving a use of the sums across this point.
-template <int GROUPS> WW_FUNCTION void wgmma_pin(float (&sums)[GROUPS][4]) {
+template <int GROUPS> WW_FUNCTION void wgmma_fence_operand(float (&accum)[GROUPS][4]) {
 #pragma unroll
-  for (int i = 0; i < 4 * GROUPS; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+  for (int i = 0; i < 4 * GROUPS; ++i) asm volatile("" : "+f"(accum[i / 4][i % 4])::"memory");
 }
 
-template <int GROUPS> WW_FUNCTION void wgmma_wait(float (&sums)[GROUPS][4]) {
+template <int GROUPS> WW_FUNCTION void wgmma_wait(float (&accum)[GROUPS][4]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  wgmma_pin(sums);
+  wgmma_fence_operand(accum);
 }

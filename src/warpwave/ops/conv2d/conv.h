@@ -1,14 +1,14 @@
-// What the convolutions share. Reads the macros INPUT, OUTPUT, REAL (the type of sums), HAS_ADDEND
-// (for a bias), CHANNELS (of one group), and along y and x WINDOW_, STRIDE_ and DILATION_.
+// What the convolutions share. Reads the macros of the GEMM's epilogue, CHANNELS (of one group), and
+// along y and x WINDOW_, STRIDE_ and DILATION_.
 #pragma once
 #include "../gemm/elements.h"
 
-#define TERMS (WINDOW_Y * WINDOW_X * CHANNELS)
+#define GEMM_K (WINDOW_Y * WINDOW_X * CHANNELS)
 
 typedef struct { ww_i64 item, channel, y, x; } Strides;  // an item is an image or a filter
 typedef struct {
   Strides x, weight, out;
-  ww_i64 bias_step;
+  ww_i64 bias_stride;
   int images, height, width, out_height, out_width, top, left, groups, filters;  // of one group
   int pixels;  // of all results
 } Conv;
@@ -36,25 +36,25 @@ WW_FUNCTION Pixel nth_pixel(Conv c, int index) {
   return pixel_at(c, line / c.out_height, line % c.out_height, at % c.out_width);
 }
 
-// A term of a sum, counted with the channels running fastest.
-typedef struct { int channel, y, x; } Term;
+// An index along the implicit GEMM's K, in which the channels run fastest.
+typedef struct { int channel, y, x; } KCoord;
 
-WW_FUNCTION Term nth_term(ww_u32 index) {
+WW_FUNCTION KCoord k_coord(ww_u32 index) {
   const ww_u32 tap = index / WW_MAX(CHANNELS, 1);
-  const Term term = {(int)(index - tap * CHANNELS), (int)(tap / WINDOW_X), (int)(tap % WINDOW_X)};
-  return term;
+  const KCoord kc = {(int)(index - tap * CHANNELS), (int)(tap / WINDOW_X), (int)(tap % WINDOW_X)};
+  return kc;
 }
 
-WW_FUNCTION bool is_in_image(Conv c, Pixel pixel, Term term) {
-  return (ww_u32)(pixel.y + term.y * DILATION_Y) < (ww_u32)c.height &&
-         (ww_u32)(pixel.x + term.x * DILATION_X) < (ww_u32)c.width;
+WW_FUNCTION bool is_in_image(Conv c, Pixel pixel, KCoord kc) {
+  return (ww_u32)(pixel.y + kc.y * DILATION_Y) < (ww_u32)c.height &&
+         (ww_u32)(pixel.x + kc.x * DILATION_X) < (ww_u32)c.width;
 }
 
 // From a pixel's `source`.
-WW_FUNCTION ww_i64 term_offset(Conv c, Term term) {
-  return OFFSET(c.x, 0, term.channel, term.y * DILATION_Y, term.x * DILATION_X);
+WW_FUNCTION ww_i64 k_offset(Conv c, KCoord kc) {
+  return OFFSET(c.x, 0, kc.channel, kc.y * DILATION_Y, kc.x * DILATION_X);
 }
 
-WW_FUNCTION output_t biased(real_t sum, WW_GLOBAL const input_t *bias, Conv c, ww_i64 filter) {
-  return WW_NARROW(OUTPUT, HAS_ADDEND ? sum + WW_WIDEN(INPUT, bias[filter * c.bias_step]) : sum);
+WW_FUNCTION output_t biased(real_t accum, WW_GLOBAL const input_t *bias, Conv c, ww_i64 filter) {
+  return WW_NARROW(OUTPUT, HAS_ADDEND ? accum + WW_WIDEN(INPUT, bias[filter * c.bias_stride]) : accum);
 }

@@ -45,13 +45,13 @@ class Cpu(Variant[Conv2dProblem]):
         count = self._panels(problem, target)
         shape = (count * self.vectors * lanes, *given.weight.tensor.shape[1:])
         panels = Operand("panels", Tensor.dense(shape, "float32"))
-        pack = given.kernel("core_pack.cl", PANEL=self.vectors * lanes)
+        pack = given.kernel("cpu_pack.cl", PANEL=self.vectors * lanes)
         packing = launched(
             pack, count, 1, target, given.weight.pointer, panels.pointer, given.geometry
         )
         is_adjacent = given.out.tensor.strides[1] == 1
         kernel = given.kernel(
-            "core.cl",
+            "cpu.cl",
             PIXELS=self.pixels,
             VECTORS=self.vectors,
             LANES=lanes,

@@ -1,4 +1,4 @@
-// For few channels in a group, as in a depthwise convolution, where a product would have no columns.
+// For few channels in a group, as in a depthwise convolution, where a GEMM would have no columns.
 //
 // A thread has PIXELS neighbours in a row, and loads each value once for all that see it. It has
 // VEC_SIZE filters, which if more than one are each a group with a single channel.
@@ -17,16 +17,16 @@ typedef VECTOR_TYPE(input_t) Vector;
 WW_KERNEL(THREADS) void conv_direct(CONV_PARAMETERS(input_t)) {
   OPEN_CONV;
   const ww_u32 index = (ww_u32)ww_block() * THREADS + ww_thread(), packets = c.groups * c.filters / VEC_SIZE;
-  const ww_u32 across = WW_CEIL_DIV(c.out_width, PIXELS), tiles = c.images * c.out_height * across;
+  const ww_u32 tiles_n = WW_CEIL_DIV(c.out_width, PIXELS), tiles = c.images * c.out_height * tiles_n;
   if (index >= packets * tiles) return;
   const ww_u32 filter = (CHANNELS_LAST ? index % packets : index / tiles) * VEC_SIZE;
-  const ww_u32 tile = CHANNELS_LAST ? index / packets : index % tiles, line = tile / across;
-  const int column = tile % across * PIXELS;
+  const ww_u32 tile = CHANNELS_LAST ? index / packets : index % tiles, line = tile / tiles_n;
+  const int column = tile % tiles_n * PIXELS;
   const Pixel first = pixel_at(c, line / c.out_height, line % c.out_height, column);
   x += first.source + filter / c.filters * CHANNELS * c.x.channel;
 
-  float sums[PIXELS][VEC_SIZE];
-  WW_UNROLLED(p, PIXELS) WW_UNROLLED(e, VEC_SIZE) sums[p][e] = 0;
+  float accum[PIXELS][VEC_SIZE];
+  WW_UNROLLED(p, PIXELS) WW_UNROLLED(e, VEC_SIZE) accum[p][e] = 0;
 #pragma unroll 1
   for (int channel = 0; channel < CHANNELS; ++channel) EACH_ROW(i) {
     Vector weights[WINDOW_X];
@@ -39,12 +39,12 @@ WW_KERNEL(THREADS) void conv_direct(CONV_PARAMETERS(input_t)) {
         LOAD_VECTOR(Vector, values, X_ACCESS, x + OFFSET(c.x, 0, channel, i * DILATION_Y, at), c.x.channel);
       WW_UNROLLED(p, PIXELS) WW_UNROLLED(j, WINDOW_X) if (p * STRIDE_X + j * DILATION_X == at)
         WW_UNROLLED(e, VEC_SIZE)
-          sums[p][e] = ww_fma(WW_WIDEN(INPUT, values.at[e]), WW_WIDEN(INPUT, weights[j].at[e]), sums[p][e]);
+          accum[p][e] = ww_fma(WW_WIDEN(INPUT, values.at[e]), WW_WIDEN(INPUT, weights[j].at[e]), accum[p][e]);
     }
   }
   WW_UNROLLED(p, PIXELS) if (column + p < c.out_width) {
     Vector results;
-    WW_UNROLLED(e, VEC_SIZE) results.at[e] = biased(sums[p][e], bias, c, filter + e);
+    WW_UNROLLED(e, VEC_SIZE) results.at[e] = biased(accum[p][e], bias, c, filter + e);
     STORE_VECTOR(Vector, results, OUT_ACCESS, out + first.target + OFFSET(c.out, 0, filter, 0, p), c.out.channel);
   }
 }

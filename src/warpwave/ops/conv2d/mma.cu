@@ -5,7 +5,7 @@
 #include "conv.h"
 #include "../gemm/sm80/mma_tile.h"
 
-constexpr int PASSES = TILE_M / PASS_ROWS;
+constexpr int PASSES = BLOCK_M / PASS_ROWS;
 
 // A pixel in two registers, which is all that the sums leave: its offset in vectors, and a bit for
 // each of the window's rows and columns that lies in the image.
@@ -20,27 +20,27 @@ WW_FUNCTION Origin origin_of(Conv c, Pixel pixel) {
 }
 
 WW_KERNEL(THREADS) void conv_mma(CONV_PARAMETERS(input_t), int out_aligned) {
-  const ww_u32 across = WW_CEIL_DIV(c.filters, TILE_N), panel = blockIdx.x % (c.groups * across);
-  const Corner tile = {(int)(blockIdx.x / (c.groups * across) * TILE_M), (int)(panel % across * TILE_N)};
-  const ww_i64 group = panel / across, first_filter = group * c.filters;
+  const ww_u32 tiles_n = WW_CEIL_DIV(c.filters, BLOCK_N), panel = blockIdx.x % (c.groups * tiles_n);
+  const Coord tile = {(int)(blockIdx.x / (c.groups * tiles_n) * BLOCK_M), (int)(panel % tiles_n * BLOCK_N)};
+  const ww_i64 group = panel / tiles_n, first_filter = group * c.filters;
   const int row = threadIdx.x / ROW_VECTORS, vector = threadIdx.x % ROW_VECTORS;
   c.x.channel = 1;
-  x += group * CHANNELS, weight += (first_filter + tile.n) * TERMS;
+  x += group * CHANNELS, weight += (first_filter + tile.n) * GEMM_K;
   Origin origins[PASSES];
   WW_UNROLLED(pass, PASSES) origins[pass] = origin_of(c, nth_pixel(c, tile.m + row + pass * PASS_ROWS));
 
   const auto copy = [&](ww_u32 buffer, int k) {
     // A slice within one place of the window has the same place in all threads.
-    Term term = nth_term(CHANNELS % SLICE_K ? k + vector * VECTOR : k);
-    if (CHANNELS % SLICE_K == 0) term.channel += vector * VECTOR;
-    const Vector *source = (const Vector *)(x + term_offset(c, term));
+    KCoord kc = k_coord(CHANNELS % BLOCK_K ? k + vector * VECTOR : k);
+    if (CHANNELS % BLOCK_K == 0) kc.channel += vector * VECTOR;
+    const Vector *source = (const Vector *)(x + k_offset(c, kc));
     // Past the last term, this asks for a row that no window has.
-    const ww_u32 needed = 1 << WW_MIN(term.y, WINDOW_Y) | 1u << (FIRST_COLUMN_BIT + term.x);
+    const ww_u32 needed = 1 << WW_MIN(kc.y, WINDOW_Y) | 1u << (FIRST_COLUMN_BIT + kc.x);
     WW_UNROLLED(pass, PASSES)
-      copy_async<16, THROUGH_L1>(buffer + swizzled(row, vector) + pass * PASS_ROWS * ROW_BYTES,
-                                 source + origins[pass].vectors, needed & ~origins[pass].inside ? 0 : 16);
-    copy_slice<TILE_N>(buffer + X_BYTES, weight + k, TERMS, c.filters - tile.n, TERMS - k);
+      cp_async<16, THROUGH_L1>(buffer + swizzled(row, vector) + pass * PASS_ROWS * ROW_BYTES,
+                               source + origins[pass].vectors, needed & ~origins[pass].inside ? 0 : 16);
+    copy_k_tile<BLOCK_N>(buffer + A_BYTES, weight + k, GEMM_K, c.filters - tile.n, GEMM_K - k);
   };
-  compute_tile(tile, c.pixels, c.filters, TERMS, copy, out_aligned, bias + first_filter * c.bias_step,
-               c.bias_step, out + first_filter, c.out.x);
+  compute_tile(tile, c.pixels, c.filters, GEMM_K, copy, out_aligned, bias + first_filter * c.bias_stride,
+               c.bias_stride, out + first_filter, c.out.x);
 }

@@ -45,7 +45,7 @@ class Naive(Variant[Conv2dProblem]):
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         operands = Operands.of(problem, tensors)
-        kernel = operands.kernel("plain.cl", THREADS=self.threads)
+        kernel = operands.kernel("naive.cl", THREADS=self.threads)
         return launched(kernel, self._blocks(problem), self.threads, target, *operands.arguments)
 
     def _blocks(self, problem: Conv2dProblem) -> int:
@@ -119,7 +119,7 @@ class Implicit(Variant[Conv2dProblem]):
     """A block computes `m` pixels by `n` filters."""
 
     family: ClassVar[str] = "implicit"
-    slice_terms: ClassVar[int] = 16
+    block_k: ClassVar[int] = 16
 
     m: int = choice(64, 128)
     n: int = choice(64, 128)
@@ -134,7 +134,7 @@ class Implicit(Variant[Conv2dProblem]):
 
     def estimate(self, problem: Conv2dProblem, target: Target) -> float:
         loading = (self.m + self.n) * (12 + 24 / self._packet(problem))
-        terms = round_up(problem.K, self.slice_terms) + self.slice_terms
+        terms = round_up(problem.K, self.block_k) + self.block_k
         return _microseconds(terms * (self.m * self.n + loading), self._blocks(problem), target)
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
@@ -144,8 +144,8 @@ class Implicit(Variant[Conv2dProblem]):
         packet, blocks = self._packet(problem), self._blocks(problem)
         kernel = operands.kernel(
             "implicit.cl",
-            TILE_M=self.m,
-            TILE_N=self.n,
+            BLOCK_M=self.m,
+            BLOCK_N=self.n,
             THREADS=self.threads,
             VEC_SIZE=packet,
             X_ACCESS=_access(operands.x.tensor, packet),

@@ -100,7 +100,7 @@ class WgmmaImplicit(ChannelsLast):
             *map(Divisor, problem.out_sides),
             *map(Int32, problem.margin),
         )
-        kernel = operands.kernel("wgmma.cu", TILE_M=self.m, WIDTH=self.n)
+        kernel = operands.kernel("wgmma.cu", BLOCK_M=self.m, MMA_N=self.n)
         return Plan((replace(launch, kernel=kernel, arguments=arguments),))
 
 

@@ -3,12 +3,12 @@
 #pragma once
 #include "elements.h"
 
-WW_FUNCTION float bias_at(WW_GLOBAL const input_t *bias, ww_i64 bias_step, int column) {
-  return HAS_ADDEND ? WW_WIDEN(INPUT, bias[column * bias_step]) : 0.0f;
+WW_FUNCTION float bias_at(WW_GLOBAL const input_t *bias, ww_i64 bias_stride, int column) {
+  return HAS_ADDEND ? WW_WIDEN(INPUT, bias[column * bias_stride]) : 0.0f;
 }
 
-WW_FUNCTION float finish(float sum, float bias) { return activate(HAS_ADDEND ? sum + bias : sum); }
+WW_FUNCTION float finish(float accum, float bias) { return activate(HAS_ADDEND ? accum + bias : accum); }
 
 // Among the last parameters of each such kernel.
 #define EPILOGUE_PARAMETERS \
-  WW_ARRAY(const input_t, bias), ww_i64 bias_step, WW_ARRAY(output_t, out), ww_i64 out_pitch
+  WW_ARRAY(const input_t, bias), ww_i64 bias_stride, WW_ARRAY(output_t, out), ww_i64 out_row_stride

@@ -81,13 +81,13 @@ class Operands:
             "OUTPUT": self.out.dtype,
             "REAL": real_dtype(problem.sum_dtype),
             "COMPLEX": problem.is_complex,
-            "CONJUGATE_X": self.x.is_conjugate,
-            "CONJUGATE_WEIGHT": self.weight.is_conjugate,
+            "CONJUGATE_A": self.x.is_conjugate,
+            "CONJUGATE_B": self.weight.is_conjugate,
             "SCALED": finishes and problem.is_scaled,
             "HAS_ADDEND": finishes and problem.has_addend,
             "ACTIVATION": ACTIVATIONS.index(problem.activation) if finishes else 0,
         }
-        return Kernel.of(_FOLDER / file, f"product_{Path(file).stem}", **common | macros)
+        return Kernel.of(_FOLDER / file, f"gemm_{Path(file).stem}", **common | macros)
 
     @property
     def epilogue(self) -> Arguments:
@@ -96,7 +96,7 @@ class Operands:
 
     @property
     def arguments(self) -> Arguments:
-        """For PRODUCT_PARAMETERS of gemm.h."""
+        """For GEMM_PARAMETERS of gemm.h."""
         matrices, (m, n, k) = (self.x, self.weight, self.addend, self.out), self.sizes
         strides = [s for one in matrices for s in (one.pitch, one.step, *_padded(one.items, 0))]
         counts = (m, n, k, self.share or k, self.parts, *_padded(self.items, 1))

@@ -1,4 +1,4 @@
-// What AMD's own products share. The GPU is made of CHIPLETS, each with a cache of its own.
+// What the GEMMs for AMD share. The GPU is made of CHIPLETS (XCDs), each with its own L2 cache.
 #pragma once
 #include "../gemm.h"
 
@@ -10,7 +10,7 @@ WW_FUNCTION Tile tile_on_chiplet(Shape shape, int tile_m, int tile_n) {
   return nth_tile(shape, chiplet * (blocks / CHIPLETS) + WW_MIN(chiplet, blocks % CHIPLETS) + turn, tile_m, tile_n);
 }
 
-// Unlike ww_barrier, it leaves loads from global memory under way.
+// Unlike ww_barrier, it leaves loads from global memory in flight.
 WW_FUNCTION void lds_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
   __builtin_amdgcn_s_barrier();

@@ -1,9 +1,8 @@
-// AMD's matrix instructions on 16-bit operands with contiguous rows: MFMA, or on gfx1100 WMMA.
+// AMD's matrix instructions on K-major 16-bit operands: MFMA, or on gfx1100 WMMA.
 //
-// One step multiplies 16 rows of weights by 16 rows of x, over STEP_VECTORS vectors of K. The weights
-// are the instruction's first operand, so a lane ends up with runs of four neighbours in a row of
-// the result. K may be taken in any order that both operands share, which lets a lane load whole
-// vectors.
+// One step multiplies 16 rows of B by 16 rows of A, over STEP_VECTORS vectors of K. B is the
+// instruction's first operand, so a lane ends up with groups of four neighbours in a row of the
+// result. K may be taken in any order that both operands share, which lets a lane load whole vectors.
 #pragma once
 #include "chiplets.h"
 
@@ -13,43 +12,43 @@ constexpr int VECTOR = 8;
 #define BY_INPUT(name) WW_PASTE(name##_, INPUT)
 
 #if defined(__GFX11__)
-constexpr int WAVE = 32, STEP_VECTORS = 2, LANE_VECTORS = 2, RUNS = 2;
+constexpr int WAVE = 32, STEP_VECTORS = 2, LANE_VECTORS = 2, ACCUM_VECTORS = 2;
 #define WMMA_bfloat16(a, b, c) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(OF(short, 16, a), OF(short, 16, b), c)
 #define WMMA_float16(a, b, c) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(OF(_Float16, 16, a), OF(_Float16, 16, b), c)
 #else
-constexpr int WAVE = 64, STEP_VECTORS = 4, LANE_VECTORS = 1, RUNS = 1;
+constexpr int WAVE = 64, STEP_VECTORS = 4, LANE_VECTORS = 1, ACCUM_VECTORS = 1;
 #define WIDE_bfloat16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x32_bf16(OF(__bf16, 8, a), OF(__bf16, 8, b), c, 0, 0, 0)
 #define WIDE_float16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x32_f16(OF(_Float16, 8, a), OF(_Float16, 8, b), c, 0, 0, 0)
 #define MFMA_bfloat16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(OF(short, 4, a), OF(short, 4, b), c, 0, 0, 0)
 #define MFMA_float16(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16f16(OF(_Float16, 4, a), OF(_Float16, 4, b), c, 0, 0, 0)
 #endif
 
-typedef float Sums __attribute__((ext_vector_type(4 * RUNS)));
+typedef float Accum __attribute__((ext_vector_type(4 * ACCUM_VECTORS)));
 struct Fragment { Vector vectors[LANE_VECTORS]; };
 
-WW_FUNCTION void multiply_add(Sums &sums, Fragment weight, Fragment x) {
+WW_FUNCTION void mma(Accum &accum, Fragment b, Fragment a) {
 #if defined(__GFX11__)
-  sums = BY_INPUT(WMMA)(weight, x, sums);
+  accum = BY_INPUT(WMMA)(b, a, accum);
 #elif defined(__gfx950__)
-  sums = BY_INPUT(WIDE)(weight, x, sums);
+  accum = BY_INPUT(WIDE)(b, a, accum);
 #else
   struct Halves { ww_u64 at[2]; };
-  const Halves a = __builtin_bit_cast(Halves, weight), b = __builtin_bit_cast(Halves, x);
-  WW_UNROLLED(half, 2) sums = BY_INPUT(MFMA)(a.at[half], b.at[half], sums);
+  const Halves first = __builtin_bit_cast(Halves, b), second = __builtin_bit_cast(Halves, a);
+  WW_UNROLLED(half, 2) accum = BY_INPUT(MFMA)(first.at[half], second.at[half], accum);
 #endif
 }
 
 WW_FUNCTION int own_lane() { return (ww_u32)ww_thread() % WAVE; }
 WW_FUNCTION int own_wave() { return __builtin_amdgcn_readfirstlane((ww_u32)ww_thread() / WAVE); }
 
-// What a lane holds of a step's 16 rows and its vectors. WMMA deals its sums out to the two halves
-// of the wave in turns, so there the weights are shuffled to match.
-WW_FUNCTION int x_row() { return own_lane() % 16; }
-WW_FUNCTION int weight_row() { return WAVE == 64 ? x_row() : (x_row() & 8) + x_row() % 2 * 4 + x_row() / 2 % 4; }
+// What a lane holds of a step's 16 rows and its vectors. WMMA deals its accumulators out to the two
+// halves of the wave alternately, so there the rows of B are permuted to match.
+WW_FUNCTION int a_row() { return own_lane() % 16; }
+WW_FUNCTION int b_row() { return WAVE == 64 ? a_row() : (a_row() & 8) + a_row() % 2 * 4 + a_row() / 2 % 4; }
 WW_FUNCTION int first_vector() { return WAVE == 64 ? own_lane() / 16 : 0; }
 
-// Rows as a buffer, from which a load at OUTSIDE gives zeros. An address is then one register, and
-// moving along K takes only a scalar addition.
+// Rows as a buffer resource, from which a load at OUTSIDE gives zeros. An address is then one VGPR,
+// and moving along K takes only a scalar addition.
 typedef __amdgpu_buffer_rsrc_t Rows;
 constexpr ww_u32 OUTSIDE = 1u << 31;
 
@@ -64,26 +63,26 @@ WW_FUNCTION Rows rows_from(void *first, bool has_any = true) {
   return __builtin_amdgcn_make_buffer_rsrc(first, 0, has_any ? OUTSIDE - 1 : 0, PLAIN_WORDS);
 }
 
-WW_FUNCTION ww_u32 offset_of(int row, int rows, ww_i64 pitch, int vector) {
-  return row < rows ? 2 * row * (ww_u32)pitch + 16 * vector : OUTSIDE;
+WW_FUNCTION ww_u32 offset_of(int row, int rows, ww_i64 row_stride, int vector) {
+  return row < rows ? 2 * row * (ww_u32)row_stride + 16 * vector : OUTSIDE;
 }
 
 WW_FUNCTION Vector load_vector(Rows rows, ww_u32 offset, int k) {
   return __builtin_amdgcn_raw_buffer_load_b128(rows, offset, 2 * k, 0);
 }
 
-// The 16 x 16 results from row m and column n on. With WHOLE_RUNS, four at a time.
-WW_FUNCTION void store_sums(const Product &p, int m, int n, Sums sums) {
-  struct WW_ALIGNED(4 * sizeof(output_t)) Run { output_t at[4]; };
-  m += x_row();
-  WW_UNROLLED(r, RUNS) {
+// The 16 x 16 results from row m and column n on. With VECTOR_STORES, four at a time.
+WW_FUNCTION void store_accum(const Gemm &p, int m, int n, Accum accum) {
+  struct WW_ALIGNED(4 * sizeof(output_t)) OutputVector { output_t at[4]; };
+  m += a_row();
+  WW_UNROLLED(r, ACCUM_VECTORS) {
     const int first = n + 8 * r + own_lane() / 16 * 4;
-    if (!WHOLE_RUNS) {
-      WW_UNROLLED(e, 4) store(p, m, first + e, sums[4 * r + e]);
+    if (!VECTOR_STORES) {
+      WW_UNROLLED(e, 4) store(p, m, first + e, accum[4 * r + e]);
     } else if (m < p.M && first < p.N) {
-      Run run;
-      WW_UNROLLED(e, 4) run.at[e] = finished(p, m, first + e, sums[4 * r + e]);
-      *(Run *)(p.out + m * p.out_pitch + first) = run;
+      OutputVector results;
+      WW_UNROLLED(e, 4) results.at[e] = finished(p, m, first + e, accum[4 * r + e]);
+      *(OutputVector *)(p.out + m * p.out_row_stride + first) = results;
     }
   }
 }

@@ -63,7 +63,7 @@ class _MatrixCores(Family):
         return has_room and self._blocks(problem) * self.threads(target) < 2**32
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        tile = {"TILE_M": self.m, "TILE_N": self.n, "CHIPLETS": _CHIPS[target.arch].chiplets}
+        tile = {"BLOCK_M": self.m, "BLOCK_N": self.n, "CHIPLETS": _CHIPS[target.arch].chiplets}
         kernel = self.kernel(operands, target, **tile)
         return Plan(
             (Launch(kernel, self._blocks(problem), self.threads(target), operands.arguments),)
@@ -116,7 +116,7 @@ class _Narrow(_MatrixCores):
     def _file(self, name: str, operands: Operands, **macros: int) -> Kernel:
         out = operands.out
         has_runs = out.step == 1 and out.holds_packets(4) and operands.sizes[1] % 4 == 0
-        return operands.kernel(name, WHOLE_RUNS=has_runs, **macros)
+        return operands.kernel(name, VECTOR_STORES=has_runs, **macros)
 
 
 @dataclass(frozen=True)
@@ -192,8 +192,8 @@ class MatrixTiled(_Narrow):
         macros |= {
             "WAVES_M": down,
             "WAVES_N": across,
-            "BUFFERS": self.stages,
-            "DIRECT": self.direct_to_lds,
+            "STAGES": self.stages,
+            "DIRECT_TO_LDS": self.direct_to_lds,
         }
         return self._file("amd/matrix_tiled.hip", operands, **macros)
 
@@ -263,7 +263,7 @@ class MfmaFloat(_MatrixCores):
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
         packet = 16 // itemsize(operands.problem.dtype)
         return operands.kernel(
-            "amd/mfma_float.hip", TILE_K=self.k, **courier_macros(operands, packet), **macros
+            "amd/mfma_float.hip", BLOCK_K=self.k, **courier_macros(operands, packet), **macros
         )
 
 

@@ -1,41 +1,41 @@
-// 16-bit products on AMD's matrix cores, for few rows, where all that counts is reading the weights.
+// 16-bit GEMM on AMD's matrix cores for small M, where the time is that of reading B.
 //
-// A block computes TILE_M x TILE_N results. Its WAVES take stretches of K in turns, and load DEPTH
-// steps at a time straight into the instruction's registers. Then they add up through LDS, in order.
+// A block computes BLOCK_M x BLOCK_N results. Its WAVES split K, and each loads DEPTH steps at a time
+// straight into the instruction's registers. Then they reduce through LDS, in a fixed order.
 #include "matrix_core.h"
 
-constexpr int DOWN = TILE_M / 16, ACROSS = TILE_N / 16, STEP_K = STEP_VECTORS * VECTOR;
+constexpr int MMAS_M = BLOCK_M / 16, MMAS_N = BLOCK_N / 16, STEP_K = STEP_VECTORS * VECTOR;
 
-WW_KERNEL(WAVES * WAVE) void product_matrix_direct(PRODUCT_PARAMETERS) {
-  WW_SHARED Sums partial[WAVES][DOWN * ACROSS][WAVE];
-  const Tile tile = tile_on_chiplet(shape, TILE_M, TILE_N);
-  OPEN_PRODUCT(p, tile.job);
-  const Rows xs = rows_from(in_scalars(p.x + tile.m * p.x_pitch));
-  const Rows weights = rows_from(in_scalars(p.weight + tile.n * p.weight_pitch));
-  ww_u32 offsets[DOWN + ACROSS];
-  WW_UNROLLED(i, DOWN) offsets[i] = offset_of(16 * i + x_row(), p.M - tile.m, p.x_pitch, first_vector());
-  WW_UNROLLED(j, ACROSS) offsets[DOWN + j] = offset_of(16 * j + weight_row(), p.N - tile.n, p.weight_pitch, first_vector());
+WW_KERNEL(WAVES * WAVE) void gemm_matrix_direct(GEMM_PARAMETERS) {
+  WW_SHARED Accum partial[WAVES][MMAS_M * MMAS_N][WAVE];
+  const Tile tile = tile_on_chiplet(shape, BLOCK_M, BLOCK_N);
+  OPEN_GEMM(p, tile.job);
+  const Rows a_tile = rows_from(in_scalars(p.a + tile.m * p.a_row_stride));
+  const Rows b_tile = rows_from(in_scalars(p.b + tile.n * p.b_row_stride));
+  ww_u32 offsets[MMAS_M + MMAS_N];
+  WW_UNROLLED(i, MMAS_M) offsets[i] = offset_of(16 * i + a_row(), p.M - tile.m, p.a_row_stride, first_vector());
+  WW_UNROLLED(j, MMAS_N) offsets[MMAS_M + j] = offset_of(16 * j + b_row(), p.N - tile.n, p.b_row_stride, first_vector());
 
-  Sums sums[DOWN * ACROSS] = {};
+  Accum accum[MMAS_M * MMAS_N] = {};
 #pragma unroll 1
   for (int k = own_wave() * DEPTH * STEP_K; k < p.K; k += WAVES * DEPTH * STEP_K) {
-    Fragment fragments[DEPTH][DOWN + ACROSS];
+    Fragment fragments[DEPTH][MMAS_M + MMAS_N];
     WW_UNROLLED(step, DEPTH) WW_UNROLLED(v, LANE_VECTORS) {
       const int first = k + step * STEP_K + v * VECTOR;
       const bool exists = first + first_vector() * VECTOR < p.K;
-      WW_UNROLLED(i, DOWN + ACROSS)
-        fragments[step][i].vectors[v] = load_vector(i < DOWN ? xs : weights, exists ? offsets[i] : OUTSIDE, first);
+      WW_UNROLLED(i, MMAS_M + MMAS_N)
+        fragments[step][i].vectors[v] = load_vector(i < MMAS_M ? a_tile : b_tile, exists ? offsets[i] : OUTSIDE, first);
     }
     __builtin_amdgcn_sched_barrier(0);  // so that all the loads are under way together
-    WW_UNROLLED(step, DEPTH) WW_UNROLLED(i, DOWN) WW_UNROLLED(j, ACROSS)
-      multiply_add(sums[i * ACROSS + j], fragments[step][DOWN + j], fragments[step][i]);
+    WW_UNROLLED(step, DEPTH) WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N)
+      mma(accum[i * MMAS_N + j], fragments[step][MMAS_M + j], fragments[step][i]);
   }
 
-  WW_UNROLLED(at, DOWN * ACROSS) partial[own_wave()][at][own_lane()] = sums[at];
+  WW_UNROLLED(at, MMAS_M * MMAS_N) partial[own_wave()][at][own_lane()] = accum[at];
   lds_barrier();
-  for (int at = own_wave(); at < DOWN * ACROSS; at += WAVES) {
-    Sums total = partial[0][at][own_lane()];
+  for (int at = own_wave(); at < MMAS_M * MMAS_N; at += WAVES) {
+    Accum total = partial[0][at][own_lane()];
     WW_UNROLLED(wave, WAVES - 1) total += partial[wave + 1][at][own_lane()];
-    store_sums(p, tile.m + at / ACROSS * 16, tile.n + at % ACROSS * 16, total);
+    store_accum(p, tile.m + at / MMAS_N * 16, tile.n + at % MMAS_N * 16, total);
   }
 }

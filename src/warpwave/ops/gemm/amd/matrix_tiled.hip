@@ -1,100 +1,100 @@
-// 16-bit products on AMD's matrix cores, for many rows.
+// 16-bit GEMM on AMD's matrix cores, for large M.
 //
-// A block computes TILE_M x TILE_N results, and its WAVES_M x WAVES_N waves a rectangle each. While
-// one slice of 64 columns is multiplied from LDS, the next is on its way: into registers, or with
-// DIRECT straight into the other of two buffers.
+// A block computes BLOCK_M x BLOCK_N results, and its WAVES_M x WAVES_N waves a rectangle each. While
+// one k-tile of 64 columns is multiplied from LDS, the next is in flight: into registers, or with
+// DIRECT_TO_LDS straight into the other of two stages.
 //
-// The slice that K leaves unfilled goes first, so no load in the loop checks an edge.
+// The residue of K is multiplied first, so no load in the mainloop checks an edge.
 #include "matrix_core.h"
 
-constexpr int THREADS = WAVES_M * WAVES_N * WAVE, SLICE_K = 64, ROW_VECTORS = SLICE_K / VECTOR;
-constexpr int DOWN = TILE_M / WAVES_M / 16, ACROSS = TILE_N / WAVES_N / 16;
+constexpr int THREADS = WAVES_M * WAVES_N * WAVE, BLOCK_K = 64, ROW_VECTORS = BLOCK_K / VECTOR;
+constexpr int MMAS_M = BLOCK_M / WAVES_M / 16, MMAS_N = BLOCK_N / WAVES_N / 16;
 constexpr int PASS_ROWS = THREADS / ROW_VECTORS;
-constexpr int X_PASSES = WW_CEIL_DIV(TILE_M, PASS_ROWS), PASSES = X_PASSES + WW_CEIL_DIV(TILE_N, PASS_ROWS);
+constexpr int A_PASSES = WW_CEIL_DIV(BLOCK_M, PASS_ROWS), PASSES = A_PASSES + WW_CEIL_DIV(BLOCK_N, PASS_ROWS);
 
-constexpr int SLICE_VECTORS = PASSES * THREADS;  // x, and then the weights
-typedef __attribute__((address_space(3))) Vector *Slice;
+constexpr int STAGE_VECTORS = PASSES * THREADS;  // A, and then B
+typedef __attribute__((address_space(3))) Vector *KTile;
 
 // Where in its row a vector lies. The lanes that LDS serves together then meet in no bank.
 WW_FUNCTION int swizzled(int row, int vector) { return vector ^ row % 8; }
 
 // Thread t fills every THREADS-th place from t on, as a direct load must.
-struct Loader {
-  void *x, *weight;
+struct TileLoader {
+  void *a, *b;
   ww_u32 offsets[PASSES];
   Vector arriving[PASSES];
 
-  __attribute__((device, always_inline)) void start(Slice slice, int k, bool has_slice, bool has_vector) {
+  __attribute__((device, always_inline)) void start(KTile k_tile, int k, bool has_k_tile, bool has_vector) {
     WW_UNROLLED(pass, PASSES) {
-      const Rows rows = rows_from(pass < X_PASSES ? x : weight, has_slice);
+      const Rows rows = rows_from(pass < A_PASSES ? a : b, has_k_tile);
       const ww_u32 offset = has_vector ? offsets[pass] : OUTSIDE;
-#if DIRECT
-      __builtin_amdgcn_raw_ptr_buffer_load_lds(rows, slice + pass * THREADS + own_wave() * WAVE, 16, offset, 2 * k, 0, 0);
+#if DIRECT_TO_LDS
+      __builtin_amdgcn_raw_ptr_buffer_load_lds(rows, k_tile + pass * THREADS + own_wave() * WAVE, 16, offset, 2 * k, 0, 0);
 #else
       arriving[pass] = load_vector(rows, offset, k);
 #endif
     }
   }
 
-  // Afterwards the slice is there for all.
-  __attribute__((device, always_inline)) void finish(Slice slice) {
-    if (DIRECT) __builtin_amdgcn_s_waitcnt(0x0f70);  // vmcnt(0)
-    if (BUFFERS == 1) lds_barrier();
-    if (!DIRECT) WW_UNROLLED(pass, PASSES) slice[pass * THREADS + ww_thread()] = arriving[pass];
+  // Afterwards the k-tile is there for all.
+  __attribute__((device, always_inline)) void finish(KTile k_tile) {
+    if (DIRECT_TO_LDS) __builtin_amdgcn_s_waitcnt(0x0f70);  // vmcnt(0)
+    if (STAGES == 1) lds_barrier();
+    if (!DIRECT_TO_LDS) WW_UNROLLED(pass, PASSES) k_tile[pass * THREADS + ww_thread()] = arriving[pass];
     lds_barrier();
   }
 };
 
-WW_FUNCTION Fragment read_fragment(Slice rows, int tile, int row, int step) {
+WW_FUNCTION Fragment read_fragment(KTile rows, int tile, int row, int step) {
   Fragment fragment;
   WW_UNROLLED(v, LANE_VECTORS)
     fragment.vectors[v] = rows[(16 * tile + row) * ROW_VECTORS + swizzled(row, step * STEP_VECTORS + first_vector() + v)];
   return fragment;
 }
 
-WW_FUNCTION void multiply_slice(Sums (&sums)[DOWN][ACROSS], Slice slice, int top, int left) {
-  const Slice xs = slice + top * ROW_VECTORS, weights = slice + X_PASSES * THREADS + left * ROW_VECTORS;
+WW_FUNCTION void multiply_k_tile(Accum (&accum)[MMAS_M][MMAS_N], KTile k_tile, int top, int left) {
+  const KTile a_tile = k_tile + top * ROW_VECTORS, b_tile = k_tile + A_PASSES * THREADS + left * ROW_VECTORS;
   WW_UNROLLED(step, ROW_VECTORS / STEP_VECTORS) {
-    Fragment held[ACROSS];
-    WW_UNROLLED(j, ACROSS) held[j] = read_fragment(weights, j, weight_row(), step);
-    WW_UNROLLED(i, DOWN) {
-      const Fragment x = read_fragment(xs, i, x_row(), step);
-      WW_UNROLLED(j, ACROSS) multiply_add(sums[i][j], held[j], x);
+    Fragment held[MMAS_N];
+    WW_UNROLLED(j, MMAS_N) held[j] = read_fragment(b_tile, j, b_row(), step);
+    WW_UNROLLED(i, MMAS_M) {
+      const Fragment a = read_fragment(a_tile, i, a_row(), step);
+      WW_UNROLLED(j, MMAS_N) mma(accum[i][j], held[j], a);
     }
     if (WAVE == 32) __builtin_amdgcn_sched_barrier(0);  // two steps' fragments would not fit
   }
 }
 
-// Without `__restrict__`, the compiler would wait for the direct loads before it reads the other slice.
-WW_FUNCTION void multiply_and_load(Sums (&sums)[DOWN][ACROSS], Slice __restrict__ current, int top, int left,
-                                   Loader &loader, Slice __restrict__ next, int k, bool is_more) {
+// Without `__restrict__`, the compiler would wait for the direct loads before it reads the other stage.
+WW_FUNCTION void multiply_and_load(Accum (&accum)[MMAS_M][MMAS_N], KTile __restrict__ current, int top, int left,
+                                   TileLoader &loader, KTile __restrict__ next, int k, bool is_more) {
   // Round a load into registers, a branch would cost copies and a wait. It gets an empty buffer.
-  if (is_more || !DIRECT) loader.start(next, k, is_more, true);
+  if (is_more || !DIRECT_TO_LDS) loader.start(next, k, is_more, true);
   __builtin_amdgcn_sched_barrier(0);  // or the loads would sink to their first use
-  multiply_slice(sums, current, top, left);
+  multiply_k_tile(accum, current, top, left);
 }
 
-WW_KERNEL(THREADS) void product_matrix_tiled(PRODUCT_PARAMETERS) {
-  WW_SHARED Vector buffers[BUFFERS * SLICE_VECTORS];
-  const Tile tile = tile_on_chiplet(shape, TILE_M, TILE_N);
-  OPEN_PRODUCT(p, tile.job);
-  const int top = own_wave() / WAVES_N * 16 * DOWN, left = own_wave() % WAVES_N * 16 * ACROSS;
+WW_KERNEL(THREADS) void gemm_matrix_tiled(GEMM_PARAMETERS) {
+  WW_SHARED Vector stages[STAGES * STAGE_VECTORS];
+  const Tile tile = tile_on_chiplet(shape, BLOCK_M, BLOCK_N);
+  OPEN_GEMM(p, tile.job);
+  const int top = own_wave() / WAVES_N * 16 * MMAS_M, left = own_wave() % WAVES_N * 16 * MMAS_N;
   const int row = (ww_u32)ww_thread() / ROW_VECTORS, vector = swizzled(row, (ww_u32)ww_thread() % ROW_VECTORS);
-  Loader loader = {in_scalars(p.x + tile.m * p.x_pitch), in_scalars(p.weight + tile.n * p.weight_pitch)};
+  TileLoader loader = {in_scalars(p.a + tile.m * p.a_row_stride), in_scalars(p.b + tile.n * p.b_row_stride)};
   WW_UNROLLED(pass, PASSES)
-    loader.offsets[pass] = pass < X_PASSES
-        ? offset_of(row + pass * PASS_ROWS, WW_MIN(p.M - tile.m, TILE_M), p.x_pitch, vector)
-        : offset_of(row + (pass - X_PASSES) * PASS_ROWS, WW_MIN(p.N - tile.n, TILE_N), p.weight_pitch, vector);
+    loader.offsets[pass] = pass < A_PASSES
+        ? offset_of(row + pass * PASS_ROWS, WW_MIN(p.M - tile.m, BLOCK_M), p.a_row_stride, vector)
+        : offset_of(row + (pass - A_PASSES) * PASS_ROWS, WW_MIN(p.N - tile.n, BLOCK_N), p.b_row_stride, vector);
 
-  Sums sums[DOWN][ACROSS] = {};
-  const int last = __builtin_amdgcn_readfirstlane(WW_MAX(p.K - 1, 0) / SLICE_K * SLICE_K);
-  constexpr int OTHER = (BUFFERS - 1) * SLICE_VECTORS;
-  loader.start((Slice)buffers, last, true, last + vector * VECTOR < p.K);
+  Accum accum[MMAS_M][MMAS_N] = {};
+  const int last = __builtin_amdgcn_readfirstlane(WW_MAX(p.K - 1, 0) / BLOCK_K * BLOCK_K);
+  constexpr int OTHER = (STAGES - 1) * STAGE_VECTORS;
+  loader.start((KTile)stages, last, true, last + vector * VECTOR < p.K);
 #pragma unroll 1
-  for (int k = 0, at = 0; k <= last; k += SLICE_K, at ^= OTHER) {
-    loader.finish((Slice)buffers + at);
-    multiply_and_load(sums, (Slice)buffers + at, top, left, loader, (Slice)buffers + (at ^ OTHER), k, k < last);
+  for (int k = 0, at = 0; k <= last; k += BLOCK_K, at ^= OTHER) {
+    loader.finish((KTile)stages + at);
+    multiply_and_load(accum, (KTile)stages + at, top, left, loader, (KTile)stages + (at ^ OTHER), k, k < last);
   }
 
-  WW_UNROLLED(i, DOWN) WW_UNROLLED(j, ACROSS) store_sums(p, tile.m + top + 16 * i, tile.n + left + 16 * j, sums[i][j]);
+  WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N) store_accum(p, tile.m + top + 16 * i, tile.n + left + 16 * j, accum[i][j]);
 }

@@ -1,51 +1,51 @@
-// float32 and float64 products on the matrix cores of gfx942 and gfx950, in any layout.
+// SGEMM and DGEMM on the matrix cores of gfx942 and gfx950, in any layout.
 //
-// Slices arrive as in pipelined.cl. The block's 2 x 2 waves multiply 16 x 16 x 4 at a time, for which
-// a lane holds one element of each operand. It reads RUN neighbouring rows at once, one for each of
-// RUN instructions, so an instruction's 16 rows lie RUN apart.
+// K-tiles arrive as in pipelined.cl. The block's 2 x 2 waves multiply 16 x 16 x 4 at a time, for which
+// a lane holds one element of each operand. It reads VECTOR neighbouring rows at once, one for each
+// of VECTOR instructions, so an instruction's 16 rows lie VECTOR apart.
 #define THREADS 256
 #include "chiplets.h"
 #include "../portable/tile_loader.h"
 
-constexpr int RUN = 16 / sizeof(sum_t), DOWN = TILE_M / 32, ACROSS = TILE_N / 32;
-typedef sum_t Run __attribute__((ext_vector_type(RUN)));
-typedef sum_t Sums __attribute__((ext_vector_type(4)));
+constexpr int VECTOR = 16 / sizeof(accum_t), MMAS_M = BLOCK_M / 32, MMAS_N = BLOCK_N / 32;
+typedef accum_t Vector __attribute__((ext_vector_type(VECTOR)));
+typedef accum_t Accum __attribute__((ext_vector_type(4)));
 
-WW_FUNCTION Sums multiply_add(sum_t weight, sum_t x, Sums sums) {
+WW_FUNCTION Accum mma(accum_t b, accum_t a, Accum accum) {
 #if IS_DOUBLE
-  return __builtin_amdgcn_mfma_f64_16x16x4f64(weight, x, sums, 0, 0, 0);
+  return __builtin_amdgcn_mfma_f64_16x16x4f64(b, a, accum, 0, 0, 0);
 #else
-  return __builtin_amdgcn_mfma_f32_16x16x4f32(weight, x, sums, 0, 0, 0);
+  return __builtin_amdgcn_mfma_f32_16x16x4f32(b, a, accum, 0, 0, 0);
 #endif
 }
 
 // Of the `line`-th row of a wave's `tile`-th instruction.
-WW_FUNCTION int place_of(int tile, int line) { return (tile / RUN * 16 + line) * RUN + tile % RUN; }
+WW_FUNCTION int place_of(int tile, int line) { return (tile / VECTOR * 16 + line) * VECTOR + tile % VECTOR; }
 
-WW_KERNEL(THREADS) void product_mfma_float(PRODUCT_PARAMETERS) {
-  WW_SHARED sum_t buffers[2 * BUFFER_SIZE] WW_ALIGNED(16);
-  const Tile tile = tile_on_chiplet(shape, TILE_M, TILE_N);
-  OPEN_PRODUCT(p, tile.job);
+WW_KERNEL(THREADS) void gemm_mfma_float(GEMM_PARAMETERS) {
+  WW_SHARED accum_t stages[2 * STAGE_SIZE] WW_ALIGNED(16);
+  const Tile tile = tile_on_chiplet(shape, BLOCK_M, BLOCK_N);
+  OPEN_GEMM(p, tile.job);
   const ww_u32 thread = ww_thread(), line = thread % 16, quarter = thread / 16 % 4;
-  const int top = thread / 128 * (TILE_M / 2), first_column = thread / 64 % 2 * (TILE_N / 2);
-  DELIVER_LAST_SLICE(buffers);
+  const int top = thread / 128 * (BLOCK_M / 2), first_column = thread / 64 % 2 * (BLOCK_N / 2);
+  LOAD_RESIDUE_TILE(stages);
 
-  Sums sums[DOWN][ACROSS] = {};
+  Accum accum[MMAS_M][MMAS_N] = {};
 #pragma unroll 1
-  for (int remaining = whole_slices, at = 0; remaining >= 0; --remaining, at = BUFFER_SIZE - at) {
+  for (int remaining = whole_k_tiles, at = 0; remaining >= 0; --remaining, at = STAGE_SIZE - at) {
     lds_barrier();
-    WW_UNROLLED(step, TILE_K / 4) {
+    WW_UNROLLED(step, BLOCK_K / 4) {
       const int k = 4 * step + quarter;
-      const Run *x_runs = (const Run *)(buffers + at + k * X_PITCH + top) + line;
-      const Run *weight_runs = (const Run *)(buffers + at + X_SIZE + k * WEIGHT_PITCH + first_column) + line;
-      WW_UNROLLED(i, DOWN) WW_UNROLLED(j, ACROSS)
-        sums[i][j] = multiply_add(weight_runs[j / RUN * 16][j % RUN], x_runs[i / RUN * 16][i % RUN], sums[i][j]);
+      const Vector *a_vectors = (const Vector *)(stages + at + k * A_PITCH + top) + line;
+      const Vector *b_vectors = (const Vector *)(stages + at + A_SIZE + k * B_PITCH + first_column) + line;
+      WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N)
+        accum[i][j] = mma(b_vectors[j / VECTOR * 16][j % VECTOR], a_vectors[i / VECTOR * 16][i % VECTOR], accum[i][j]);
     }
-    DELIVER_AND_FETCH(buffers + BUFFER_SIZE - at, remaining > 1);
+    STORE_AND_LOAD(stages + STAGE_SIZE - at, remaining > 1);
   }
 
-  WW_UNROLLED(i, DOWN) WW_UNROLLED(e, 4) WW_UNROLLED(j, ACROSS) {
+  WW_UNROLLED(i, MMAS_M) WW_UNROLLED(e, 4) WW_UNROLLED(j, MMAS_N) {
     const int n = place_of(j, IS_DOUBLE ? 4 * e + quarter : 4 * quarter + e);
-    store(p, tile.m + top + place_of(i, line), tile.n + first_column + n, sums[i][j][e]);
+    store(p, tile.m + top + place_of(i, line), tile.n + first_column + n, accum[i][j][e]);
   }
 }

@@ -1,5 +1,5 @@
-// For few rows of x, where memory sets the pace. A work-item streams its rows of weights once,
-// TILE_N side by side, and widens them in registers. Each lane of a sum takes its own share of K.
+// For small M, which is memory-bound, and a K-major B: dot products. A work-item streams its rows of
+// B once, BLOCK_N side by side, and widens them in registers. The SIMD lanes split K.
 #include "simd.h"
 #include "../gemm.h"
 
@@ -15,67 +15,67 @@ WW_FUNCTION reals load_part(__global const input_t *line, int index) {
 #endif
 }
 
-WW_FUNCTION real_t add_lanes(reals sums) {
+WW_FUNCTION real_t add_lanes(reals accum) {
 #if LANES == 2
-  return sums.x + sums.y;
+  return accum.x + accum.y;
 #else
 #if LANES == 16
-  const float4 four = (sums.lo.lo + sums.lo.hi) + (sums.hi.lo + sums.hi.hi);
+  const float4 four = (accum.lo.lo + accum.lo.hi) + (accum.hi.lo + accum.hi.hi);
 #elif LANES == 8
-  const WW_PASTE(WW_C_TYPE(REAL), 4) four = sums.lo + sums.hi;
+  const WW_PASTE(WW_C_TYPE(REAL), 4) four = accum.lo + accum.hi;
 #else
-  const reals four = sums;
+  const reals four = accum;
 #endif
   return (four.x + four.z) + (four.y + four.w);
 #endif
 }
 
-WW_KERNEL(1) void product_gemv_dot(PRODUCT_PARAMETERS, int block_n) {
+WW_KERNEL(1) void gemm_gemv_dot(GEMM_PARAMETERS, int block_n) {
   const int blocks_across = WW_CEIL_DIV(shape.N, block_n);
-  OPEN_PRODUCT(p, ww_block() / blocks_across);
+  OPEN_GEMM(p, ww_block() / blocks_across);
   const int M = p.M, N = p.N, K = p.K, first_column = ww_block() % blocks_across * block_n;
   const int end_column = first_column + min(block_n, N - first_column);
-  const int vector_k = p.x_step == 1 && p.weight_step == 1 ? K - K % LINE : 0;
+  const int vector_k = p.a_k_stride == 1 && p.b_k_stride == 1 ? K - K % LINE : 0;
 
-  for (int column = first_column; column < end_column; column += TILE_N)
-    for (int row = 0; row < M; row += TILE_M) {
+  for (int column = first_column; column < end_column; column += BLOCK_N)
+    for (int row = 0; row < M; row += BLOCK_M) {
       // Past an edge the last row is computed again, and not stored.
-      __global const input_t *x_rows[TILE_M], *weight_rows[TILE_N];
+      __global const input_t *a_rows[BLOCK_M], *b_rows[BLOCK_N];
 #pragma unroll
-      for (int i = 0; i < TILE_M; ++i) x_rows[i] = p.x + min(row + i, M - 1) * p.x_pitch;
+      for (int i = 0; i < BLOCK_M; ++i) a_rows[i] = p.a + min(row + i, M - 1) * p.a_row_stride;
 #pragma unroll
-      for (int j = 0; j < TILE_N; ++j)
-        weight_rows[j] = p.weight + min(column + j, N - 1) * p.weight_pitch;
+      for (int j = 0; j < BLOCK_N; ++j)
+        b_rows[j] = p.b + min(column + j, N - 1) * p.b_row_stride;
 
-      reals sums[TILE_M][TILE_N];
+      reals accum[BLOCK_M][BLOCK_N];
 #pragma unroll
-      for (int e = 0; e < TILE_M * TILE_N; ++e) sums[e / TILE_N][e % TILE_N] = 0.0f;
+      for (int e = 0; e < BLOCK_M * BLOCK_N; ++e) accum[e / BLOCK_N][e % BLOCK_N] = 0.0f;
       for (ww_i64 line = 0; line < vector_k; line += LINE) {
 #pragma unroll
-        for (int j = 0; j < TILE_N; ++j)
-          fetch_early(weight_rows[j] + TILE_N * p.weight_pitch + line);
+        for (int j = 0; j < BLOCK_N; ++j)
+          prefetch_to_l2(b_rows[j] + BLOCK_N * p.b_row_stride + line);
 #pragma unroll
         for (int part = 0; part < LINE / LANES; ++part) {
-          reals left[TILE_M];
+          reals left[BLOCK_M];
 #pragma unroll
-          for (int i = 0; i < TILE_M; ++i) left[i] = load_part(x_rows[i] + line, part);
+          for (int i = 0; i < BLOCK_M; ++i) left[i] = load_part(a_rows[i] + line, part);
 #pragma unroll
-          for (int j = 0; j < TILE_N; ++j) {
-            const reals right = load_part(weight_rows[j] + line, part);
+          for (int j = 0; j < BLOCK_N; ++j) {
+            const reals right = load_part(b_rows[j] + line, part);
 #pragma unroll
-            for (int i = 0; i < TILE_M; ++i) sums[i][j] = fma(left[i], right, sums[i][j]);
+            for (int i = 0; i < BLOCK_M; ++i) accum[i][j] = fma(left[i], right, accum[i][j]);
           }
         }
       }
 
-      real_t totals[TILE_M][TILE_N];
+      real_t totals[BLOCK_M][BLOCK_N];
 #pragma unroll
-      for (int e = 0; e < TILE_M * TILE_N; ++e)
-        totals[e / TILE_N][e % TILE_N] = add_lanes(sums[e / TILE_N][e % TILE_N]);
-      for (int m = row; m < min(row + TILE_M, M); ++m)
-        for (int n = column; n < min(column + TILE_N, end_column); ++n) {
+      for (int e = 0; e < BLOCK_M * BLOCK_N; ++e)
+        totals[e / BLOCK_N][e % BLOCK_N] = add_lanes(accum[e / BLOCK_N][e % BLOCK_N]);
+      for (int m = row; m < min(row + BLOCK_M, M); ++m)
+        for (int n = column; n < min(column + BLOCK_N, end_column); ++n) {
           real_t total = totals[m - row][n - column];
-          for (int k = vector_k; k < K; ++k) total = fma(x_at(p, m, k), weight_at(p, n, k), total);
+          for (int k = vector_k; k < K; ++k) total = fma(a_at(p, m, k), b_at(p, n, k), total);
           store(p, m, n, total);
         }
     }

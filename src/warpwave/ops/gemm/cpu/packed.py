@@ -62,13 +62,13 @@ class Packed(Family):
             "cpu/packed.cl",
             LANES=cost_model.lanes(problem, target),
             VECTORS=self.vectors,
-            TILE_M=rows,
-            ACROSS=self.panels_n,
-            MAX_DOWN=self._max_down(problem, target),
+            BLOCK_M=rows,
+            PANELS_N=self.panels_n,
+            MAX_PANELS_M=self._max_down(problem, target),
             DEPTH=self.k,
             # Packing has seen to these.
-            CONJUGATE_X=0,
-            CONJUGATE_WEIGHT=0,
+            CONJUGATE_A=0,
+            CONJUGATE_B=0,
         )
         panels = Pointer("x_panels"), Pointer("weight_panels")
         arguments = (*operands.arguments, *panels, Int32(self._down(problem, target)))

@@ -17,8 +17,8 @@ WW_FUNCTION reals load_widened(__global const input_t *address) {
   return WW_PASTE(load_, INPUT)(address);
 }
 
-// Into the second-level cache. It loads no value and cannot fault, so any address will do.
-WW_FUNCTION void fetch_early(__global const input_t *address) {
+// Into the L2 cache. It loads no value and cannot fault, so any address will do.
+WW_FUNCTION void prefetch_to_l2(__global const input_t *address) {
 #ifdef __clang__  // runtimes for CPUs ignore OpenCL's own prefetch()
   __builtin_prefetch((const void *)(size_t)address, 0, 2);
 #endif

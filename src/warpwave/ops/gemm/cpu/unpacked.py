@@ -54,7 +54,7 @@ class _Thin(Family):
         if problem.M > problem.N:
             operands = operands.transposed()
         lanes = cost_model.lanes(problem, target)
-        kernel = operands.kernel(file, LANES=lanes, TILE_M=self.m, **macros)
+        kernel = operands.kernel(file, LANES=lanes, BLOCK_M=self.m, **macros)
         arguments = (*operands.arguments, Int32(self._block_n(problem, target)))
         return Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
 
@@ -84,7 +84,7 @@ class GemvDot(_Thin):
         return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        macros = {"TILE_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
+        macros = {"BLOCK_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
         return self._launch("cpu/gemv_dot.cl", operands, target, **macros)
 
     def _tile_n(self, target: Target) -> int:
@@ -137,7 +137,7 @@ class PackedA(NarrowFamily):
     """For large M: A is packed as float32, and a register tile is `vectors` high."""
 
     family: ClassVar[str] = "packed_a"
-    # A block's sums take 96 KiB, and stay in the second-level cache beside its panels of x.
+    # A block's sums take 96 KiB, and stay in the L2 cache beside its panels of x.
     # Both are multiples of every tile's side and of every vector's width.
     max_block_m: ClassVar[int] = 128
     max_block_n: ClassVar[int] = 192
@@ -178,7 +178,7 @@ class PackedA(NarrowFamily):
             "cpu/packed_a.cl",
             LANES=cost_model.lanes(problem, target),
             VECTORS=self.vectors,
-            TILE_N=self._tile_n(target),
+            BLOCK_N=self._tile_n(target),
             DEPTH=self.k,
             MAX_BLOCK_M=self.max_block_m,
             MAX_BLOCK_N=self.max_block_n,
@@ -198,7 +198,7 @@ class PackedA(NarrowFamily):
         tile_m = self.vectors * lanes
         # One kernel serves every epilogue.
         plain = replace(operands, out=x, finishes=False)
-        kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, TILE_M=tile_m, DEPTH=self.k)
+        kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, BLOCK_M=tile_m, DEPTH=self.k)
         arguments = (
             *(x.pointer, Int64(x.pitch), Int64(x.step)),
             *(Int32(problem.M), Int32(problem.K), Pointer("panels")),

@@ -1,79 +1,78 @@
-// The sixth rung, and the fast kernel for float32: register tiles, fed by vector loads that run
-// ahead of the products.
+// The sixth rung, and the fast SGEMM: register tiles, fed by vector loads in a software pipeline.
 //
-// A block computes TILE_M x TILE_N results, and each thread THREAD_M x THREAD_N of them, in runs
-// that one load from shared memory covers. While one slice of TILE_K columns is multiplied, the
-// next travels from global memory into registers, in packets of PACKET elements, and from there
-// into the other of BUFFERS buffers.
+// A block computes BLOCK_M x BLOCK_N results, and each thread THREAD_M x THREAD_N of them, in
+// vectors that one load from shared memory covers. While one k-tile of BLOCK_K columns is
+// multiplied, the next is loaded into registers, VEC_SIZE elements at a time, and from there
+// stored into the other of the STAGES buffers in shared memory.
 //
-// No load in the loop checks an edge. Rows beyond one repeat the last row and are never stored,
-// and the slice that K leaves unfilled goes first, before the loop.
-#define DOWN (TILE_M / THREAD_M)
-#define ACROSS (TILE_N / THREAD_N)
-#define THREADS (DOWN * ACROSS)
+// No load in the mainloop checks an edge. Rows beyond one repeat the last row and are never stored,
+// and the residue of K is multiplied first, before the mainloop.
+#define THREADS_M (BLOCK_M / THREAD_M)
+#define THREADS_N (BLOCK_N / THREAD_N)
+#define THREADS (THREADS_M * THREADS_N)
 #include "tile_loader.h"
 
-typedef VECTOR_OF(sum_t, RUN_M) RunM;
-typedef VECTOR_OF(sum_t, RUN_N) RunN;
-typedef VECTOR_OF(output_t, RUN_N) OutputRun;
+typedef VECTOR_OF(accum_t, VECTOR_M) VectorM;
+typedef VECTOR_OF(accum_t, VECTOR_N) VectorN;
+typedef VECTOR_OF(output_t, VECTOR_N) OutputVector;
 
-// A thread's factors for one column of K.
-typedef struct { RunM x[THREAD_M / RUN_M]; RunN weight[THREAD_N / RUN_N]; } Factors;
+// A thread's elements of A and B for one k.
+typedef struct { VectorM a[THREAD_M / VECTOR_M]; VectorN b[THREAD_N / VECTOR_N]; } Fragments;
 
-WW_FUNCTION void read_factors(Factors *f, WW_LOCAL const sum_t *x, WW_LOCAL const sum_t *weight) {
-  WW_UNROLLED(i, THREAD_M / RUN_M) f->x[i] = ((WW_LOCAL const RunM *)x)[i * DOWN];
-  WW_UNROLLED(j, THREAD_N / RUN_N) f->weight[j] = ((WW_LOCAL const RunN *)weight)[j * ACROSS];
+WW_FUNCTION void read_fragments(Fragments *f, WW_LOCAL const accum_t *a, WW_LOCAL const accum_t *b) {
+  WW_UNROLLED(i, THREAD_M / VECTOR_M) f->a[i] = ((WW_LOCAL const VectorM *)a)[i * THREADS_M];
+  WW_UNROLLED(j, THREAD_N / VECTOR_N) f->b[j] = ((WW_LOCAL const VectorN *)b)[j * THREADS_N];
 }
 
-WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void product_pipelined(PRODUCT_PARAMETERS) {
-  WW_SHARED sum_t buffers[BUFFERS * BUFFER_SIZE] WW_ALIGNED(16);
-  const Tile tile = tile_of_block(shape, TILE_M, TILE_N);
-  OPEN_PRODUCT(p, tile.job);
+WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
+  WW_SHARED accum_t stages[STAGES * STAGE_SIZE] WW_ALIGNED(16);
+  const Tile tile = tile_of_block(shape, BLOCK_M, BLOCK_N);
+  OPEN_GEMM(p, tile.job);
   // Threads pair up down and across, since NVIDIA serves two neighbours' equal reads as one.
   const ww_u32 thread = ww_thread();
-  const int row = (thread % 2 + thread / (2 * ACROSS) * 2) * RUN_M;
-  const int column = thread / 2 % ACROSS * RUN_N;
+  const int row = (thread % 2 + thread / (2 * THREADS_N) * 2) * VECTOR_M;
+  const int column = thread / 2 % THREADS_N * VECTOR_N;
 
-  DELIVER_LAST_SLICE(buffers);
+  LOAD_RESIDUE_TILE(stages);
   ww_barrier();
 
-  sum_t sums[THREAD_M][THREAD_N];
-  WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N) sums[i][j] = zero();
-  Factors factors[2];
-  WW_LOCAL sum_t *slice = buffers;
-  WW_LOCAL const sum_t *own_x = buffers + row, *own_weights = buffers + X_SIZE + column;
-  read_factors(&factors[0], own_x, own_weights);
-  int to_other = (BUFFERS - 1) * BUFFER_SIZE;
+  accum_t accum[THREAD_M][THREAD_N];
+  WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N) accum[i][j] = zero();
+  Fragments fragments[2];
+  WW_LOCAL accum_t *k_tile = stages;
+  WW_LOCAL const accum_t *own_a = stages + row, *own_b = stages + A_SIZE + column;
+  read_fragments(&fragments[0], own_a, own_b);
+  int to_other = (STAGES - 1) * STAGE_SIZE;
 #pragma unroll 1
-  for (int remaining = whole_slices; remaining >= 0; --remaining) {
-    WW_UNROLLED(k, TILE_K) {
-      // The last column's factors are in registers, so its products hide the change of slices.
-      // The very last change delivers old packets, which nobody uses.
-      if (k == TILE_K - 1) {
-        if (BUFFERS == 1) ww_barrier();
-        slice += to_other, own_x += to_other, own_weights += to_other, to_other = -to_other;
-        DELIVER_AND_FETCH(slice, remaining > 1);
+  for (int remaining = whole_k_tiles; remaining >= 0; --remaining) {
+    WW_UNROLLED(k, BLOCK_K) {
+      // The last k's fragments are in registers, so its FMAs hide the change of stages.
+      // The very last change stores old vectors, which nobody uses.
+      if (k == BLOCK_K - 1) {
+        if (STAGES == 1) ww_barrier();
+        k_tile += to_other, own_a += to_other, own_b += to_other, to_other = -to_other;
+        STORE_AND_LOAD(k_tile, remaining > 1);
         ww_barrier();
       }
-      const int next = (k + 1) % TILE_K;
-      read_factors(&factors[next % 2], own_x + next * X_PITCH, own_weights + next * WEIGHT_PITCH);
+      const int next = (k + 1) % BLOCK_K;
+      read_fragments(&fragments[next % 2], own_a + next * A_PITCH, own_b + next * B_PITCH);
       WW_UNROLLED(i, THREAD_M) WW_UNROLLED(step, THREAD_N) {
         const int j = i % 2 ? THREAD_N - 1 - step : step;  // back and forth reuses a register
-        sums[i][j] = add_product(sums[i][j], factors[k % 2].x[i / RUN_M].at[i % RUN_M],
-                                 factors[k % 2].weight[j / RUN_N].at[j % RUN_N]);
+        accum[i][j] = multiply_add(accum[i][j], fragments[k % 2].a[i / VECTOR_M].at[i % VECTOR_M],
+                                   fragments[k % 2].b[j / VECTOR_N].at[j % VECTOR_N]);
       }
     }
   }
 
-  WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N / RUN_N) {
-    const int m = tile.m + row + i / RUN_M * DOWN * RUN_M + i % RUN_M;
-    const int n = tile.n + column + j * ACROSS * RUN_N;
-    if (!WHOLE_RUNS) {
-      WW_UNROLLED(e, RUN_N) store(p, m, n + e, sums[i][j * RUN_N + e]);
+  WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N / VECTOR_N) {
+    const int m = tile.m + row + i / VECTOR_M * THREADS_M * VECTOR_M + i % VECTOR_M;
+    const int n = tile.n + column + j * THREADS_N * VECTOR_N;
+    if (!VECTOR_STORES) {
+      WW_UNROLLED(e, VECTOR_N) store(p, m, n + e, accum[i][j * VECTOR_N + e]);
     } else if (m < p.M && n < p.N) {
-      OutputRun run;
-      WW_UNROLLED(e, RUN_N) run.at[e] = finished(p, m, n + e, sums[i][j * RUN_N + e]);
-      *(WW_GLOBAL OutputRun *)(p.out + m * p.out_pitch + n) = run;
+      OutputVector results;
+      WW_UNROLLED(e, VECTOR_N) results.at[e] = finished(p, m, n + e, accum[i][j * VECTOR_N + e]);
+      *(WW_GLOBAL OutputVector *)(p.out + m * p.out_row_stride + n) = results;
     }
   }
 }

@@ -95,16 +95,16 @@ class Pipelined(Tiling):
         run_n = _run(self.thread_n, size)
         kernel = operands.kernel(
             "portable/pipelined.cl",
-            TILE_M=self.m,
-            TILE_N=self.n,
-            TILE_K=self.k,
+            BLOCK_M=self.m,
+            BLOCK_N=self.n,
+            BLOCK_K=self.k,
             THREAD_M=self.thread_m,
             THREAD_N=self.thread_n,
-            RUN_M=_run(self.thread_m, size),
-            RUN_N=run_n,
-            BUFFERS=self.stages,
+            VECTOR_M=_run(self.thread_m, size),
+            VECTOR_N=run_n,
+            STAGES=self.stages,
             CTAS_PER_SM=self._resident(size),
-            WHOLE_RUNS=out.step == 1 and out.holds_packets(run_n) and problem.N % run_n == 0,
+            VECTOR_STORES=out.step == 1 and out.holds_packets(run_n) and problem.N % run_n == 0,
             **courier_macros(operands, self.vector),
         )
         return Plan((Launch(kernel, self._blocks(problem), self.threads, operands.arguments),))
@@ -132,14 +132,14 @@ class Pipelined(Tiling):
 
 def courier_macros(operands: Operands, packet: int) -> dict[str, int]:
     """For tile_loader.h."""
-    macros = {"PACKET": packet}
+    macros = {"VEC_SIZE": packet}
     for name, matrix, rows in zip(
-        ("X", "WEIGHT"), (operands.x, operands.weight), operands.sizes, strict=False
+        "AB", (operands.x, operands.weight), operands.sizes, strict=False
     ):
         access = _ADJACENT if matrix.holds_packets(1) else _SCATTERED
         if matrix.holds_packets(packet) and (matrix.by_rows or rows % packet == 0):
             access = _ALIGNED
-        macros |= {f"{name}_ALONG_K": matrix.by_rows, f"{name}_ACCESS": access}
+        macros |= {f"{name}_K_MAJOR": matrix.by_rows, f"{name}_ACCESS": access}
     return macros
 
 

@@ -14,24 +14,24 @@
 #define PART(value, part) (double)(part ? 0 : (value))
 #endif
 
-WW_KERNEL(SIDE * SIDE) void product_reference(PRODUCT_PARAMETERS) {
+WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
   WW_SHARED double left[PARTS][SIDE][TILE + 1], right[PARTS][SIDE][TILE + 1];
   const Tile tile = tile_of_block(shape, TILE, TILE);
-  const int across = ww_thread() % SIDE, down = ww_thread() / SIDE;
-  OPEN_PRODUCT(p, tile.job);
+  const int tx = ww_thread() % SIDE, ty = ww_thread() / SIDE;
+  OPEN_GEMM(p, tile.job);
 
   double re[EACH * EACH] = {0.0}, im[EACH * EACH] = {0.0};
-  for (int k = across; k - across < p.K; k += SIDE) {
-    for (int i = down; i < TILE; i += SIDE) {
-      const sum_t a = tile.m + i < p.M && k < p.K ? x_at(p, tile.m + i, k) : zero();
-      const sum_t b = tile.n + i < p.N && k < p.K ? weight_at(p, tile.n + i, k) : zero();
+  for (int k = tx; k - tx < p.K; k += SIDE) {
+    for (int i = ty; i < TILE; i += SIDE) {
+      const accum_t a_value = tile.m + i < p.M && k < p.K ? a_at(p, tile.m + i, k) : zero();
+      const accum_t b_value = tile.n + i < p.N && k < p.K ? b_at(p, tile.n + i, k) : zero();
       WW_UNROLLED(part, PARTS)
-        left[part][across][i] = PART(a, part), right[part][across][i] = PART(b, part);
+        left[part][tx][i] = PART(a_value, part), right[part][tx][i] = PART(b_value, part);
     }
     ww_barrier();
     for (int step = 0; step < SIDE; ++step)
       WW_UNROLLED(e, EACH * EACH) {
-        const int i = down + e / EACH * SIDE, j = across + e % EACH * SIDE;
+        const int i = ty + e / EACH * SIDE, j = tx + e % EACH * SIDE;
         re[e] += left[0][step][i] * right[0][step][j];
 #if COMPLEX
         re[e] -= left[1][step][i] * right[1][step][j];
@@ -44,9 +44,9 @@ WW_KERNEL(SIDE * SIDE) void product_reference(PRODUCT_PARAMETERS) {
   const double alpha_re = SCALED ? PART(alpha, 0) : 1.0, alpha_im = SCALED ? PART(alpha, 1) : 0.0;
   const double beta_re = SCALED ? PART(beta, 0) : 1.0, beta_im = SCALED ? PART(beta, 1) : 0.0;
   WW_UNROLLED(e, EACH * EACH) {
-    const int m = tile.m + down + e / EACH * SIDE, n = tile.n + across + e % EACH * SIDE;
+    const int m = tile.m + ty + e / EACH * SIDE, n = tile.n + tx + e % EACH * SIDE;
     if (m >= p.M || n >= p.N) continue;
-    const sum_t term =
+    const accum_t term =
         HAS_ADDEND ? WW_WIDEN(INPUT, p.addend[m * p.addend_pitch + n * p.addend_step]) : zero();
     const double term_re = PART(term, 0), term_im = PART(term, 1);
     double value = alpha_re * re[e] - alpha_im * im[e] + beta_re * term_re - beta_im * term_im;
@@ -57,7 +57,7 @@ WW_KERNEL(SIDE * SIDE) void product_reference(PRODUCT_PARAMETERS) {
 #elif ACTIVATION == 3
     value /= 1.0 + exp(-value);
 #endif
-    WW_GLOBAL double *const result = (WW_GLOBAL double *)(p.out + m * p.out_pitch + n);
+    WW_GLOBAL double *const result = (WW_GLOBAL double *)(p.out + m * p.out_row_stride + n);
     result[0] = value;
     if (COMPLEX)
       result[1] = alpha_re * im[e] + alpha_im * re[e] + beta_re * term_im + beta_im * term_re;

@@ -84,7 +84,7 @@ class Shared(_Simple):
         return [cls(1)] if problem.batch > 1 else []
 
     def _kernel(self, operands: Operands) -> Kernel:
-        return operands.kernel("portable/shared.cl", ROWS=self.thread_m)
+        return operands.kernel("portable/shared.cl", THREAD_M=self.thread_m)
 
     def _blocks(self, problem: Product) -> int:
         return (
@@ -111,7 +111,7 @@ class Tiled(_Simple):
         return has_registers and has_memory and super().fits(problem, target)
 
     def _kernel(self, operands: Operands) -> Kernel:
-        return operands.kernel("portable/tiled.cl", TILE_M=self.m, TILE_N=self.n)
+        return operands.kernel("portable/tiled.cl", BLOCK_M=self.m, BLOCK_N=self.n)
 
     def _blocks(self, problem: Product) -> int:
         return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
@@ -130,7 +130,7 @@ class Gemv(_Simple):
     m: int = choice(1, 4, 8)
 
     def _kernel(self, operands: Operands) -> Kernel:
-        return operands.kernel("portable/gemv.cl", TILE_M=self.m, THREADS=self.threads)
+        return operands.kernel("portable/gemv.cl", BLOCK_M=self.m, THREADS=self.threads)
 
     def _blocks(self, problem: Product) -> int:
         return problem.batch * ceil_div(problem.M, self.m) * problem.N

@@ -2,13 +2,13 @@
 // finishes them. Each thread has one result.
 #include "../gemm.h"
 
-WW_KERNEL(THREADS) void product_splitk_reduce(PRODUCT_PARAMETERS, WW_ARRAY(const sum_t, sums), int parts) {
-  WW_OPEN(sums);
+WW_KERNEL(THREADS) void gemm_splitk_reduce(GEMM_PARAMETERS, WW_ARRAY(const accum_t, partials), int split_k) {
+  WW_OPEN(partials);
   const ww_i64 index = (ww_i64)ww_block() * THREADS + ww_thread();
-  if (index >= shape.out_part) return;
+  if (index >= shape.split_stride) return;
   const Element at = element_of(index, shape.M, shape.N);
-  OPEN_PRODUCT(p, at.job);
-  sum_t sum = sums[index];
-  for (int part = 1; part < parts; ++part) sum = add(sum, sums[index + part * shape.out_part]);
-  store(p, at.major, at.minor, sum);
+  OPEN_GEMM(p, at.job);
+  accum_t accum = partials[index];
+  for (int part = 1; part < split_k; ++part) accum = add(accum, partials[index + part * shape.split_stride]);
+  store(p, at.major, at.minor, accum);
 }

@@ -1,114 +1,114 @@
-// Brings slices of TILE_K columns of both operands, in any layout, through registers into shared
-// memory. Reads THREADS, the tile's sides, PACKET, and each operand's _ALONG_K and _ACCESS.
+// Loads k-tiles of A and B, in any layout, through registers into shared memory. Reads THREADS,
+// BLOCK_M, BLOCK_N, BLOCK_K, VEC_SIZE, and each operand's _K_MAJOR and _ACCESS.
 #pragma once
 #include "../gemm.h"
 
-// The values of X_ACCESS and WEIGHT_ACCESS: what is known of the elements of a packet.
+// The values of A_ACCESS and B_ACCESS: what is known of the elements of a vector.
 #define SCATTERED 0
 #define ADJACENT 1
 #define ALIGNED 2
 
 #define VECTOR_OF(type, length) struct WW_ALIGNED(length * sizeof(type)) { type at[length]; }
-typedef VECTOR_OF(input_t, PACKET) Packet;
-typedef VECTOR_OF(sum_t, PACKET) WidePacket;
+typedef VECTOR_OF(input_t, VEC_SIZE) InputVector;
+typedef VECTOR_OF(accum_t, VEC_SIZE) AccumVector;
 
-// Shared memory holds a slice column by column. Packets that lie along K are transposed on their
-// way in, and there a gap of 16 bytes spreads them over the banks.
-#define PITCH(rows, along_k) (rows + along_k * 16 / (int)sizeof(sum_t))
-#define X_PITCH PITCH(TILE_M, X_ALONG_K)
-#define WEIGHT_PITCH PITCH(TILE_N, WEIGHT_ALONG_K)
-#define PACKETS(rows) (rows * TILE_K / PACKET)
-#define PASSES(rows) WW_CEIL_DIV(PACKETS(rows), THREADS)
+// Shared memory holds a k-tile column by column. K-major vectors are transposed on their way in,
+// and for those a padding of 16 bytes avoids bank conflicts.
+#define PITCH(rows, k_major) (rows + k_major * 16 / (int)sizeof(accum_t))
+#define A_PITCH PITCH(BLOCK_M, A_K_MAJOR)
+#define B_PITCH PITCH(BLOCK_N, B_K_MAJOR)
+#define VECTORS_OF(rows) (rows * BLOCK_K / VEC_SIZE)
+#define PASSES(rows) WW_CEIL_DIV(VECTORS_OF(rows), THREADS)
 
 // What the compiler knows of an operand, and its strides.
-typedef struct { int rows, along_k, access, is_conjugate; ww_i64 pitch, step; } Side;
+typedef struct { int rows, k_major, access, is_conjugate; ww_i64 row_stride, k_stride; } Operand;
 
-WW_FUNCTION Side side_of(int rows, int along_k, int access, int is_conjugate, ww_i64 pitch,
-                         ww_i64 step) {
-  const Side side = {rows, along_k, access, is_conjugate, access && !along_k ? 1 : pitch,
-                     access && along_k ? 1 : step};
-  return side;
+WW_FUNCTION Operand operand_of(int rows, int k_major, int access, int is_conjugate, ww_i64 row_stride,
+                               ww_i64 k_stride) {
+  const Operand operand = {rows, k_major, access, is_conjugate, access && !k_major ? 1 : row_stride,
+                           access && k_major ? 1 : k_stride};
+  return operand;
 }
 
-// One packet of every slice, which one thread brings in.
+// One vector of every k-tile, which one thread loads.
 typedef struct {
   WW_GLOBAL const input_t *source;
   int row, k;
   int inside;  // its elements that lie within the operand's rows
-  Packet packet;
-} Courier;
+  InputVector vector;
+} TileLoader;
 
-WW_FUNCTION void assign(Courier *c, Side side, int pass, WW_GLOBAL const input_t *operand,
-                        int first_row, int end_row) {
-  const ww_u32 line = (side.along_k ? TILE_K : side.rows) / PACKET;
-  const ww_u32 thread = ww_thread(), index = (pass * THREADS + thread) % PACKETS(side.rows);
+WW_FUNCTION void init_loader(TileLoader *loader, Operand operand, int pass, WW_GLOBAL const input_t *base,
+                             int first_row, int end_row) {
+  const ww_u32 line = (operand.k_major ? BLOCK_K : operand.rows) / VEC_SIZE;
+  const ww_u32 thread = ww_thread(), index = (pass * THREADS + thread) % VECTORS_OF(operand.rows);
   // Passes that cover whole lines differ by a constant. Left to find that out, NVRTC 13.0 drops a
   // mask from the address in shared memory.
-  const bool is_regular = THREADS % line == 0 && (pass + 1) * THREADS <= PACKETS(side.rows);
+  const bool is_regular = THREADS % line == 0 && (pass + 1) * THREADS <= VECTORS_OF(operand.rows);
   const int major = is_regular ? thread / line + pass * (THREADS / line) : index / line;
-  const int minor = (is_regular ? thread : index) % line * PACKET;
-  c->row = side.along_k ? major : minor;
-  c->k = side.along_k ? minor : major;
-  const int last = end_row - (!side.along_k && side.access == ALIGNED ? PACKET : 1);
-  const int row = WW_MIN(first_row + c->row, last);
-  c->inside = side.along_k || side.access == ALIGNED ? PACKET : end_row - row;
-  c->source = operand + row * side.pitch + c->k * side.step;
+  const int minor = (is_regular ? thread : index) % line * VEC_SIZE;
+  loader->row = operand.k_major ? major : minor;
+  loader->k = operand.k_major ? minor : major;
+  const int last = end_row - (!operand.k_major && operand.access == ALIGNED ? VEC_SIZE : 1);
+  const int row = WW_MIN(first_row + loader->row, last);
+  loader->inside = operand.k_major || operand.access == ALIGNED ? VEC_SIZE : end_row - row;
+  loader->source = base + row * operand.row_stride + loader->k * operand.k_stride;
 }
 
-WW_FUNCTION void fetch_last(Courier *c, Side side, int first_k, int K) {
+WW_FUNCTION void load_residue(TileLoader *loader, Operand operand, int first_k, int K) {
   const input_t nothing = {0};
-  WW_UNROLLED(e, PACKET) {
-    const int k = first_k + side.along_k * e;
-    const ww_i64 offset = k * side.step + !side.along_k * e * side.pitch;
-    c->packet.at[e] = e < c->inside && c->k + k < K ? c->source[offset] : nothing;
+  WW_UNROLLED(e, VEC_SIZE) {
+    const int k = first_k + operand.k_major * e;
+    const ww_i64 offset = k * operand.k_stride + !operand.k_major * e * operand.row_stride;
+    loader->vector.at[e] = e < loader->inside && loader->k + k < K ? loader->source[offset] : nothing;
   }
 }
 
-WW_FUNCTION void fetch_next(Courier *c, Side side) {
-  if (side.access == ALIGNED) {
-    c->packet = *(WW_GLOBAL const Packet *)c->source;
+WW_FUNCTION void load_next(TileLoader *loader, Operand operand) {
+  if (operand.access == ALIGNED) {
+    loader->vector = *(WW_GLOBAL const InputVector *)loader->source;
   } else {
-    WW_UNROLLED(e, PACKET)
-      if (e < c->inside) c->packet.at[e] = c->source[e * (side.along_k ? side.step : side.pitch)];
+    WW_UNROLLED(e, VEC_SIZE)
+      if (e < loader->inside) loader->vector.at[e] = loader->source[e * (operand.k_major ? operand.k_stride : operand.row_stride)];
   }
-  c->source += TILE_K * side.step;
+  loader->source += BLOCK_K * operand.k_stride;
 }
 
-WW_FUNCTION void deliver(const Courier *c, Side side, int pass, WW_LOCAL sum_t *slice) {
-  if ((pass + 1) * THREADS > PACKETS(side.rows) && pass * THREADS + ww_thread() >= PACKETS(side.rows))
+WW_FUNCTION void store_shared(const TileLoader *loader, Operand operand, int pass, WW_LOCAL accum_t *k_tile) {
+  if ((pass + 1) * THREADS > VECTORS_OF(operand.rows) && pass * THREADS + ww_thread() >= VECTORS_OF(operand.rows))
     return;
-  const int pitch = PITCH(side.rows, side.along_k);
-  WidePacket wide;
-  WW_UNROLLED(e, PACKET) wide.at[e] = conjugate_if(side.is_conjugate, WW_WIDEN(INPUT, c->packet.at[e]));
-  if (side.along_k) {
-    WW_UNROLLED(e, PACKET) slice[(c->k + e) * pitch + c->row] = wide.at[e];
+  const int pitch = PITCH(operand.rows, operand.k_major);
+  AccumVector widened;
+  WW_UNROLLED(e, VEC_SIZE) widened.at[e] = conjugate_if(operand.is_conjugate, WW_WIDEN(INPUT, loader->vector.at[e]));
+  if (operand.k_major) {
+    WW_UNROLLED(e, VEC_SIZE) k_tile[(loader->k + e) * pitch + loader->row] = widened.at[e];
   } else {
-    *(WW_LOCAL WidePacket *)(slice + c->k * pitch + c->row) = wide;
+    *(WW_LOCAL AccumVector *)(k_tile + loader->k * pitch + loader->row) = widened;
   }
 }
 
-#define X_SIZE (TILE_K * X_PITCH)
-#define BUFFER_SIZE (X_SIZE + TILE_K * WEIGHT_PITCH)
-#define EACH_X WW_UNROLLED(pass, PASSES(TILE_M))
-#define EACH_WEIGHT WW_UNROLLED(pass, PASSES(TILE_N))
+#define A_SIZE (BLOCK_K * A_PITCH)
+#define STAGE_SIZE (A_SIZE + BLOCK_K * B_PITCH)
+#define EACH_A WW_UNROLLED(pass, PASSES(BLOCK_M))
+#define EACH_B WW_UNROLLED(pass, PASSES(BLOCK_N))
 // A barrier follows. Loads that came after it, the compiler would put off until their first use.
-#define DELIVER_AND_FETCH(slice, is_more)                             \
-  EACH_X deliver(&xs[pass], left, pass, slice);                       \
-  EACH_WEIGHT deliver(&weights[pass], right, pass, slice + X_SIZE);   \
-  if (is_more) {                                                      \
-    EACH_X fetch_next(&xs[pass], left);                               \
-    EACH_WEIGHT fetch_next(&weights[pass], right);                    \
+#define STORE_AND_LOAD(k_tile, is_more) \
+  EACH_A store_shared(&a_loaders[pass], operand_a, pass, k_tile); \
+  EACH_B store_shared(&b_loaders[pass], operand_b, pass, k_tile + A_SIZE); \
+  if (is_more) { \
+    EACH_A load_next(&a_loaders[pass], operand_a); \
+    EACH_B load_next(&b_loaders[pass], operand_b); \
   }
 
-// Declares the couriers of `tile` in `p`, and the count of the `whole_slices` that are yet to come.
-#define DELIVER_LAST_SLICE(slice) \
-  const Side left = side_of(TILE_M, X_ALONG_K, X_ACCESS, CONJUGATE_X, p.x_pitch, p.x_step); \
-  const Side right = side_of(TILE_N, WEIGHT_ALONG_K, WEIGHT_ACCESS, CONJUGATE_WEIGHT, \
-                             p.weight_pitch, p.weight_step); \
-  const int whole_slices = WW_MAX(p.K - 1, 0) / TILE_K; \
-  Courier xs[PASSES(TILE_M)], weights[PASSES(TILE_N)]; \
-  EACH_X assign(&xs[pass], left, pass, p.x, tile.m, p.M); \
-  EACH_WEIGHT assign(&weights[pass], right, pass, p.weight, tile.n, p.N); \
-  EACH_X fetch_last(&xs[pass], left, whole_slices * TILE_K, p.K); \
-  EACH_WEIGHT fetch_last(&weights[pass], right, whole_slices * TILE_K, p.K); \
-  DELIVER_AND_FETCH(slice, whole_slices > 0)
+// Declares the loaders of `tile` in `p`, and the count of the `whole_k_tiles` that are yet to come.
+#define LOAD_RESIDUE_TILE(k_tile) \
+  const Operand operand_a = operand_of(BLOCK_M, A_K_MAJOR, A_ACCESS, CONJUGATE_A, p.a_row_stride, p.a_k_stride); \
+  const Operand operand_b = operand_of(BLOCK_N, B_K_MAJOR, B_ACCESS, CONJUGATE_B, \
+                             p.b_row_stride, p.b_k_stride); \
+  const int whole_k_tiles = WW_MAX(p.K - 1, 0) / BLOCK_K; \
+  TileLoader a_loaders[PASSES(BLOCK_M)], b_loaders[PASSES(BLOCK_N)]; \
+  EACH_A init_loader(&a_loaders[pass], operand_a, pass, p.a, tile.m, p.M); \
+  EACH_B init_loader(&b_loaders[pass], operand_b, pass, p.b, tile.n, p.N); \
+  EACH_A load_residue(&a_loaders[pass], operand_a, whole_k_tiles * BLOCK_K, p.K); \
+  EACH_B load_residue(&b_loaders[pass], operand_b, whole_k_tiles * BLOCK_K, p.K); \
+  STORE_AND_LOAD(k_tile, whole_k_tiles > 0)

@@ -1,28 +1,29 @@
 // The fifth rung: register tiles. Each thread of a 16 x 16 square keeps every 16th row and column
-// of the block's TILE_M x TILE_N results, so ROWS + COLUMNS reads feed ROWS * COLUMNS products.
+// of the block's BLOCK_M x BLOCK_N results, so THREAD_M + THREAD_N reads of shared memory feed
+// THREAD_M * THREAD_N FMAs.
 #include "shared_tile.h"
 
-#define ROWS (TILE_M / SIDE)
-#define COLUMNS (TILE_N / SIDE)
+#define THREAD_M (BLOCK_M / SIDE)
+#define THREAD_N (BLOCK_N / SIDE)
 
-WW_KERNEL(THREADS) void product_tiled(PRODUCT_PARAMETERS) {
-  SHARED_TILE(xs, TILE_M);
-  SHARED_TILE(weights, TILE_N);
-  const Tile tile = tile_of_block(shape, TILE_M, TILE_N);
-  const int across = ww_thread() % SIDE, down = ww_thread() / SIDE;
-  OPEN_PRODUCT(p, tile.job);
+WW_KERNEL(THREADS) void gemm_tiled(GEMM_PARAMETERS) {
+  SHARED_TILE(a_tile, BLOCK_M);
+  SHARED_TILE(b_tile, BLOCK_N);
+  const Tile tile = tile_of_block(shape, BLOCK_M, BLOCK_N);
+  const int tx = ww_thread() % SIDE, ty = ww_thread() / SIDE;
+  OPEN_GEMM(p, tile.job);
 
-  sum_t sums[ROWS][COLUMNS];
-  WW_UNROLLED(i, ROWS) WW_UNROLLED(j, COLUMNS) sums[i][j] = zero();
+  accum_t accum[THREAD_M][THREAD_N];
+  WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N) accum[i][j] = zero();
   for (int first_k = 0; first_k < p.K; first_k += SIDE) {
-    LOAD_TILE(xs, x, TILE_M, tile.m, p.M, first_k);
-    LOAD_TILE(weights, weight, TILE_N, tile.n, p.N, first_k);
+    LOAD_TILE(a_tile, a, BLOCK_M, tile.m, p.M, first_k);
+    LOAD_TILE(b_tile, b, BLOCK_N, tile.n, p.N, first_k);
     ww_barrier();
     for (int k = 0; k < SIDE; ++k)
-      WW_UNROLLED(i, ROWS) WW_UNROLLED(j, COLUMNS)
-        sums[i][j] = add_product(sums[i][j], xs[k][down + i * SIDE], weights[k][across + j * SIDE]);
+      WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N)
+        accum[i][j] = multiply_add(accum[i][j], a_tile[k][ty + i * SIDE], b_tile[k][tx + j * SIDE]);
     ww_barrier();
   }
-  WW_UNROLLED(i, ROWS) WW_UNROLLED(j, COLUMNS)
-    store(p, tile.m + down + i * SIDE, tile.n + across + j * SIDE, sums[i][j]);
+  WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N)
+    store(p, tile.m + ty + i * SIDE, tile.n + tx + j * SIDE, accum[i][j]);
 }

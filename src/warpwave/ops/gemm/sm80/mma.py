@@ -166,7 +166,7 @@ class MmaDirect(_MmaFamily):
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         kernel = operands.kernel(
-            "sm80/mma_direct.cu", TILE_M=self.m, TILE_N=self.n, STEPS=steps, REGISTERS=registers
+            "sm80/mma_direct.cu", BLOCK_M=self.m, BLOCK_N=self.n, STEPS=steps, REGISTERS=registers
         )
         prefetch_bytes = min(self.l2_prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
         settings = PdlOnly(prefetch_bytes), Int32(self.pdl_trigger)
@@ -196,7 +196,7 @@ class MmaTiled(_MmaFamily):
     @property
     def macros(self) -> dict[str, int]:
         """For mma_tile.h."""
-        tile = {"TILE_M": self.m, "TILE_N": self.n}
+        tile = {"BLOCK_M": self.m, "BLOCK_N": self.n}
         return tile | {"STAGES": self.stages, "WARPS_N": self._warps_across}
 
     @property

@@ -84,18 +84,18 @@ class MmaDouble(Tiling):
         out = operands.out
         kernel = operands.kernel(
             "sm80/mma_double.cu",
-            TILE_M=self.m,
-            TILE_N=self.n,
-            TILE_K=self.k,
+            BLOCK_M=self.m,
+            BLOCK_N=self.n,
+            BLOCK_K=self.k,
             WARPS_M=self.warps_m,
             WARPS_N=self.warps_n,
             STAGES=self.stages,
             CTAS_PER_SM=self._resident(problem, target),
-            WHOLE_PAIRS=out.step == 1 and out.holds_packets(2) and problem.N % 2 == 0,
-            X_ALONG_K=x.by_rows,
-            X_PACKET=packet if x.holds_packets(packet) else 1,
-            WEIGHT_ALONG_K=weight.by_rows,
-            WEIGHT_PACKET=packet if weight.holds_packets(packet) else 1,
+            VECTOR_STORES=out.step == 1 and out.holds_packets(2) and problem.N % 2 == 0,
+            A_K_MAJOR=x.by_rows,
+            A_VECTOR=packet if x.holds_packets(packet) else 1,
+            B_K_MAJOR=weight.by_rows,
+            B_VECTOR=packet if weight.holds_packets(packet) else 1,
         )
         blocks, shared_bytes = self._blocks(problem), self._shared_bytes(problem)
         return Plan((Launch(kernel, blocks, self.threads, operands.arguments, shared_bytes),))

@@ -2,17 +2,17 @@
 #include "mma_tile.h"
 
 WW_KERNEL(THREADS)
-void product_mma_tiled(const input_t *x, ww_i64 x_pitch, const input_t *weight, ww_i64 weight_pitch,
-                       int M, int N, int K, int out_aligned, EPILOGUE_PARAMETERS, ww_i64 x_item,
-                       ww_i64 weight_item, ww_i64 out_item) {
-  const int item_blocks = WW_CEIL_DIV(M, TILE_M) * WW_CEIL_DIV(N, TILE_N);
+void gemm_mma_tiled(const input_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride,
+                    int M, int N, int K, int out_aligned, EPILOGUE_PARAMETERS, ww_i64 a_batch_stride,
+                       ww_i64 b_batch_stride, ww_i64 out_batch_stride) {
+  const int item_blocks = WW_CEIL_DIV(M, BLOCK_M) * WW_CEIL_DIV(N, BLOCK_N);
   const int item = BATCHED ? ww_block() / item_blocks : 0;
-  x += item * x_item, weight += item * weight_item, out += item * out_item;
-  const Corner tile = tile_of_block(ww_block() - item * item_blocks, M, N);
+  a += item * a_batch_stride, b += item * b_batch_stride, out += item * out_batch_stride;
+  const Coord tile = tile_of_block(ww_block() - item * item_blocks, M, N);
   const auto copy = [&](ww_u32 buffer, int k) {
-    copy_slice<TILE_M>(buffer, x + tile.m * x_pitch + k, x_pitch, M - tile.m, K - k);
-    copy_slice<TILE_N>(buffer + X_BYTES, weight + tile.n * weight_pitch + k, weight_pitch,
-                       N - tile.n, K - k);
+    copy_k_tile<BLOCK_M>(buffer, a + tile.m * a_row_stride + k, a_row_stride, M - tile.m, K - k);
+    copy_k_tile<BLOCK_N>(buffer + A_BYTES, b + tile.n * b_row_stride + k, b_row_stride,
+                         N - tile.n, K - k);
   };
-  compute_tile(tile, M, N, K, copy, out_aligned, bias, bias_step, out, out_pitch);
+  compute_tile(tile, M, N, K, copy, out_aligned, bias, bias_stride, out, out_row_stride);
 }

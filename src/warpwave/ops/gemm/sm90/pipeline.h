@@ -9,8 +9,8 @@
 
 #ifndef BATCHED  // a kernel that takes neither batches nor transposed operands sets none of these
 #define BATCHED 0
-#define TALL_BY_COLUMNS 0
-#define WIDE_BY_COLUMNS 0
+#define A_MN_MAJOR 0
+#define B_MN_MAJOR 0
 #endif
 
 constexpr int STEP_K = 64;
@@ -35,20 +35,20 @@ WW_FUNCTION Span span_of(int tile, int step, int extent) {
   return {last, start < extent ? extent - last : 0};
 }
 WW_FUNCTION Span row_span(int tile, int step, int M) {
-  return span_of<TALL_BY_COLUMNS ? 8 : 1>(tile, step, M);  // a copy starts at a multiple of 16 bytes
+  return span_of<A_MN_MAJOR ? 8 : 1>(tile, step, M);  // a copy starts at a multiple of 16 bytes
 }
 WW_FUNCTION Span column_span(int tile, int step, int N) { return span_of<8>(tile, step, N); }
 
 // Each thread has its own copy, which says where in the ring that thread is.
-struct Ring {
+struct Pipeline {
   int stages, stage_bytes;
   int stage = 0, parity = 0;
 
   __device__ void init_barriers(int readers) const {
     if (threadIdx.x < stages) {
-      barrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + FULL, 2);
-      barrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + EMPTY, readers);
-      barrier_publish();
+      mbarrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + FULL, 2);
+      mbarrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + EMPTY, readers);
+      mbarrier_init_fence();
     }
   }
 
@@ -62,14 +62,14 @@ struct Ring {
 };
 
 // Loads one operand's part of each stage.
-struct Loader {
-  Ring ring;
+struct Producer {
+  Pipeline pipeline;
   const TensorMap &map;
   int offset;      // of what this block loads, within a stage
   int bytes;       // of the operand in a stage, whoever loads them
   ww_u16 sharers;  // the ranks that receive this block's part, as bits; 0 for itself alone
   int slabs = 0;   // of an operand that lies by columns; of each, this block loads the columns
-  int part_k = 0;  // from this one on
+  int split_size = 0;  // from this one on
   int item = 0;
 
   __device__ __forceinline__ void copy(ww_u32 to, int line, int along, ww_u32 full) const {
@@ -82,10 +82,10 @@ struct Loader {
   __device__ __forceinline__ void fill(int first_step, int end_step, Copier start_copies) {
     const ww_u32 start = shared_start() + BARRIER_BYTES + offset;
 #pragma unroll 1
-    for (int k = first_step * STEP_K; k < end_step * STEP_K; k += STEP_K, ring.advance()) {
-      const ww_u32 to = start + ring.stage * ring.stage_bytes, full = ring.barrier(FULL);
-      barrier_wait(ring.barrier(EMPTY), ring.parity ^ 1);
-      barrier_expect_bytes(full, bytes);
+    for (int k = first_step * STEP_K; k < end_step * STEP_K; k += STEP_K, pipeline.advance()) {
+      const ww_u32 to = start + pipeline.stage * pipeline.stage_bytes, full = pipeline.barrier(FULL);
+      mbarrier_wait(pipeline.barrier(EMPTY), pipeline.parity ^ 1);
+      mbarrier_expect_tx(full, bytes);
       start_copies(to, k, full);
     }
   }
@@ -95,77 +95,77 @@ struct Loader {
       if (!slabs) copy(to, row, k, full);
 #pragma unroll 1
       for (int slab = 0; slab < slabs; ++slab)
-        copy(to + slab * SLAB_BYTES, k + part_k, row + slab * SLAB_ROWS, full);
+        copy(to + slab * SLAB_BYTES, k + split_size, row + slab * SLAB_ROWS, full);
     });
   }
 
   __device__ void wait_until_all_empty() {
-    for (int stage = 0; stage < ring.stages; ++stage, ring.advance())
-      barrier_wait(ring.barrier(EMPTY), ring.parity ^ 1);
+    for (int stage = 0; stage < pipeline.stages; ++stage, pipeline.advance())
+      mbarrier_wait(pipeline.barrier(EMPTY), pipeline.parity ^ 1);
   }
 };
 
-DEFINE_WGMMA(wgmma, INPUT, WIDTH, TALL_BY_COLUMNS, WIDE_BY_COLUMNS)
+DEFINE_WGMMA(wgmma, INPUT, MMA_N, A_MN_MAJOR, B_MN_MAJOR)
 
-typedef float Sums[WIDTH / 8][4];
+typedef float Accum[MMA_N / 8][4];
 
 // One warpgroup's walk through the stages.
-struct Multiplier {
-  Ring ring;
-  ww_u32 tall, wide;  // the operands in the first stage
+struct Consumer {
+  Pipeline pipeline;
+  ww_u32 desc_a, desc_b;  // the operands in the first stage
   ww_u32 empty;       // the first stage's barrier, in the block that this thread reports to
   bool reports;
   int previous_stage;
 
   // The offsets are within a stage. Every block that loads for this one hears when a stage is free.
-  __device__ Multiplier(Ring ring, int tall_offset, int wide_offset, int loading_blocks,
-                        int first_rank)
-      : ring(ring),
-        tall(wgmma_operand(shared_start() + BARRIER_BYTES + tall_offset, TALL_BY_COLUMNS)),
-        wide(wgmma_operand(shared_start() + BARRIER_BYTES + wide_offset, WIDE_BY_COLUMNS)) {
+  __device__ Consumer(Pipeline pipeline, int tall_offset, int wide_offset, int loading_blocks,
+                      int first_rank)
+      : pipeline(pipeline),
+        desc_a(wgmma_operand(shared_start() + BARRIER_BYTES + tall_offset, A_MN_MAJOR)),
+        desc_b(wgmma_operand(shared_start() + BARRIER_BYTES + wide_offset, B_MN_MAJOR)) {
     const int listener = threadIdx.x % 32 * 4 + threadIdx.x / 32 % 4;
     reports = listener < loading_blocks;
-    empty = in_block(shared_start() + EMPTY, first_rank + (reports ? listener : 0));
+    empty = map_to_cta(shared_start() + EMPTY, first_rank + (reports ? listener : 0));
   }
 
-  __device__ __forceinline__ void first_step(Sums &sums) {
-    start_products(sums, false);
+  __device__ __forceinline__ void first_step(Accum &accum) {
+    start_products(accum, false);
     advance();
   }
 
-  __device__ __forceinline__ void next_step(Sums &sums) {
-    start_products(sums, true);
+  __device__ __forceinline__ void next_step(Accum &accum) {
+    start_products(accum, true);
     wgmma_wait_for_all_but_last();
     free_previous_stage();
     advance();
   }
 
-  __device__ __forceinline__ void finish_steps(Sums &sums) {
-    wgmma_wait(sums);
+  __device__ __forceinline__ void finish_steps(Accum &accum) {
+    wgmma_wait(accum);
     free_previous_stage();
   }
 
  private:
-  __device__ __forceinline__ void start_products(Sums &sums, bool add) {
-    const ww_u32 along = ring.stage * (ring.stage_bytes / 16);  // operands count in 16 bytes
-    barrier_wait(ring.barrier(FULL), ring.parity);
-    wgmma_pin(sums);
-    wgmma_begin();
+  __device__ __forceinline__ void start_products(Accum &accum, bool add) {
+    const ww_u32 along = pipeline.stage * (pipeline.stage_bytes / 16);  // operands count in 16 bytes
+    mbarrier_wait(pipeline.barrier(FULL), pipeline.parity);
+    wgmma_fence_operand(accum);
+    wgmma_fence();
 #pragma unroll
     for (int k = 0; k < STEP_K / 16; ++k)
-      wgmma(sums, tall + along + k * wgmma_step(TALL_BY_COLUMNS),
-            wide + along + k * wgmma_step(WIDE_BY_COLUMNS), add || k > 0);
+      wgmma(accum, desc_a + along + k * wgmma_step(A_MN_MAJOR),
+            desc_b + along + k * wgmma_step(B_MN_MAJOR), add || k > 0);
     wgmma_commit();
-    wgmma_pin(sums);
+    wgmma_fence_operand(accum);
   }
 
   __device__ void free_previous_stage() const {
-    barrier_arrive_if(reports, empty + BARRIER_PAIR * previous_stage);
+    mbarrier_arrive_if(reports, empty + BARRIER_PAIR * previous_stage);
   }
 
   __device__ void advance() {
-    previous_stage = ring.stage;
-    ring.advance();
+    previous_stage = pipeline.stage;
+    pipeline.advance();
   }
 };
 

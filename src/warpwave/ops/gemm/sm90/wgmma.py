@@ -142,7 +142,7 @@ class WgmmaSplitK(_Hopper):
         return cost_model.split(self.work(problem, target), problem, target)
 
     def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        kernel = operands.kernel("sm90/wgmma_splitk.cu", WIDTH=self.m, WARPGROUPS=self._warpgroups)
+        kernel = operands.kernel("sm90/wgmma_splitk.cu", MMA_N=self.m, WARPGROUPS=self._warpgroups)
         stages, inbox_offset, shared_bytes = self._memory(problem, target)
         down, across = self._tiles(problem)
         rows, columns = ceil_div(problem.M, down), self._width(problem)
@@ -258,11 +258,11 @@ class WgmmaPersistent(_Hopper):
         x, weight = operands.x, operands.weight
         kernel = operands.kernel(
             "sm90/wgmma_persistent.cu",
-            TILE_M=self.m,
-            WIDTH=self.n,
+            BLOCK_M=self.m,
+            MMA_N=self.n,
             BATCHED=problem.batch > 1,
-            TALL_BY_COLUMNS=x.step != 1,
-            WIDE_BY_COLUMNS=weight.step != 1,
+            A_MN_MAJOR=x.step != 1,
+            B_MN_MAJOR=weight.step != 1,
         )
         work, (stages, shared_bytes) = self.work(problem, target), self._memory(target)
         tiles = problem.batch * work.down * work.across

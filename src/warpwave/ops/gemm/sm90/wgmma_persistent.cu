@@ -1,5 +1,5 @@
 // For large M on Hopper. Each block stays on its SM and walks through tiles of
-// up to TILE_M rows and WIDTH columns: two threads load, and each warpgroup multiplies 64 rows.
+// up to BLOCK_M rows and MMA_N columns: two threads load, and each warpgroup multiplies 64 rows.
 //
 // A cluster works on neighbouring tiles, and each block loads a part of what it shares with the
 // others. A finished tile waits in registers, already rounded, and is stored bit by bit during the
@@ -8,20 +8,20 @@
 #include "pipeline.h"
 
 #ifndef ENTRY  // a convolution has its own way to load the operands
-#define ENTRY product_wgmma_persistent
+#define ENTRY gemm_wgmma_persistent
 #define MORE_PARAMETERS
-#define LOAD_STEPS loader.load
+#define LOAD_STEPS producer.load
 #endif
 
-constexpr int WARPS = TILE_M / 16;  // that multiply
+constexpr int WARPS = BLOCK_M / 16;  // that multiply
 // Two warpgroups need more registers than a block starts with, and take them from a third.
 constexpr bool TRADES_REGISTERS = WARPS == 8;
 constexpr int THREADS = 32 * WARPS + (TRADES_REGISTERS ? 128 : 64);
-constexpr int CTAS_PER_SM = !TRADES_REGISTERS && WIDTH <= 128 ? 2 : 1;
-constexpr int X_BYTES = TILE_M * ROW_BYTES, WEIGHT_BYTES = WIDTH * ROW_BYTES;
+constexpr int CTAS_PER_SM = !TRADES_REGISTERS && MMA_N <= 128 ? 2 : 1;
+constexpr int A_BYTES = BLOCK_M * ROW_BYTES, B_BYTES = MMA_N * ROW_BYTES;
 // A warp turns 16 rows by 64 columns at a time from the instruction's layout into rows.
 constexpr int CHUNK_COLUMNS = 64, CHUNK_BYTES = 16 * ROW_BYTES;
-constexpr int CHUNKS = WW_CEIL_DIV(WIDTH, CHUNK_COLUMNS);
+constexpr int CHUNKS = WW_CEIL_DIV(MMA_N, CHUNK_COLUMNS);
 
 struct Place { int row, column; };
 struct Tile { Span rows, columns; };
@@ -32,9 +32,9 @@ struct TileOrder {
   Divisor band_tiles, height, last_height;
 
   __device__ Place place(ww_u32 index) const {
-    const ww_u32 band = index / band_tiles, within = index % band_tiles;
-    const Divisor rows = (band + 1) * band_tiles.value <= count ? height : last_height;
-    return {(int)(band * height.value + within % rows), (int)(within / rows)};
+    const ww_u32 group_m = index / band_tiles, within = index % band_tiles;
+    const Divisor rows = (group_m + 1) * band_tiles.value <= count ? height : last_height;
+    return {(int)(group_m * height.value + within % rows), (int)(within / rows)};
   }
 };
 
@@ -45,30 +45,30 @@ WW_FUNCTION void store_if(bool wanted, void *address, uint4 words) {
                "r"(words.w));
 }
 
-WW_FUNCTION void store_matrices(ww_u32 address, const ww_u32 (&left)[2], const ww_u32 (&right)[2]) {
+WW_FUNCTION void stmatrix_x4(ww_u32 address, const ww_u32 (&left)[2], const ww_u32 (&right)[2]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
                "r"(left[0]), "r"(left[1]), "r"(right[0]), "r"(right[1]) : "memory");
 }
 
 // One warp's 16 rows of a finished tile, on their way to a 16-bit result.
 struct Outgoing {
-  ww_u32 pairs[WIDTH / 8][2];
+  ww_u32 pairs[MMA_N / 8][2];
   output_t *start;
   int rows = 0, columns;  // that lie inside the result
   int next_chunk = CHUNKS;
 
   __device__ bool pending() const { return next_chunk < CHUNKS; }
 
-  __device__ __forceinline__ void store_chunk(char *buffer, ww_i64 pitch, bool aligned) {
+  __device__ __forceinline__ void store_chunk(char *buffer, ww_i64 row_stride, bool aligned) {
     const int lane = threadIdx.x % 32, chunk = next_chunk++;
     // A row's 16-byte pieces are swizzled with its number, against bank conflicts.
     const ww_u32 own_row = shared_address(buffer) + lane % 16 * ROW_BYTES;
     __syncwarp();
 #pragma unroll
-    for (int group = 0; group < WIDTH / 8; group += 2)
+    for (int group = 0; group < MMA_N / 8; group += 2)
       if (group / 8 == chunk)
-        store_matrices(own_row + 16 * ((group % 8 + lane / 16) ^ (lane % 8)), pairs[group],
-                       pairs[group + 1]);
+        stmatrix_x4(own_row + 16 * ((group % 8 + lane / 16) ^ (lane % 8)), pairs[group],
+                    pairs[group + 1]);
     __syncwarp();
     output_t *const to = start + chunk * CHUNK_COLUMNS;
     const int width = columns - chunk * CHUNK_COLUMNS;
@@ -77,7 +77,7 @@ struct Outgoing {
       for (int i = 0; i < 4; ++i) {
         const int row = 4 * i + lane / 8, piece = lane % 8;
         const uint4 values = *(const uint4 *)(buffer + row * ROW_BYTES + 16 * (piece ^ (row % 8)));
-        store_if(row < rows && 8 * piece < width, to + row * pitch + 8 * piece, values);
+        store_if(row < rows && 8 * piece < width, to + row * row_stride + 8 * piece, values);
       }
     } else {
 #pragma unroll 8
@@ -85,25 +85,25 @@ struct Outgoing {
         const int row = i / 2, column = i % 2 * 32 + lane;
         const output_t *const swizzled = (const output_t *)(buffer + row * ROW_BYTES);
         const output_t value = swizzled[column ^ (row % 8 * 8)];
-        if (row < rows && column < width) to[row * pitch + column] = value;
+        if (row < rows && column < width) to[row * row_stride + column] = value;
       }
     }
   }
 };
 
 extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void ENTRY(
-    const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
+    const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, int M, int N,
     int K, int tile_m, int tile_n, int stages, int down_bits, int across_bits, int tiles,
-    Divisor band_tiles, Divisor band, Divisor last_band, int prefetch_bytes, int lead,
-    const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned, EPILOGUE_PARAMETERS,
-    Divisor item_tiles, int x_moves, int weight_moves, ww_i64 out_item MORE_PARAMETERS) {
+    Divisor band_tiles, Divisor group_m, Divisor last_band, int prefetch_bytes, int lead,
+    const input_t *b_rows, ww_i64 b_row_stride, int out_aligned, EPILOGUE_PARAMETERS,
+    Divisor item_tiles, int x_moves, int weight_moves, ww_i64 out_batch_stride MORE_PARAMETERS) {
   // A block starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), lane = threadIdx.x % 32;
   const int cluster_down = 1 << down_bits, cluster_across = 1 << across_bits;
   const ww_u32 cluster_size = cluster_down * cluster_across, rank = rank_in_cluster();
   const int rank_down = rank & (cluster_down - 1), rank_across = rank >> down_bits;
   const ww_u32 first_tile = cluster_index(), clusters = cluster_count();
-  const TileOrder order = {BATCHED ? item_tiles.value : tiles, band_tiles, band, last_band};
+  const TileOrder order = {BATCHED ? item_tiles.value : tiles, band_tiles, group_m, last_band};
   const ww_u32 all_tiles = tiles;
   const auto item_of = [&](ww_u32 tile) { return BATCHED ? tile / item_tiles : 0; };
   const auto spans_of = [&](ww_u32 tile) -> Tile {
@@ -113,12 +113,12 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void ENTRY(
   };
   const int steps = WW_CEIL_DIV(K, STEP_K);
 
-  const Ring ring = {stages, X_BYTES + WEIGHT_BYTES};
+  const Pipeline pipeline = {stages, A_BYTES + B_BYTES};
   if (warp == WARPS && elect_one_lane()) {
-    tma_prefetch_map(weight);
-    tma_prefetch_map(x);
+    tma_prefetch_map(b);
+    tma_prefetch_map(a);
   }
-  ring.init_barriers(WARPS / 4 * cluster_size);
+  pipeline.init_barriers(WARPS / 4 * cluster_size);
   __syncthreads();
   if (cluster_size > 1) cluster_arrive();
 
@@ -126,24 +126,24 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void ENTRY(
     if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (cluster_size > 1) cluster_wait();
     if (warp > WARPS + 1 || !elect_one_lane()) return;
-    const bool is_x = warp > WARPS;
+    const bool is_a = warp > WARPS;
     const ww_u32 first_row_ranks = down_bits == 0 ? 0xff : down_bits == 1 ? 0x55 : 0x11;
-    const ww_u16 sharers = is_x ? (first_row_ranks << rank_down) & ((1 << cluster_size) - 1)
+    const ww_u16 sharers = is_a ? (first_row_ranks << rank_down) & ((1 << cluster_size) - 1)
                                 : ((1 << cluster_down) - 1) << (rank - rank_down);
     // The blocks that share an operand each load some of its rows, or of its slabs' columns.
-    const bool by_columns = is_x ? TALL_BY_COLUMNS : WIDE_BY_COLUMNS;
-    const int lines_m = TALL_BY_COLUMNS ? STEP_K : tile_m, lines_n = WIDE_BY_COLUMNS ? STEP_K : tile_n;
-    const int part = is_x ? rank_across * lines_m >> across_bits : rank_down * lines_n >> down_bits;
-    Loader loader = {ring, is_x ? x : weight, (is_x ? 0 : X_BYTES) + part * ROW_BYTES,
-                     (is_x ? tile_m : tile_n) * ROW_BYTES,
+    const bool by_columns = is_a ? A_MN_MAJOR : B_MN_MAJOR;
+    const int lines_m = A_MN_MAJOR ? STEP_K : tile_m, lines_n = B_MN_MAJOR ? STEP_K : tile_n;
+    const int part = is_a ? rank_across * lines_m >> across_bits : rank_down * lines_n >> down_bits;
+    Producer producer = {pipeline, is_a ? a : b, (is_a ? 0 : A_BYTES) + part * ROW_BYTES,
+                         (is_a ? tile_m : tile_n) * ROW_BYTES,
                      sharers == 1 << rank ? (ww_u16)0 : sharers,
-                     by_columns ? (is_x ? TILE_M : WIDTH) / SLAB_ROWS : 0, part};
+                     by_columns ? (is_a ? BLOCK_M : MMA_N) / SLAB_ROWS : 0, part};
     const int release_step = max(steps - lead, 1);
     Tile spans = spans_of(first_tile);
     pdl_wait();
     for (ww_u32 tile = first_tile; tile < all_tiles;) {
-      const int row = (is_x ? spans.rows.first : spans.columns.first) + (by_columns ? 0 : part);
-      loader.item = item_of(tile) * (is_x ? x_moves : weight_moves);
+      const int row = (is_a ? spans.rows.first : spans.columns.first) + (by_columns ? 0 : part);
+      producer.item = item_of(tile) * (is_a ? x_moves : weight_moves);
       tile += clusters;
       LOAD_STEPS(row, 0, release_step);
       if (tile >= all_tiles) pdl_launch_dependents();
@@ -151,58 +151,58 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void ENTRY(
       if (tile < all_tiles) spans = spans_of(tile);
     }
     // The block must stay until the others have made their last arrival on these barriers.
-    if (cluster_size > 1) loader.wait_until_all_empty();
+    if (cluster_size > 1) producer.wait_until_all_empty();
   } else {
     if constexpr (TRADES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     char *const buffer =
-        shared_memory + BARRIER_BYTES + stages * (X_BYTES + WEIGHT_BYTES) + warp * CHUNK_BYTES;
-    Multiplier multiplier(ring, warp / 4 * 64 * ROW_BYTES, X_BYTES, cluster_size, 0);
-    Sums sums;
+        shared_memory + BARRIER_BYTES + stages * (A_BYTES + B_BYTES) + warp * CHUNK_BYTES;
+    Consumer consumer(pipeline, warp / 4 * 64 * ROW_BYTES, A_BYTES, cluster_size, 0);
+    Accum accum;
     Outgoing outgoing;
     if (prefetch_bytes) {
       // The blocks that need the same weights share out their rows, to prefetch the start of each.
       const Span columns = spans_of(first_tile).columns;
       const int sharer = order.place(first_tile).row;
-      const int i = ((lane * WARPS + warp) * band.value + sharer % band) * cluster_down + rank_down;
+      const int i = ((lane * WARPS + warp) * group_m.value + sharer % group_m) * cluster_down + rank_down;
       if (i < columns.size)
-        bulk_prefetch_to_l2(weight_rows + (columns.first + i) * weight_pitch, prefetch_bytes);
+        bulk_prefetch_to_l2(b_rows + (columns.first + i) * b_row_stride, prefetch_bytes);
     }
     if (cluster_size > 1) cluster_wait();
     pdl_wait();
 
     for (ww_u32 tile = first_tile; tile < all_tiles; tile += clusters) {
-      multiplier.first_step(sums);
+      consumer.first_step(accum);
       int step = 1;
 #pragma unroll 1
       while (outgoing.pending()) {
-        if (step < steps) multiplier.next_step(sums), ++step;
-        outgoing.store_chunk(buffer, out_pitch, out_aligned);
+        if (step < steps) consumer.next_step(accum), ++step;
+        outgoing.store_chunk(buffer, out_row_stride, out_aligned);
       }
 #pragma unroll 2
-      for (; step < steps; ++step) multiplier.next_step(sums);
+      for (; step < steps; ++step) consumer.next_step(accum);
       const auto [rows, columns] = spans_of(tile);
-      outgoing.start = out + (rows.first + 16 * warp) * out_pitch + columns.first;
-      if (BATCHED) outgoing.start += item_of(tile) * out_item;
+      outgoing.start = out + (rows.first + 16 * warp) * out_row_stride + columns.first;
+      if (BATCHED) outgoing.start += item_of(tile) * out_batch_stride;
       outgoing.rows = rows.size - 16 * warp, outgoing.columns = columns.size;
-      multiplier.finish_steps(sums);
+      consumer.finish_steps(accum);
 
 #pragma unroll
-      for (int group = 0; group < WIDTH / 8; ++group) {
+      for (int group = 0; group < MMA_N / 8; ++group) {
         const int column = 8 * group + 2 * (lane % 4);
         float values[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const int n = column + i % 2, m = lane / 4 + i / 2 * 8;
-          const float shift = bias_at(bias, bias_step, min(columns.first + n, N - 1));
-          values[i] = finish(sums[group][i], shift);
+          const float shift = bias_at(bias, bias_stride, min(columns.first + n, N - 1));
+          values[i] = finish(accum[group][i], shift);
           if (sizeof(output_t) == 4 && m < outgoing.rows && n < outgoing.columns)
-            outgoing.start[m * out_pitch + n] = WW_NARROW(OUTPUT, values[i]);
+            outgoing.start[m * out_row_stride + n] = WW_NARROW(OUTPUT, values[i]);
         }
         outgoing.pairs[group][0] = pack_output(values[0], values[1]);
         outgoing.pairs[group][1] = pack_output(values[2], values[3]);
       }
       if (sizeof(output_t) == 2) outgoing.next_chunk = 0;
     }
-    while (outgoing.pending()) outgoing.store_chunk(buffer, out_pitch, out_aligned);
+    while (outgoing.pending()) outgoing.store_chunk(buffer, out_row_stride, out_aligned);
   }
 }

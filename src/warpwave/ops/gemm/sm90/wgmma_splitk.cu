@@ -1,64 +1,64 @@
 // For small and middle M on Hopper. A block computes `tile_m` rows by `tile_n` columns.
 //
-// The operands are swapped: weights fill the instruction's 64 rows and x its WIDTH, so few rows of
+// The operands are swapped: weights fill the instruction's 64 rows and x its MMA_N, so few rows of
 // x waste nothing. The `split` blocks of a cluster share K. Each sends its partial sums straight
 // into the shared memory of the block that owns them, which adds them in the order of the ranks.
 #include "../epilogue.h"
 #include "pipeline.h"
 
 constexpr int WARPS = 4 * WARPGROUPS;  // that multiply; two more load
-constexpr int THREADS = 32 * WARPS + 64, CTAS_PER_SM = WIDTH <= 128 ? 2 : 1;
+constexpr int THREADS = 32 * WARPS + 64, CTAS_PER_SM = MMA_N <= 128 ? 2 : 1;
 // A patch is what one warp holds of 16 columns and 8 rows of the result: four sums a lane.
-constexpr int PATCHES_PER_WARP = WIDTH / 8;
+constexpr int PATCHES_PER_WARP = MMA_N / 8;
 constexpr int PATCH_BYTES = 32 * 16;
 
-WW_FUNCTION ww_u32 transpose_8x8(ww_u32 pair) {
+WW_FUNCTION ww_u32 movmatrix_trans(ww_u32 pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
 }
 
 struct Result {
   const input_t *bias;
-  ww_i64 bias_step;
+  ww_i64 bias_stride;
   output_t *out;
-  ww_i64 pitch;
+  ww_i64 row_stride;
   int end_row, end_column;
   bool whole_words;  // whether groups of four columns are aligned and lie wholly in or out
 
   __device__ float2 biases(int column) const {
     const int n = column + threadIdx.x % 32 / 4;
-    return {n < end_column ? bias_at(bias, bias_step, n) : 0.0f,
-            n + 8 < end_column ? bias_at(bias, bias_step, n + 8) : 0.0f};
+    return {n < end_column ? bias_at(bias, bias_stride, n) : 0.0f,
+            n + 8 < end_column ? bias_at(bias, bias_stride, n + 8) : 0.0f};
   }
 
   template <bool WHOLE_WORDS>
-  __device__ void store(const float (&sums)[4], float2 biases, int row, int column) const {
+  __device__ void store(const float (&accum)[4], float2 biases, int row, int column) const {
     const int quad = threadIdx.x % 32 / 4, member = threadIdx.x % 4;
-    const float values[4] = {finish(sums[0], biases.x), finish(sums[1], biases.x),
-                             finish(sums[2], biases.y), finish(sums[3], biases.y)};
+    const float values[4] = {finish(accum[0], biases.x), finish(accum[1], biases.x),
+                             finish(accum[2], biases.y), finish(accum[3], biases.y)};
     if (WHOLE_WORDS) {
       // Transposed, a quad holds one row. After a swap each lane has four neighbouring columns.
-      const ww_u32 left = transpose_8x8(pack_output(values[0], values[1]));
-      const ww_u32 right = transpose_8x8(pack_output(values[2], values[3]));
+      const ww_u32 left = movmatrix_trans(pack_output(values[0], values[1]));
+      const ww_u32 right = movmatrix_trans(pack_output(values[2], values[3]));
       const bool odd = member % 2;
       const ww_u32 swapped = __shfl_xor_sync(~0u, odd ? left : right, 1);
       const int m = row + quad, n = column + 8 * odd + 4 * (member / 2);
       if (m < end_row && n < end_column)
-        *(uint2 *)(out + m * pitch + n) = odd ? uint2{swapped, right} : uint2{left, swapped};
+        *(uint2 *)(out + m * row_stride + n) = odd ? uint2{swapped, right} : uint2{left, swapped};
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int m = row + 2 * member + i % 2, n = column + quad + 8 * (i / 2);
-        if (m < end_row && n < end_column) out[m * pitch + n] = WW_NARROW(OUTPUT, values[i]);
+        if (m < end_row && n < end_column) out[m * row_stride + n] = WW_NARROW(OUTPUT, values[i]);
       }
     }
   }
 };
 
-extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void product_wgmma_splitk(
-    const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, int M, int N,
+extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void gemm_wgmma_splitk(
+    const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, int M, int N,
     int K, int tile_m, int tile_n, int stages, Divisor ranks, Divisor tiles_down, int inbox_offset,
-    int prefetch_bytes, int lead, const input_t *weight_rows, ww_i64 weight_pitch, int out_aligned,
+    int prefetch_bytes, int lead, const input_t *b_rows, ww_i64 b_row_stride, int out_aligned,
     EPILOGUE_PARAMETERS) {
   const int warp = warp_index(), lane = threadIdx.x % 32;
   const ww_u32 tile = cluster_index(), rank = rank_in_cluster(), split = ranks.value;
@@ -70,35 +70,35 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void product_wgmma
 
   // The instruction reads on past the rows that were loaded. Those sums are dropped.
   const int weight_bytes = tile_n * ROW_BYTES;
-  const Ring ring = {stages, weight_bytes + WIDTH * ROW_BYTES};
+  const Pipeline pipeline = {stages, weight_bytes + MMA_N * ROW_BYTES};
   const int owned_patches = (WARPS * PATCHES_PER_WARP + split - 1 - rank) / ranks;
   const ww_u32 inbox_full = shared_start() + BARRIER_BYTES - 8;
   // A large inbox takes the place of the stages, so it opens only when they are done with.
   const bool inbox_is_stages = split > 1 && inbox_offset == BARRIER_BYTES;
 
   if (warp == WARPS && elect_one_lane()) {
-    tma_prefetch_map(weight);
-    tma_prefetch_map(x);
-    barrier_init(inbox_full, 1);
-    barrier_publish();
+    tma_prefetch_map(b);
+    tma_prefetch_map(a);
+    mbarrier_init(inbox_full, 1);
+    mbarrier_init_fence();
   }
-  ring.init_barriers(WARPGROUPS);
+  pipeline.init_barriers(WARPGROUPS);
   __syncthreads();
-  if (threadIdx.x == 0) barrier_expect_bytes(inbox_full, owned_patches * (split - 1) * PATCH_BYTES);
+  if (threadIdx.x == 0) mbarrier_expect_tx(inbox_full, owned_patches * (split - 1) * PATCH_BYTES);
   __syncwarp();
   if (split > 1 && !inbox_is_stages) cluster_arrive();
 
   if (warp >= WARPS) {
     if (elect_one_lane()) {
-      const bool is_x = warp > WARPS;
-      Loader loader = {ring, is_x ? x : weight, is_x ? weight_bytes : 0,
-                       is_x ? tile_m * ROW_BYTES : weight_bytes, 0};
-      const int row = is_x ? first_row : first_column;
+      const bool is_a = warp > WARPS;
+      Producer producer = {pipeline, is_a ? a : b, is_a ? weight_bytes : 0,
+                           is_a ? tile_m * ROW_BYTES : weight_bytes, 0};
+      const int row = is_a ? first_row : first_column;
       const int release_step = max(end_step - lead, first_step + 1);
       pdl_wait();
-      loader.load(row, first_step, release_step);
+      producer.load(row, first_step, release_step);
       pdl_launch_dependents();
-      loader.load(row, release_step, end_step);
+      producer.load(row, release_step, end_step);
     }
     __syncwarp();
     if (inbox_is_stages) cluster_arrive();
@@ -113,19 +113,19 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void product_wgmma
   const int first_k = first_step * STEP_K;
   const int own_bytes = 16 * min(prefetch_bytes / 16, (min(end_step * STEP_K, K) - first_k) / 8);
   if (own_row < end_column && own_bytes)
-    bulk_prefetch_to_l2(weight_rows + own_row * weight_pitch + first_k, own_bytes);
+    bulk_prefetch_to_l2(b_rows + own_row * b_row_stride + first_k, own_bytes);
   if (HAS_ADDEND && first_column + threadIdx.x < end_column)
-    prefetch_to_l2(bias + (first_column + threadIdx.x) * bias_step);
+    prefetch_to_l2(bias + (first_column + threadIdx.x) * bias_stride);
   const bool whole_words = sizeof(output_t) == 2 && out_aligned && end_column % 4 == 0;
-  const Result result = {bias, bias_step, out, out_pitch, end_row, end_column, whole_words};
-  Multiplier multiplier(ring, warp / 4 * 64 * ROW_BYTES, weight_bytes, 1, rank);
+  const Result result = {bias, bias_stride, out, out_row_stride, end_row, end_column, whole_words};
+  Consumer consumer(pipeline, warp / 4 * 64 * ROW_BYTES, weight_bytes, 1, rank);
   pdl_wait();
 
-  Sums sums;
-  multiplier.first_step(sums);
+  Accum accum;
+  consumer.first_step(accum);
 #pragma unroll 2
-  for (int step = first_step + 1; step < end_step; ++step) multiplier.next_step(sums);
-  wgmma_wait(sums);
+  for (int step = first_step + 1; step < end_step; ++step) consumer.next_step(accum);
+  wgmma_wait(accum);
 
   if (split == 1) {
     const int column = first_column + 16 * warp;
@@ -133,11 +133,11 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void product_wgmma
     if (whole_words) {
 #pragma unroll
       for (int i = 0; i < PATCHES_PER_WARP; ++i)
-        result.store<true>(sums[i], biases, first_row + 8 * i, column);
+        result.store<true>(accum[i], biases, first_row + 8 * i, column);
     } else {
 #pragma unroll
       for (int i = 0; i < PATCHES_PER_WARP; ++i)
-        result.store<false>(sums[i], biases, first_row + 8 * i, column);
+        result.store<false>(accum[i], biases, first_row + 8 * i, column);
     }
     return;
   }
@@ -152,14 +152,14 @@ extern "C" __global__ __launch_bounds__(THREADS, CTAS_PER_SM) void product_wgmma
 #pragma unroll
   for (int i = 0; i < PATCHES_PER_WARP; ++i) {
     // The network between blocks is slow, even for a block's message to itself.
-    if (owner == rank) *place = {sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
-    else send(in_block(shared_address(place), owner), sums[i], in_block(inbox_full, owner));
+    if (owner == rank) *place = {accum[i][0], accum[i][1], accum[i][2], accum[i][3]};
+    else st_async_dsmem(map_to_cta(shared_address(place), owner), accum[i], map_to_cta(inbox_full, owner));
     if (++owner == split) owner = 0, place += 32;
   }
   asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");  // without the loading warps
 
   // A block must stay until its inbox is full, even if this warp has nothing to add up.
-  barrier_wait(inbox_full, 0);
+  mbarrier_wait(inbox_full, 0);
 #pragma unroll 2
   for (int slot = warp; slot < owned_patches; slot += WARPS) {
     const int patch = slot * split + rank;
