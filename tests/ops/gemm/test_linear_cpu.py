@@ -35,6 +35,7 @@ def processor(lanes, units=2):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_ragged_blocks_at_each_width(cpu, lanes, variant, dtype):
+    cpu.synchronize()  # creates the context, which the copy must share along with the kernels
     device = copy.copy(cpu)
     device.target = dataclasses.replace(cpu.target, vector_floats=lanes)
     rows = 7 if isinstance(variant, GemvDot) else 135
