@@ -84,7 +84,7 @@ def linear():
 
 
 def primitives():
-    """The rows that PyTorch is the peer of."""
+    """The rows whose baseline is PyTorch."""
 
     def groups(problem):
         is_lines = problem.op in ("reduce", "scan") and problem.length < 2**28

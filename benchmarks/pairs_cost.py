@@ -20,7 +20,7 @@ __global__ void add(const float *a, const float *b, float *c, int n) {
   if (i < n) c[i] = a[i] * SEED + b[i];
 }
 
-template <int SIDE> __global__ void product(const float *a, const float *b, float *c, int n) {
+template <int SIDE> __global__ void matmul(const float *a, const float *b, float *c, int n) {
   __shared__ float left[SIDE][SIDE], right[SIDE][SIDE];
   const int x = threadIdx.x, y = threadIdx.y;
   const int row = blockIdx.y * SIDE + y, column = blockIdx.x * SIDE + x;
@@ -37,8 +37,8 @@ template <int SIDE> __global__ void product(const float *a, const float *b, floa
 int main() {
   float *x;
   cudaMalloc(&x, 1 << 20);
-  product<16><<<1, dim3(16, 16)>>>(x, x, x, 16);
-  product<32><<<1, dim3(32, 32)>>>(x, x, x, 32);
+  matmul<16><<<1, dim3(16, 16)>>>(x, x, x, 16);
+  matmul<32><<<1, dim3(32, 32)>>>(x, x, x, 32);
   printf("%d\\n", cudaDeviceSynchronize());
 }
 """

@@ -3,8 +3,8 @@
     warpwave tune benchmarks/llm_shapes.csv
     python benchmarks/search_quality.py benchmarks/llm_shapes.csv --rows 30
 
-Every candidate gets a short timing. The best few are checked and timed in turns, and the best of
-those then meets the stored winner in a fresh timing.
+Every candidate gets a short timing. The best few are checked and timed round-robin, and the best of
+those is then timed again beside the stored winner.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from warpwave.errors import Error
 from warpwave.formats.shapes.reader import read_shapes
 from warpwave.ops import get_op
 from warpwave.results.lookup import current_result
-from warpwave.tuning.search import effort_for
+from warpwave.tuning.config import config_for
 from warpwave.verify.harness import Harness
 from warpwave.verify.routines import median_times, own
 
@@ -28,16 +28,16 @@ FINALISTS = 6
 ROUNDS = 7
 
 
-def candidates(problem: Problem, device: Device, hopeless: float) -> list[Variant[Any]]:
+def candidates(problem: Problem, device: Device, prune_ratio: float) -> list[Variant[Any]]:
     op = get_op(problem.op)
     ranked = op.candidates(problem, device.target)
-    limit = hopeless * op.estimate(ranked[0], problem, device.target)
+    limit = prune_ratio * op.estimate(ranked[0], problem, device.target)
     return [variant for variant in ranked if op.estimate(variant, problem, device.target) <= limit]
 
 
-def compile_ahead(field: dict[Problem, list[Variant[Any]]], device: Device) -> None:
+def compile_ahead(by_problem: dict[Problem, list[Variant[Any]]], device: Device) -> None:
     kernels = []
-    for problem, variants in field.items():
+    for problem, variants in by_problem.items():
         op = get_op(problem.op)
         tensors = op.operands(problem)
         for variant in variants:
@@ -45,11 +45,11 @@ def compile_ahead(field: dict[Problem, list[Variant[Any]]], device: Device) -> N
     device.compile_all(kernels)
 
 
-def challenger(
+def exhaustive_best(
     harness: Harness, variants: Sequence[Variant[Any]], stored_us: float
 ) -> Variant[Any]:
-    effort = effort_for(harness.device)
-    calls = max(1, min(int(effort.short_us / stored_us), effort.short_calls))
+    config = config_for(harness.device.target)
+    calls = max(1, min(int(config.short_us / stored_us), config.short_calls))
     times = {}
     for variant in variants:
         try:
@@ -63,14 +63,13 @@ def challenger(
     for variant in sorted(times, key=times.__getitem__):
         if len(finalists) < FINALISTS and not own(harness, variant).check().failure:
             finalists.append(variant)
-    return min(
-        zip(race(harness, finalists, stored_us), finalists, strict=True), key=lambda p: p[0]
-    )[1]
+    medians = long_times(harness, finalists, stored_us)
+    return finalists[medians.index(min(medians))]
 
 
-def race(harness: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
-    effort = effort_for(harness.device)
-    calls = max(1, min(int(effort.long_us / stored_us), max(effort.long_calls, harness.copies)))
+def long_times(harness: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
+    config = config_for(harness.device.target)
+    calls = max(1, min(int(config.long_us / stored_us), max(config.long_calls, harness.copies)))
     return median_times([own(harness, variant).timer(calls) for variant in variants], ROUNDS)
 
 
@@ -79,8 +78,8 @@ def gap(problem: Problem, device: Device, variants: Sequence[Variant[Any]]) -> f
     result = current_result(problem, device.target)
     harness = Harness(problem, device)
     stored = harness.op.variant(result.variant, problem, device.target)
-    best = challenger(harness, variants, result.own_us)
-    stored_us, best_us = race(harness, [stored, best], result.own_us)
+    best = exhaustive_best(harness, variants, result.own_us)
+    stored_us, best_us = long_times(harness, [stored, best], result.own_us)
     ratio = 1.0 if best == stored else stored_us / best_us
     print(
         f"{problem!s:24} {ratio:6.3f}  stored {stored.name} {stored_us:.2f} µs,"
@@ -97,7 +96,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device")
     parser.add_argument(
-        "--hopeless",
+        "--prune-ratio",
         type=float,
         default=20,
         help="skip candidates estimated this many times slower than the best; inf for none",
@@ -109,9 +108,9 @@ def main() -> None:
     if not tuned:
         sys.exit(f"no row of {options.shapes} is tuned on {device}: run warpwave tune first")
     sample = random.Random(options.seed).sample(tuned, min(options.rows, len(tuned)))
-    field = {problem: candidates(problem, device, options.hopeless) for problem in sample}
-    compile_ahead(field, device)
-    ratios = [gap(problem, device, variants) for problem, variants in field.items()]
+    by_problem = {problem: candidates(problem, device, options.prune_ratio) for problem in sample}
+    compile_ahead(by_problem, device)
+    ratios = [gap(problem, device, variants) for problem, variants in by_problem.items()]
     # The climb can find a variant that is no candidate. Such a row must not hide another's loss.
     behind = statistics.geometric_mean(max(ratio, 1) for ratio in ratios)
     print(

@@ -7,7 +7,7 @@ from warpwave.cli.outputs import replacing
 
 _CONV = "conv2d images=64,channels=128,height=28,width=28,filters=128,window=3x3,padding=1x1"
 _STENCIL = "stencil height=512,width=512,depth=512,window=3x3x3"
-# A bar's label, its peer, and the section and the key of its ratio.
+# A bar's label, its baseline, and the section and the key of its ratio.
 BARS = (
     ("linear, 458 language-model shapes", "cuBLAS", "linear", "all"),
     ("… those with M ≤ 16", "cuBLAS", "linear", "M ≤ 16"),
@@ -32,9 +32,9 @@ def draw(results, path):
         axes = Figure((8, 4.2), layout="constrained").subplots()
         colours = [_AHEAD if ratio >= 1 else _BEHIND for ratio in ratios]
         bars = axes.barh([bar[0] for bar in BARS], [r - 1 for r in ratios], left=1, color=colours)
-        for bar, ratio, (_, peer, *_) in zip(bars, ratios, BARS, strict=True):
+        for bar, ratio, (_, baseline, *_) in zip(bars, ratios, BARS, strict=True):
             axes.text(
-                1.03 * max(ratio, 1), bar.get_center()[1], f"{ratio:.2f}× {peer}", va="center"
+                1.03 * max(ratio, 1), bar.get_center()[1], f"{ratio:.2f}× {baseline}", va="center"
             )
         axes.set(xscale="log", xlim=(0.5, 24), xlabel="speed-up on an H100")
         axes.set_xticks((0.5, 1, 2, 4, 8), ("0.5×", "1×", "2×", "4×", "8×"))

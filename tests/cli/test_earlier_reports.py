@@ -54,7 +54,7 @@ def test_a_run_without_results_keeps_it(cpu, command, rows):
 
 def test_a_ladder_whose_rungs_all_fail_keeps_it(cpu, monkeypatch):
     monkeypatch.setattr(ladder, "Harness", functools.partial(Harness, rotation=2**16))
-    monkeypatch.setattr(timing, "_TURN_US", 1)
+    monkeypatch.setattr(timing, "_SAMPLE_US", 1)
     monkeypatch.setattr(LINEAR, "ladder", lambda *_: [("first", Gemv(1))])
     monkeypatch.setattr(Harness, "check_output", lambda *_: Verdict(9, "wrong result"))
     options = ("--problem", "M=2,N=64,K=64", "--device", "cpu", "--html", PAGE)

@@ -67,7 +67,7 @@ def test_a_row_is_the_problem_of_the_same_call_on_the_same_memory(cpu, read, let
     a, b = op(48, 32, letters[0]), op(32, 16, letters[1])
     line = f"rocblas-bench -m 48 -n 16 -k 32 --transposeA {letters[0]} --transposeB {letters[1]}"
     (problem,) = problems(read(line))
-    # Only the transposed product comes out column-major.
+    # Only the transposed GEMM comes out column-major.
     assert str(problem) == str(ww.explain(ww.matmul, b.T, a.T).problem)
 
 

@@ -202,12 +202,12 @@ def test_aiter_times_keep_their_hardware(read):
         "gfx950,256,2,2,3,asm,\ngfx950,256,3,2,3,asm,-1\ngfx950,256,4,2,3,asm,inf\n"
     )
     assert timed.input_times == (
-        InputTime(4.5, "gfx950 with 256 compute units"),
-        InputTime(7, "gfx942 with 304 compute units"),
+        InputTime(4.5, "gfx950 with 256 CUs"),
+        InputTime(7, "gfx942 with 304 CUs"),
     )
     assert [row.input_times for row in untimed] == [()] * 3
     (older,) = read("M;N;K;cu_num;soltimes\n1;2;3;80;6,25\n")
-    assert older.input_times == (InputTime(6.25, "AMD GPU with 80 compute units"),)
+    assert older.input_times == (InputTime(6.25, "AMD GPU with 80 CUs"),)
 
 
 @pytest.mark.parametrize(

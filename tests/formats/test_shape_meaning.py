@@ -77,7 +77,7 @@ for pair in UNKNOWN.split():
 
 
 @pytest.mark.parametrize("columns", REFUSED)
-def test_a_row_that_we_cannot_pose_fails_and_lends_nothing_to_its_plain_twin(read, columns):
+def test_a_row_that_we_cannot_pose_fails_and_lends_nothing_to_the_dense_problem(read, columns):
     asking, plain = read(listing(f"{columns} us=5") + "M,N,K,us\n32,1280,8192,9\n")
     assert REFUSED[columns] in asking.refusal
     assert (plain.problem, plain.refusal) == (LinearProblem(*SIZES), None)
@@ -134,7 +134,7 @@ def test_a_files_name_yields_to_its_columns_and_to_a_wide_type(read):
 def test_aiters_batched_table_means_the_same_to_every_command(read, op):
     (row,) = read("gfx,cu_num,B,M,N,K,us\ngfx942,304,16, 32, 1280, 8192,123.5\n", op=op)
     assert (row.problem, row.refusal) == (like_a_layer(batch=16), None)
-    assert row.input_times == (InputTime(123.5, "gfx942 with 304 compute units"),)
+    assert row.input_times == (InputTime(123.5, "gfx942 with 304 CUs"),)
 
 
 @pytest.mark.parametrize(

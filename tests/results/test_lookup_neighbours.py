@@ -150,7 +150,7 @@ def measured():
     return result_of(winner, TUNED, untuned=(Attempt(default.name, 12.0),))
 
 
-def test_a_measured_lead_serves_a_close_m_and_travels_in_a_table(measured, tmp_path):
+def test_a_measured_speedup_serves_a_close_m_and_travels_in_a_table(measured, tmp_path):
     (table := tmp_path / "table.csv").write_text(table_text([measured]))
     ((_, imported),) = read_table(table)
     save(imported)
@@ -171,7 +171,7 @@ def test_a_measured_lead_serves_a_close_m_and_travels_in_a_table(measured, tmp_p
     ],
     ids=["not timed", "stale", "other model", "disturbed", "dtype", "out_dtype", "far"],
 )
-def test_a_lead_that_was_not_measured_for_such_a_call_does_not_count(measured, flaw, call):
+def test_a_speedup_that_was_not_measured_for_such_a_call_does_not_count(measured, flaw, call):
     before = chosen(call)
     save(replace(measured, **flaw))
     assert chosen(call) == before

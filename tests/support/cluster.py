@@ -10,11 +10,7 @@ import psutil
 import pytest
 
 from tests.support import ROOT
-from tests.support.tuning import (
-    doubling,  # noqa: F401
-    is_alive,
-    wait_until,
-)
+from tests.support.tuning import is_alive, wait_until
 
 _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 

@@ -74,7 +74,7 @@ def test_each_fault_is_recorded_against_its_candidate(device, monkeypatch):
     assert current_result(rows[0], device.target) == troubled.result
 
 
-def test_a_ruined_gpu_context_spares_the_next_row_and_this_process(cuda, monkeypatch):
+def test_a_corrupted_gpu_context_spares_the_next_row_and_this_process(cuda, monkeypatch):
     monkeypatch.setenv("WARPWAVE_HANG_SECONDS", "4")
     hopeless, after = tuned(cuda, DoublingProblem(64, "only+crash+hang"), DoublingProblem(65))
     assert (hopeless.status, after.status) == ("failed", "tuned")

@@ -14,8 +14,9 @@ from tests.support.tuning import causes, doubling  # noqa: F401
 from warpwave.core import choice
 from warpwave.results.result import Attempt
 from warpwave.tuning import trials
+from warpwave.tuning.config import GPU_CONFIG
 from warpwave.tuning.job import Job
-from warpwave.tuning.search import GPU_EFFORT, Search
+from warpwave.tuning.search import Search
 from warpwave.verify.harness import Harness
 from warpwave.verify.routines import Routine
 
@@ -71,13 +72,13 @@ def test_it_climbs_to_a_variant_that_is_no_candidate(search):
 
 
 @pytest.mark.parametrize(("best", "reachable"), [((0, 9), (0, 8)), ((8, 0), (7, 0))])
-def test_it_never_runs_what_does_not_fit_or_is_hopeless(search, best, reachable):
+def test_it_never_runs_what_does_not_fit_or_is_pruned(search, best, reachable):
     outcome, timed = search(bowl(*best))
     assert outcome.result.variant == Grid(*reachable).name
     assert Grid(*best) not in timed
 
 
-def test_it_starts_from_the_winners_of_like_problems(search):
+def test_it_starts_from_the_winners_of_similar_problems(search):
     def plain_with_a_well(variant):
         return 50 if variant == Grid(6, 7) else 100
 
@@ -135,7 +136,7 @@ class Other(Grid):
 
 
 @pytest.mark.parametrize(("other_us", "winner"), [(102, "other"), (105, "grid")])
-def test_the_time_without_overlap_breaks_only_a_near_tie(
+def test_the_time_without_pdl_breaks_only_a_near_tie(
     cpu,
     doubling,  # noqa: F811
     monkeypatch,
@@ -150,6 +151,6 @@ def test_the_time_without_overlap_breaks_only_a_near_tie(
         return SimpleNamespace(check=own(harness, variant).check, timer=lambda _: lambda: us)
 
     monkeypatch.setattr(trials, "own", scripted)
-    monkeypatch.setattr("warpwave.tuning.search.effort_for", lambda device: GPU_EFFORT)
+    monkeypatch.setattr("warpwave.tuning.search.config_for", lambda target: GPU_CONFIG)
     outcome = Search(Job(doubling, DoublingProblem(64), library=None), cpu, lambda step: None).run()
     assert outcome.result.variant.startswith(winner)

@@ -44,7 +44,7 @@ def _checked_and_short(monkeypatch):
     for module in (timing, ladder, trials):
         monkeypatch.setattr(module, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_ROUNDS", 1)
-    monkeypatch.setattr(timing, "_TURN_US", 1)
+    monkeypatch.setattr(timing, "_SAMPLE_US", 1)
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def machine(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's counters")
 def test_real_busy_processes_are_noticed(cpu, monkeypatch):
-    monkeypatch.setattr(timing, "_TURN_US", 50_000)
+    monkeypatch.setattr(timing, "_SAMPLE_US", 50_000)
     monkeypatch.setattr(stability, "_REPEATS", 0)
     loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in os.sched_getaffinity(0)]
     try:

@@ -28,14 +28,14 @@ def blas_threads():
 
 
 @pytest.fixture(autouse=True)
-def _several_units_and_short_timings(cpu, monkeypatch):
+def _several_cores_and_short_timings(cpu, monkeypatch):
     if not 1 < cpu.target.compute_units <= 64:
         pytest.skip("needs 2 to 64 CPUs, the most that NumPy's OpenBLAS takes")
     for module in (timing, ladder, trials):
         monkeypatch.setattr(module, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setenv("WARPWAVE_STABILITY_CHECK", "0")
     monkeypatch.setattr(timing, "_ROUNDS", 1)
-    monkeypatch.setattr(timing, "_TURN_US", 1)
+    monkeypatch.setattr(timing, "_SAMPLE_US", 1)
 
 
 def test_a_worker_under_dasks_variables_gives_the_baseline_every_thread(
@@ -60,7 +60,7 @@ def test_a_benchmark_gives_it_every_thread_and_then_restores_the_limit(cpu, monk
         if command == "bench":
             timing.time_beside_vendor(PROBLEM, Gemv(1), vendor, cpu)
         else:
-            ladder.climb(LINEAR, PROBLEM, [ladder.Rung("only", Gemv(1))], cpu)
+            ladder.time_ladder(LINEAR, PROBLEM, [ladder.Rung("only", Gemv(1))], cpu)
         assert (seen, blas_threads()) == ({cpu.target.compute_units}, 1)
 
 
@@ -87,10 +87,10 @@ def test_a_vendors_win_holds_only_with_threads_enough_to_win(
     fewer_us,
     wins_alone,
 ):
-    suspects, units = [], cpu.target.compute_units
+    suspects, cores = [], cpu.target.compute_units
 
     def measure():
-        return 100 if suspects[-1] != VENDOR else 80 if blas_threads() == units else fewer_us
+        return 100 if suspects[-1] != VENDOR else 80 if blas_threads() == cores else fewer_us
 
     monkeypatch.setattr(Routine, "timer", lambda self, calls: measure)
     with threadpool_limits(1, "blas"):
@@ -98,5 +98,5 @@ def test_a_vendors_win_holds_only_with_threads_enough_to_win(
         result = Search(job, cpu, lambda step: suspects.append(step.suspect)).run().result
         assert (result.baseline.us, result.vendor_wins) == (80, True)
         assert result.baseline.holds_for(doubling.vendor("numpy")) == wins_alone
-    with threadpool_limits(units, "blas"):
+    with threadpool_limits(cores, "blas"):
         assert result.baseline.holds_for(doubling.vendor("numpy"))

@@ -42,7 +42,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """GPU kernels that are generated for the problem at hand, checked, tuned and remembered."""
+    """GPU kernels that are generated for the problem at hand, checked and autotuned."""
 
 
 def main() -> None:

@@ -78,12 +78,14 @@ def asm(
         if paths:
             if problem is not None or variants:
                 raise ValueError("--problem and --variant are for an operation, not for a file")
-            options = Options((*(includes or ()),), (*(defines or ()),), standard, builds.PATIENT)
+            options = Options(
+                (*(includes or ()),), (*(defines or ()),), standard, builds.INTERACTIVE_LIMITS
+            )
             title, builders = " and ".join(inputs), _of_files(paths, options, arches, defaults)
         else:
             if includes or defines:
                 raise ValueError("-I and -D are for a file, not for an operation")
-            # On a page, a line can light up every column only if they share their source.
+            # On a page, a line can highlight every column only if they share their source.
             names = variants or ["common" if html else "own"]
             title, builders = _of_operation(inputs[0], problem, names, arches or defaults)
         built, failures = _build_all(builders)

@@ -101,8 +101,8 @@ def _unified(rows: Sequence[Row]) -> Iterator[str]:
         olds, news = sum(bool(row.old) for row in hunk), sum(bool(row.new) for row in hunk)
         if is_shown:
             yield f"@@ -{old_line},{olds} +{new_line},{news} @@"
-            for differs, alike in itertools.groupby(hunk, key=lambda row: row.differs):
-                part = list(alike)
+            for differs, same_kind in itertools.groupby(hunk, key=lambda row: row.differs):
+                part = list(same_kind)
                 yield from (f"-{_indented(row.old)}" for row in part if row.old and differs)
                 yield from (f"{' +'[differs]}{_indented(row.new)}" for row in part if row.new)
         old_line, new_line = old_line + olds, new_line + news

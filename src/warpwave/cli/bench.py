@@ -63,7 +63,7 @@ def bench(
         if shapes and problem is not None:
             raise ValueError("--shapes and --problem both name the problems: give one of them")
         if shapes and ladder:
-            raise ValueError("--ladder climbs one problem: name it with --problem, not --shapes")
+            raise ValueError("--ladder times one problem: name it with --problem, not --shapes")
         require_writable({"--html": html}, [shapes] if shapes else [])
         if shapes:
             wanted = _rows_of(operation, shapes)
@@ -72,7 +72,7 @@ def bench(
         where = default_device() if device is None else get_device(device)
         where.require_clock()
         if where.target.is_cpu and (core := os.environ.get("OPENBLAS_CORETYPE")):
-            note(f"OPENBLAS_CORETYPE={core} may keep NumPy from its fastest matrix products.")
+            note(f"OPENBLAS_CORETYPE={core} may keep NumPy from its fastest GEMM kernels.")
         if ladder:
             is_right = show_ladder(operation, wanted[0].problem, where, variant, as_json, html)
             raise typer.Exit(0 if is_right else SOME_FAILED)
@@ -124,7 +124,7 @@ def _print_report(rows: Sequence[Row], document: Record) -> None:
     if inexact := sum(bool(record["vendor_inaccuracy"]) for record in document["rows"]):
         say(f"{vendor} missed our tolerance on {report.counted(inexact, 'row')}, and still counts.")
     if ceilings and ceilings["source"] != "hardware":
-        say("The floor comes from the best rates in this run: the hardware's may be lower.")
+        say("The roofline uses the best rates in this run. The hardware's peaks may be higher.")
     if remark := report.unstable_remark(record["disturbance"] for record in document["rows"]):
         say(remark, style="yellow")
 
@@ -157,9 +157,9 @@ def _figures(record: Record, vendor: str | None) -> dict[str, str]:
         "µs": report.format_us(record["own_us"]),
         f"{vendor} µs": report.format_us(record["peer_us"]),
         "speed-up": ratio(record["speedup"]),
-        "overlap off": ratio(record["speedup_no_overlap"]),
-        "kernel between": ratio(record["speedup_interleaved"]),
-        "share of floor": f"{record['floor_share']:.0%}" if record["floor_share"] else "",
+        "PDL off": ratio(record["speedup_no_overlap"]),
+        "interleaved": ratio(record["speedup_interleaved"]),
+        "roofline share": f"{record['floor_share']:.0%}" if record["floor_share"] else "",
     }
 
 
@@ -189,7 +189,7 @@ def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:
         return report.Row(row.problem, "failed", device.name, reason=row.reason)
     baseline = None
     if vendor and timing.peer_us:
-        # Nothing is stored, so the vendor is a peer here and never wins the right to serve.
+        # Nothing is stored, so the vendor is only a baseline here, and never serves.
         baseline = BaselineTiming(
             "", vendor, math.inf, not timing.vendor_inaccuracy, "", timing.peer_us
         )

@@ -23,7 +23,7 @@ def devices(as_json: JsonFlag = False) -> None:
                 )
                 for d in found
             ]
-            columns = ("device", "model", "kind", "units", "memory")
+            columns = ("device", "model", "kind", "SMs/CUs", "memory")
             print_table(columns, rows, left=columns[:3])
         else:
             say("No device found.")

@@ -59,8 +59,8 @@ def _print_rows(rows: Sequence[ImportedRow]) -> None:
     for row in rows:
         if row.reason:
             by_reason[row.status, row.reason].append(row)
-    for (status, reason), alike in list(by_reason.items())[:MAX_PRINTED_ROWS]:
-        say(f"{_named(alike)} {status}: {reason}", style="red" if status == "skipped" else None)
+    for (status, reason), group in list(by_reason.items())[:MAX_PRINTED_ROWS]:
+        say(f"{_named(group)} {status}: {reason}", style="red" if status == "skipped" else None)
     say(status_counts(row.status for row in rows) + ".")
 
 

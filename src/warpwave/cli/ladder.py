@@ -7,26 +7,26 @@ from warpwave.cli.common import note, print_json, print_table, say
 from warpwave.cli.outputs import write_report
 from warpwave.core import Problem
 from warpwave.ops import AnyOp
-from warpwave.tools.bench.ladder import climb, rungs_of
+from warpwave.tools.bench.ladder import rungs_of, time_ladder
 from warpwave.tools.bench.summary import Record
 from warpwave.tools.report.rows import format_ratio, format_us
 
 _BAR_CELLS = 32
-_COLUMNS = ("rung", "kernel", "µs", "gain", "speed-up", "share of floor")
+_COLUMNS = ("rung", "kernel", "µs", "gain", "speed-up", "roofline share")
 
 
 def show_ladder(
     op: AnyOp, problem: Problem, device: Device, top: str | None, as_json: bool, html: Path | None
 ) -> bool:
     """Returns whether every rung was right."""
-    document = climb(op, problem, rungs_of(op, problem, device, top), device)
+    document = time_ladder(op, problem, rungs_of(op, problem, device, top), device)
     title = f"Ladder of {op.name} at {problem}, on {device} ({device.target.name})"
     lines = _lines(document)
     cells = [_cells(line, document["disturbance"]) for line in lines]
     failed = [rung for rung in document["rungs"] if rung["reason"]]
     remarks = [f"{rung['rung']} failed: {rung['reason']}" for rung in failed]
     if document["floor_source"] != "hardware":
-        remarks.append("The floor is the best time of this run: the hardware's may be lower.")
+        remarks.append("The roofline bound is this run's best time. The hardware may be faster.")
     if cause := document["disturbance"]:
         remarks.append(f"Unstable times, as {cause}. Run this again on an idle machine.")
     if as_json:
@@ -43,8 +43,8 @@ def show_ladder(
         from warpwave.tools.report.page import Listing, render_page
 
         times = [(rung["rung"], rung["own_us"]) for rung in document["rungs"] if rung["own_us"]]
-        peer = (document["vendor"], document["peer_us"]) if document["vendor"] else None
-        chart = ladder_chart(times, peer, document["floor_us"]) if times else None
+        baseline = (document["vendor"], document["peer_us"]) if document["vendor"] else None
+        chart = ladder_chart(times, baseline, document["floor_us"]) if times else None
         listing = Listing("Rungs", _COLUMNS, cells, chart, " ".join(remarks))
         flaw = None if times else "no rung was timed"
         note(write_report(html, render_page(title, [], [listing]), flaw))
@@ -52,10 +52,10 @@ def show_ladder(
 
 
 def _lines(document: Record) -> list[Record]:
-    """The rungs, and then the vendor's routine and the floor in the same form."""
-    floor = document["floor_us"]
-    marks = ((document["vendor"], document["peer_us"]), ("floor", floor))
-    others = [{"rung": name, "own_us": us, "floor_share": floor / us} for name, us in marks if us]
+    """The rungs, and then the vendor's routine and the roofline bound in the same form."""
+    bound = document["floor_us"]
+    marks = ((document["vendor"], document["peer_us"]), ("roofline", bound))
+    others = [{"rung": name, "own_us": us, "floor_share": bound / us} for name, us in marks if us]
     return [*document["rungs"], *others]
 
 

@@ -79,11 +79,11 @@ def pairs(
         tree, targets = Tree(folder, options), Targets(nvidia, amd)
         require_writable({"--out": out}, (tree.root / source for source in tree.sources))
         require_arrow()
-        with open_pool(jobs, scheduler) as workers:
-            run, resumed = describe_run(targets, workers), 0
+        with open_pool(jobs, scheduler) as pool:
+            run, resumed = describe_run(targets, pool), 0
             with opened_journal(journal_path(out)) as journal:
                 with progress("Compiling", len(tree.sources)) as advance:
-                    for was_finished in compile_tree(tree, targets, run, workers, journal):
+                    for was_finished in compile_tree(tree, targets, run, pool, journal):
                         resumed += was_finished
                         advance()
                 has_pairs = any(journal.outcome(source).pairs for source in tree.sources)

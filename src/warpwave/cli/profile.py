@@ -82,8 +82,8 @@ def _lines(one: LaunchFigures) -> Iterator[tuple[str, str]]:
     yield "compute", f"{_percent(one.compute_percent)} of the peak ({tensor})"
     allowed = f"{_percent(one.allowed_occupancy_percent)} allowed by {one.occupancy_limit or '?'}"
     yield "occupancy", f"{_percent(one.occupancy_percent)} reached, {allowed}"
-    passes = f"{_count(one.shared_wavefronts)} passes through shared memory"
-    yield "bank conflicts", f"{_count(one.bank_conflicts)} in {passes}"
+    wavefronts = f"{_count(one.shared_wavefronts)} shared-memory wavefronts"
+    yield "bank conflicts", f"{_count(one.bank_conflicts)} in {wavefronts}"
     for at, (reason, share) in enumerate(one.stalls.items()):
         meaning = f": {STALL_MEANINGS[reason]}" if reason in STALL_MEANINGS else ""
         yield "stalls" * (at == 0), f"{_percent(share)} {reason}{meaning}"

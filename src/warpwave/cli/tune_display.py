@@ -72,10 +72,19 @@ def print_rows(rows: Sequence[Row]) -> None:
 
 def _print_table(rows: Sequence[Row]) -> None:
     fields = significant_fields([row.problem for row in rows[:MAX_PRINTED_ROWS]])
-    peers = {row.result.baseline.label for row in rows if row.result and row.result.baseline}
-    peer = peers.pop() if len(peers) == 1 else "peer"
+    labels = {row.result.baseline.label for row in rows if row.result and row.result.baseline}
+    baseline = labels.pop() if len(labels) == 1 else "baseline"
     several_devices = len({row.device for row in rows if row.device}) > 1
-    columns = [*fields, "status", "device", "our kernel", "µs", f"{peer} µs", "speed-up", "serves"]
+    columns = [
+        *fields,
+        "status",
+        "device",
+        "our kernel",
+        "µs",
+        f"{baseline} µs",
+        "speed-up",
+        "serves",
+    ]
     cells = [
         [*field_cells(row.problem, fields), row.status, row.device or "", *_measured_cells(row)]
         for row in rows

@@ -1,1 +1,1 @@
-"""What has been measured: the user's store, the shipped tables, and the look-up over both."""
+"""What has been measured: the user's store, the shipped tables, and the lookup over both."""

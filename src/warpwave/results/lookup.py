@@ -22,8 +22,8 @@ Source = Literal["tuned", "shipped", "nearest", "default"]
 
 # `Op.distance` is below this between problems of equal sizes.
 _SAME_SIZES = 0.02
-# The octaves over which the cost model can carry a measured lead.
-_REACH = 1 + _SAME_SIZES
+# How many octaves of size the cost model may extrapolate a measured speed-up over.
+_MAX_DISTANCE = 1 + _SAME_SIZES
 # No shipped winner is estimated at this many times its problem's default. Past it, trust the model.
 _MODEL_ERROR = 1.5
 
@@ -142,12 +142,16 @@ class Lookup:
         return None
 
     def _similar_winner(self, problem: Problem, untuned: Choice) -> Variant[Any] | None:
-        """The one with the widest lead over the untuned choice. A measured lead comes first."""
+        """The one that is fastest relative to the untuned choice. A measured one comes first."""
         op, bucket, other = self._op, self._op.bucket(problem), untuned.variant
-        leads, ends = [], op.bucket_ends(problem)
+        ratios, ends = [], op.bucket_ends(problem)
         for result in self._stored:
             distance = op.distance(bucket, result.problem, self._target)
-            if distance is None or distance > _REACH or not op.is_similar(bucket, result.problem):
+            if (
+                distance is None
+                or distance > _MAX_DISTANCE
+                or not op.is_similar(bucket, result.problem)
+            ):
                 continue
             if not (variant := self._legal(result, bucket)):
                 continue
@@ -156,9 +160,9 @@ class Lookup:
             # Without a timing of the two, the cost model may overrule only itself.
             may_guess = untuned.source == "default" and not result.disturbance
             if correction or may_guess or variant == other:
-                leads.append(((not correction, ratio * (correction or 1), distance), variant))
-        faster = [(rank, variant) for rank, variant in leads if rank[1] <= 1]
-        return min(faster, key=lambda lead: lead[0])[1] if faster else None
+                ratios.append(((not correction, ratio * (correction or 1), distance), variant))
+        faster = [(rank, variant) for rank, variant in ratios if rank[1] <= 1]
+        return min(faster, key=lambda entry: entry[0])[1] if faster else None
 
     def _correction(
         self, result: Result, winner: Variant[Any], other: Variant[Any]

@@ -31,7 +31,7 @@ class BaselineTiming:
 
     @property
     def peer_us(self) -> float:
-        """What speed-ups are reported against."""
+        """The time that speed-ups are reported against."""
         return self.strict_us or self.us
 
     def holds_for(self, vendor: Vendor[Any]) -> bool:

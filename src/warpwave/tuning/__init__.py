@@ -1,1 +1,1 @@
-"""Shape files, the search for the best variant, and the workers that run it."""
+"""The autotuner: the search for the best variant, and the workers that run it."""

@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster. Each Dask worker supervises a worker process, as a local run does."""
+"""A worker pool on Dask. Each Dask worker supervises a worker process, as a local run does."""
 
 import contextlib
 import functools

@@ -24,14 +24,14 @@ class Job:
 
     op: AnyOp
     problem: Problem
-    library: str | None = DEFAULT_LIBRARY  # whose routine joins the race
+    library: str | None = DEFAULT_LIBRARY  # whose routine is the baseline
     budget: float | None = None
     seeds: tuple[Variant[Any], ...] = ()  # tried first: what serves now, and similar winners
     untuned: tuple[Variant[Any], ...] = ()  # what it and its neighbours would run without results
     unstable: Result | None = None  # the stored result, which stays if the device is still busy
     upcoming: tuple[Problem, ...] = ()  # their kernels keep spare cores busy in a compilation
     faults: tuple[Attempt, ...] = ()  # the candidates that have cost this row a worker
-    quarantined: frozenset[Code] = frozenset()  # what has cost the run too many workers
+    quarantined: frozenset[Code] = frozenset()  # kernels that have cost the run too many workers
     compile_singly: bool = False  # so that a crash of the compiler has one suspect
 
 

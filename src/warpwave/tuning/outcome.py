@@ -32,7 +32,7 @@ class Tuning:
     error: float | None  # its largest, as a share of the tolerance
     vendor: str | None  # the array library's routine
     vendor_us: float | None
-    peer_us: float | None  # what speed-ups are reported against: the routine without any copies
+    peer_us: float | None  # the baseline of speed-ups: the vendor's routine without any copies
     speedup: float | None
     disturbance: str | None  # why these times are unstable, and the speed-up is no fact
 

@@ -1,4 +1,4 @@
-"""The devices that a run's rows are spread over."""
+"""The worker pool: the devices that a run's rows are spread over."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

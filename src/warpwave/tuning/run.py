@@ -1,4 +1,4 @@
-"""The coordinator: hands rows to workers, and alone writes to the store."""
+"""The coordinator: hands rows to workers, and is the only writer to the store."""
 
 import contextlib
 import itertools
@@ -26,7 +26,7 @@ from warpwave.tuning.pool import LocalPool, Worker, WorkerPool
 _LOOKAHEAD_ROWS = 24
 _POLL_SECONDS = 0.25
 # A row that has been on this many workers when they were lost is taken for the cause.
-_MOST_LOSSES = 3
+_MAX_LOSSES = 3
 
 
 def tune_problems(
@@ -83,7 +83,7 @@ class Coordinator:
         self._idle: deque[Worker] = deque()
         self._busy: dict[Worker, Problem] = {}
         self._finished: queue.SimpleQueue[tuple[Worker, Outcome | Exception]] = queue.SimpleQueue()
-        self._kinds: dict[Target, str] = {}  # a worker's name for each kind of hardware
+        self._kinds: dict[Target, str] = {}  # a worker's name for each model of device
         self._disturbed: set[Worker] = set()  # found busy, so unstable rows stay as they are
         self._losses: Counter[Problem] = Counter()
         self._last_loss = "no worker has joined the cluster"
@@ -171,7 +171,7 @@ class Coordinator:
     def _after_loss(self, problem: Problem, error: DeviceError) -> Outcome | None:
         self._last_loss = str(error)
         self._losses[problem] += 1
-        if self._losses[problem] >= _MOST_LOSSES:
-            return Outcome(problem, "failed", reason=f"tried {_MOST_LOSSES} times: {error}")
+        if self._losses[problem] >= _MAX_LOSSES:
+            return Outcome(problem, "failed", reason=f"tried {_MAX_LOSSES} times: {error}")
         self._waiting.appendleft(problem)
         return None

@@ -1,4 +1,4 @@
-"""Keeps one device's worker process: holds its time limits, blames its faults, replaces it."""
+"""Keeps one device's worker process: enforces time limits, attributes faults, and restarts it."""
 
 import contextlib
 import multiprocessing
@@ -19,7 +19,7 @@ from warpwave.tuning.outcome import Outcome
 
 # A kernel that has cost this many workers is tried again only where nothing else passes.
 _STRIKES = 3
-_MOST_FAULTS_PER_ROW = 32
+_MAX_FAULTS_PER_ROW = 32
 # A GPU's driver takes a while to give back what a killed process held.
 _REPLACE_SECONDS = 30
 _CLOSE_SECONDS = 1
@@ -80,7 +80,7 @@ class Supervisor:
             try:
                 return self._tune(job)
             except BaseException:  # such as Ctrl-C, which leaves the worker in the middle of a row
-                self._dismiss(_CLOSE_SECONDS)
+                self._stop_worker(_CLOSE_SECONDS)
                 raise
 
     def close(self, wait: bool = True) -> None:
@@ -93,7 +93,7 @@ class Supervisor:
         if hidden := _unimportable(job):
             return self._failed(job, f"a worker cannot import {hidden}: define it in a module")
         may_quarantine = True
-        while len(job.faults) < _MOST_FAULTS_PER_ROW:
+        while len(job.faults) < _MAX_FAULTS_PER_ROW:
             quarantined = (code for code, count in self._strikes.items() if count >= _STRIKES)
             job = replace(job, quarantined=frozenset(quarantined if may_quarantine else ()))
             step, ending, seconds = self._attempt(job)
@@ -104,7 +104,7 @@ class Supervisor:
                     return ending
                 may_quarantine = False
                 continue
-            self._dismiss(_REPLACE_SECONDS)
+            self._stop_worker(_REPLACE_SECONDS)
             if step.suspect:
                 job = replace(job, faults=(*job.faults, Attempt(step.suspect, None, ending.cause)))
                 self._strikes[step.code] += bool(step.code)
@@ -131,17 +131,17 @@ class Supervisor:
         if worker and worker.process.poll() is None and worker.environment == environment:
             return worker
         for _ in range(2):
-            self._dismiss(_REPLACE_SECONDS)
+            self._stop_worker(_REPLACE_SECONDS)
             with self._starting:
                 if self._is_closed:
                     raise DeviceError(f"the tuning run on {self._device} was stopped")
                 self._worker = worker = _Worker(self._device, environment)
-            if not isinstance(greeting := worker.receive(HOST_SECONDS), Fault):
+            if not isinstance(reply := worker.receive(HOST_SECONDS), Fault):
                 return worker
-            cause = greeting.cause
+            cause = reply.cause
         raise DeviceError(f"no worker starts on {self._device}: {cause}")
 
-    def _dismiss(self, seconds: float) -> None:
+    def _stop_worker(self, seconds: float) -> None:
         if self._worker:
             self._worker.stop(seconds)
         self._worker = None

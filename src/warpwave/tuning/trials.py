@@ -1,4 +1,4 @@
-"""Compiles, checks and times one row's candidates, each step under the name of its suspect."""
+"""Compiles, checks and times one row's candidates, and announces who is to blame for each step."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ AnyVariant = Variant[Any]
 
 # A call has hung when it takes this many times its estimate, and WARPWAVE_HANG_SECONDS more.
 _HANG_FACTOR = 50
-# Operations and bytes per second and compute unit, for the variants that have no cost model.
+# Operations and bytes per second on one SM or CU, for the variants that have no cost model.
 _WORST_CASE_RATE = 1e9
 _COMPILE_BATCH = min(os.cpu_count() or 1, 16)
 _CAUSE_LENGTH = 400
@@ -30,10 +30,10 @@ _compiled: dict[tuple[Device, Kernel], str | None] = {}
 
 
 class CandidateFailed(Exception):
-    """The candidate is out, and its cause is on record. The device is still sound."""
+    """Its cause is on record, and the device is still usable."""
 
 
-class _Flaw(Error):
+class _Rejected(Error):
     """A candidate's failure that the device did not report."""
 
 
@@ -51,8 +51,8 @@ def cause_of(error: BaseException) -> str:
     return " ".join(text.split())[:_CAUSE_LENGTH]
 
 
-def is_sound(device: Device) -> bool:
-    """False once a kernel has ruined the context: from then on every call fails."""
+def is_healthy(device: Device) -> bool:
+    """False once a kernel has corrupted the context: from then on every call fails."""
     try:
         device.synchronize()
     except DeviceError:
@@ -81,7 +81,7 @@ class Trials:
         return harness
 
     def code(self, variant: AnyVariant) -> Code:
-        """Empty for a variant that cannot be planned: `enter` will record why."""
+        """Empty for a variant that cannot be planned: `prepare` will record why."""
         if variant not in self._codes:
             job = self._job
             try:
@@ -91,7 +91,7 @@ class Trials:
                 self._codes[variant] = frozenset()
         return self._codes[variant]
 
-    def enter(self, variant: AnyVariant, likely: Iterable[Kernel] = ()) -> Candidate:
+    def prepare(self, variant: AnyVariant, likely: Iterable[Kernel] = ()) -> Candidate:
         """Compiles and checks a variant. If it needs compiling, so are some `likely` kernels."""
         job, name, code = self._job, variant.name, self.code(variant)
         if code in job.quarantined:
@@ -102,7 +102,7 @@ class Trials:
         with self.blamed(Step(HOST_SECONDS, name, code)):
             for kernel in code:
                 if failure := _compiled.get((self._device, kernel)):
-                    raise _Flaw(failure)
+                    raise _Rejected(failure)
             routine = own(harness, variant)
             estimate = job.op.estimate(variant, job.problem, self._device.target) / 1e6
         call_seconds = min(_HANG_FACTOR * estimate, HOST_SECONDS) + self.worst_case_seconds
@@ -110,7 +110,7 @@ class Trials:
             verdict = routine.check()
             if verdict.failure:
                 del self.harness  # it may have written over the inputs as well
-                raise _Flaw(verdict.failure)
+                raise _Rejected(verdict.failure)
         return Candidate(name, routine, call_seconds, code, verdict.error)
 
     def without_pdl(self, variant: AnyVariant, candidate: Candidate) -> Candidate:
@@ -128,7 +128,7 @@ class Trials:
             with self.blamed(step):
                 us = timer()
                 if not 0 < us < math.inf:
-                    raise _Flaw(f"the timer returned {us}")
+                    raise _Rejected(f"the timer returned {us}")
             return us
 
         return measure
@@ -139,7 +139,7 @@ class Trials:
         try:
             yield
         except Exception as error:
-            if not is_sound(self._device):
+            if not is_healthy(self._device):
                 raise KernelFault(cause_of(error), "bounds") from None
             self.failures[str(step.suspect)] = cause_of(error)
             raise CandidateFailed from None

@@ -17,10 +17,10 @@ from warpwave.ops import register
 from warpwave.tuning.job import Fault, Job
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.search import Search
-from warpwave.tuning.trials import cause_of, is_sound
+from warpwave.tuning.trials import cause_of, is_healthy
 from warpwave.verify.stability import is_busy
 
-# An idle worker leaves, because its context takes up the GPU's memory.
+# An idle worker exits, because its context takes up the GPU's memory.
 _IDLE_SECONDS = 20
 _PARENT_POLL_SECONDS = 0.1
 
@@ -46,12 +46,12 @@ def _tune(job: Job, device: Device, connection: Connection) -> Outcome:
     try:
         return Search(job, device, connection.send).run()
     except Exception as error:
-        if isinstance(error, KernelFault) or not is_sound(device):
+        if isinstance(error, KernelFault) or not is_healthy(device):
             raise
         return Outcome(job.problem, "failed", device.name, reason=cause_of(error))
 
 
-def _leave_with(parent: int) -> None:
+def _exit_with(parent: int) -> None:
     """On a thread of its own, since the main one may be waiting for a kernel that never ends."""
     while os.getppid() == parent:
         time.sleep(_PARENT_POLL_SECONDS)
@@ -62,10 +62,10 @@ def main(device: str, parent: str, descriptor: str) -> None:
     shorten_warnings()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(int(descriptor), False)
-    threading.Thread(target=_leave_with, args=(int(parent),), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
     try:
         serve(device, Connection(int(descriptor)))
-    finally:  # a ruined context can hang an orderly exit
+    finally:  # a corrupted context can hang an orderly exit
         os._exit(0)
 
 

@@ -18,7 +18,7 @@ _OTHERS = 0.25
 _WAITING = 0.1
 _STOLEN = 0.2
 _THROTTLED = 0.1
-_NAP_SECONDS = 0.2
+_SAMPLE_SECONDS = 0.2
 # The line of cpu.stat and its unit in seconds, for cgroups v2 and v1.
 _THROTTLE_UNITS = {"throttled_usec": 1e-6, "throttled_time": 1e-9}
 
@@ -59,7 +59,7 @@ class Load:
 
 def others_are_busy() -> bool:
     start = Load.now()
-    time.sleep(_NAP_SECONDS)
+    time.sleep(_SAMPLE_SECONDS)
     return Load.now().shared_since(start)
 
 

@@ -23,7 +23,7 @@ def check_before_first_use(problem: Problem, variant: Variant[Any], device: Devi
     kernels = {(device.name, kernel) for kernel in _kernels(problem, variant, device.target)}
     if kernels <= _passed:
         return
-    small = _smallest_alike(problem, variant, device.target)
+    small = _smallest_with_same_kernels(problem, variant, device.target)
     if failure := routines.own(Harness(small, device, rotation=0), variant).check().failure:
         raise DeviceError(
             f"{variant.name} failed its first check on {device}, on {small}: {failure}"
@@ -38,7 +38,7 @@ def _kernels(problem: Problem, variant: Variant[Any], target: Target) -> set[Ker
     return set(op.plan(variant, problem, op.operands(problem), target).kernels)
 
 
-def _smallest_alike(problem: Problem, variant: Variant[Any], target: Target) -> Problem:
+def _smallest_with_same_kernels(problem: Problem, variant: Variant[Any], target: Target) -> Problem:
     kernels = _kernels(problem, variant, target)
     for name in problem.field_names():
         smaller = _shrunk(problem, name)

@@ -95,7 +95,7 @@ class Harness:
         return self._base(name) + (offset + self.spans[name] * (copy * (name in self._cold)))
 
     def scratch(self, name: str, nbytes: int) -> Address:
-        """Shared by all candidates, since they take turns."""
+        """Shared by all candidates, since they run one at a time."""
         if name not in self._scratch or self._scratch[name][0] < nbytes:
             self.device.require_room([nbytes])
             if name in self._scratch:  # an earlier candidate still points into it

@@ -1,4 +1,4 @@
-"""The least time that a device could take: its memory or its arithmetic, whichever binds."""
+"""The roofline bound: the least time that a device's bandwidth and peak rate allow."""
 
 from collections.abc import Iterable
 

@@ -20,8 +20,8 @@ from warpwave.verify.harness import Harness, Verdict
 Timer = Callable[[], float]
 
 # Longer than the scheduler's tick, at which the time of other threads is counted.
-_NAP_SECONDS = 0.005
-_MAX_NAPS = 60
+_POLL_SECONDS = 0.005
+_MAX_POLLS = 60
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def own(harness: Harness, variant: Variant[Any], pdl: bool = True) -> Routine:
 
 
 def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
-    """The peer on a device when no arrays say which library the user has."""
+    """The baseline on a device when no arrays say which library the user has."""
     if device.target.is_cpu:
         return op.vendor("numpy")
     api, has_torch = device.target.api, importlib.util.find_spec("torch")
@@ -98,12 +98,12 @@ def vendor_baseline(harness: Harness, vendor: Vendor[Any]) -> Routine:
 
 
 def strict_baseline(harness: Harness, vendor: Vendor[Any]) -> Routine | None:
-    """The vendor's harder peer, which can be timed but not checked."""
+    """The vendor's routine without copies or conversions, which can be timed but not checked."""
     arrays = _library_arrays(harness, vendor)
-    peer = functools.cache(lambda copy: vendor.strict_baseline(harness.problem, arrays(copy)))
-    if peer(0) is None:
+    strict = functools.cache(lambda copy: vendor.strict_baseline(harness.problem, arrays(copy)))
+    if strict(0) is None:
         return None
-    routine = _of_library(harness, vendor, lambda copy: (run := peer(copy)) and run())
+    routine = _of_library(harness, vendor, lambda copy: (run := strict(copy)) and run())
     with routine.context():
         routine.enqueue(0)  # it may search, compile or allocate, which no graph may do
     return routine
@@ -112,14 +112,14 @@ def strict_baseline(harness: Harness, vendor: Vendor[Any]) -> Routine | None:
 def equal_threads(
     vendor: Vendor[Any] | None, target: Target
 ) -> contextlib.AbstractContextManager[None]:
-    """On a CPU our kernels have a thread for each compute unit. Within this, so has the vendor."""
+    """On a CPU our kernels have a thread for each core. Within this context, so has the vendor."""
     if vendor and target.is_cpu:
         return with_threads(vendor.library, target.compute_units)
     return contextlib.nullcontext()
 
 
 def round_robin(timers: Sequence[Timer], rounds: int) -> list[tuple[float, ...]]:
-    """The readings of each, after a round to warm up. Turns even out the drift of the clocks."""
+    """The readings of each, after a round to warm up. Alternating evens out clock drift."""
     timings = [[timer() for timer in timers] for _ in range(rounds + 1)]
     return list(zip(*timings[1:], strict=True))
 
@@ -129,11 +129,11 @@ def median_times(timers: Sequence[Timer], rounds: int) -> list[float]:
 
 
 def _wait_for_idle_threads() -> None:
-    """OpenBLAS's threads spin for 0.1 s after a call, on the cores that the next turn needs."""
-    for _ in range(_MAX_NAPS):
+    """OpenBLAS's threads spin for 0.1 s after a call, on the cores that the next timing needs."""
+    for _ in range(_MAX_POLLS):
         before = time.process_time()
-        time.sleep(_NAP_SECONDS)
-        if time.process_time() - before < _NAP_SECONDS / 10:
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - before < _POLL_SECONDS / 10:
             return
 
 

@@ -28,7 +28,7 @@ class Times:
 
 
 class LoadMonitor:
-    """Over the CPUs from now on, if those are the device."""
+    """Watches the CPUs from now on, if they are the device."""
 
     def __init__(self, target: Target) -> None:
         self._start = Load.now() if target.is_cpu and _is_checked() else None
@@ -49,9 +49,9 @@ def stable_times(take: Callable[[], Readings], target: Target, seconds: float = 
     """
     deadline, repeats = time.monotonic() + seconds, 0
     while True:
-        watch, started = LoadMonitor(target), time.monotonic()
+        monitor, started = LoadMonitor(target), time.monotonic()
         readings = take()
-        disturbance = watch.disturbance() or _spread(readings, target)
+        disturbance = monitor.disturbance() or _spread(readings, target)
         next_end = 2 * time.monotonic() - started + _PAUSE_SECONDS
         is_last = not disturbance or repeats == _REPEATS or next_end > deadline
         if is_last or (repeats and is_busy(target)):

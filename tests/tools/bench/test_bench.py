@@ -31,7 +31,7 @@ SMALL = "M=2,N=64,K=64"
 def _short_timings(monkeypatch):
     monkeypatch.setattr(timing, "Harness", functools.partial(Harness, rotation=2**16))
     monkeypatch.setattr(timing, "_ROUNDS", 1)
-    monkeypatch.setattr(timing, "_TURN_US", 1)
+    monkeypatch.setattr(timing, "_SAMPLE_US", 1)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def bench_json(device, *arguments, status=0):
     return json.loads(result.stdout)
 
 
-def test_rows_time_the_kernel_that_look_up_chooses(device, shapes):
+def test_rows_time_the_kernel_that_lookup_chooses(device, shapes):
     document = bench_json(device, "--shapes", shapes("M,N,K", "32,64,128", "2,64,64"))
     assert [row["M"] for row in document["rows"]] == [32, 2]
     for row in document["rows"]:
@@ -156,7 +156,7 @@ def test_means_are_geometric_within_each_range_of_m(cpu):
     assert document["worst"]["M"] == 17
 
 
-def test_the_floor_is_the_slower_of_memory_and_arithmetic():
+def test_the_roofline_bound_is_the_slower_of_memory_and_arithmetic():
     h100 = ceilings(H100.key)
     assert roofline_us(LinearProblem(1, 4096, 4096), h100) == pytest.approx(10.66, abs=0.01)
     assert roofline_us(LinearProblem(4096, 4096, 4096), h100) == pytest.approx(174, abs=0.1)

@@ -22,7 +22,7 @@ MEMORY, COMPUTE = "gpu__compute_memory_throughput" + PEAK, "sm__throughput" + PE
 TENSOR = "sm__pipe_tensor_cycles_active" + PEAK
 STALLED = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio".format
 METRICS = {
-    "Kernel Name": "product(float *, int)",
+    "Kernel Name": "gemm(float *, int)",
     "device__attribute_multiprocessor_count": "132",
     "gpu__time_duration.sum": "12,480",
     "dram__bytes.sum.per_second": "2700000000000.50",

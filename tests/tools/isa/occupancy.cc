@@ -2,7 +2,7 @@
 #include <cuda_occupancy.h>
 #include <stdio.h>
 
-struct { int capability, warps, shared_of_unit, reserved, registers, threads, shared; } CASES[] = {
+struct { int capability, warps, shared_per_sm, reserved, registers, threads, shared; } CASES[] = {
 #include "cases.h"
 };
 
@@ -13,9 +13,9 @@ int main() {
     device.numSms = 1, device.warpSize = 32;
     device.maxThreadsPerBlock = 1024, device.maxThreadsPerMultiprocessor = 32 * one.warps;
     device.regsPerBlock = device.regsPerMultiprocessor = 65536;
-    device.sharedMemPerBlock = 48 * 1024, device.sharedMemPerMultiprocessor = one.shared_of_unit;
+    device.sharedMemPerBlock = 48 * 1024, device.sharedMemPerMultiprocessor = one.shared_per_sm;
     device.reservedSharedMemPerBlock = one.reserved;
-    device.sharedMemPerBlockOptin = one.shared_of_unit - one.reserved;
+    device.sharedMemPerBlockOptin = one.shared_per_sm - one.reserved;
     cudaOccFuncAttributes kernel;
     kernel.maxThreadsPerBlock = 1024, kernel.numRegs = one.registers, kernel.sharedSizeBytes = one.shared;
     cudaOccDeviceState state;

@@ -287,7 +287,7 @@ def test_bad_input_is_named(arguments, words):
     assert words in run.stderr
 
 
-def test_in_a_browser_a_source_line_lights_up_every_column(tmp_path):
+def test_in_a_browser_a_source_line_highlights_every_column(tmp_path):
     api = pytest.importorskip("playwright.sync_api")
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (browser := next(filter(None, map(shutil.which, names)), None)):

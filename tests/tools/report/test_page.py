@@ -34,7 +34,7 @@ def timed(m, own_us, peer_us, device=H100, label="cuBLAS", attempts=(), input_ti
     return Row(problem, "tuned", "cuda:0", result, input_times=input_times)
 
 
-def test_a_row_shows_its_candidates_its_floor_and_the_input_tables_time():
+def test_a_row_shows_its_candidates_its_roofline_share_and_the_input_tables_time():
     attempts = (
         *(Attempt("third-3", 40), Attempt("winner-1", 19), Attempt("second-2", 30)),
         Attempt("broken-4", failure="timeout after 10 s"),

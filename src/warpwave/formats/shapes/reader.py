@@ -48,13 +48,18 @@ def _is_list(path: Path, text: str) -> bool:
 
 
 def _distinct(rows: Iterable[ShapeRow]) -> list[ShapeRow]:
-    # A row that we must refuse is not the same as its plain twin, which we can tune.
-    alike: dict[tuple[Problem, str | None], list[ShapeRow]] = {}
+    # A row that we must refuse stays apart from the dense problem of its sizes, which we can tune.
+    by_problem: dict[tuple[Problem, str | None], list[ShapeRow]] = {}
     for row in rows:
-        alike.setdefault((row.problem, row.refusal), []).append(row)
+        by_problem.setdefault((row.problem, row.refusal), []).append(row)
     return [
-        ShapeRow(problem, refusal or unsupported(problem), _best(twins), tuple(remarks_on(twins)))
-        for (problem, refusal), twins in alike.items()
+        ShapeRow(
+            problem,
+            refusal or unsupported(problem),
+            _best(duplicates),
+            tuple(remarks_on(duplicates)),
+        )
+        for (problem, refusal), duplicates in by_problem.items()
     ]
 
 

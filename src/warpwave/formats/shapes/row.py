@@ -73,7 +73,7 @@ def input_times(text: str, hardware: str, us_per_unit: float = 1) -> tuple[Input
 
 
 def _hardware(record: Record) -> str:
-    if units := record.plain("cu_num").partition(".")[0]:
-        return f"{record.text('gfx') or 'AMD GPU'} with {units} compute units"
+    if cus := record.plain("cu_num").partition(".")[0]:
+        return f"{record.text('gfx') or 'AMD GPU'} with {cus} CUs"
     arch = record.text("gcnArchName").partition(":")[0]  # gfx942:sramecc+:xnack-
     return record.text("gfx") or arch or record.text("hardware")

@@ -85,8 +85,10 @@ def _kind(name: str, op: str) -> Kind | None:
     for kind, pattern in _KINDS.items():
         if any(re.fullmatch(pattern, word) for word in words):
             return kind
-    is_like_field = not set(words).isdisjoint(get_op(op).typical.field_names())  # as `window_h` is
-    if not is_gemm and (is_like_field or _GRID_OPTIONS.fullmatch(key)):
+    resembles_field = not set(words).isdisjoint(
+        get_op(op).typical.field_names()
+    )  # as `window_h` is
+    if not is_gemm and (resembles_field or _GRID_OPTIONS.fullmatch(key)):
         return "count" if "dilation" in words else "option"
     return None
 

@@ -31,17 +31,17 @@ def aiter_text(results: Sequence[Result]) -> str:
 def _cells(result: Result) -> dict[str, object]:
     problem, us = result.problem, result.own_us
     assert isinstance(problem, LinearProblem)
-    _api, arch, *_name, units = result.device.split("/")
+    _api, arch, *_name, cus = result.device.split("/")
     return {
         "gfx": arch,
-        "cu_num": units,
+        "cu_num": cus,
         **{name: getattr(problem, name) for name in ("M", "N", "K", "bias")},
         "dtype": f"torch.{problem.dtype}",
         "outdtype": f"torch.{problem.out_dtype}",
         "scaleAB": False,
         "bpreshuffle": False,
         "libtype": "warpwave",
-        # The kernel's name holds its whole configuration, the split of K included.
+        # The kernel's name holds its whole configuration, split-K included.
         "solidx": 0,
         "splitK": 0,
         "us": round(us, 4),

@@ -1,1 +1,1 @@
-"""Benchmarks: our own kernels beside the vendor's routine and the hardware's floor."""
+"""Benchmarks: our own kernels beside the vendor's routine and the roofline bound."""

@@ -10,7 +10,7 @@ _OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 _STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 _OCCUPANCY_LIMIT = re.compile(r"launch__occupancy_limit_(\w+)")
 _PIPE = re.compile(r"sm__pipe_(fma|alu|fp64|tensor)_cycles_active\.avg\.pct_of_peak_sustained_\w+")
-_UNITS = {"fma": "FMA units", "alu": "integer units", "fp64": "float64 units"}
+_PIPE_NAMES = {"fma": "FMA units", "alu": "integer units", "fp64": "float64 units"}
 _TOP_STALLS = 3
 # Below this share of every peak, Nsight Compute's own advice also blames latency.
 _BUSY_PERCENT = 60
@@ -54,7 +54,7 @@ class LaunchFigures:
     allowed_occupancy_percent: float | None
     occupancy_limit: str | None
     bank_conflicts: int | None
-    shared_wavefronts: int | None  # passes through shared memory, the conflicts' among them
+    shared_wavefronts: int | None  # including those that bank conflicts cause
     stalls: dict[str, float]  # the commonest, in percent of the warps' cycles
     bound: str | None  # "memory", "compute" or "latency"
     bound_detail: str
@@ -137,10 +137,10 @@ def _bound(
         return None, "the report lacks the throughputs"
     if max(memory, compute) < _BUSY_PERCENT:
         blocks = metrics.whole("launch__grid_size")
-        units = metrics.whole("device__attribute_multiprocessor_count")
+        sms = metrics.whole("device__attribute_multiprocessor_count")
         idle = f"no unit reaches {_BUSY_PERCENT}% of its peak"
-        if blocks and units and blocks < units:
-            idle += f", and the grid fills only {blocks} of {units} SMs"
+        if blocks and sms and blocks < sms:
+            idle += f", and the grid fills only {blocks} of {sms} SMs"
         return "latency", idle
     if memory >= compute:
         busiest = max(parts, key=parts.__getitem__, default="the memory system")
@@ -148,5 +148,5 @@ def _bound(
     pipes = metrics.family(_PIPE)
     if not pipes or max(pipes.values()) < _BUSY_PERCENT:
         return "compute", f"issuing instructions at {compute:.0f}% of the peak"
-    busiest = _UNITS.get(max(pipes, key=pipes.__getitem__), "tensor cores")
+    busiest = _PIPE_NAMES.get(max(pipes, key=pipes.__getitem__), "tensor cores")
     return "compute", f"the {busiest} at {compute:.0f}% of the peak"

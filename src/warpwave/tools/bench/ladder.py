@@ -41,38 +41,38 @@ def rungs_of(op: AnyOp, problem: Problem, device: Device, top: str | None = None
     raise ValueError(f"variant={top!r} cannot run {problem} on {device}")
 
 
-def climb(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) -> Record:
+def time_ladder(op: AnyOp, problem: Problem, rungs: Sequence[Rung], device: Device) -> Record:
     """All that `warpwave bench --ladder` reports, as plain data. A wrong rung is not timed."""
     target, vendor = device.target, routines.default_vendor(op, device)
     harness = Harness(problem, device)
     plans = (op.plan(rung.variant, problem, harness.tensors, target) for rung in rungs)
     device.compile_all(kernel for plan in plans for kernel in plan.kernels)
-    sides: dict[Rung | None, routines.Routine] = {}
+    checked: dict[Rung | None, routines.Routine] = {}
     failures = {}
     for rung in rungs:
         try:
-            sides[rung] = routines.own(harness, rung.variant)
-            if failure := sides[rung].check().failure:
+            checked[rung] = routines.own(harness, rung.variant)
+            if failure := checked[rung].check().failure:
                 raise Error(failure)
         except Error as error:
-            sides.pop(rung, None)
+            checked.pop(rung, None)
             failures[rung] = str(error)
     with routines.equal_threads(vendor, target):
         if vendor:
-            sides[None], _ = report_baseline(harness, vendor)
-        timed = time_round_robin(list(sides.values()), target)
-    times = dict(zip(sides, timed.medians, strict=True))
+            checked[None], _ = report_baseline(harness, vendor)
+        timed = time_round_robin(list(checked.values()), target)
+    times = dict(zip(checked, timed.medians, strict=True))
     known = ceilings(target.key)
-    floor = roofline_us(problem, known) if known else min(times.values(), default=None)
+    bound_us = roofline_us(problem, known) if known else min(times.values(), default=None)
     return {
         "device": device.name,
         "hardware": target.key,
         "problem": problem.fields(),
         "vendor": vendor.label(target) if vendor else None,
         "peer_us": times.get(None),
-        "floor_us": floor,
+        "floor_us": bound_us,
         "floor_source": "hardware" if known else "this run",
-        "rungs": list(_records(rungs, times, failures, floor)),
+        "rungs": list(_records(rungs, times, failures, bound_us)),
         "disturbance": timed.disturbance,
     }
 
@@ -81,12 +81,12 @@ def _records(
     rungs: Sequence[Rung],
     times: dict[Rung | None, float],
     failures: dict[Rung, str],
-    floor: float | None,
+    bound_us: float | None,
 ) -> Iterator[Record]:
     below = None
     for rung in rungs:
         us = times.get(rung)
-        others = {"gain": below, "speedup": times.get(None), "floor_share": floor}
+        others = {"gain": below, "speedup": times.get(None), "floor_share": bound_us}
         yield {
             "rung": rung.label,
             "variant": rung.variant.name,

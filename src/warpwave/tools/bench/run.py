@@ -20,7 +20,7 @@ _ROW_FAILURES = (Error, UnsupportedError, RuntimeError, MemoryError)
 class Row:
     problem: Problem
     variant: str | None = None
-    source: str | None = None  # look-up's, or "requested"
+    source: str | None = None  # as lookup names it, or "requested"
     timing: Timing | None = None
     reason: str | None = None  # why there is no timing
 

@@ -24,7 +24,7 @@ _RATIOS = {
     "floor_share": ("floor_us", "own_us"),
 }
 # Bound by memory, in between, and bound by arithmetic. Only for problems that have an M.
-_BANDS = {"M ≤ 16": (1, 16), "M 17 to 511": (17, 511), "M ≥ 512": (512, math.inf)}
+_M_RANGES = {"M ≤ 16": (1, 16), "M 17 to 511": (17, 511), "M ≥ 512": (512, math.inf)}
 
 
 def summarize(op: AnyOp, rows: Sequence[Row], device: Device) -> Record:
@@ -35,7 +35,7 @@ def summarize(op: AnyOp, rows: Sequence[Row], device: Device) -> Record:
     timed = [record for record in records if record["status"] == "timed"]
     groups = {"all": timed} | {
         name: [record for record in timed if low <= record.get("M", 0) <= high]
-        for name, (low, high) in _BANDS.items()
+        for name, (low, high) in _M_RANGES.items()
     }
     compared = [record for record in timed if record["speedup"] and not record["disturbance"]]
     vendor = default_vendor(op, device)

@@ -131,7 +131,7 @@ def _resources(entry: KernelEntry, arch: str) -> Resources:
     """What the metadata does not say, the descriptor does, in the hardware's coarser steps."""
     descriptor = entry.descriptor
     is_wave_32 = bool(descriptor.properties & _WAVE_32)
-    step = 8 if is_wave_32 or CHIPS[arch].register_step == 8 else 4
+    step = 8 if is_wave_32 or CHIPS[arch].register_granularity == 8 else 4
     described = {
         ".vgpr_count": step * ((descriptor.resources1 & 63) + 1),
         ".sgpr_count": 8 * ((descriptor.resources1 >> 6 & 15) + 1),

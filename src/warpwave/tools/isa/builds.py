@@ -25,23 +25,23 @@ from warpwave.tools.isa.listing import KernelCode, Locator, nowhere
 SOURCE_SUFFIXES = (".cu", ".hip", ".s")
 BINARY_SUFFIXES = (".cubin", ".co", ".hsaco")
 # Somebody waits for this one file, and can interrupt it.
-PATIENT = Limits(seconds=900, mebibytes=16 * 1024)
+INTERACTIVE_LIMITS = Limits(seconds=900, mebibytes=16 * 1024)
 # What a .cu file sees as `__CUDA_ARCH__` on AMD: the features that our header has.
 _CUDA_ARCH_ON_AMD = 800
-_USUAL_THREADS = 256
+_DEFAULT_THREADS = 256
 
 
 @dataclass(frozen=True)
 class Launched:
-    """A kernel, and the block for which its occupancy is reckoned."""
+    """A kernel, and the block for which its occupancy is computed."""
 
     code: KernelCode
     threads: int
     dynamic_shared: int = 0
 
     @classmethod
-    def usual(cls, code: KernelCode) -> "Launched":
-        return cls(code, code.resources.max_threads or _USUAL_THREADS)
+    def with_default_block(cls, code: KernelCode) -> "Launched":
+        return cls(code, code.resources.max_threads or _DEFAULT_THREADS)
 
     @property
     def occupancy(self) -> Occupancy | None:
@@ -112,7 +112,7 @@ def builds_in(path: Path) -> list[Build]:
 def _build(path: Path, arch: str, tool: str, kernels: list[KernelCode]) -> Build:
     if not kernels:
         raise ValueError(f"{path} has no kernels. A template needs a launch or an instantiation")
-    return Build(str(path), arch, tool, tuple(map(Launched.usual, kernels)))
+    return Build(str(path), arch, tool, tuple(map(Launched.with_default_block, kernels)))
 
 
 def _compile(stage: Stage, arch: str, with_host: bool) -> tuple[str, list[KernelCode]]:
@@ -147,5 +147,6 @@ def _own_kernel(kernel: Kernel, arch: str) -> KernelCode:
 
 def _disassembled(cubin: bytes, locate: Locator = nowhere) -> list[KernelCode]:
     with temporary_workdir() as workdir:
-        text = nvcc.disassemble(cubin, LimitedRunner(PATIENT, workdir), locate is not nowhere)
+        runner = LimitedRunner(INTERACTIVE_LIMITS, workdir)
+        text = nvcc.disassemble(cubin, runner, locate is not nowhere)
     return sass.kernels_in(cubin, text, locate)

@@ -7,24 +7,24 @@ from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.tools.isa.listing import Resources
 
 _KIB = 1024
-# Both vendors split an SM in four, each part with registers of its own.
-_PARTS = 4
-_TYPICAL_UNITS = 64
+# Both vendors split an SM into four partitions (SIMDs), each with its own register file.
+_PARTITIONS = 4
+_TYPICAL_SMS = 64
 
 
 @dataclass(frozen=True)
 class Chip:
-    """An SM, a compute unit, or on RDNA a workgroup CPU."""
+    """An SM, a CU, or on RDNA a workgroup processor (WGP)."""
 
     max_warps: int
     max_blocks: int
     shared_bytes: int
-    shared_step: int = 128
+    shared_granularity: int = 128
     reserved_shared: int = _KIB  # for each block
-    registers: int = 512  # of each lane of a part
-    register_step: int = 8
+    registers: int = 512  # of each lane of a partition
+    register_granularity: int = 8
     wave_size: int = 32
-    scalar_registers: int | None = None  # of a part, where waves compete for them
+    scalar_registers: int | None = None  # of a partition, where waves compete for them
 
 
 _HOPPER, _ADA = Chip(64, 32, 228 * _KIB), Chip(48, 24, 100 * _KIB)
@@ -71,26 +71,28 @@ def typical_target(arch: str) -> Target:
         return typical
     chip = CHIPS[arch]
     if is_nvidia(arch):
-        return Target("cuda", arch, arch, _TYPICAL_UNITS, chip.shared_bytes - chip.reserved_shared)
-    return Target("hip", arch, arch, _TYPICAL_UNITS, 64 * _KIB)
+        return Target("cuda", arch, arch, _TYPICAL_SMS, chip.shared_bytes - chip.reserved_shared)
+    return Target("hip", arch, arch, _TYPICAL_SMS, 64 * _KIB)
 
 
 def occupancy(arch: str, uses: Resources, threads: int, dynamic_shared: int = 0) -> Occupancy:
     chip, warps = CHIPS[arch], ceil_div(threads, uses.wave_size)
     widened = uses.wave_size // chip.wave_size  # on RDNA, a wave of 64 takes the registers of two
-    registers = round_up(max(uses.registers, 1) * widened, chip.register_step)
+    registers = round_up(max(uses.registers, 1) * widened, chip.register_granularity)
     blocks = {
         "warp slots": chip.max_warps // warps,
-        "registers": _PARTS * (chip.registers // registers) // warps,
+        "registers": _PARTITIONS * (chip.registers // registers) // warps,
     }
     if is_nvidia(arch) or warps > 1:  # AMD runs out of barriers, which a lone wave does not need
         blocks["block slots"] = chip.max_blocks
     if shared := uses.shared_bytes + dynamic_shared + chip.reserved_shared:
         fits = uses.shared_bytes + dynamic_shared <= typical_target(arch).shared_bytes
-        blocks["shared memory"] = fits * chip.shared_bytes // round_up(shared, chip.shared_step)
+        blocks["shared memory"] = (
+            fits * chip.shared_bytes // round_up(shared, chip.shared_granularity)
+        )
     if chip.scalar_registers and uses.scalar_registers:
-        in_part = chip.scalar_registers // uses.scalar_registers
-        blocks["scalar registers"] = _PARTS * in_part // warps
+        per_partition = chip.scalar_registers // uses.scalar_registers
+        blocks["scalar registers"] = _PARTITIONS * per_partition // warps
     if threads > (uses.max_threads or threads):
         blocks["launch bounds"] = 0
     fewest = min(blocks.values())

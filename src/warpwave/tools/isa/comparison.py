@@ -38,14 +38,14 @@ class Group:
 
 def side_by_side(builds: Sequence[Build], name: str | None = None) -> list[Group]:
     """By signature. Kernels of different variants or files that are left over go by their order."""
-    waiting, are_unlike = [list(b.kernels) for b in builds], len({b.name for b in builds}) > 1
+    waiting, names_differ = [list(b.kernels) for b in builds], len({b.name for b in builds}) > 1
     groups: list[list[Launched | None]] = []
     for kernels in waiting:
         while kernels:
             signature = kernels[0].code.signature
             columns = [_take(others, signature) for others in waiting]
             with_room = (g for g in groups if not any(map(all, zip(g, columns, strict=True))))
-            if are_unlike and (group := next(with_room, None)):
+            if names_differ and (group := next(with_room, None)):
                 group[:] = [one or other for one, other in zip(group, columns, strict=True)]
             else:
                 groups.append(columns)

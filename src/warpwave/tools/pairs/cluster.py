@@ -12,7 +12,7 @@ from warpwave.tuning.cluster import ClusterPool, connect, disconnect, reaching
 _POLL_SECONDS = 1.0
 
 
-class ClusterWorkers:
+class DaskPool:
     """Dask itself moves the files of a lost worker to another."""
 
     is_remote = True

@@ -16,7 +16,7 @@ _SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
-    CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, recipe TEXT, outcome BLOB);
+    CREATE TABLE IF NOT EXISTS outcomes (path BLOB PRIMARY KEY, input_hash TEXT, outcome BLOB);
     CREATE TABLE IF NOT EXISTS written (digest BLOB PRIMARY KEY) WITHOUT ROWID;
     DELETE FROM written;
 """
@@ -28,17 +28,17 @@ class Journal:
         self._database = database
 
     def has(self, source: str, input_hash: str) -> bool:
-        query = "SELECT 1 FROM files WHERE path = ? AND recipe = ?"
+        query = "SELECT 1 FROM outcomes WHERE path = ? AND input_hash = ?"
         return bool(self._database.execute(query, (os.fsencode(source), input_hash)).fetchone())
 
     def save(self, source: str, input_hash: str, outcome: Outcome) -> None:
         packed = zlib.compress(json.dumps(dataclasses.asdict(outcome)).encode(), _QUICKEST)
         with self._database:
             row = os.fsencode(source), input_hash, packed
-            self._database.execute("REPLACE INTO files VALUES (?, ?, ?)", row)
+            self._database.execute("REPLACE INTO outcomes VALUES (?, ?, ?)", row)
 
     def outcome(self, source: str) -> Outcome:
-        query = "SELECT outcome FROM files WHERE path = ?"
+        query = "SELECT outcome FROM outcomes WHERE path = ?"
         (packed,) = self._database.execute(query, (os.fsencode(source),)).fetchone()
         return Outcome(**json.loads(zlib.decompress(packed)))
 

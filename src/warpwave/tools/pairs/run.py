@@ -20,7 +20,7 @@ _POLL_SECONDS = 1.0
 _STOP_SECONDS = 0.05
 
 
-class Workers(Protocol):
+class WorkerPool(Protocol):
     is_remote: bool
 
     def capacity(self) -> int:
@@ -33,7 +33,7 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-class _Threads:
+class _ThreadPool:
     """They suffice, since the compilers are processes."""
 
     is_remote = False
@@ -60,37 +60,37 @@ class _Threads:
 
 
 @contextlib.contextmanager
-def open_pool(jobs: int | None, scheduler: str | None) -> Iterator[Workers]:
-    workers: Workers
+def open_pool(jobs: int | None, scheduler: str | None) -> Iterator[WorkerPool]:
+    pool: WorkerPool
     if scheduler is None:
-        workers = _Threads(jobs or len(os.sched_getaffinity(0)))
+        pool = _ThreadPool(jobs or len(os.sched_getaffinity(0)))
     else:
         try:
-            from warpwave.tools.pairs.cluster import ClusterWorkers
+            from warpwave.tools.pairs.cluster import DaskPool
         except ImportError:
             raise missing_extra("--scheduler", "cluster") from None
-        workers = ClusterWorkers(scheduler, jobs)
-    with contextlib.closing(workers):
-        yield workers
+        pool = DaskPool(scheduler, jobs)
+    with contextlib.closing(pool):
+        yield pool
 
 
-def describe_run(targets: Targets, workers: Workers) -> str:
+def describe_run(targets: Targets, pool: WorkerPool) -> str:
     """All that a file's outcome depends on, apart from its program. Raises if a tool is missing."""
-    asked = workers.submit(tools)
+    asked = pool.submit(tools)
     while wait([asked], _POLL_SECONDS).not_done:
-        workers.capacity()
-    return repr((importlib.metadata.version("warpwave"), targets, workers.result(asked)))
+        pool.capacity()
+    return repr((importlib.metadata.version("warpwave"), targets, pool.result(asked)))
 
 
 def compile_tree(
-    tree: Tree, targets: Targets, run: str, workers: Workers, journal: Journal
+    tree: Tree, targets: Targets, run: str, pool: WorkerPool, journal: Journal
 ) -> Iterator[bool]:
     """Yields once for each file: whether the journal had it from an earlier run."""
     under_way: dict[Future[Outcome], tuple[str, str]] = {}
 
     def collect() -> Iterator[bool]:
         for future in wait(under_way, _POLL_SECONDS, FIRST_COMPLETED).done:
-            (source, input_hash), outcome = under_way.pop(future), workers.result(future)
+            (source, input_hash), outcome = under_way.pop(future), pool.result(future)
             journal.save(source, input_hash if outcome.is_reusable else "", outcome)
             yield False
 
@@ -104,11 +104,11 @@ def compile_tree(
         if journal.has(source, input_hash := _input_hash(program, run)):
             yield True
             continue
-        while len(under_way) >= workers.capacity():
+        while len(under_way) >= pool.capacity():
             yield from collect()
-        program = program if workers.is_remote else replace(program, shipped_headers=None)
-        under_way[workers.submit(pair_up, program, targets)] = source, input_hash
-    while under_way and workers.capacity():
+        program = program if pool.is_remote else replace(program, shipped_headers=None)
+        under_way[pool.submit(pair_up, program, targets)] = source, input_hash
+    while under_way and pool.capacity():
         yield from collect()
 
 

@@ -20,7 +20,7 @@ from warpwave.ops import get_op
 from warpwave.tools.report.rows import format_us
 
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
-_OURS, _BEHIND, _PEER, _INK = "#0072b2", "#d55e00", "#e69f00", "#444444"
+_OURS, _BEHIND, _BASELINE, _INK = "#0072b2", "#d55e00", "#e69f00", "#444444"
 _MAX_BARS = 24
 _MAX_GROUPS = 24
 # Beyond this many, the points become one embedded picture, and the page stays small.
@@ -40,13 +40,13 @@ _STYLE = {
 class Sample:
     problem: Problem
     own_us: float
-    peer_us: float | None = None
+    baseline_us: float | None = None
 
 
-def speedup_chart(samples: Sequence[Sample], peer: str) -> str:
-    """A bar for each of a few problems, else a dot each. At least one has a peer's time."""
-    ratios = [(s.problem, s.peer_us / s.own_us) for s in samples if s.peer_us]
-    label = f"speed-up over {peer}"
+def speedup_chart(samples: Sequence[Sample], baseline: str) -> str:
+    """A bar for each of a few problems, else a dot each. At least one has a baseline's time."""
+    ratios = [(s.problem, s.baseline_us / s.own_us) for s in samples if s.baseline_us]
+    label = f"speed-up over {baseline}"
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         if len(ratios) <= _MAX_BARS:
             axes = _axes(height=max(3.0, 1 + 0.32 * len(ratios)))
@@ -65,7 +65,7 @@ def peak_rates(samples: Sequence[Sample], ceilings: Ceilings) -> dict[str, float
     return {kind: rate for kind, rate in ceilings.flops_per_us.items() if rate and kind in kinds}
 
 
-def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> str | None:
+def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, baseline: str) -> str | None:
     """Rate against arithmetic intensity. None if no problem has any arithmetic."""
     work = [
         (op.flops(sample.problem), op.bytes_moved(sample.problem), sample)
@@ -77,7 +77,9 @@ def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> 
     peaks = peak_rates(samples, ceilings)
     unit, per_us = ("TFLOP/s", 1e6) if max(peaks.values()) >= 1e6 else ("GFLOP/s", 1e3)
     ours = [(flops / moved, flops / s.own_us / per_us) for flops, moved, s in work]
-    peers = [(flops / moved, flops / s.peer_us / per_us) for flops, moved, s in work if s.peer_us]
+    baselines = [
+        (flops / moved, flops / s.baseline_us / per_us) for flops, moved, s in work if s.baseline_us
+    ]
     ridges = {kind: peak / ceilings.bytes_per_us for kind, peak in peaks.items()}
     intensities = [*ridges.values(), *(intensity for intensity, _ in ours)]
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
@@ -86,36 +88,36 @@ def roofline_chart(samples: Sequence[Sample], ceilings: Ceilings, peer: str) -> 
             corners = np.array([min(intensities) / 2, ridge, max(intensities) * 2])
             roof = np.minimum(corners, ridge) * ceilings.bytes_per_us / per_us
             axes.loglog(corners, roof, style, color=_INK, linewidth=1.2, label=f"ceiling, {kind}")
-        if peers:
-            _scatter(axes, peers, color=_PEER, marker="x", label=peer)
+        if baselines:
+            _scatter(axes, baselines, color=_BASELINE, marker="x", label=baseline)
         _scatter(axes, ours, color=_OURS, label="our kernels")
         for axis in (axes.xaxis, axes.yaxis):
             low, high = axis.get_view_interval()
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 200 else (1,)))
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
             axis.set_minor_formatter(NullFormatter())
-        axes.set(xlabel="operations per byte", ylabel=unit)
+        axes.set(xlabel="arithmetic intensity (FLOP per byte)", ylabel=unit)
         axes.grid()
         axes.legend(loc="lower right")
         return _svg(axes)
 
 
 def ladder_chart(
-    rungs: Sequence[tuple[str, float]], peer: tuple[str, float] | None, floor_us: float
+    rungs: Sequence[tuple[str, float]], baseline: tuple[str, float] | None, bound_us: float
 ) -> str:
-    """A bar for the speed of each label and its microseconds, where the floor is 100%."""
-    bars = [*rungs, *([peer] if peer else [])]
-    shares = [100 * floor_us / us for _, us in bars]
-    colours = [_OURS] * len(rungs) + [_PEER] * bool(peer)
+    """A bar for the speed of each label and its microseconds, where the roofline is 100%."""
+    bars = [*rungs, *([baseline] if baseline else [])]
+    shares = [100 * bound_us / us for _, us in bars]
+    colours = [_OURS] * len(rungs) + [_BASELINE] * bool(baseline)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         axes = _axes(height=max(3.0, 1 + 0.36 * len(bars)))
         labels = [label for label, _ in bars]
         drawn = axes.barh(range(len(bars)), shares, 0.7, color=colours, tick_label=labels)
         plate = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
         axes.bar_label(drawn, [f"{format_us(us)} µs" for _, us in bars], padding=3, bbox=plate)
-        axes.axvline(100, color=_INK, linewidth=1, linestyle="--", label="floor")
+        axes.axvline(100, color=_INK, linewidth=1, linestyle="--", label="roofline bound")
         axes.set(xlim=(0, 1.25 * max(100, *shares)), ylim=(len(bars) - 0.4, -0.6))
-        axes.set_xlabel("speed, in % of the floor's")
+        axes.set_xlabel("speed, in % of the roofline bound")
         axes.legend(loc="upper right")
         return _svg(axes)
 

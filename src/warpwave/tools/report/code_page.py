@@ -1,4 +1,4 @@
-"""One HTML page of machine code, in which a source line lights up its instructions."""
+"""One HTML page of machine code, in which a source line highlights its instructions."""
 
 import base64
 import hashlib

@@ -71,12 +71,14 @@ def render_page(title: str, rows: Sequence[Row], listings: Sequence[Listing] = (
         rows=listed,
         total=len(rows),
         fields=significant_fields([row.problem for row in listed]),
-        peers=list(dict.fromkeys(c.peer for part in hardware.values() for c in part.comparisons)),
+        baselines=list(
+            dict.fromkeys(c.peer for part in hardware.values() for c in part.comparisons)
+        ),
         inputs=inputs[:_MAX_INPUT_COLUMNS],
         more_inputs=len(inputs) > _MAX_INPUT_COLUMNS,
         searched=any(row.runners_up or row.failed_candidates for row in listed),
         runners_up=_RUNNERS_UP,
-        floor_share=lambda row: _floor_share(row, hardware),
+        roofline_share=lambda row: _roofline_share(row, hardware),
     )
 
 
@@ -91,14 +93,14 @@ def _hardware(key: str, rows: Sequence[Row]) -> _Hardware:
         if (result := row.result)
     ]
     known = ceilings(key)
-    times = ((s.problem, us) for s in samples for us in (s.own_us, s.peer_us) if us)
+    times = ((s.problem, us) for s in samples for us in (s.own_us, s.baseline_us) if us)
     limits = known or observed_ceilings(times)
     compared = comparisons(rows)
-    peer = " or ".join(comparison.peer for comparison in compared)
+    baseline = " or ".join(comparison.peer for comparison in compared)
     return _Hardware(
         *(hardware_name(key), compared, limits, peak_rates(samples, limits), known is not None),
-        speedup_chart(samples, peer) if compared else None,
-        roofline_chart(samples, limits, peer),
+        speedup_chart(samples, baseline) if compared else None,
+        roofline_chart(samples, limits, baseline),
     )
 
 
@@ -111,7 +113,7 @@ def _listed(rows: Sequence[Row]) -> list[Row]:
     return [rows[at] for at in sorted(sorted(range(len(rows)), key=urgency)[:MAX_LISTED_ROWS])]
 
 
-def _floor_share(row: Row, hardware: Mapping[str, _Hardware]) -> float | None:
+def _roofline_share(row: Row, hardware: Mapping[str, _Hardware]) -> float | None:
     result = row.result
     if result is None:
         return None

@@ -54,7 +54,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Our own kernels against one peer on one hardware."""
+    """Our own kernels against one baseline on one model of device. The fields are JSON keys."""
 
     hardware: str
     peer: str
@@ -98,7 +98,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def significant_fields(problems: Sequence[Problem]) -> list[str]:
-    """The fields worth a column: the sizes, and those that some problem does not leave alone."""
+    """The fields worth a column: the sizes, and any that differs from its default somewhere."""
     names: dict[str, None] = {"op": None} if len({p.op for p in problems}) > 1 else {}
     for problem in problems:
         names |= dict.fromkeys(pair.partition("=")[0] for pair in str(problem).split(","))
@@ -115,7 +115,9 @@ def hardware_name(device_key: str) -> str:
     parts = device_key.split("/")
     if len(parts) < 4:
         return device_key
-    return f"{'/'.join(parts[2:-1])} ({parts[1]}, {parts[-1]} units)"
+    api, arch, *name, count = parts
+    noun = "SMs" if api == "cuda" else "threads" if arch.startswith("cpu") else "CUs"
+    return f"{'/'.join(name)} ({arch}, {count} {noun})"
 
 
 def format_us(us: float | None) -> str:
