@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from warpwave.cli.common import print_table, printable, say
+from warpwave.cli.common import printable, say
+from warpwave.cli.tables import print_table
 from warpwave.tools.isa.builds import Build, Launched
 from warpwave.tools.isa.comparison import Group, Row, diff
 from warpwave.tools.isa.listing import Line

@@ -20,12 +20,12 @@ from warpwave.cli.common import (
     note,
     parse_problem_option,
     print_json,
-    print_table,
     progress,
     say,
 )
 from warpwave.cli.ladder import show_ladder
 from warpwave.cli.outputs import require_writable, write_report
+from warpwave.cli.tables import print_table
 from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
 from warpwave.ops import AnyOp, get_op, parse_problem
 from warpwave.results.result import BaselineTiming, Result
@@ -106,7 +106,9 @@ def _rows_of(op: AnyOp, shapes: Path) -> list[ShapeRow]:
 def _print_report(rows: Sequence[Row], document: Record) -> None:
     vendor, ceilings, worst = document["vendor"], document["ceilings"], document["worst"]
     if rows:
-        print_table(*_rows_table(rows, document), left=_TEXT_COLUMNS)
+        fields = report.significant_fields([row.problem for row in rows])
+        foldable = ("our kernel", "source", *reversed(fields))
+        print_table(*_rows_table(rows, fields, document), _TEXT_COLUMNS, foldable)
         say()
     if document["summary"]:
         say("Geometric means", style="bold")
@@ -117,8 +119,8 @@ def _print_report(rows: Sequence[Row], document: Record) -> None:
     counts = report.status_counts(record["status"] for record in document["rows"])
     say(f"{counts}, on {document['device']}: {report.hardware_name(document['hardware'])}.")
     if worst:
-        fields = {name: worst[name] for name in get_op(worst["op"]).typical.fields()}
-        say(f"Worst row: {report.format_ratio(worst['speedup'])} at {parse_problem(fields)}.")
+        values = {name: worst[name] for name in get_op(worst["op"]).typical.fields()}
+        say(f"Worst row: {report.format_ratio(worst['speedup'])} at {parse_problem(values)}.")
     if vendor is None:
         say("No vendor's routine runs here to compare with. On CUDA that takes PyTorch or CuPy.")
     if inexact := sum(bool(record["vendor_inaccuracy"]) for record in document["rows"]):
@@ -129,8 +131,7 @@ def _print_report(rows: Sequence[Row], document: Record) -> None:
         say(remark, style="yellow")
 
 
-def _rows_table(rows: Sequence[Row], document: Record) -> _Table:
-    fields = report.significant_fields([row.problem for row in rows])
+def _rows_table(rows: Sequence[Row], fields: Sequence[str], document: Record) -> _Table:
     return _without_empty_columns(
         {
             **dict(zip(fields, report.field_cells(row.problem, fields), strict=True)),

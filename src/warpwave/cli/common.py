@@ -4,12 +4,11 @@ import contextlib
 import json
 import math
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich import box
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -19,7 +18,6 @@ from rich.progress import (
     TimeElapsedColumn,
     TimeRemainingColumn,
 )
-from rich.table import Table
 
 from warpwave.core import Problem
 from warpwave.errors import Error
@@ -54,20 +52,6 @@ def say(text: str = "", style: str | None = None) -> None:
 def note(text: str, style: str | None = None) -> None:
     """To stderr."""
     console(stderr=True).print(printable(text), style=style, soft_wrap=True)
-
-
-def print_table(
-    columns: Sequence[str], rows: Sequence[Sequence[str]], left: Collection[str] = ()
-) -> None:
-    """Columns are right-aligned but for those in `left`. No cell is ever cut to fit."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        table.add_column(printable(column), justify="left" if column in left else "right")
-    for cells in rows[:MAX_PRINTED_ROWS]:
-        table.add_row(*map(printable, cells))
-    console(width=1000).print(table)
-    if len(rows) > MAX_PRINTED_ROWS:
-        say(f"... and {len(rows) - MAX_PRINTED_ROWS:,} more, which --json lists")
 
 
 def print_json(document: object) -> None:

@@ -2,7 +2,8 @@
 
 from warpwave import backends
 from warpwave.backends.base import format_bytes
-from warpwave.cli.common import JsonFlag, exit_on_error, print_json, print_table, say
+from warpwave.cli.common import JsonFlag, exit_on_error, print_json, say
+from warpwave.cli.tables import print_table
 
 
 def devices(as_json: JsonFlag = False) -> None:

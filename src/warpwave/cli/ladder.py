@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from warpwave.backends import Device
-from warpwave.cli.common import note, print_json, print_table, say
+from warpwave.cli.common import note, print_json, say
 from warpwave.cli.outputs import write_report
+from warpwave.cli.tables import GAP, narrowest_width, print_table, terminal_width
 from warpwave.core import Problem
 from warpwave.ops import AnyOp
 from warpwave.tools.bench.ladder import rungs_of, time_ladder
 from warpwave.tools.bench.summary import Record
 from warpwave.tools.report.rows import format_ratio, format_us
 
-_BAR_CELLS = 32
+_MIN_BAR_CELLS, _MAX_BAR_CELLS = 5, 32
 _COLUMNS = ("rung", "kernel", "µs", "gain", "speed-up", "roofline share")
 
 
@@ -33,8 +34,7 @@ def show_ladder(
         print_json(document)
     else:
         say(title, style="bold")
-        rows = [[*row, _bar(line["floor_share"])] for row, line in zip(cells, lines, strict=True)]
-        print_table([*_COLUMNS, "speed"], rows, left=("rung", "kernel", "speed"))
+        _print_rungs(cells, [line["floor_share"] for line in lines])
         for remark in remarks:
             say(remark)
     if html:
@@ -70,5 +70,11 @@ def _cells(line: Record, disturbance: str | None) -> list[str]:
     ]
 
 
-def _bar(share: float | None) -> str:
-    return "#" * max(1, round(_BAR_CELLS * min(share, 1))) if share else ""
+def _print_rungs(cells: list[list[str]], shares: list[float | None]) -> None:
+    """The bars get the room that the figures leave."""
+    rung, _kernel, *figures = _COLUMNS
+    taken = narrowest_width([rung, *figures], [[row[0], *row[2:]] for row in cells])
+    length = max(_MIN_BAR_CELLS, min(_MAX_BAR_CELLS, terminal_width() - taken - GAP))
+    bars = ("#" * max(1, round(length * min(share, 1))) if share else "" for share in shares)
+    rows = [[*row, bar] for row, bar in zip(cells, bars, strict=True)]
+    print_table([*_COLUMNS, "speed"], rows, ("rung", "kernel", "speed"), foldable=["kernel"])

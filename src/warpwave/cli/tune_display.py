@@ -4,7 +4,8 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
-from warpwave.cli.common import MAX_PRINTED_ROWS, print_table, say
+from warpwave.cli.common import MAX_PRINTED_ROWS, say
+from warpwave.cli.tables import print_table
 from warpwave.tools.report.rows import (
     Row,
     comparisons,
@@ -98,6 +99,7 @@ def _print_table(rows: Sequence[Row]) -> None:
         [columns[at] for at in shown],
         [[row[at] for at in shown] for row in cells],
         left=("status", "device", "our kernel", "serves"),
+        foldable=("our kernel", *reversed(fields)),
     )
 
 

@@ -8,11 +8,20 @@ from warpwave.tools.isa.comparison import Group, Row
 from warpwave.tools.isa.mix import KINDS, instruction_mix
 from warpwave.tools.report.rows import counted
 
+_MAX_HEADINGS_LENGTH = 64
+
 
 def headings(builds: Sequence[Build]) -> list[str]:
     """What tells the columns apart."""
-    arches = [build.arch for build in builds]
-    return [build.arch if arches.count(build.arch) == 1 else build.name for build in builds]
+    arches, names = [build.arch for build in builds], [build.name for build in builds]
+    are_variants = len(set(names)) == len(names) == 2 and not any("." in name for name in names)
+    # Two long names shrink to the parts that differ. They stand in full above the table.
+    if are_variants and sum(map(len, names)) > _MAX_HEADINGS_LENGTH:
+        one, other = (name.split("-") for name in names)
+        pairs = [pair for pair in zip(one, other, strict=False) if pair[0] != pair[1]]
+        differing = pairs if one[0] == other[0] else pairs[:1]
+        names = ["-".join(parts) for parts in zip(*differing, strict=True)]
+    return [a if arches.count(a) == 1 else name for a, name in zip(arches, names, strict=True)]
 
 
 def figure_rows(group: Group) -> list[list[str]]:
