@@ -2,7 +2,7 @@
 
 python benchmarks/amd_counts.py
 
-A main loop's counts are the difference between two runs that differ only in K.
+A mainloop's counts are the difference between two runs that differ only in K.
 """
 
 import tempfile
@@ -18,7 +18,7 @@ from triton.compiler import ASTSource
 import warpwave as ww
 
 SHORT_K, LONG_K = 256, 512
-# The tile's side, its waves, and our kernel.
+# The tile's size, its waves, and our kernel.
 TILES = {
     "gfx942": (256, 8, "matrix_tiled-m256-n256-split_k1-stages1-direct_to_lds0"),
     "gfx950": (256, 8, "matrix_tiled-m256-n256-split_k1-stages2-direct_to_lds1"),
@@ -29,21 +29,21 @@ TILES = {
 @triton.jit
 def linear(x, weight, out, K, TILE: tl.constexpr):
     """One whole tile, so it needs no masks."""
-    lines, k = tl.arange(0, TILE), tl.arange(0, 64)
-    left, right = x + lines[:, None] * K + k[None, :], weight + lines[None, :] * K + k[:, None]
-    sums = tl.zeros((TILE, TILE), tl.float32)
+    rows, k = tl.arange(0, TILE), tl.arange(0, 64)
+    a, b = x + rows[:, None] * K + k[None, :], weight + rows[None, :] * K + k[:, None]
+    accum = tl.zeros((TILE, TILE), tl.float32)
     for _ in range(0, K // 64):
-        sums = tl.dot(tl.load(left), tl.load(right), sums)
-        left, right = left + 64, right + 64
-    tl.store(out + lines[:, None] * TILE + lines[None, :], sums)
+        accum = tl.dot(tl.load(a), tl.load(b), accum)
+        a, b = a + 64, b + 64
+    tl.store(out + rows[:, None] * TILE + rows[None, :], accum)
 
 
-def by_triton(arch, instruction_side):
-    side, waves, _ = TILES[arch]
+def by_triton(arch, instruction_size):
+    tile, waves, _ = TILES[arch]
     types = {"x": "*fp16", "weight": "*fp16", "out": "*fp16", "K": "i32", "TILE": "constexpr"}
     hints = {(at,): [["tt.divisibility", 16], ["tt.pointer_range", 32]] for at in range(3)}
-    source = ASTSource(linear, types, {"TILE": side}, hints | {(3,): [["tt.divisibility", 16]]})
-    options = {"num_warps": waves, "num_stages": 2, "matrix_instr_nonkdim": instruction_side}
+    source = ASTSource(linear, types, {"TILE": tile}, hints | {(3,): [["tt.divisibility", 16]]})
+    options = {"num_warps": waves, "num_stages": 2, "matrix_instr_nonkdim": instruction_size}
     wave = 32 if arch == "gfx1100" else 64
     kernel = triton.compile(source, GPUTarget("hip", arch, wave), options)
     with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +51,7 @@ def by_triton(arch, instruction_side):
         launch = ww.load(path, f"emu:{arch}")["linear"].launch
 
     def run(x, weight):
-        out, depth = np.zeros((side, side), np.float16), np.int32(x.shape[1])
+        out, depth = np.zeros((tile, tile), np.float16), np.int32(x.shape[1])
         launch(1, waves * wave, x, weight, out, depth, None, None, shared=kernel.metadata.shared)
         return out
 
@@ -62,11 +62,11 @@ def by_us(arch):
     return lambda x, weight: ww.linear(x, weight, device=f"emu:{arch}", variant=TILES[arch][2])
 
 
-def main_loop(run, side):
+def main_loop(run, tile):
     """Matrix instructions, other instructions, bank conflicts, and the global loads' names."""
     totals = []
     for k in (SHORT_K, LONG_K):
-        x, weight = np.random.default_rng(0).integers(-2, 3, (2, side, k)).astype(np.float16)
+        x, weight = np.random.default_rng(0).integers(-2, 3, (2, tile, k)).astype(np.float16)
         with ww.emulation() as counts:
             assert (run(x, weight) == x.astype(float) @ weight.T).all()
         matrix, figures = counts.by_class["matrix"], {"conflicts": counts.bank_conflicts}
@@ -91,12 +91,12 @@ def convolution_instructions(variant, channels=64, filters=64):
 
 def main():
     print("target   kernel                matrix   other  other each  conflicts  global loads")
-    for arch, (side, *_) in TILES.items():
+    for arch, (tile, *_) in TILES.items():
         kernels = {"ours, 16x16": by_us(arch), "Triton, 16x16": by_triton(arch, 16)}
         if arch != "gfx1100":
             kernels["Triton, 32x32"] = by_triton(arch, 32)
         for label, run in kernels.items():
-            matrix, other, conflicts, loads = main_loop(run, side)
+            matrix, other, conflicts, loads = main_loop(run, tile)
             row = f"{matrix:8}{other:8}{other / matrix:12.2f}{conflicts:11}  {', '.join(loads)}"
             print(f"{arch:9}{label:20}{row}")
     print("\nwave-instructions of a 1x1 convolution of 1,024 pixels on gfx900")

@@ -115,7 +115,7 @@ def cpu_linear():
 
 
 def avx2_gemm():
-    """Holds both sides to AVX2, which they read from the environment as they load."""
+    """Limits OpenCL and OpenBLAS to AVX2. Both read the environment only as they load."""
     if not os.environ.items() >= AVX2.items():
         with tempfile.TemporaryDirectory() as home:
             results = ("--results", Path(home, "figures.json"))

@@ -1,4 +1,4 @@
-"""`gemm` through OpenCL beside cuBLAS through CUDA, on the same NVIDIA GPU and in turns.
+"""`gemm` through OpenCL beside cuBLAS through CUDA, on the same NVIDIA GPU, timed alternately.
 
 python benchmarks/gemm_opencl.py benchmarks/gemm_shapes.csv
 """
@@ -17,8 +17,8 @@ from warpwave.verify.harness import Harness
 from warpwave.verify.stability import stable_times
 
 ROUNDS = 7
-# OpenCL is timed by the host's clock, so a turn must outlast its jitter.
-TURN_US = 10_000
+# OpenCL is timed by the host's clock, so a sample must outlast its jitter.
+SAMPLE_US = 10_000
 
 
 def speedup(problem, opencl, cuda):
@@ -27,9 +27,9 @@ def speedup(problem, opencl, cuda):
     theirs = routines.vendor_baseline(Harness(problem, cuda), GEMM.vendor("torch"))
     if failure := ours.check().failure or theirs.check().failure:
         sys.exit(f"{problem}: {failure}")
-    calls = max(1, int(TURN_US / theirs.timer(1)()))
-    stopwatches = [side.timer(calls) for side in (ours, theirs)]
-    times = stable_times(lambda: routines.round_robin(stopwatches, ROUNDS), opencl.target)
+    calls = max(1, int(SAMPLE_US / theirs.timer(1)()))
+    timers = [routine.timer(calls) for routine in (ours, theirs)]
+    times = stable_times(lambda: routines.round_robin(timers, ROUNDS), opencl.target)
     if times.disturbance:
         sys.exit(f"{problem}: unstable times, as {times.disturbance}")
     own_us, their_us = times.medians
@@ -42,13 +42,13 @@ def main():
     parser.add_argument("shapes", help="a shape file, whose float32 rows are timed")
     options = parser.parse_args()
     cuda = get_device("cuda:0")
-    twins = [
+    same_gpu = [
         d for d in ww.devices() if (d.target.api, d.target.name) == ("opencl", cuda.target.name)
     ]
-    if not twins:
+    if not same_gpu:
         sys.exit(f"no OpenCL runtime offers the {cuda.target.name}")
     problems = [row.problem for row in read_shapes(options.shapes, "gemm")]
-    ratios = [speedup(p, twins[0], cuda) for p in problems if p.dtype == "float32"]
+    ratios = [speedup(p, same_gpu[0], cuda) for p in problems if p.dtype == "float32"]
     print(f"{cuda.target.name}: {statistics.geometric_mean(ratios):.3f}× cuBLAS (geometric mean)")
 
 

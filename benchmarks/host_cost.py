@@ -17,9 +17,9 @@ from warpwave.backends import get_device
 from warpwave.runtime import dispatch
 from warpwave.torch import swap_linears
 
-# Far fewer launches than fill the GPU's queue, which is emptied between turns.
+# Far fewer launches than fill the GPU's queue, which is emptied between samples.
 CALLS = 128
-TURNS = 60
+ROUNDS = 60
 # As in a model, each call has other addresses than the one before.
 COPIES = 4
 N = K = 4096
@@ -35,9 +35,9 @@ def host_microseconds(calls):
     return 1e6 * (time.perf_counter() - began) / len(calls)
 
 
-def report_in_turns(label, theirs, ours):
-    sides = [calls * (CALLS // len(calls)) for calls in (theirs, ours)]
-    timings = [[host_microseconds(calls) for calls in sides] for _ in range(TURNS + 1)]
+def compare(label, theirs, ours):
+    workloads = [calls * (CALLS // len(calls)) for calls in (theirs, ours)]
+    timings = [[host_microseconds(calls) for calls in workloads] for _ in range(ROUNDS + 1)]
     their_us, our_us = map(statistics.median, zip(*timings[1:], strict=True))
     print(f"{label:28} {their_us:10.2f} {our_us:12.2f} {our_us / their_us:7.2f}×")
 
@@ -50,14 +50,14 @@ def report_host_cost():
             + ((torch.randn(N, **PLACE),) if bias else ())
             for _ in range(COPIES)
         ]
-        sides = ([(linear, one) for one in operands] for linear in (F.linear, ww.linear))
-        report_in_turns(f"linear, M={m}{', bias' * bias}", *sides)
+        workloads = ([(linear, one) for one in operands] for linear in (F.linear, ww.linear))
+        compare(f"linear, M={m}{', bias' * bias}", *workloads)
     make_layer, x = functools.partial(torch.nn.Linear, K, N, False), torch.randn(16, K, **PLACE)
     plain = [(make_layer(**PLACE), (x,)) for _ in range(COPIES)]
     swapped = [(swap_linears(make_layer(**PLACE)), (x,)) for _ in range(COPIES)]
     with torch.no_grad():
-        report_in_turns("nn.Linear, M=16", plain, swapped)
-    report_in_turns("nn.Linear, M=16, with grad", plain, swapped)
+        compare("nn.Linear, M=16", plain, swapped)
+    compare("nn.Linear, M=16, with grad", plain, swapped)
 
 
 def report_sweep(prepared):

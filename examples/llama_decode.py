@@ -40,12 +40,12 @@ SIZES = {
 }
 BATCHES = (1, 16)
 ROPE_BASE = 500_000
-# Both sides round to bfloat16 after sums in different orders, and the layers add that up.
+# Both models round to bfloat16 after sums in different orders, and the layers add that up.
 MAX_DIFFERENCE = 0.05
 
 
 class Block(nn.Module):
-    """Query, key and value share one product, and so do gate and up, as in serving engines."""
+    """Query, key and value share one GEMM, and so do gate and up, as in serving engines."""
 
     def __init__(self, size, **place):
         super().__init__()
@@ -124,11 +124,11 @@ def random_inputs(size, batch, context, **place):
     return tokens, torch.randn(size.layers, batch, 2 * size.kv_heads, context, size.head, **place)
 
 
-def twin_of(model, size, context):
+def with_same_weights(model, size, context):
     """A second model over the same weights."""
-    twin = Llama(size, context, device="meta", dtype=torch.bfloat16)
-    twin.load_state_dict(model.state_dict(), assign=True)
-    return twin
+    other = Llama(size, context, device="meta", dtype=torch.bfloat16)
+    other.load_state_dict(model.state_dict(), assign=True)
+    return other
 
 
 @torch.no_grad()
@@ -136,7 +136,7 @@ def compare(size, device, context, rounds):
     """For each batch: both times, and the logits' difference as a share of their norm."""
     place = {"device": device, "dtype": torch.bfloat16}
     model = Llama(size, context, **place)
-    swapped = swap_linears(twin_of(model, size, context))
+    swapped = swap_linears(with_same_weights(model, size, context))
     for batch in BATCHES:
         inputs = random_inputs(size, batch, context, **place)
         steps = Step(model, inputs), Step(swapped, inputs)

@@ -58,9 +58,9 @@ def query(statement):
 
 
 def target_of(result):
-    api, arch, name, units = result.device.split("/")
+    api, arch, name, count = result.device.split("/")
     typical = next(target for target in TYPICAL_TARGETS if target.kind == f"{api}/{arch}")
-    return replace(typical, name=name, compute_units=int(units))
+    return replace(typical, name=name, compute_units=int(count))
 
 
 def stored(results):
@@ -176,7 +176,7 @@ def test_writers_and_readers_may_meet_at_the_migration():
     """Each has a connection of its own, which SQLite locks as it would another process's."""
     install_store(1)
     results = stored(exported(1))
-    new = [replace(results[0], device=f"hip/gfx942/another/{units}") for units in range(1, 5)]
+    new = [replace(results[0], device=f"hip/gfx942/another/{count}") for count in range(1, 5)]
     with ThreadPoolExecutor(8) as pool:
         readers = [pool.submit(stored, results) for _ in range(4)]
         list(pool.map(store.save, new))

@@ -43,7 +43,7 @@ _OFF = {
     *("none", "no", "n", "false", "f", "off", "0", "0.0", "null", "nan", "n/a", "na", "-"),
     *("default", "plain", "identity", "dense", "rows", "contiguous", "quanttype.no"),
 }
-_MOST_CITED = 5
+_MAX_CITED = 5
 
 
 def unknown_columns(record: Record, problem: Problem, read: frozenset[str]) -> list[str]:
@@ -62,7 +62,7 @@ def unknown_columns(record: Record, problem: Problem, read: frozenset[str]) -> l
     if not cited:
         return []
     return [
-        f"{', '.join(cited[:_MOST_CITED])}: this seems to change the problem, and we do not read it"
+        f"{', '.join(cited[:_MAX_CITED])}: this seems to change the problem, and we do not read it"
         f" for {problem.op}. If it changes nothing, remove or rename it"
     ]
 
@@ -85,9 +85,8 @@ def _kind(name: str, op: str) -> Kind | None:
     for kind, pattern in _KINDS.items():
         if any(re.fullmatch(pattern, word) for word in words):
             return kind
-    resembles_field = not set(words).isdisjoint(
-        get_op(op).typical.field_names()
-    )  # as `window_h` is
+    # `window_h`, for example, resembles the field `window`.
+    resembles_field = not set(words).isdisjoint(get_op(op).typical.field_names())
     if not is_gemm and (resembles_field or _GRID_OPTIONS.fullmatch(key)):
         return "count" if "dilation" in words else "option"
     return None

@@ -33,7 +33,7 @@ class Timing:
     own_us: float
     peer_us: float | None = None
     no_overlap_us: float | None = None  # ours without PDL
-    # With a small PyTorch kernel after each call, whose time both timed include.
+    # With a small PyTorch kernel after each call, whose time is included in both.
     interleaved_own_us: float | None = None
     interleaved_peer_us: float | None = None
     # The vendor is timed at its ordinary settings even if those miss our tolerance.
