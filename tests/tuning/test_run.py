@@ -96,7 +96,7 @@ def test_a_cached_row_reads_no_other_result_and_a_stale_one_is_tuned_again(cpu, 
     stale = {"variant": "gone-m1"}, {"fingerprint": "older"}, {"device": cpu.target.key + "0"}
     results[:3] = (dataclasses.replace(r, **flaw) for r, flaw in zip(results, stale, strict=False))
     store.save(*results)
-    monkeypatch.setattr(store, "_result", read := mock.Mock(wraps=store._result))
+    monkeypatch.setattr(store, "result_of", read := mock.Mock(wraps=store.result_of))
     outcomes = tuned(cpu, *(result.problem for result in results), dry_run=True)
     assert [outcome.status for outcome in outcomes] == ["planned"] * 3 + ["cached"] * 37
     assert read.call_count <= len(results)

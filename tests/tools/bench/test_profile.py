@@ -87,7 +87,7 @@ def test_the_figures_are_printed_and_the_report_is_kept(install_ncu):
         "81% of the peak (DRAM 81%, L2 55%, L1 and shared 45%), 2,700 GB/s",
         "20% of the peak (tensor cores ?%)",
         "24% reached, 25% allowed by shared memory",
-        "3,100 in 6,400 passes",
+        "3,100 in 6,400 shared-memory wavefronts",
         "60% long_scoreboard: waiting for global memory",
         "memory: DRAM at 81%",
     ):
