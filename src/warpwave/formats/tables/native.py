@@ -90,8 +90,8 @@ def _rounded(number: float) -> float:
 def _result(record: Record) -> Result:
     if "format" not in record.sheet.columns:
         raise FileError(
-            f"{record.sheet.path} has no column 'format', so `warpwave tune --out` did not write"
-            " it. To tune the shapes in it, give it to `warpwave tune`"
+            f"{record.sheet.path} has no column 'format', and `import` reads only what"
+            " `warpwave tune --out` writes by default. To tune its shapes, use `warpwave tune`"
         )
     if (version := record.value("format", parse_size)) > FORMAT_VERSION:
         raise record.bad("format", "a newer warpwave wrote this table; upgrade to read it")
