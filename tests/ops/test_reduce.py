@@ -138,7 +138,7 @@ def test_a_broadcast_array_is_not_copied_out(cpu):
         ((np.ones(3), "sum", (0, -1)), {}, ValueError, r"axis=\(0, -1\): an axis is repeated"),
         ((np.ones(3), "argmin", (0,)), {}, TypeError, r"axis=\(0,\): expected a whole number"),
         ((np.ones(3), "sum", [0]), {}, TypeError, r"axis=\[0\]"),
-        ((np.ones(3), "mean"), {}, ValueError, "op='mean': expected one of 'sum'"),
+        ((np.ones(3), "mean"), {}, ValueError, "op='mean': expected 'sum', "),
         ((np.ones(3, complex),), {}, TypeError, "x has dtype complex128"),
         (([1, 2],), {}, TypeError, "x is of type list"),
         ((np.ones(3),), {"dtype": "text"}, TypeError, "dtype='text'"),

@@ -136,7 +136,7 @@ def test_out_may_be_x_but_no_other_view_of_it(cpu):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        (("argmin",), ValueError, "op='argmin': expected one of 'sum', 'min', 'max'"),
+        (("argmin",), ValueError, "op='argmin': expected 'sum', 'min' or 'max'"),
         (("sum", 2), np.exceptions.AxisError, "axis 2 is out of bounds"),
         (("sum", (0, 1)), TypeError, r"axis=\(0, 1\)"),
     ],

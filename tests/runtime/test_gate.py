@@ -6,10 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpwave as ww
 from tests.support.calls import CALLS, first_result
@@ -18,34 +15,6 @@ from tests.support.pytorch import place as place
 from warpwave.arrays import get_library
 from warpwave.runtime import dispatch
 from warpwave.torch import modules, swap_linears
-
-WITHOUT_OPERATOR = [name for name in CALLS if name != "linear"]
-
-
-class Wrapper(torch.Tensor):
-    """As DTensor and the quantised tensors: a shape, with the values kept elsewhere."""
-
-    @staticmethod
-    def __new__(cls, inner):
-        return cls._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
-
-    @classmethod
-    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
-        raise NotImplementedError(function)
-
-
-class Watching(TorchDispatchMode):
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        return function(*args, **kwargs or {})
-
-
-class Exported(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def call_on(name, place):
@@ -63,63 +32,6 @@ def refused_cold_and_warm(good, bad, error, words):
         with pytest.raises(error, match=words):
             bad()
         good()
-
-
-@pytest.mark.parametrize("name", WITHOUT_OPERATOR)
-def test_a_tracer_never_records_a_result_as_a_constant(place, name):
-    call, x = call_on(name, place)
-    for trace, words in [
-        (lambda: make_fx(call)(x), "dispatch mode ProxyTorchDispatchMode"),
-        (lambda: make_fx(lambda: call(x))(), "dispatch mode ProxyTorchDispatchMode"),
-        (lambda: make_fx(call, pre_dispatch=True)(x), "dispatch mode ProxyTorchDispatchMode"),
-        (lambda: torch.export.export(Exported(call), (x,), strict=False), "FakeTensor"),
-        (lambda: torch.vmap(call)(x[None]), "transformed by torch.func"),
-        (lambda: torch.func.functionalize(call)(x), "transformed by torch.func"),
-    ]:
-        refused_cold_and_warm(lambda: call(x), trace, TypeError, words)
-
-
-@pytest.mark.parametrize("name", WITHOUT_OPERATOR)
-def test_modes_that_need_not_see_a_call_change_nothing(place, name):
-    call, x = call_on(name, place)
-    expected = call(x)
-    with torch.device("meta"):
-        assert torch.equal(call(x), expected)
-    assert torch.equal(call(x.as_subclass(type("Tagged", (torch.Tensor,), {}))), expected)
-    with Watching(), pytest.raises(TypeError, match="dispatch mode Watching"):
-        call(x)
-
-
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("name", CALLS)
-def test_torchscripts_tracer_sees_a_call_or_is_refused(place, name):
-    call, x = call_on(name, place)
-    if name == "linear":
-        assert torch.equal(torch.jit.trace(call, x)(2 * x), call(2 * x))
-    else:
-        trace = functools.partial(torch.jit.trace, call, x)
-        refused_cold_and_warm(lambda: call(x), trace, TypeError, "torch.jit.trace")
-
-
-def test_every_tracer_sees_linear(place):
-    call, x = call_on("linear", place)
-    for traced in (
-        make_fx(call, pre_dispatch=True)(x),
-        torch.export.export(Exported(call), (x,), strict=False).module(),
-    ):
-        assert torch.equal(traced(2 * x), call(2 * x))
-    with Watching(), Watching():
-        watched = call(x)
-    assert torch.equal(watched, call(x))
-
-
-@pytest.mark.parametrize("name", WITHOUT_OPERATOR)
-def test_a_subclass_without_values_of_its_own_is_refused(place, name):
-    call, x = call_on(name, place)
-    for stand_in in (Wrapper(x), FakeTensorMode().from_tensor(x)):
-        words = f"is a {type(stand_in).__name__}, a tensor subclass"
-        refused_cold_and_warm(lambda: call(x), functools.partial(call, stand_in), TypeError, words)
 
 
 def shrunk(tensor, kept, offset=0):

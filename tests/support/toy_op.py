@@ -14,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from warpwave.core import (
+    Input,
     Int32,
     Kernel,
     Launch,
@@ -21,6 +22,7 @@ from warpwave.core import (
     Plan,
     Pointer,
     Problem,
+    Signature,
     Tensor,
     Tolerance,
     Variant,
@@ -29,6 +31,7 @@ from warpwave.core import (
     choice,
 )
 from warpwave.core.problem import field, parse_size
+from warpwave.core.signature import dense_like
 from warpwave.ops import register
 from warpwave.tuning.run import tune_problems
 
@@ -106,16 +109,13 @@ class NumPyDoubling(Vendor):
 
 class Doubling(Op):
     name = "doubling"
-    inputs = ("x",)
+    signature = Signature(Input("x"), shape=dense_like("x"))
     typical = DoublingProblem(1000)
     families = (Faulty, Sound)
     vendors = (NumPyDoubling(),)
 
-    def bind(self, x):
-        return (x,), ()
-
     def describe(self, tensors, options):
-        return DoublingProblem(tensors["x"].size), Tensor.dense(tensors["x"].shape, "float32")
+        return DoublingProblem(tensors["x"].size)
 
     def operands(self, problem):
         return dict.fromkeys(("x", "out"), Tensor.dense((problem.count,), "float32"))

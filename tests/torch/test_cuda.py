@@ -11,7 +11,7 @@ from tests.support.pytorch import assert_rounded, exact, operands
 from warpwave.api import call_of
 from warpwave.runtime import dispatch
 from warpwave.runtime.launchers import plan_for
-from warpwave.torch import routing, swap_linears
+from warpwave.torch import autocast, swap_linears
 
 SLEEP_CYCLES = 20_000_000  # 10 ms, for the host to queue what follows
 ROWS = [8, 96, 1024]
@@ -179,7 +179,7 @@ def test_compiled_with_cuda_graphs(gpu, monkeypatch):
 def test_autocast_casts_a_weight_once(gpu):
     weight = torch.nn.Linear(32, 24, device=gpu).weight
     with torch.autocast("cuda", torch.bfloat16):
-        first, second = routing._autocast(weight), routing._autocast(weight)
+        first, second = autocast.cast(weight), autocast.cast(weight)
     assert first.data_ptr() == second.data_ptr()
     assert torch.equal(first, weight.bfloat16())
 

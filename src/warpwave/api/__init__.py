@@ -1,9 +1,9 @@
 """The public functions."""
 
 from warpwave.api.emulating import emulation
+from warpwave.api.gemms import gemm, linear, matmul
 from warpwave.api.grids import conv2d, correlate, life, stencil
 from warpwave.api.primitives import histogram, reduce, scan, transpose
-from warpwave.api.products import gemm, linear, matmul
 from warpwave.api.questions import call_of, explain, prepare, require_max_m, variants
 
 __all__ = [

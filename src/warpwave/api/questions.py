@@ -23,7 +23,11 @@ class Explanation:
 def call_of(op: object, *args: Any, out: Any = None, device: object = None, **kwargs: Any) -> Call:
     """Describes a call of a public function without making it."""
     operation = get_op(op)
-    return describe_call(operation, *operation.bind(*args, **kwargs), out, device)
+    signature = operation.signature
+    arrays, options, per_call = signature.split(*args, **kwargs)
+    parsed = signature.parse_options(options), signature.parse_per_call(per_call)
+    arrays, options, _ = operation.bind(arrays, *parsed)
+    return describe_call(operation, arrays, options, out, device)
 
 
 def variants(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -> list[str]:

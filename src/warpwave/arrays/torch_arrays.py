@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch._C._dynamo import guards
 
-from warpwave.arrays import torch_checks
+from warpwave.arrays import torch_checks, torch_internals
 from warpwave.arrays.base import Library
 from warpwave.backends import Address, Device, Stream, get_device
 from warpwave.core import Tensor
@@ -51,17 +50,14 @@ class Torch(Library):
     def allocator(self, like: Any, dense: Tensor) -> Callable[[Any], Any]:
         dtype, device = getattr(torch, dense.dtype), like.device
         shape, strides = dense.shape, dense.strides
-        # Inductor's own allocation calls skip the dispatcher, and take a third of the time.
-        if not like.is_cuda:
-            return lambda like: guards._empty_strided_cpu(shape, strides, dtype)
-        on_current_device, index = guards._empty_strided_cuda, device.index
-        if torch.cuda.device_count() == 1:
-            return lambda like: on_current_device(shape, strides, dtype)
-        current_device = torch._C._cuda_getDevice
+        allocate, index = torch_internals.strided_allocator(like.is_cuda), device.index
+        if not like.is_cuda or torch.cuda.device_count() == 1:
+            return lambda like: allocate(shape, strides, dtype)
+        current_device = torch_internals.current_device_getter()
         return lambda like: (
-            on_current_device(shape, strides, dtype)
+            allocate(shape, strides, dtype)
             if current_device() == index
-            else torch.empty(shape, dtype=dtype, device=device)
+            else torch.empty_strided(shape, strides, dtype=dtype, device=device)
         )
 
     permuted_allocator = allocator  # type: ignore[assignment]
@@ -79,8 +75,7 @@ class Torch(Library):
         return array.as_strided(tensor.shape, tensor.strides)
 
     def stream_getter(self, device: Device) -> Callable[[Sequence[Any]], Stream]:
-        # The public torch.cuda.current_stream() costs more than the launch.
-        raw_stream, index = torch._C._cuda_getCurrentRawStream, _place_of(device).index
+        raw_stream, index = torch_internals.raw_stream_getter(), _place_of(device).index
         return lambda arrays: raw_stream(index)
 
     def wrap(self, device: Device, address: Address, nbytes: int, tensor: Tensor) -> Any:

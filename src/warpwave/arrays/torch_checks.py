@@ -3,13 +3,17 @@
 import operator
 
 import torch
-from torch._C import (
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    is_grad_enabled,
-)
+from torch import is_grad_enabled
 from torch.autograd import forward_ad
+
+from warpwave.arrays.torch_internals import (
+    active_dispatch_mode,
+    dispatch_mode_count,
+    has_function_mode,
+    in_forward_mode,
+    is_func_wrapper,
+    is_jit_tracing,
+)
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -31,20 +35,17 @@ def admit(tensor: torch.Tensor, name: str, operation: str) -> None:
         held, needed = 0, 1
     if held < needed:
         _refuse_storage(tensor, name, held, needed)
-    if _len_torch_dispatch_stack() or _is_torch_function_mode_enabled() or _is_tracing():
+    if dispatch_mode_count() or has_function_mode() or is_jit_tracing():
         _require_untraced(operation)
     if (tensor.requires_grad and is_grad_enabled()) or has_tangent(tensor):
-        raise ValueError(
-            f"{name} requires a gradient, but {operation} has none:"
-            " use torch.no_grad() or .detach()"
-        )
+        raise ValueError(gradient_refusal(name, operation))
 
 
 def _require_untraced(operation: str) -> None:
     """A tracer would not see the kernel, and would record its result as a constant."""
-    if _is_tracing():
+    if is_jit_tracing():
         watcher = "torch.jit.trace"
-    elif mode := _dispatch_mode():
+    elif mode := active_dispatch_mode():
         watcher = f"the dispatch mode {type(mode).__name__}"
     else:
         return
@@ -54,23 +55,18 @@ def _require_untraced(operation: str) -> None:
     )
 
 
-def _dispatch_mode() -> object:
-    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
-        return None  # a mode is running the real operation
-    if depth := _len_torch_dispatch_stack():
-        return torch._C._get_dispatch_stack_at(depth - 1)
-    # torch.export keeps its modes on a stack of their own.
-    return torch._ops._get_current_dispatch_mode_pre_dispatch()
+def gradient_refusal(name: str, operation: str) -> str:
+    return f"{name} requires a gradient, but {operation} has none: use torch.no_grad() or .detach()"
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    return in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _refuse_storage(tensor: torch.Tensor, name: str, held: int, needed: int) -> None:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         return  # describing it will say more exactly what it is
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if is_func_wrapper(tensor):
         raise TypeError(
             f"{name} is being transformed by torch.func (vmap, grad or functionalize),"
             " so it has no storage: call warpwave outside the transform"

@@ -6,7 +6,7 @@ from typing import Any
 
 from warpwave.arrays import Library, library_of
 from warpwave.backends import Device, get_device
-from warpwave.core import Problem, Tensor, Tensors, Vendor
+from warpwave.core import Options, Problem, Tensor, Tensors, Vendor
 from warpwave.ops import AnyOp
 from warpwave.runtime.overlap import overlaps_itself
 
@@ -33,11 +33,12 @@ class Call:
 
 
 def describe_call(
-    op: AnyOp, arrays: Sequence[Any], options: tuple[Any, ...], out: Any, device: object
+    op: AnyOp, arrays: Sequence[Any], options: Options, out: Any, device: object
 ) -> Call:
     pairs = (*zip(op.inputs, arrays, strict=True), ("out", out))
     named = {name: array for name, array in pairs if array is not None or name == op.inputs[0]}
-    library = _common_library(named)
+    library = common_library(named)
+    op.signature.require_inputs(arrays)
     given = {name: library.tensor(array, name) for name, array in named.items()}
     home = _common_device(library, named)
     chosen = home or get_device("cpu" if device is None else library.device_name(device))
@@ -53,15 +54,16 @@ def describe_call(
     tensors = dict(given)
     if home is None and not chosen.shares_host_memory:
         tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
-    problem, result = op.describe(tensors, options)
+    problem = op.describe(tensors, options)
+    result = op.signature.results(tensors, options)[0]
     if not library.has_strides:
         result = Tensor.dense(result.shape, result.dtype)
     if out is not None:
-        _require_fitting_out(given["out"], result, "out_dtype" in problem.field_names())
+        _require_fitting_out(given["out"], result, op.signature.has_out_dtype)
     arranged = op.arrange({"out": result} | tensors, options)
     # On the host, the result's layout may follow an input's.
     if tensors != given and library.has_strides:
-        result = op.describe(given, options)[1]
+        result = op.signature.results(given, options)[0]
     given = {"out": result} | given
     return Call(op, library, chosen, problem, arranged, given, not home, frozenset(copied))
 
@@ -72,7 +74,7 @@ def _span(tensor: Tensor) -> int:
     return tensor.size and 1 + sum((size - 1) * abs(stride) for size, stride in axes)
 
 
-def _common_library(named: dict[str, Any]) -> Library:
+def common_library(named: dict[str, Any]) -> Library:
     libraries = {}
     for name, array in named.items():
         if (library := library_of(type(array))) is None:

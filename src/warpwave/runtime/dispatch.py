@@ -8,7 +8,7 @@ from typing import Any
 from warpwave.arrays import library_of
 from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.backends.forks import in_call
-from warpwave.core import Problem, Variant
+from warpwave.core import Options, Problem, Variant
 from warpwave.ops import AnyOp
 from warpwave.results.lookup import Choice, Lookup
 from warpwave.runtime import gate
@@ -19,10 +19,9 @@ from warpwave.runtime.launchers import Launcher, own_launcher, through_copies, v
 # elsewhere. A GPU gets more, because there preparing a call takes far longer than running it.
 _MAX_WARM_CALLS = {"host": 1024, "device": 32_768}
 _warm_counts: Counter[str] = Counter()
-_PLAIN_OPTIONS = frozenset((str, int, bool, type(None)))
 _warm: dict[Hashable, Launcher] = {}
-# For a caller that recognises its calls faster: launchers, each with what tells whether it fits.
-shortcuts: dict[Hashable, tuple[Any, ...]] = {}
+# PyTorch's fast path keeps its launchers here, each with its guard, to be forgotten with the rest.
+guarded: dict[Hashable, tuple[Any, ...]] = {}
 # What the tables said when those calls were looked up, by problem and device.
 _choices: dict[tuple[Problem, str], Choice] = {}
 _inherited: list[list[Launcher]] = []
@@ -33,19 +32,20 @@ observers: list[Callable[[Problem], None]] = []
 def run(
     op: AnyOp,
     arrays: Sequence[Any],
-    options: tuple[Any, ...],
+    options: Options,
     out: Any = None,
     device: object = None,
     variant: str | None = None,
     numbers: Numbers = NO_NUMBERS,
 ) -> Any:
+    """Takes what `op.bind` returned."""
     return launcher_for(op, arrays, options, out, device, variant)(arrays, out, numbers)
 
 
 def launcher_for(
     op: AnyOp,
     arrays: Sequence[Any],
-    options: tuple[Any, ...],
+    options: Options,
     out: Any,
     device: object,
     variant: str | None,
@@ -56,8 +56,7 @@ def launcher_for(
     key: tuple[Any, ...] | None
     try:
         signature = library_of(type(arrays[0])).signature  # type: ignore[union-attr]
-        described = [op, device, variant, None if out is None else signature(out)]
-        described.append(_with_types(options))
+        described = [op, options, device, variant, None if out is None else signature(out)]
         for array in arrays:
             described.append(None if array is None else signature(array))
         key = tuple(described)
@@ -82,7 +81,7 @@ def forget() -> None:
     """Makes every call look its variant up again."""
     _warm.clear()
     _warm_counts.clear()
-    shortcuts.clear()
+    guarded.clear()
     _choices.clear()
 
 
@@ -99,16 +98,6 @@ def _forget_after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_after_fork)
-
-
-def _with_types(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A key that tells 1 from 1.0 and True, which Python takes as equal and our checks do not."""
-    kinds = tuple(map(type, values))
-    if _PLAIN_OPTIONS.issuperset(kinds):
-        return values, kinds
-    if any(map(library_of, kinds)):
-        raise TypeError("a tensor is hashed by its identity, and its value may change")
-    return tuple([_with_types(one) if isinstance(one, tuple) else one for one in values]), kinds
 
 
 def look_up(call: Call) -> Choice:

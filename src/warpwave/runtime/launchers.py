@@ -111,7 +111,8 @@ def _claim_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
         if array is not None:
             other_space, other = call.library.region(array)
             tensor = call.given[name]
-            if name == call.op.in_place and (space, start, result) == (other_space, other, tensor):
+            may_be_out = name in call.op.signature.may_be_out
+            if may_be_out and (space, start, result) == (other_space, other, tensor):
                 continue
             other_low, other_high = tensor.extent
             near = start + low < other + other_high and other + other_low < start + high

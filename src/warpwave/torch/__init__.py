@@ -1,4 +1,4 @@
-"""PyTorch: importing this registers the operator `torch.ops.warpwave.linear`."""
+"""PyTorch: importing this registers every operation as `torch.ops.warpwave.<name>`."""
 
 from warpwave.torch.modules import Linear, swap_linears
 

@@ -5,21 +5,31 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
 
 from warpwave import api
 from warpwave.arrays import get_library
 from warpwave.arrays.torch_checks import PLAIN_TYPES
+from warpwave.arrays.torch_internals import (
+    constant_under_dynamo,
+    in_forward_mode,
+    in_func_transform,
+)
 from warpwave.backends import get_device
 from warpwave.errors import DeviceError
-from warpwave.torch import shortcuts
-from warpwave.torch.routing import autocast_type, in_forward_mode, linear
+from warpwave.ops import LINEAR
+from warpwave.torch.autocast import autocast_type
+from warpwave.torch.fast_path import find
+from warpwave.torch.routing import route, traced_call
 
 _M = TypeVar("_M", bound=nn.Module)
 _INPUT_TYPES = (torch.bfloat16, torch.float16)
-# Apart from the shortcuts of `ww.linear`, which takes calls that a layer leaves to PyTorch.
-_SHORTCUT_NAME = "layer"
+# The fast path keeps these calls apart from `ww.linear`'s, some of which a layer leaves to PyTorch.
+_CALL_NAME = "layer"
+_ARRAYS, _OPTIONS, _PER_CALL = LINEAR.signature.split(None, None)
+_AFTER_BIAS = _ARRAYS[3:]
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
@@ -28,11 +38,14 @@ class Linear(nn.Linear):  # type: ignore[misc]
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight, bias = self.weight, self.bias
         if not torch.jit.is_scripting():
-            launcher = shortcuts.find(input, weight, bias, _SHORTCUT_NAME)
+            arrays, is_traced = (input, weight, bias, *_AFTER_BIAS), is_dynamo_compiling()
+            launcher = None if is_traced else find(_CALL_NAME, arrays, None)
             if launcher is not None:
-                return launcher((input, weight, bias), None)
+                return launcher(arrays, None)
             if _can_serve(input, weight, bias):
-                return linear(input, weight, bias, shortcut_name=_SHORTCUT_NAME)
+                if is_traced:
+                    return traced_call(LINEAR, arrays, _OPTIONS, _PER_CALL, None, None, None)
+                return route(LINEAR, arrays, _OPTIONS, _PER_CALL, None, None, None, _CALL_NAME)
         return nn.functional.linear(input, weight, bias)
 
 
@@ -99,7 +112,7 @@ def _can_serve(x: Any, weight: Any, bias: Any) -> bool:
             )
         )
         and not in_forward_mode()
-        and not torch._C._are_functorch_transforms_active()
+        and not in_func_transform()
         and _has_backend(device)
     )
 
@@ -117,12 +130,9 @@ def _find_backend(device: torch.device) -> bool:
         return False
 
 
+@constant_under_dynamo
 def _has_backend(device: torch.device) -> bool:
     return _find_backend(device)
-
-
-# What torch.compiler.assume_constant_result does, without the seconds of importing the compiler.
-_has_backend._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _prepare(layers: list[Linear], max_m: int) -> None:

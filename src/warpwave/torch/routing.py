@@ -1,176 +1,192 @@
-"""Sends a call on tensors straight to its kernel, unless a part of PyTorch has to see it."""
+"""Sends a call on tensors down the fast path, or to its operator if PyTorch has to see it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_any_autocast_enabled,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    is_grad_enabled,
+from torch import is_grad_enabled
+
+from warpwave.arrays.torch_checks import PLAIN_TYPES, gradient_refusal, has_tangent
+from warpwave.arrays.torch_internals import (
+    break_graph,
+    has_function_mode,
+    in_forward_mode,
+    is_any_autocast_enabled,
+    is_observed,
+    no_autocast,
+    no_function_modes,
 )
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
-
-from warpwave.arrays.torch_checks import PLAIN_TYPES, has_tangent
-from warpwave.backends import NO_NUMBERS, Numbers
-from warpwave.core.arguments import requested_dtype
-from warpwave.ops import LINEAR, AnyOp
-from warpwave.runtime import dispatch
-from warpwave.runtime.call import describe_call
-from warpwave.torch import shortcuts
-from warpwave.torch.operator import EagerLinear, linear_operator
-
-_PLAIN_OR_NONE = frozenset((*PLAIN_TYPES, type(None)))
+from warpwave.core import Arrays
+from warpwave.ops import AnyOp
+from warpwave.runtime import dispatch, gate
+from warpwave.runtime.call import common_library
+from warpwave.runtime.drivers import execute
+from warpwave.torch import fast_path
+from warpwave.torch.autocast import cast_inputs
+from warpwave.torch.fast_path import find
+from warpwave.torch.gradients import GRADIENTS
+from warpwave.torch.operators import OPERATORS, FastPathFunction
 
 
-def linear(
-    x: torch.Tensor,
-    weight: Any,
-    bias: Any = None,
-    activation: Any = None,
-    out_dtype: Any = None,
-    out: Any = None,
-    device: object = None,
-    variant: str | None = None,
-    shortcut_name: str | None = None,
-) -> torch.Tensor:
-    """`shortcut_name` is for a caller with rules of its own about which calls come here."""
-    arrays, options = (x, weight, bias), shortcut_name or (activation, out_dtype, device, variant)
-    if out is None and (launcher := shortcuts.find(x, weight, bias, options)):
-        return launcher(arrays, None)
-    if not _is_plain(x, weight, bias, out) or _needs_gradient(x, weight, bias, out):
-        return _observed(x, weight, bias, activation, out_dtype, out, device, variant)
-    launcher = dispatch.launcher_for(LINEAR, arrays, (activation, out_dtype), out, device, variant)
-    if out is None:
-        shortcuts.add(x, weight, bias, options, launcher)
-    return launcher(arrays, out)
-
-
-def without_gradient(
+def eager_call(
     op: AnyOp,
-    arrays: Sequence[Any],
+    arrays: Arrays,
     options: tuple[Any, ...],
-    out: Any = None,
-    device: object = None,
-    variant: str | None = None,
-    numbers: Numbers = NO_NUMBERS,
-) -> Any:
-    """For an operation that PyTorch does not know: it computes in the operands' own type."""
-    if is_dynamo_compiling():
-        eagerly = torch.compiler.disable(without_gradient)
-        return eagerly(op, arrays, options, out, device, variant, numbers)
-    with torch._C._DisableAutocast():  # in case PyTorch's own routine serves
-        return dispatch.run(op, arrays, options, out, device, variant, numbers)
-
-
-def autocast_type(tensor: torch.Tensor) -> torch.dtype:
-    """The type in which F.linear would take this operand."""
-    dtype = tensor.dtype
-    if _is_any_autocast_enabled() and dtype.is_floating_point and dtype != torch.float64:
-        kind = tensor.device.type
-        if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
-            return torch.get_autocast_dtype(kind)
-    return dtype
-
-
-def in_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)
-
-
-def _is_plain(x: torch.Tensor, weight: Any, bias: Any, out: Any) -> bool:
-    """Whether the dispatcher, which costs more than our launch, would add nothing but autograd."""
-    return (
-        not is_dynamo_compiling()
-        and type(x) in _PLAIN_OR_NONE
-        and type(weight) in _PLAIN_OR_NONE
-        and type(bias) in _PLAIN_OR_NONE
-        and type(out) in _PLAIN_OR_NONE
-        and not (
-            _is_torch_function_mode_enabled()
-            or _len_torch_dispatch_stack()
-            or _is_any_autocast_enabled()
-            or _are_functorch_transforms_active()
-            or _is_tracing()
-            or forward_ad._current_level >= 0
-            or x.is_meta
-        )
-    )
-
-
-def _needs_gradient(x: Any, weight: Any, bias: Any, out: Any) -> Any:
-    return is_grad_enabled() and (
-        x.requires_grad
-        or (weight is not None and weight.requires_grad)
-        or (bias is not None and bias.requires_grad)
-        or (out is not None and out.requires_grad)
-    )
-
-
-def _observed(
-    x: torch.Tensor,
-    weight: Any,
-    bias: Any,
-    activation: Any,
-    out_dtype: Any,
+    per_call: tuple[Any, ...],
     out: Any,
     device: object,
     variant: str | None,
-) -> torch.Tensor:
-    if weight is None:
-        raise TypeError("weight=None: expected an array")
-    if not all(array is None or isinstance(array, torch.Tensor) for array in (weight, bias, out)):
-        describe_call(LINEAR, (x, weight, bias), (activation, out_dtype), out, device)  # raises
-    if out is not None and _needs_gradient(x, weight, bias, out):
-        raise ValueError("out= has no gradient, but an argument requires one: use torch.no_grad()")
-    x, weight, bias = _autocast(x), _autocast(weight), None if bias is None else _autocast(bias)
-    if in_forward_mode() and any(t is not None and has_tangent(t) for t in (x, weight, bias)):
-        raise ValueError("an argument has a forward-mode tangent: linear has only reverse mode")
-    options = _text(activation), _torch_type(out_dtype)
-    placement = _text(device), _text(variant)
-    if not is_dynamo_compiling():
-        with torch._C._DisableAutocast():
-            if _is_plain(x, weight, bias, out):
-                if _needs_gradient(x, weight, bias, out):
-                    return EagerLinear.apply(x, weight, bias, *options, *placement)
-                return dispatch.run(LINEAR, (x, weight, bias), options, out, *placement)
-    result = linear_operator(x, weight, bias, *options, *placement)
-    return result if out is None else _copy(result, out)
+) -> Any:
+    """For every call outside Dynamo whose first array is a tensor."""
+    if not per_call:
+        if op.signature.has_integer_options:
+            options = op.signature.parse_options(options)
+        if launcher := find((op, options, device, variant), arrays, out):
+            return launcher(arrays, out)
+    return route(op, arrays, options, per_call, out, device, variant)
 
 
-def _autocast(tensor: torch.Tensor) -> torch.Tensor:
-    dtype = autocast_type(tensor)
-    if dtype == tensor.dtype:
-        return tensor
-    if tensor.is_cuda and type(tensor) is torch.nn.Parameter and not is_dynamo_compiling():
-        # Autocast keeps the cast of a weight until its region ends, but only for its own
-        # operators. This one among them returns its operand.
-        tensor = torch.einsum("...->...", tensor)
-    return tensor.to(dtype)
+def route(
+    op: AnyOp,
+    arrays: Arrays,
+    options: tuple[Any, ...],
+    per_call: tuple[Any, ...],
+    out: Any,
+    device: object,
+    variant: str | None,
+    name: Hashable = None,
+) -> Any:
+    """For a call that `find` did not know. `name` is for a caller that asks it under its own."""
+    is_plain, needs_gradient = not (is_observed() or arrays[0].is_meta), False
+    for array in (*arrays, out):
+        if type(array) in PLAIN_TYPES:
+            needs_gradient = needs_gradient or array.requires_grad
+        elif array is not None:
+            is_plain = False
+    for value in per_call:
+        if isinstance(value, torch.Tensor) and (type(value) not in PLAIN_TYPES or value.is_meta):
+            is_plain = False
+    if not is_plain:
+        return _observed_call(op, arrays, options, per_call, out, device, variant)
+    if is_any_autocast_enabled() or has_function_mode():
+        arrays = cast_inputs(op, arrays)
+        # PyTorch's own routine may serve, and must compute in the operands' type.
+        with no_autocast(), no_function_modes():
+            return route(op, arrays, options, per_call, out, device, variant, name)
+    if op.name in GRADIENTS and (needs_gradient or in_forward_mode()):  # the gate refuses others
+        if (out is not None or in_forward_mode()) and (
+            reason := _gradient_refusal(op, op.signature.named(arrays, options, per_call), out)
+        ):
+            raise ValueError(reason)
+        if needs_gradient and is_grad_enabled():
+            return FastPathFunction.apply((op, options, per_call, device, variant), *arrays)
+    return fast_path.call(op, arrays, options, per_call, out, device, variant, name)
 
 
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
+def traced_call(
+    op: AnyOp,
+    arrays: Arrays,
+    options: tuple[Any, ...],
+    per_call: tuple[Any, ...],
+    out: Any,
+    device: object,
+    variant: str | None,
+) -> Any:
+    """For every call under Dynamo. One that the operator cannot take runs or raises eagerly."""
+    reason = _array_refusal(op, arrays, out)
+    if reason is None:
+        arguments = op.signature.named(cast_inputs(op, arrays), options, per_call)
+        encoded, unfit = _encode(op, arguments, device, variant)
+        reason = _gradient_refusal(op, arguments, out) or unfit
+        if reason is None:
+            return _call_operator(op, encoded, out)
+    break_graph(reason)
+    return torch.compiler.disable(_untraced)(op, arrays, options, per_call, out, device, variant)
 
 
-def _torch_type(out_dtype: Any) -> torch.dtype | None:
-    if out_dtype is None or isinstance(out_dtype, torch.dtype):
-        return out_dtype
-    try:
-        return getattr(torch, requested_dtype(out_dtype))
-    except (ValueError, AttributeError):
-        raise TypeError(f"out_dtype={out_dtype!r}: expected a type such as torch.float32") from None
+def _untraced(op: AnyOp, arrays: Arrays, *rest: Any) -> Any:
+    if isinstance(arrays[0], torch.Tensor):
+        return eager_call(op, arrays, *rest)
+    return execute(dispatch.run, op, arrays, *rest)
 
 
-def _copy(result: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-    """`copy_` alone would broadcast, convert and move."""
+def _observed_call(
+    op: AnyOp,
+    arrays: Arrays,
+    options: tuple[Any, ...],
+    per_call: tuple[Any, ...],
+    out: Any,
+    device: object,
+    variant: str | None,
+) -> Any:
+    signature = op.signature
+    signature.require_inputs(arrays)
+    named = zip((*op.inputs[: len(arrays)], "out"), (*arrays, out), strict=True)
+    common_library({name: array for name, array in named if array is not None})
+    on_host = [None if isinstance(value, torch.Tensor) else value for value in per_call]
+    gate.admit(op.name, signature.per_call_names, on_host)
+    per_call = tuple(map(_as_python, per_call))
+    arguments = signature.named(cast_inputs(op, arrays), signature.parse_options(options), per_call)
+    if reason := _gradient_refusal(op, arguments, out):
+        raise ValueError(reason)
+    encoded, unfit = _encode(op, arguments, device, variant)
+    if unfit:
+        raise TypeError(unfit)
+    return _call_operator(op, encoded, out)
+
+
+def _as_python(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _array_refusal(op: AnyOp, arrays: Arrays, out: Any) -> str | None:
+    for declared, array in zip(op.signature.inputs, arrays, strict=True):
+        if not isinstance(array, torch.Tensor) and not (array is None and declared.optional):
+            return f"{declared.name} is not a tensor, as torch.ops.warpwave.{op.name} needs"
+    return None if out is None or isinstance(out, torch.Tensor) else "out is not a tensor"
+
+
+def _gradient_refusal(op: AnyOp, arguments: dict[str, Any], out: Any) -> str | None:
+    for name, value in (*arguments.items(), ("out", out)):
+        if isinstance(value, torch.Tensor):
+            is_reverse, is_forward = value.requires_grad and is_grad_enabled(), has_tangent(value)
+            if op.name not in GRADIENTS and (is_reverse or is_forward):
+                return gradient_refusal(name, op.name)
+            if is_forward:
+                return f"{name} has a forward-mode tangent: {op.name} has only reverse mode"
+            if is_reverse and out is not None:
+                return "out= has no gradient, but an argument requires one: use torch.no_grad()"
+    return None
+
+
+def _encode(
+    op: AnyOp, arguments: dict[str, Any], device: object, variant: str | None
+) -> tuple[list[Any], str | None]:
+    """The operator's arguments, and why it cannot take this call, if it cannot."""
+    schema = OPERATORS[op.name].schema
+    placement = {"device": None if device is None else str(device), "variant": variant}
+    encoded, unfit = schema.encode(arguments | placement)
+    if unfit is None:
+        return encoded, None
+    types = " or ".join([slot.type for slot in schema.slots if slot.parameter == unfit])
+    return encoded, (
+        f"{unfit} does not fit torch.ops.warpwave.{op.name}, which PyTorch needs here:"
+        f" expected {types}, written with Python's own numbers"
+    )
+
+
+def _call_operator(op: AnyOp, encoded: list[Any], out: Any) -> Any:
+    result = OPERATORS[op.name].overload(*encoded)
+    if out is None:
+        return result
+    # `copy_` alone would broadcast, convert and move.
     if out.shape != result.shape:
         raise ValueError(f"out has shape {tuple(out.shape)}: expected {tuple(result.shape)}")
     if out.dtype != result.dtype:
-        raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}, or pass out_dtype")
+        remedy = ", or pass out_dtype" if op.signature.has_out_dtype else ""
+        raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}{remedy}")
     if out.device != result.device:
-        raise ValueError(f"x is on the device {result.device} but out is on {out.device}")
+        first = op.signature.inputs[0].name
+        raise ValueError(f"{first} is on the device {result.device} but out is on {out.device}")
     return out.copy_(result)

@@ -1,12 +1,9 @@
 """Many time steps of a simulation as one plan."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from warpwave.core import Plan, Tensor, UnsupportedError
-from warpwave.core.arguments import is_whole
 from warpwave.core.problem import MAX_SIZE
 from warpwave.ops.common.axes import Operand
 
@@ -39,11 +36,3 @@ def require_one_plan(sides: Sequence[int], steps: int) -> None:
         raise UnsupportedError(f"too large for 32-bit indices: at most {MAX_SIZE:,} a side")
     if steps > MAX_STEPS:
         raise UnsupportedError(f"steps={steps}: a call runs at most {MAX_STEPS} at a time")
-
-
-def step_count(steps: Any) -> int:
-    if not is_whole(steps):
-        raise TypeError(f"steps={steps!r}: expected a whole number")
-    if steps < 0:
-        raise ValueError(f"steps={steps}: expected zero or more")
-    return operator.index(steps)

@@ -4,7 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 
-from warpwave.core import Op, Target, UnsupportedError, Variant
+from warpwave.core import (
+    Meaning,
+    Op,
+    Target,
+    TuningPolicy,
+    UnsupportedError,
+    Variant,
+)
 from warpwave.core.dtypes import ORDERED_TYPES
 from warpwave.core.variant import P
 from warpwave.errors import DeviceError
@@ -16,9 +23,7 @@ MAX_ELEMENTS = 2**48
 _NEAR_OCTAVES = 3
 
 
-class StreamingOp(Op[P]):
-    inputs: tuple[str, ...] = ("x",)
-    vendor_may_serve = False
+class _StreamingMeaning(Meaning[P]):
     dtypes: tuple[str, ...] = ORDERED_TYPES
 
     @abstractmethod
@@ -39,6 +44,10 @@ class StreamingOp(Op[P]):
 
     def flops(self, problem: P) -> int:
         return 0
+
+
+class StreamingPolicy(_StreamingMeaning[P], TuningPolicy[P]):
+    vendor_may_serve = False
 
     def distance(self, problem: P, other: P, target: Target) -> float | None:
         pairs = zip(self.sizes(problem), self.sizes(other), strict=True)
@@ -61,3 +70,7 @@ class StreamingOp(Op[P]):
 
     def _lacks_float64(self, problem: P, target: Target) -> bool:
         return "float64" in self.types(problem).values() and not target.has_float64
+
+
+class StreamingOp(StreamingPolicy[P], Op[P]):
+    pass

@@ -3,49 +3,65 @@
 import operator
 from typing import Any
 
-from warpwave.core import Tensor, Tensors
+from warpwave.core import (
+    Options,
+    Tensor,
+    Tensors,
+)
 from warpwave.core.arguments import is_whole
+from warpwave.core.kinds import Kind
 from warpwave.core.problem import Pair
 from warpwave.core.tensor import require_dtype_of
 from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout, pixel_stride
 
 
-def pair_text(name: str, value: Any) -> str:
+def _pair(name: str, value: Any) -> tuple[int, int]:
     """One whole number or two, as PyTorch takes them."""
     numbers = list(value) if isinstance(value, list | tuple) else [value]
     if len(numbers) not in (1, 2) or not all(map(is_whole, numbers)):
         raise TypeError(f"{name}={value!r}: expected a whole number or a pair of them")
     if min(numbers) < 0:
         raise ValueError(f"{name}={value!r}: expected no negative number")
-    return str(Pair(operator.index(numbers[0]), operator.index(numbers[-1])))
+    return operator.index(numbers[0]), operator.index(numbers[-1])
 
 
-def padding_text(padding: Any) -> str:
-    if not isinstance(padding, str):
-        return pair_text("padding", padding)
-    if padding not in ("same", "valid"):
-        raise ValueError(f"padding={padding!r}: expected 'same', 'valid', a number or a pair")
-    return "0x0" if padding == "valid" else padding
+def _padding(name: str, value: Any) -> tuple[int, int] | str:
+    if not isinstance(value, str):
+        return _pair(name, value)
+    if value not in ("same", "valid"):
+        raise ValueError(f"{name}={value!r}: expected 'same', 'valid', a number or a pair")
+    return (0, 0) if value == "valid" else value
+
+
+PAIR = Kind(_pair, ("int[2]",))
+PADDING = Kind(_padding, ("int[2]", "str"))
 
 
 def batched(tensor: Tensor) -> Tensor:
     return tensor.with_axis(-4) if len(tensor.shape) == 3 else tensor
 
 
-def describe(
-    tensors: Tensors, stride: str, padding: str, dilation: str, groups: int
-) -> tuple[Conv2dProblem, Tensor]:
-    _require_operands(tensors, groups)
+def result(tensors: Tensors, options: Options) -> Tensor:
+    x, (filters, _, *window) = batched(tensors["x"]), tensors["weight"].shape
+    sides = list(x.shape[2:])
+    for axis in () if options.padding == "same" else (0, 1):
+        reach = (window[axis] - 1) * options.dilation[axis] + 1
+        sides[axis] = (sides[axis] + 2 * options.padding[axis] - reach) // options.stride[axis] + 1
+    images = in_layout((x.shape[0], filters, *sides), x.dtype, _has_channels_last(x))
+    return images.trailing(len(tensors["x"].shape))
+
+
+def describe(tensors: Tensors, options: Options) -> Conv2dProblem:
+    _require_operands(tensors, options.groups)
     x, (filters, _, *window) = batched(tensors["x"]), tensors["weight"].shape
     channels_last = _has_channels_last(x)
     layout = "nhwc" if channels_last else "nchw"
     planes = (batched(tensors[name]) for name in ("x", "out") if name in tensors)
     if not channels_last and any(pixel_stride(one) is None for one in planes):
         layout = "strided"
-    settings = (str(Pair(*window)), stride, padding, dilation, groups)
-    problem = Conv2dProblem(*x.shape, filters, *settings, x.dtype, layout, "bias" in tensors)  # type: ignore[call-arg,arg-type]
-    result = in_layout((problem.images, filters, *problem.out_sides), x.dtype, channels_last)
-    return problem, result.trailing(len(tensors["x"].shape))
+    pairs = (window, options.stride, options.padding, options.dilation)
+    settings = (*(p if p == "same" else str(Pair(*p)) for p in pairs), options.groups)
+    return Conv2dProblem(*x.shape, filters, *settings, x.dtype, layout, "bias" in tensors)  # type: ignore[call-arg,arg-type]
 
 
 def _has_channels_last(x: Tensor) -> bool:
@@ -54,12 +70,11 @@ def _has_channels_last(x: Tensor) -> bool:
     ]
     if x.shape[1] == 1:  # only PyTorch keeps the stride of such an axis
         return bool(steps) and x.strides[1] == 1
-    return abs(x.strides[1]) < min(steps) if steps else True
+    # Innermost first: symbolic strides then compare without a guard on the sizes.
+    return all(abs(x.strides[1]) < step for step in reversed(steps))
 
 
 def _require_operands(tensors: Tensors, groups: int) -> None:
-    if "weight" not in tensors:
-        raise TypeError("weight=None: expected an array")
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
     if x.dtype not in CONV_TYPES:
         raise TypeError(f"x has dtype {x.dtype}: conv2d takes {', '.join(CONV_TYPES)}")

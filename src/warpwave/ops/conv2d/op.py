@@ -1,16 +1,26 @@
 """`conv2d` as the registry sees it."""
 
 import math
-import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import Plan, Target, Tensor, Tensors, UnsupportedError, Variant
-from warpwave.core.arguments import is_whole
+from warpwave.core import (
+    Input,
+    Option,
+    Options,
+    Plan,
+    Signature,
+    Target,
+    Tensor,
+    Tensors,
+    UnsupportedError,
+    Variant,
+    kinds,
+)
 from warpwave.core.problem import Pair
 from warpwave.ops.conv2d import arguments
 from warpwave.ops.conv2d.assembly import Assembly
@@ -20,7 +30,7 @@ from warpwave.ops.conv2d.mma import MmaImplicit
 from warpwave.ops.conv2d.portable import Direct, Implicit, Naive
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
 from warpwave.ops.conv2d.wgmma import WgmmaImplicit
-from warpwave.ops.gemm.op import PRODUCT_FAMILIES, ProductOp
+from warpwave.ops.gemm.op import PRODUCT_FAMILIES, GemmPolicy, GemmReference, ProductOp
 
 _FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Cpu, Direct, Naive)
 _POINTWISE = (*PRODUCT_FAMILIES, Assembly)
@@ -30,76 +40,7 @@ _MAX_SIDE, _MAX_SETTING = 2**30, 2**20
 _NEAR_OCTAVES = 2
 
 
-class Conv2d(ProductOp[Conv2dProblem]):
-    name = "conv2d"
-    inputs = ("x", "weight", "bias")
-    typical = Conv2dProblem(16, 128, 28, 28, 128, "3x3", padding="1x1", layout="nhwc")
-    minor_fields = ("bias",)
-    families = (*_FAMILIES, *_POINTWISE)
-    vendors = (NumPyConv2d(), TorchConv2d())
-
-    def bind(
-        self,
-        x: Any,
-        weight: Any,
-        bias: Any = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        if not is_whole(groups):
-            raise TypeError(f"groups={groups!r}: expected a whole number")
-        if groups < 1:
-            raise ValueError(f"groups={groups}: expected 1 or more")
-        stride, dilation = map(arguments.pair_text, ("stride", "dilation"), (stride, dilation))
-        options = (stride, arguments.padding_text(padding), dilation, operator.index(groups))
-        return (x, weight, bias), options
-
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[Conv2dProblem, Tensor]:
-        problem, result = arguments.describe(tensors, *options)
-        self.require_supported(problem)
-        return problem, result
-
-    def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
-        return {name: arguments.batched(tensor) for name, tensor in tensors.items()}
-
-    def allowed_types(self, problem: Conv2dProblem) -> dict[str, tuple[str, ...]]:
-        return {"dtype": CONV_TYPES}
-
-    def require_supported(self, problem: Conv2dProblem) -> None:
-        settings = (*problem.reach, *problem.margin, *Pair.of(problem.stride))
-        if max(problem.height, problem.width) > _MAX_SIDE or max(settings) > _MAX_SETTING:
-            raise UnsupportedError(
-                f"too large for 32-bit indices: an image's side may be at most {_MAX_SIDE:,},"
-                f" and a stride, a padding or a dilated window {_MAX_SETTING:,}"
-            )
-        super().require_supported(problem)
-
-    def not_empty(self, problem: Conv2dProblem) -> Conv2dProblem:
-        if problem.images and problem.filters:
-            return problem
-        return replace(
-            problem, images=problem.images or 1, filters=problem.filters or problem.groups
-        )
-
-    def families_for(self, problem: Conv2dProblem) -> Sequence[type[Variant[Conv2dProblem]]]:
-        return _POINTWISE if problem.is_pointwise else _FAMILIES
-
-    def operands(self, problem: Conv2dProblem) -> dict[str, Tensor]:
-        p, is_last = problem, problem.layout == "nhwc"
-        x = in_layout((p.images, p.channels, p.height, p.width), p.dtype, is_last)
-        if p.layout == "strided":
-            x = replace(Tensor.dense((*x.shape[:3], p.width + 1), p.dtype), shape=x.shape)
-        return {
-            "x": x,
-            "weight": in_layout(
-                (p.filters, p.group_channels, *Pair.of(p.window)), p.dtype, is_last
-            ),
-            **({"bias": Tensor.dense((p.filters,), p.dtype)} if p.bias else {}),
-            "out": in_layout((p.images, p.filters, *p.out_sides), p.dtype, is_last),
-        }
-
+class _Reference(GemmReference[Conv2dProblem]):
     def reference(self, problem: Conv2dProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         exact = on_host(problem, inputs, np.float64)
         return exact.transpose(CHANNELS_LAST) if problem.layout == "nhwc" else exact
@@ -110,6 +51,22 @@ class Conv2d(ProductOp[Conv2dProblem]):
         tensors = self.operands(problem)
         exact = replace(tensors["out"], dtype="float64")
         return Naive().plan(problem, tensors | {"out": exact}, target)
+
+
+class _Policy(GemmPolicy[Conv2dProblem]):
+    families = (*_FAMILIES, *_POINTWISE)
+    vendors = (NumPyConv2d(), TorchConv2d())
+    minor_fields = ("bias",)
+
+    def not_empty(self, problem: Conv2dProblem) -> Conv2dProblem:
+        if problem.images and problem.filters:
+            return problem
+        return replace(
+            problem, images=problem.images or 1, filters=problem.filters or problem.groups
+        )
+
+    def families_for(self, problem: Conv2dProblem) -> Sequence[type[Variant[Conv2dProblem]]]:
+        return _POINTWISE if problem.is_pointwise else _FAMILIES
 
     def lookup_key(self, problem: Conv2dProblem) -> str:
         p = problem
@@ -135,3 +92,52 @@ class Conv2d(ProductOp[Conv2dProblem]):
             "gathered by the copy engine": WgmmaImplicit(128, 128, 1, 1, 1),
         }
         return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
+
+
+class Conv2d(_Reference, _Policy, ProductOp[Conv2dProblem]):
+    name = "conv2d"
+    signature = Signature(
+        Input("x"),
+        Input("weight"),
+        Input("bias", optional=True),
+        Option("stride", arguments.PAIR, 1),
+        Option("padding", arguments.PADDING, 0),
+        Option("dilation", arguments.PAIR, 1),
+        Option("groups", kinds.at_least(1), 1),
+        shape=arguments.result,
+    )
+    typical = Conv2dProblem(16, 128, 28, 28, 128, "3x3", padding="1x1", layout="nhwc")
+
+    def describe(self, tensors: Tensors, options: Options) -> Conv2dProblem:
+        problem = arguments.describe(tensors, options)
+        self.require_supported(problem)
+        return problem
+
+    def arrange(self, tensors: Tensors, options: Options) -> Tensors:
+        return {name: arguments.batched(tensor) for name, tensor in tensors.items()}
+
+    def allowed_types(self, problem: Conv2dProblem) -> dict[str, tuple[str, ...]]:
+        return {"dtype": CONV_TYPES}
+
+    def require_supported(self, problem: Conv2dProblem) -> None:
+        settings = (*problem.reach, *problem.margin, *Pair.of(problem.stride))
+        if max(problem.height, problem.width) > _MAX_SIDE or max(settings) > _MAX_SETTING:
+            raise UnsupportedError(
+                f"too large for 32-bit indices: an image's side may be at most {_MAX_SIDE:,},"
+                f" and a stride, a padding or a dilated window {_MAX_SETTING:,}"
+            )
+        super().require_supported(problem)
+
+    def operands(self, problem: Conv2dProblem) -> dict[str, Tensor]:
+        p, is_last = problem, problem.layout == "nhwc"
+        x = in_layout((p.images, p.channels, p.height, p.width), p.dtype, is_last)
+        if p.layout == "strided":
+            x = replace(Tensor.dense((*x.shape[:3], p.width + 1), p.dtype), shape=x.shape)
+        return {
+            "x": x,
+            "weight": in_layout(
+                (p.filters, p.group_channels, *Pair.of(p.window)), p.dtype, is_last
+            ),
+            **({"bias": Tensor.dense((p.filters,), p.dtype)} if p.bias else {}),
+            "out": in_layout((p.images, p.filters, *p.out_sides), p.dtype, is_last),
+        }

@@ -1,20 +1,43 @@
 """`correlate` as the registry sees it."""
 
 import importlib
-import numbers
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import Target, Tensor, Tensors, UnsupportedError, Variant
+from warpwave.core import (
+    Arrays,
+    Bound,
+    Input,
+    Option,
+    Options,
+    PerCall,
+    Signature,
+    Target,
+    Tensor,
+    Tensors,
+    UnsupportedError,
+    Values,
+    Variant,
+    kinds,
+)
+from warpwave.core.signature import dense_like
 from warpwave.ops.common.baselines import CudnnBaseline, SciPyBaseline
 from warpwave.ops.correlate.problem import IMAGE_MODES, MAX_FILTER, CorrelateProblem
 from warpwave.ops.stencil.registers import March
 from warpwave.ops.stencil.variants import Naive, Tile
-from warpwave.ops.stencil.window import host_weights, require_grid, weights_among
-from warpwave.ops.stencil.window_op import WindowOp, inner_sums, padded, sample_weights, taps_of
+from warpwave.ops.stencil.window import host_weights, require_grid, weight_numbers, weights_among
+from warpwave.ops.stencil.window_op import (
+    WindowOp,
+    WindowPolicy,
+    WindowReference,
+    inner_sums,
+    padded,
+    sample_weights,
+    taps_of,
+)
 
 
 def _weights(problem: CorrelateProblem, arrays: Mapping[str, Any]) -> Any:
@@ -47,55 +70,12 @@ class _TorchCorrelate(CudnnBaseline[CorrelateProblem]):
         return lambda: self.conv2d(image, weights, padding=padding)
 
 
-class Correlate(WindowOp[CorrelateProblem]):
-    name = "correlate"
-    inputs = ("image", "weights")
-    typical = CorrelateProblem(4096, 4096, "5x5")
-    vendors = (_SciPyCorrelate("numpy"), _SciPyCorrelate("cupy"), _TorchCorrelate())
+class _Options(NamedTuple):
+    mode: str
+    window: tuple[int, ...] | None  # the shape of weights that are on the host
 
-    def bind(
-        self, image: Any, weights: Any, *, mode: str = "reflect", cval: float = 0
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        """Weights that are not arrays like the image travel among the call's numbers."""
-        if not isinstance(cval, numbers.Real):
-            raise TypeError(f"cval={cval!r}: expected a real number")
-        is_same_kind = isinstance(weights, type(image)) or isinstance(image, type(weights))
-        is_alike = is_same_kind and all(
-            getattr(weights, name, None) == getattr(image, name, None)
-            for name in ("dtype", "device")
-        )
-        if is_alike:
-            return (image, weights), (mode, None)
-        return (image, None), (mode, host_weights(weights).shape)
 
-    def describe(
-        self, tensors: Tensors, options: tuple[Any, ...]
-    ) -> tuple[CorrelateProblem, Tensor]:
-        image, (mode, shape) = tensors["image"], options
-        shape = tensors["weights"].shape if shape is None else shape
-        require_grid("image", image, (2,))
-        if len(shape) != 2 or not 0 < min(shape) <= max(shape) <= MAX_FILTER:
-            raise ValueError(
-                f"weights has shape {shape}: expected two sides from 1 to {MAX_FILTER}"
-            )
-        if not isinstance(mode, str) or mode not in IMAGE_MODES:
-            raise ValueError(f"mode={mode!r}: expected one of {', '.join(map(repr, IMAGE_MODES))}")
-        (height, width), (rows, columns) = image.shape, shape
-        problem = CorrelateProblem(height, width, f"{rows}x{columns}", image.dtype, mode)
-        return problem, Tensor.dense(image.shape, image.dtype)
-
-    def require_supported(self, problem: CorrelateProblem) -> None:
-        super().require_supported(problem)
-        if not 0 < min(problem.extent) <= max(problem.extent) <= MAX_FILTER:
-            raise UnsupportedError(
-                f"window={problem.window}: expected sides from 1 to {MAX_FILTER}"
-            )
-
-    def operands(self, problem: CorrelateProblem) -> dict[str, Tensor]:
-        image = Tensor.dense(problem.sides[1:], problem.dtype)
-        weights = Tensor.dense(problem.extent[1:], problem.dtype)
-        return {"image": image, "weights": weights, "out": image}
-
+class _Reference(WindowReference[CorrelateProblem]):
     def sample_input(self, problem: CorrelateProblem, name: str) -> NDArray[Any] | None:
         return sample_weights(problem)[0] if name == "weights" else None
 
@@ -109,6 +89,10 @@ class Correlate(WindowOp[CorrelateProblem]):
         image = padded(inputs["image"].astype(np.float64), extent, problem.mode, beyond)
         return np.asarray(inner_sums(image, extent, taps_of(inputs["weights"])))
 
+
+class _Policy(WindowPolicy[CorrelateProblem]):
+    vendors = (_SciPyCorrelate("numpy"), _SciPyCorrelate("cupy"), _TorchCorrelate())
+
     def ladder(
         self, problem: CorrelateProblem, target: Target
     ) -> Sequence[tuple[str, Variant[CorrelateProblem]]]:
@@ -119,3 +103,53 @@ class Correlate(WindowOp[CorrelateProblem]):
             "register tiles": March(128, 1, 1, 1, 1, 64),
         }
         return self.runnable(rungs, problem, target)
+
+
+class Correlate(_Reference, _Policy, WindowOp[CorrelateProblem]):
+    name = "correlate"
+    signature = Signature(
+        Input("image"),
+        PerCall("weights", kinds.unchecked("Tensor")),
+        keywords=(
+            Option("mode", kinds.one_of(*IMAGE_MODES), "reflect"),
+            PerCall("cval", kinds.REAL, 0),
+        ),
+        shape=dense_like("image"),
+    )
+    extra_inputs = ("weights",)
+    typical = CorrelateProblem(4096, 4096, "5x5")
+
+    def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
+        """Weights that are not arrays like the image travel among the call's numbers."""
+        (image,), weights, numbers = arrays, values["weights"], {"cval": values["cval"]}
+        if (
+            (isinstance(weights, type(image)) or isinstance(image, type(weights)))
+            and getattr(weights, "dtype", None) == getattr(image, "dtype", None)
+            and getattr(weights, "device", None) == getattr(image, "device", None)
+        ):
+            return (image, weights), _Options(options.mode, None), numbers
+        weights = host_weights(weights)
+        numbers |= weight_numbers(weights)
+        return (image, None), _Options(options.mode, weights.shape), numbers
+
+    def describe(self, tensors: Tensors, options: _Options) -> CorrelateProblem:
+        require_grid("image", image := tensors["image"], (2,))
+        shape = tensors["weights"].shape if options.window is None else options.window
+        if len(shape) != 2 or not 0 < min(shape) <= max(shape) <= MAX_FILTER:
+            raise ValueError(
+                f"weights has shape {shape}: expected two sides from 1 to {MAX_FILTER}"
+            )
+        (height, width), (rows, columns) = image.shape, shape
+        return CorrelateProblem(height, width, f"{rows}x{columns}", image.dtype, options.mode)
+
+    def require_supported(self, problem: CorrelateProblem) -> None:
+        super().require_supported(problem)
+        if not 0 < min(problem.extent) <= max(problem.extent) <= MAX_FILTER:
+            raise UnsupportedError(
+                f"window={problem.window}: expected sides from 1 to {MAX_FILTER}"
+            )
+
+    def operands(self, problem: CorrelateProblem) -> dict[str, Tensor]:
+        image = Tensor.dense(problem.sides[1:], problem.dtype)
+        weights = Tensor.dense(problem.extent[1:], problem.dtype)
+        return {"image": image, "weights": weights, "out": image}

@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from warpwave.core import Launch, Op, Plan, Target, Tolerance, UnsupportedError, Variant, ceil_div
+from warpwave.core import (
+    Launch,
+    Op,
+    Plan,
+    Reference,
+    Target,
+    Tolerance,
+    TuningPolicy,
+    UnsupportedError,
+    Variant,
+    ceil_div,
+)
 from warpwave.core.dtypes import itemsize, real_dtype, unit_roundoff
 from warpwave.core.problem import MAX_SIZE
 from warpwave.errors import DeviceError
@@ -27,28 +38,7 @@ _MODULES = (wgmma, mma, mma_double, matrix_cores, unpacked, packed, pipelined, s
 PRODUCT_FAMILIES = tuple(family for module in _MODULES for family in module.FAMILIES)
 
 
-class ProductOp(Op[P]):
-    families: Sequence[type[Variant[P]]] = PRODUCT_FAMILIES
-
-    @abstractmethod
-    def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
-        """By the name of a field."""
-
-    def not_empty(self, problem: P) -> P:
-        """An empty result launches nothing, so the kernels for one row or column will do."""
-        if problem.M and problem.N:
-            return problem
-        return replace(problem, M=problem.M or 1, N=problem.N or 1)  # type: ignore[call-arg]
-
-    def require_supported(self, problem: P) -> None:
-        for name, allowed in self.allowed_types(problem).items():
-            if (value := getattr(problem, name)) not in allowed:
-                raise UnsupportedError(f"{name}={value}: {self.name} supports {', '.join(allowed)}")
-        if max(problem.M, problem.N, problem.K, problem.batch) > MAX_SIZE:
-            raise UnsupportedError(
-                f"too large for memory and for 32-bit indices: a size may be at most {MAX_SIZE:,}"
-            )
-
+class GemmReference(Reference[P]):
     def reference_plan(self, problem: P, target: Target) -> Plan | None:
         if target.is_cpu or not target.has_float64:
             return None
@@ -67,11 +57,15 @@ class ProductOp(Op[P]):
         summing = (roundings + 16) * 2 * unit_roundoff(problem.sum_dtype)
         return Tolerance(unit_roundoff(problem.out_dtype) + summing / 4, summing)
 
-    def flops(self, problem: P) -> int:
-        return 2 * problem.multiply_adds * problem.batch * problem.M * problem.N * problem.K
 
-    def arithmetic(self, problem: P) -> str:
-        return "16-bit" if problem.dtype in NARROW_TYPES else real_dtype(problem.dtype)
+class GemmPolicy(TuningPolicy[P]):
+    families: Sequence[type[Variant[P]]] = PRODUCT_FAMILIES
+
+    def not_empty(self, problem: P) -> P:
+        """An empty result launches nothing, so the kernels for one row or column will do."""
+        if problem.M and problem.N:
+            return problem
+        return replace(problem, M=problem.M or 1, N=problem.N or 1)  # type: ignore[call-arg]
 
     def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
         if _lacks_float64(problem, target):
@@ -104,6 +98,27 @@ class ProductOp(Op[P]):
             ),
         }
         return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
+
+
+class ProductOp(GemmReference[P], GemmPolicy[P], Op[P]):
+    @abstractmethod
+    def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
+        """By the name of a field."""
+
+    def require_supported(self, problem: P) -> None:
+        for name, allowed in self.allowed_types(problem).items():
+            if (value := getattr(problem, name)) not in allowed:
+                raise UnsupportedError(f"{name}={value}: {self.name} supports {', '.join(allowed)}")
+        if max(problem.M, problem.N, problem.K, problem.batch) > MAX_SIZE:
+            raise UnsupportedError(
+                f"too large for memory and for 32-bit indices: a size may be at most {MAX_SIZE:,}"
+            )
+
+    def flops(self, problem: P) -> int:
+        return 2 * problem.multiply_adds * problem.batch * problem.M * problem.N * problem.K
+
+    def arithmetic(self, problem: P) -> str:
+        return "16-bit" if problem.dtype in NARROW_TYPES else real_dtype(problem.dtype)
 
 
 class _Reference(Naive):

@@ -22,10 +22,6 @@ class Binning:
     spacing: str
     numbers: dict[str, Any]  # the kernels' parameters of those names
 
-    @property
-    def options(self) -> tuple[int, str, str]:
-        return max(len(self.edges) - 1, 0), self.edges.dtype.name, self.spacing
-
 
 def bin_count(bins: Any) -> int | None:
     """None if `bins` lists the edges."""

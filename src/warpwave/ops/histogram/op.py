@@ -1,15 +1,32 @@
-"""`histogram` as the registry sees it. Its second input is the array of edges."""
+"""`histogram` as the registry sees it. Its kernels also read the second output, the edges."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, UnsupportedError, Variant
+from warpwave.core import (
+    EXACT,
+    Arrays,
+    Bound,
+    Input,
+    Options,
+    PerCall,
+    Reference,
+    Signature,
+    Target,
+    Tensor,
+    Tensors,
+    Tolerance,
+    UnsupportedError,
+    Values,
+    Variant,
+    kinds,
+)
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
 from warpwave.ops.common.streaming import ArrayBaseline, random_values, require_ordered
-from warpwave.ops.common.streaming_op import StreamingOp
+from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for, measured
 from warpwave.ops.histogram.problem import (
     MAX_BINS,
@@ -41,66 +58,24 @@ class _TorchHistogram(ArrayBaseline[HistogramProblem]):
             out.copy_(x.cpu().double().histogram(arrays["edges"].cpu().double()).hist)
 
 
-class Histogram(StreamingOp[HistogramProblem]):
-    name = "histogram"
-    inputs = ("x", "edges")
-    typical = HistogramProblem(2**26)
-    families = (Replicated, Atomic)
-    vendors = (_ArrayHistogram("numpy"), _ArrayHistogram("cupy"), _TorchHistogram("torch", False))
+class Bins(NamedTuple):
+    """What selects a kernel, of all that `bins` and `range` say."""
 
-    def bind(
-        self, x: Any, bins: Any = 10, range: Any = None
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        """Only describes a call. `ww.histogram` finds the range, and makes the array of edges."""
-        dtype, count = type_of(x), bin_count(bins)
-        if dtype is None or (count and range is None):
-            return (x, None), (count, natural_edge_type(dtype or ""), "even")
-        return (x, None), binning_for(dtype, bins, range).options
+    edge_count: int
+    edge_dtype: str
+    spacing: str
 
-    def describe(
-        self, tensors: Tensors, options: tuple[Any, ...]
-    ) -> tuple[HistogramProblem, Tensor]:
-        x, (bins, edge_dtype, spacing) = tensors["x"], options
-        require_ordered(x)
-        problem = HistogramProblem(x.size, bins, x.dtype, edge_dtype, spacing)
-        return problem, Tensor.dense((bins,), "int64")
+    @classmethod
+    def of(cls, binning: Binning) -> "Bins":
+        return cls(len(binning.edges), binning.edges.dtype.name, binning.spacing)
 
-    def sizes(self, problem: HistogramProblem) -> tuple[int, ...]:
-        return (problem.length,)
 
-    def types(self, problem: HistogramProblem) -> dict[str, str]:
-        named = {"dtype": problem.dtype, "edge_dtype": problem.edge_dtype}
-        is_known = set(named.values()) <= set(ORDERED_TYPES)
-        return named | ({"number": problem.number} if is_known else {})
+def _results(tensors: Tensors, bins: Bins) -> tuple[Tensor, Tensor]:
+    counts = Tensor.dense((max(bins.edge_count - 1, 0),), "int64")
+    return counts, Tensor.dense((bins.edge_count,), bins.edge_dtype)
 
-    def require_supported(self, problem: HistogramProblem) -> None:
-        super().require_supported(problem)
-        if problem.bins > MAX_BINS:
-            raise UnsupportedError(f"bins={problem.bins}: at most {MAX_BINS:,}")
-        if problem.edge_dtype in ("bool", "bfloat16"):
-            raise UnsupportedError(f"edge_dtype={problem.edge_dtype}: NumPy has no such edges")
-        if problem.spacing == "even" and _sample_binning(problem).spacing != "even":
-            raise UnsupportedError(
-                f"edge_dtype={problem.edge_dtype} cannot space {problem.bins} bins evenly"
-            )
 
-    def lookup_key(self, problem: HistogramProblem) -> str:
-        octave = (problem.bins - 1).bit_length()
-        return f"{problem.dtype} {problem.edge_dtype} {problem.spacing} {octave}"
-
-    def distance(
-        self, problem: HistogramProblem, other: HistogramProblem, target: Target
-    ) -> float | None:
-        is_comparable = problem.values == other.values
-        return super().distance(problem, other, target) if is_comparable else None
-
-    def operands(self, problem: HistogramProblem) -> dict[str, Tensor]:
-        return {
-            "x": Tensor.dense((problem.length,), problem.dtype),
-            "edges": Tensor.dense((problem.bins + 1,), problem.edge_dtype),
-            "out": Tensor.dense((problem.bins,), "int64"),
-        }
-
+class _Reference(Reference[HistogramProblem]):
     def sample_input(self, problem: HistogramProblem, name: str) -> NDArray[Any]:
         if name == "edges":
             return _sample_binning(problem).edges
@@ -127,6 +102,21 @@ class Histogram(StreamingOp[HistogramProblem]):
     def tolerance(self, problem: HistogramProblem) -> Tolerance:
         return EXACT
 
+
+class _Policy(StreamingPolicy[HistogramProblem]):
+    families = (Replicated, Atomic)
+    vendors = (_ArrayHistogram("numpy"), _ArrayHistogram("cupy"), _TorchHistogram("torch", False))
+
+    def lookup_key(self, problem: HistogramProblem) -> str:
+        octave = (problem.bins - 1).bit_length()
+        return f"{problem.dtype} {problem.edge_dtype} {problem.spacing} {octave}"
+
+    def distance(
+        self, problem: HistogramProblem, other: HistogramProblem, target: Target
+    ) -> float | None:
+        is_comparable = problem.values == other.values
+        return super().distance(problem, other, target) if is_comparable else None
+
     def ladder(
         self, problem: HistogramProblem, target: Target
     ) -> Sequence[tuple[str, Variant[HistogramProblem]]]:
@@ -137,6 +127,59 @@ class Histogram(StreamingOp[HistogramProblem]):
             "aggregated": Atomic(1, 1, 1),
         }
         return self.runnable(rungs, problem, target)
+
+
+class Histogram(_Reference, _Policy, StreamingOp[HistogramProblem]):
+    name = "histogram"
+    signature = Signature(
+        Input("x"),
+        PerCall("bins", kinds.unchecked("int", "Tensor"), 10),
+        PerCall("range", kinds.unchecked("Scalar[]"), None),
+        outputs=("counts", "edges"),
+        shape=_results,
+    )
+    extra_inputs = ("edges",)
+    typical = HistogramProblem(2**26)
+
+    def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
+        """Only describes a call. Its driver finds a missing range, and makes the array of edges."""
+        (x,), bins, span = arrays, values["bins"], values["range"]
+        dtype, count = type_of(x), bin_count(bins)
+        if dtype is None or (count and span is None):
+            return (x, None), Bins((count or 0) + 1, natural_edge_type(dtype or ""), "even"), {}
+        binning = binning_for(dtype, bins, span)
+        return (x, None), Bins.of(binning), binning.numbers
+
+    def describe(self, tensors: Tensors, options: Bins) -> HistogramProblem:
+        require_ordered(x := tensors["x"])
+        bins = max(options.edge_count - 1, 0)
+        return HistogramProblem(x.size, bins, x.dtype, options.edge_dtype, options.spacing)
+
+    def sizes(self, problem: HistogramProblem) -> tuple[int, ...]:
+        return (problem.length,)
+
+    def types(self, problem: HistogramProblem) -> dict[str, str]:
+        named = {"dtype": problem.dtype, "edge_dtype": problem.edge_dtype}
+        is_known = set(named.values()) <= set(ORDERED_TYPES)
+        return named | ({"number": problem.number} if is_known else {})
+
+    def require_supported(self, problem: HistogramProblem) -> None:
+        super().require_supported(problem)
+        if problem.bins > MAX_BINS:
+            raise UnsupportedError(f"bins={problem.bins}: at most {MAX_BINS:,}")
+        if problem.edge_dtype in ("bool", "bfloat16"):
+            raise UnsupportedError(f"edge_dtype={problem.edge_dtype}: NumPy has no such edges")
+        if problem.spacing == "even" and _sample_binning(problem).spacing != "even":
+            raise UnsupportedError(
+                f"edge_dtype={problem.edge_dtype} cannot space {problem.bins} bins evenly"
+            )
+
+    def operands(self, problem: HistogramProblem) -> dict[str, Tensor]:
+        return {
+            "x": Tensor.dense((problem.length,), problem.dtype),
+            "edges": Tensor.dense((problem.bins + 1,), problem.edge_dtype),
+            "out": Tensor.dense((problem.bins,), "int64"),
+        }
 
 
 def type_of(array: Any) -> str | None:

@@ -1,6 +1,6 @@
 """`life` as the registry sees it."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,29 @@ from numpy.typing import NDArray
 
 from warpwave.core import (
     EXACT,
+    Input,
+    Option,
+    Options,
     Plan,
+    Reference,
+    Signature,
     Target,
     Tensor,
     Tensors,
     Tolerance,
     Variant,
+    kinds,
 )
+from warpwave.core.kinds import Kind
 from warpwave.core.problem import MAX_SIZE
-from warpwave.ops.common.stepping import MAX_STEPS, require_one_plan, step_count
+from warpwave.core.signature import dense_like
+from warpwave.ops.common.stepping import MAX_STEPS, require_one_plan
 from warpwave.ops.common.streaming import ArrayBaseline
-from warpwave.ops.common.streaming_op import StreamingOp
-from warpwave.ops.life.problem import LifeProblem, rule_text
+from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
+from warpwave.ops.life.problem import LifeProblem, neighbour_counts, rule_text
 from warpwave.ops.life.variants import Bytes, Cpu, Packed, Tile
+
+_COUNTS = Kind(neighbour_counts, ("int[]",))
 
 
 def _by_rolling(module: Any, world: Any, problem: LifeProblem) -> Any:
@@ -38,55 +48,12 @@ def _by_rolling(module: Any, world: Any, problem: LifeProblem) -> Any:
     return alive
 
 
-class _Peer(ArrayBaseline[LifeProblem]):
+class _Baseline(ArrayBaseline[LifeProblem]):
     def run(self, problem: LifeProblem, arrays: Mapping[str, Any]) -> None:
         arrays["out"][...] = _by_rolling(self.module, arrays["world"], problem)
 
 
-class Life(StreamingOp[LifeProblem]):
-    name = "life"
-    inputs = ("world",)
-    typical = LifeProblem(256, 256, 256, 8)
-    minor_fields = ("steps",)
-    families = (Packed, Cpu, Tile, Bytes)
-    vendors = (_Peer("numpy"), _Peer("cupy"), _Peer("torch", graphs=False))
-
-    def bind(
-        self,
-        world: Any,
-        steps: int = 1,
-        *,
-        birth: Iterable[int] = (6,),
-        survive: Iterable[int] = (5, 6, 7),
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        rule = rule_text("birth", birth), rule_text("survive", survive)
-        return (world,), (min(step_count(steps), MAX_STEPS), *rule)
-
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[LifeProblem, Tensor]:
-        world = tensors["world"]
-        if world.dtype not in ("uint8", "bool"):
-            raise TypeError(f"world has dtype {world.dtype}: expected uint8 or bool")
-        if len(world.shape) != 3 or max(world.shape) > MAX_SIZE:
-            raise ValueError(f"world has shape {world.shape}: expected 3 sides up to {MAX_SIZE:,}")
-        return LifeProblem(*world.shape, *options), Tensor.dense(world.shape, world.dtype)
-
-    def sizes(self, problem: LifeProblem) -> tuple[int, ...]:
-        return problem.sides
-
-    def require_supported(self, problem: LifeProblem) -> None:
-        super().require_supported(problem)
-        require_one_plan(problem.sides, problem.steps)
-
-    def lookup_key(self, problem: LifeProblem) -> str:
-        return "one step" if problem.steps == 1 else "steps"
-
-    def operands(self, problem: LifeProblem) -> dict[str, Tensor]:
-        return dict.fromkeys(("world", "out"), Tensor.dense(problem.sides, "uint8"))
-
-    def bytes_moved(self, problem: LifeProblem) -> int:
-        """The bytes once, and a bit for each cell in every step."""
-        return 2 * problem.cells + problem.steps * problem.cells // 4
-
+class _Reference(Reference[LifeProblem]):
     def sample_input(self, problem: LifeProblem, name: str) -> NDArray[Any]:
         draws = np.random.default_rng(0).integers(4, size=problem.sides, dtype=np.uint8)
         return np.asarray(draws == 0).view(np.uint8)
@@ -100,6 +67,15 @@ class Life(StreamingOp[LifeProblem]):
     def reference_plan(self, problem: LifeProblem, target: Target) -> Plan | None:
         return None if target.is_cpu else Bytes().plan(problem, self.operands(problem), target)
 
+
+class _Policy(StreamingPolicy[LifeProblem]):
+    families = (Packed, Cpu, Tile, Bytes)
+    vendors = (_Baseline("numpy"), _Baseline("cupy"), _Baseline("torch", graphs=False))
+    minor_fields = ("steps",)
+
+    def lookup_key(self, problem: LifeProblem) -> str:
+        return "one step" if problem.steps == 1 else "steps"
+
     def ladder(
         self, problem: LifeProblem, target: Target
     ) -> Sequence[tuple[str, Variant[LifeProblem]]]:
@@ -110,3 +86,38 @@ class Life(StreamingOp[LifeProblem]):
             "bit-packed": Packed(128, 1, 1, 32),
         }
         return self.runnable(rungs, problem, target)
+
+
+class Life(_Reference, _Policy, StreamingOp[LifeProblem]):
+    name = "life"
+    signature = Signature(
+        Input("world"),
+        Option("steps", kinds.at_least(0), 1),
+        keywords=(Option("birth", _COUNTS, (6,)), Option("survive", _COUNTS, (5, 6, 7))),
+        shape=dense_like("world"),
+    )
+    typical = LifeProblem(256, 256, 256, 8)
+
+    def describe(self, tensors: Tensors, options: Options) -> LifeProblem:
+        world = tensors["world"]
+        if world.dtype not in ("uint8", "bool"):
+            raise TypeError(f"world has dtype {world.dtype}: expected uint8 or bool")
+        if len(world.shape) != 3 or max(world.shape) > MAX_SIZE:
+            raise ValueError(f"world has shape {world.shape}: expected 3 sides up to {MAX_SIZE:,}")
+        (depth, height, width), steps = world.shape, min(options.steps, MAX_STEPS)
+        rule = rule_text(options.birth), rule_text(options.survive)
+        return LifeProblem(depth, height, width, steps, *rule)
+
+    def sizes(self, problem: LifeProblem) -> tuple[int, ...]:
+        return problem.sides
+
+    def require_supported(self, problem: LifeProblem) -> None:
+        super().require_supported(problem)
+        require_one_plan(problem.sides, problem.steps)
+
+    def operands(self, problem: LifeProblem) -> dict[str, Tensor]:
+        return dict.fromkeys(("world", "out"), Tensor.dense(problem.sides, "uint8"))
+
+    def bytes_moved(self, problem: LifeProblem) -> int:
+        """The bytes once, and a bit for each cell in every step."""
+        return 2 * problem.cells + problem.steps * problem.cells // 4

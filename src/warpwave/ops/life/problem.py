@@ -14,15 +14,20 @@ from warpwave.core.problem import field, parse_size
 NEIGHBOURS = 26
 
 
-def rule_text(name: str, counts: Any) -> str:
-    """As a field holds it: 5x6x7, which no spreadsheet takes for a number or a date."""
+def neighbour_counts(name: str, counts: Any) -> tuple[int, ...]:
+    """Validates half of a call's rule."""
     listed: list[Any] = list(counts) if isinstance(counts, Iterable) else [None]
     if not all(map(is_whole, listed)):
         raise TypeError(f"{name}={counts!r}: expected counts of neighbours, such as (5, 6, 7)")
     ordered = sorted(set(map(operator.index, listed)))
     if ordered and not 0 <= ordered[0] <= ordered[-1] <= NEIGHBOURS:
         raise ValueError(f"{name}={counts!r}: a cell has from 0 to {NEIGHBOURS} neighbours")
-    return "x".join(map(str, ordered)) or "none"
+    return tuple(ordered)
+
+
+def rule_text(counts: Iterable[int]) -> str:
+    """As a field holds it: 5x6x7, which no spreadsheet takes for a number or a date."""
+    return "x".join(map(str, sorted(set(counts)))) or "none"
 
 
 def parse_counts(value: object) -> list[int]:
@@ -39,7 +44,7 @@ def parse_counts(value: object) -> list[int]:
 
 
 def _parse_rule(value: object) -> str:
-    return rule_text("rule", parse_counts(value))
+    return rule_text(parse_counts(value))
 
 
 @dataclass(frozen=True)

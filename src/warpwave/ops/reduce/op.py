@@ -1,18 +1,35 @@
 """`reduce` as the registry sees it, and what `scan` shares with it."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import EXACT, Target, Tensor, Tensors, Tolerance, Variant
+from warpwave.core import (
+    EXACT,
+    Arrays,
+    Bound,
+    Input,
+    Option,
+    Options,
+    Reference,
+    Signature,
+    Target,
+    Tensor,
+    Tensors,
+    Tolerance,
+    Values,
+    Variant,
+    kinds,
+)
 from warpwave.core.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
+from warpwave.core.kinds import Kind
 from warpwave.ops.common.axes import axis_index, axis_indices, element_count
 from warpwave.ops.common.streaming import ArrayBaseline, random_values, require_ordered
-from warpwave.ops.common.streaming_op import StreamingOp
+from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
 from warpwave.ops.reduce.assembly import Assembly
 from warpwave.ops.reduce.passes import Lines
 from warpwave.ops.reduce.problem import REDUCTIONS, LinesProblem, ReduceProblem, result_type
@@ -21,16 +38,7 @@ from warpwave.ops.reduce.variants import Shuffles, Tree, split_axes
 P = TypeVar("P", bound=LinesProblem)
 
 
-class LinesOp(StreamingOp[P]):
-    def sizes(self, problem: P) -> tuple[int, ...]:
-        return problem.outer, problem.length, problem.inner
-
-    def types(self, problem: P) -> dict[str, str]:
-        return {"dtype": problem.dtype, "out_dtype": problem.out_dtype}
-
-    def lookup_key(self, problem: P) -> str:
-        return f"{problem.dtype} {problem.reduction} {problem.out_dtype} {problem.inner > 1}"
-
+class LinesReference(Reference[P]):
     def sample_input(self, problem: P, name: str) -> NDArray[Any]:
         x = self.operands(problem)["x"]
         if problem.is_exact or problem.dtype in FLOAT_TYPES:
@@ -57,6 +65,24 @@ class LinesOp(StreamingOp[P]):
         return x, numpy_dtype(problem.out_dtype)
 
 
+class LinesOp(LinesReference[P], StreamingOp[P]):
+    def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
+        # PyTorch sums unsigned integers as int64, and only its dtypes have `is_signed`.
+        is_signed = getattr(getattr(arrays[0], "dtype", None), "is_signed", True)
+        if not is_signed and options.op == "sum" and options.dtype is None:
+            options = options._replace(dtype="int64")
+        return arrays, options, values
+
+    def sizes(self, problem: P) -> tuple[int, ...]:
+        return problem.outer, problem.length, problem.inner
+
+    def types(self, problem: P) -> dict[str, str]:
+        return {"dtype": problem.dtype, "out_dtype": problem.out_dtype}
+
+    def lookup_key(self, problem: P) -> str:
+        return f"{problem.dtype} {problem.reduction} {problem.out_dtype} {problem.inner > 1}"
+
+
 class _ArrayReduce(ArrayBaseline[ReduceProblem]):
     def run(self, problem: ReduceProblem, arrays: Mapping[str, Any]) -> None:
         x, out = arrays["x"], arrays["out"]
@@ -74,43 +100,69 @@ class _ArrayReduce(ArrayBaseline[ReduceProblem]):
             out[...] = getattr(self.module, f"a{problem.reduction}")(x, axes, keepdims=True)
 
 
-class Reduce(LinesOp[ReduceProblem]):
-    name = "reduce"
-    typical = ReduceProblem(2**26)
-    minor_fields = ("outer", "inner")
+def _axes(name: str, value: Any) -> int | tuple[int, ...]:
+    if isinstance(value, tuple):
+        return tuple(kinds.whole_number(name, axis) for axis in value)
+    return kinds.whole_number(name, value)
+
+
+def _result(tensors: Tensors, options: Options) -> Tensor:
+    x = tensors["x"]
+    axes = _reduced_axes(options, len(x.shape))
+    kept = (at for at in range(len(x.shape)) if options.keepdims or at not in axes)
+    shape = tuple(1 if at in axes else x.shape[at] for at in kept)
+    return Tensor.dense(shape, result_type(x.dtype, options.op, options.dtype))
+
+
+class _Policy(StreamingPolicy[ReduceProblem]):
     families = (Shuffles, Tree, Assembly)
     vendors = tuple(map(_ArrayReduce, ("numpy", "torch", "cupy")))
+    minor_fields = ("outer", "inner")
 
-    def bind(
-        self, x: Any, op: str = "sum", axis: Any = None, *, dtype: Any = None, keepdims: Any = False
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        return (x,), (op, axis, dtype, keeps_unsigned(x), bool(keepdims))
+    def ladder(
+        self, problem: ReduceProblem, target: Target
+    ) -> Sequence[tuple[str, Variant[ReduceProblem]]]:
+        rungs = {
+            "divergent tree": Tree(0, 0, 2),
+            "convergent tree": Tree(1, 0, 2),
+            "shared memory": Tree(1, 1, 2),
+            "coarsened": Tree(1, 1, 32),
+            "warp shuffles, vector loads": Shuffles(256, 32),
+        }
+        return self.runnable(rungs, problem, target)
 
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[ReduceProblem, Tensor]:
-        x, (reduction, axis, dtype, unsigned, keepdims) = tensors["x"], options
-        require_reduction(reduction, REDUCTIONS)
+
+class Reduce(_Policy, LinesOp[ReduceProblem]):
+    name = "reduce"
+    signature = Signature(
+        Input("x"),
+        Option("op", kinds.one_of(*REDUCTIONS), "sum"),
+        Option("axis", Kind(_axes, ("int", "int[]")), None),
+        keywords=(Option("dtype", kinds.DTYPE, None), Option("keepdims", kinds.FLAG, False)),
+        shape=_result,
+    )
+    typical = ReduceProblem(2**26)
+
+    def describe(self, tensors: Tensors, options: Options) -> ReduceProblem:
+        x, reduction = tensors["x"], options.op
         require_ordered(x)
-        axes = _reduced_axes(axis, len(x.shape), reduction)
+        axes = _reduced_axes(options, len(x.shape))
         if reduction != "sum" and not all(x.shape[axis] for axis in axes):
             raise ValueError(f"x has shape {x.shape}: the {reduction} of no elements is undefined")
-        out_dtype = result_type(x.dtype, reduction, dtype, unsigned)
-        shape = tuple(1 if at in axes else n for at, n in enumerate(x.shape))
-        squeezed = tuple(n for at, n in enumerate(x.shape) if at not in axes)
-        result = Tensor.dense(shape if keepdims else squeezed, out_dtype)
-        if not result.size:
-            return ReduceProblem(1, 0, 1, x.dtype, reduction, out_dtype), result
-        out = Tensor.dense(shape, out_dtype)
+        out = _result(tensors, options._replace(keepdims=True))
+        if not out.size:
+            return ReduceProblem(1, 0, 1, x.dtype, reduction, out.dtype)
         (*others, along), kept = split_axes(x, out, reduction.startswith("arg"))
         sizes = Lines.of(along, kept + others).sizes
         if others and reduction.startswith("arg"):
             sizes = element_count([*others, along]), 1, 1
-        return ReduceProblem(*sizes, x.dtype, reduction, out_dtype), result
+        return ReduceProblem(*sizes, x.dtype, reduction, out.dtype)
 
-    def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
+    def arrange(self, tensors: Tensors, options: Options) -> Tensors:
         """`out` as if with `keepdims`."""
-        out, rank, (reduction, axis, *_) = tensors["out"], len(tensors["x"].shape), options
+        out, rank = tensors["out"], len(tensors["x"].shape)
         if len(out.shape) < rank:
-            for at in sorted(_reduced_axes(axis, rank, reduction), reverse=True):
+            for at in sorted(_reduced_axes(options, rank), reverse=True):
                 out = out.with_axis(at - rank)
         return {**tensors, "out": out}
 
@@ -126,33 +178,12 @@ class Reduce(LinesOp[ReduceProblem]):
             return np.asarray(x.sum(1, dtype))
         return np.asarray(getattr(x, problem.reduction)(1), dtype)
 
-    def ladder(
-        self, problem: ReduceProblem, target: Target
-    ) -> Sequence[tuple[str, Variant[ReduceProblem]]]:
-        rungs = {
-            "divergent tree": Tree(0, 0, 2),
-            "convergent tree": Tree(1, 0, 2),
-            "shared memory": Tree(1, 1, 2),
-            "coarsened": Tree(1, 1, 32),
-            "warp shuffles, vector loads": Shuffles(256, 32),
-        }
-        return self.runnable(rungs, problem, target)
 
-
-def keeps_unsigned(array: Any) -> bool:
-    """Whether its library sums unsigned integers without a sign. PyTorch's types say if signed."""
-    return not hasattr(getattr(array, "dtype", None), "is_signed")
-
-
-def require_reduction(reduction: object, allowed: Sequence[str]) -> None:
-    if not isinstance(reduction, str) or reduction not in allowed:
-        raise ValueError(f"op={reduction!r}: expected one of {', '.join(map(repr, allowed))}")
-
-
-def _reduced_axes(axis: Any, rank: int, reduction: str) -> list[int]:
+def _reduced_axes(options: Options, rank: int) -> list[int]:
+    axis = options.axis
     if axis is None or (rank == 0 and axis in (0, -1)):
         return list(range(rank))
-    if isinstance(axis, tuple) and not reduction.startswith("arg"):
+    if isinstance(axis, tuple) and not options.op.startswith("arg"):
         return axis_indices(axis, rank, "axis")
     return [axis_index(axis, rank)]
 

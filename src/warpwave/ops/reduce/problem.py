@@ -97,13 +97,13 @@ class ReduceProblem(LinesProblem):
     op: ClassVar[str] = "reduce"
 
 
-def natural_type(dtype: str, reduction: str, keeps_unsigned: bool = True) -> str:
-    """The result's type. NumPy keeps a sum of unsigned integers unsigned; PyTorch does not."""
+def natural_type(dtype: str, reduction: str) -> str:
+    """The result's type, as NumPy has it."""
     if reduction.startswith("arg"):
         return "int64"
     if reduction != "sum" or not dtype.startswith(("int", "uint", "bool")):
         return dtype
-    return "uint64" if keeps_unsigned and dtype.startswith("uint") else "int64"
+    return "uint64" if dtype.startswith("uint") else "int64"
 
 
 def refusal(dtype: str, reduction: str, out_dtype: str) -> str | None:
@@ -114,10 +114,10 @@ def refusal(dtype: str, reduction: str, out_dtype: str) -> str | None:
     return f"for {reduction}, expected a type that holds every {dtype}"
 
 
-def result_type(dtype: str, reduction: str, wanted: Any, keeps_unsigned: bool) -> str:
+def result_type(dtype: str, reduction: str, wanted: Any) -> str:
     """Validates a call's `dtype=`."""
     if wanted is None:
-        return natural_type(dtype, reduction, keeps_unsigned)
+        return natural_type(dtype, reduction)
     try:
         name = requested_dtype(wanted)
     except ValueError:

@@ -1,16 +1,17 @@
 """`scan` as the registry sees it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import Target, Tensor, Tensors, Variant
+from warpwave.core import Input, Option, Options, Signature, Target, Tensor, Tensors, Variant, kinds
 from warpwave.core.dtypes import FLOAT_TYPES
 from warpwave.ops.common.axes import axis_index
 from warpwave.ops.common.streaming import ArrayBaseline, require_ordered
-from warpwave.ops.reduce.op import LinesOp, keeps_unsigned, require_reduction
+from warpwave.ops.common.streaming_op import StreamingPolicy
+from warpwave.ops.reduce.op import LinesOp
 from warpwave.ops.reduce.problem import result_type
 from warpwave.ops.scan.problem import SCANS, ScanProblem
 from warpwave.ops.scan.variants import Block, Chained, SinglePass, ThreePhase, lines_of
@@ -35,39 +36,51 @@ class _ArrayScan(ArrayBaseline[ScanProblem]):
             out[...] = getattr(self.module, _UFUNCS[problem.reduction]).accumulate(x, 1)
 
 
-class Scan(LinesOp[ScanProblem]):
-    name = "scan"
-    typical = ScanProblem(2**26)
-    minor_fields = ("outer", "inner", "exclusive")
+def _result(tensors: Tensors, options: Options) -> Tensor:
+    x = tensors["x"]
+    shape = (x.size,) if options.axis is None or not x.shape else x.shape
+    return Tensor.dense(shape, result_type(x.dtype, options.op, options.dtype))
+
+
+class _Policy(StreamingPolicy[ScanProblem]):
     families = (Chained, SinglePass, ThreePhase, Block)
     vendors = tuple(map(_ArrayScan, ("numpy", "torch", "cupy")))
-    in_place = "x"
+    minor_fields = ("outer", "inner", "exclusive")
 
-    def bind(
-        self,
-        x: Any,
-        op: str = "sum",
-        axis: Any = None,
-        *,
-        exclusive: Any = False,
-        dtype: Any = None,
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        return (x,), (op, axis, dtype, keeps_unsigned(x), bool(exclusive))
+    def ladder(
+        self, problem: ScanProblem, target: Target
+    ) -> Sequence[tuple[str, Variant[ScanProblem]]]:
+        rungs = {
+            "Kogge-Stone": Block(0),
+            "Brent-Kung": Block(1),
+            "coarsened, three phases": ThreePhase(256, 4),
+            "single pass": SinglePass(256, 4, 0),
+        }
+        return self.runnable(rungs, problem, target)
 
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[ScanProblem, Tensor]:
-        x, (reduction, axis, dtype, unsigned, exclusive) = tensors["x"], options
-        require_reduction(reduction, SCANS)
-        require_ordered(x)
-        out_dtype = result_type(x.dtype, reduction, dtype, unsigned)
-        result = Tensor.dense((x.size,) if axis is None or not x.shape else x.shape, out_dtype)
+
+class Scan(_Policy, LinesOp[ScanProblem]):
+    name = "scan"
+    signature = Signature(
+        Input("x", may_be_out=True),
+        Option("op", kinds.one_of(*SCANS), "sum"),
+        Option("axis", kinds.INTEGER, None),
+        keywords=(Option("exclusive", kinds.FLAG, False), Option("dtype", kinds.DTYPE, None)),
+        shape=_result,
+    )
+    typical = ScanProblem(2**26)
+
+    def describe(self, tensors: Tensors, options: Options) -> ScanProblem:
+        require_ordered(x := tensors["x"])
+        result = _result(tensors, options)
         views = self.arrange({"x": x, "out": result}, options)
         lines = lines_of(views["x"], views["out"]) if x.size else None
         sizes = lines.sizes if lines else (x.size, 1, 1)
-        return ScanProblem(*sizes, x.dtype, reduction, out_dtype, exclusive), result
+        return ScanProblem(*sizes, x.dtype, options.op, result.dtype, options.exclusive)
 
-    def arrange(self, tensors: Tensors, options: tuple[Any, ...]) -> Tensors:
+    def arrange(self, tensors: Tensors, options: Options) -> Tensors:
         """With the scanned axis second, unless the result has only one."""
-        rank, axis = max(len(tensors["x"].shape), 1), options[1]
+        rank, axis = max(len(tensors["x"].shape), 1), options.axis
         if axis is None or (along := axis_index(axis, rank)) == rank - 1 == 0:
             return tensors
         order = [at for at in range(rank) if at != along]
@@ -88,17 +101,6 @@ class Scan(LinesOp[ScanProblem]):
         if problem.exclusive:
             sums[:, 1:], sums[:, 0] = sums[:, :-1], identity(problem)
         return sums
-
-    def ladder(
-        self, problem: ScanProblem, target: Target
-    ) -> Sequence[tuple[str, Variant[ScanProblem]]]:
-        rungs = {
-            "Kogge-Stone": Block(0),
-            "Brent-Kung": Block(1),
-            "coarsened, three phases": ThreePhase(256, 4),
-            "single pass": SinglePass(256, 4, 0),
-        }
-        return self.runnable(rungs, problem, target)
 
 
 def identity(problem: ScanProblem) -> float:

@@ -2,21 +2,45 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import Target, Tensor, Tensors, Variant
+from warpwave.core import (
+    Arrays,
+    Bound,
+    Input,
+    Option,
+    Options,
+    PerCall,
+    Signature,
+    Target,
+    Tensor,
+    Tensors,
+    Values,
+    Variant,
+    kinds,
+)
+from warpwave.core.kinds import Kind
+from warpwave.core.signature import dense_like
 from warpwave.ops.common.baselines import SciPyBaseline
-from warpwave.ops.common.stepping import MAX_STEPS, step_count
+from warpwave.ops.common.stepping import MAX_STEPS
 from warpwave.ops.common.streaming import ArrayBaseline
 from warpwave.ops.stencil.problem import BOUNDARIES, MAX_SIDE, StencilProblem
 from warpwave.ops.stencil.registers import March
 from warpwave.ops.stencil.variants import Naive, Tile
 from warpwave.ops.stencil.window import host_weights, require_grid, weight_numbers, weights_among
-from warpwave.ops.stencil.window_op import WindowOp, inner_sums, padded, sample_weights, taps_of
+from warpwave.ops.stencil.window_op import (
+    WindowOp,
+    WindowPolicy,
+    WindowReference,
+    inner_sums,
+    padded,
+    sample_weights,
+    taps_of,
+)
 
 _Taps = list[tuple[list[int], float]]
 
@@ -87,40 +111,14 @@ class _TorchStencil(ArrayBaseline[StencilProblem]):
         return functools.partial(_steps, arrays["grid"], problem, taps, lambda g, *_: compiled(g))
 
 
-class Stencil(WindowOp[StencilProblem]):
-    name = "stencil"
-    inputs = ("grid",)
-    typical = StencilProblem(256, 256, 256, steps=8)
-    minor_fields = ("depth", "steps")
-    vendors = (_SciPyStencil("numpy"), _SciPyStencil("cupy"), _TorchStencil("torch", False))
+class _Options(NamedTuple):
+    steps: int
+    boundary: str
+    window: tuple[int, ...]
+    is_nonzero: bytes  # a byte for each weight
 
-    def bind(
-        self, grid: Any, weights: Any, steps: int = 1, *, boundary: str = "fixed"
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        values = host_weights(weights)
-        if not all(side % 2 and side <= MAX_SIDE for side in values.shape):
-            raise ValueError(
-                f"weights has shape {values.shape}: expected odd sides up to {MAX_SIDE}"
-            )
-        digits = ((values != 0).astype(np.uint8) + ord("0")).tobytes().decode()
-        return (grid,), (values.shape, digits, min(step_count(steps), MAX_STEPS), boundary)
 
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[StencilProblem, Tensor]:
-        grid, (shape, digits, steps, boundary) = tensors["grid"], options
-        require_grid("grid", grid, (2, 3))
-        if len(shape) != len(grid.shape):
-            raise ValueError(f"weights has shape {shape}: expected {len(grid.shape)} axes, as grid")
-        if not isinstance(boundary, str) or boundary not in BOUNDARIES:
-            raise ValueError(f"boundary={boundary!r}: expected 'fixed', 'wrap' or 'zero'")
-        (depth, height, width), window = (1, *grid.shape)[-3:], "x".join(map(str, shape))
-        problem = StencilProblem(
-            height, width, depth, window, f"p{digits}", steps, boundary, grid.dtype
-        )
-        return problem, Tensor.dense(grid.shape, grid.dtype)
-
-    def operands(self, problem: StencilProblem) -> dict[str, Tensor]:
-        return dict.fromkeys(("grid", "out"), Tensor.dense(problem.sides, problem.dtype))
-
+class _Reference(WindowReference[StencilProblem]):
     def sample_numbers(self, problem: StencilProblem) -> dict[str, Any]:
         return weight_numbers(sample_weights(problem))
 
@@ -129,6 +127,11 @@ class Stencil(WindowOp[StencilProblem]):
     ) -> NDArray[Any]:
         grid = inputs["grid"].astype(np.float64)
         return np.asarray(_steps(grid, problem, taps_of(sample_weights(problem))))
+
+
+class _Policy(WindowPolicy[StencilProblem]):
+    vendors = (_SciPyStencil("numpy"), _SciPyStencil("cupy"), _TorchStencil("torch", False))
+    minor_fields = ("depth", "steps")
 
     def ladder(
         self, problem: StencilProblem, target: Target
@@ -143,3 +146,36 @@ class Stencil(WindowOp[StencilProblem]):
         if problem.steps > 1:
             rungs["several steps per pass"] = March(*block, 2, 1, 64)
         return self.runnable(rungs, problem, target)
+
+
+class Stencil(_Reference, _Policy, WindowOp[StencilProblem]):
+    name = "stencil"
+    signature = Signature(
+        Input("grid"),
+        PerCall("weights", Kind(lambda name, value: host_weights(value), ("Tensor",))),
+        Option("steps", kinds.at_least(0), 1),
+        keywords=(Option("boundary", kinds.one_of(*BOUNDARIES), "fixed"),),
+        shape=dense_like("grid"),
+    )
+    typical = StencilProblem(256, 256, 256, steps=8)
+
+    def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
+        weights = values["weights"]
+        window = (weights.shape, (weights != 0).tobytes())
+        return arrays, _Options(options.steps, options.boundary, *window), weight_numbers(weights)
+
+    def describe(self, tensors: Tensors, options: _Options) -> StencilProblem:
+        require_grid("grid", grid := tensors["grid"], (2, 3))
+        shape, steps = options.window, min(options.steps, MAX_STEPS)
+        if not all(side % 2 and side <= MAX_SIDE for side in shape):
+            raise ValueError(f"weights has shape {shape}: expected odd sides up to {MAX_SIDE}")
+        if len(shape) != len(grid.shape):
+            raise ValueError(f"weights has shape {shape}: expected {len(grid.shape)} axes, as grid")
+        (depth, height, width), window = (1, *grid.shape)[-3:], "x".join(map(str, shape))
+        points = "p" + "".join(map(str, options.is_nonzero))
+        return StencilProblem(
+            height, width, depth, window, points, steps, options.boundary, grid.dtype
+        )
+
+    def operands(self, problem: StencilProblem) -> dict[str, Tensor]:
+        return dict.fromkeys(("grid", "out"), Tensor.dense(problem.sides, problem.dtype))

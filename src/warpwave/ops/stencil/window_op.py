@@ -7,10 +7,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwave.core import Plan, Target, Tolerance
+from warpwave.core import (
+    Plan,
+    Reference,
+    Target,
+    Tolerance,
+)
 from warpwave.core.dtypes import unit_roundoff
 from warpwave.ops.common.stepping import require_one_plan
-from warpwave.ops.common.streaming_op import StreamingOp
+from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
 from warpwave.ops.stencil import variants
 from warpwave.ops.stencil.registers import Direct, March
 from warpwave.ops.stencil.window import WINDOW_TYPES, Window, source_indices
@@ -18,8 +23,26 @@ from warpwave.ops.stencil.window import WINDOW_TYPES, Window, source_indices
 P = TypeVar("P", bound=Window)
 
 
-class WindowOp(StreamingOp[P]):
+class WindowReference(Reference[P]):
+    def tolerance(self, problem: P) -> Tolerance:
+        rounding = unit_roundoff(problem.dtype)
+        return Tolerance(4 * rounding, 16 * rounding * math.sqrt(problem.steps))
+
+    def reference_plan(self, problem: P, target: Target) -> Plan | None:
+        if target.is_cpu or not target.has_float64:
+            return None
+        return variants.reference_plan(problem, self.operands(problem), target)
+
+
+class WindowPolicy(StreamingPolicy[P]):
     families = (March, Direct, variants.Cpu, variants.Tile, variants.Naive)
+
+    def lookup_key(self, problem: P) -> str:
+        kind = (problem.dtype, problem.extent, problem.pattern, problem.mode, problem.is_flat)
+        return f"{kind} {min(problem.steps, 8)}"
+
+
+class WindowOp(WindowReference[P], WindowPolicy[P], StreamingOp[P]):
     dtypes = WINDOW_TYPES
 
     def sizes(self, problem: P) -> tuple[int, ...]:
@@ -37,19 +60,6 @@ class WindowOp(StreamingOp[P]):
 
     def arithmetic(self, problem: P) -> str:
         return problem.dtype
-
-    def lookup_key(self, problem: P) -> str:
-        kind = (problem.dtype, problem.extent, problem.pattern, problem.mode, problem.is_flat)
-        return f"{kind} {min(problem.steps, 8)}"
-
-    def tolerance(self, problem: P) -> Tolerance:
-        rounding = unit_roundoff(problem.dtype)
-        return Tolerance(4 * rounding, 16 * rounding * math.sqrt(problem.steps))
-
-    def reference_plan(self, problem: P, target: Target) -> Plan | None:
-        if target.is_cpu or not target.has_float64:
-            return None
-        return variants.reference_plan(problem, self.operands(problem), target)
 
 
 def sample_weights(problem: Window) -> NDArray[Any]:

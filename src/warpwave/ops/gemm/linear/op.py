@@ -2,60 +2,45 @@
 
 import bisect
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from warpwave.core import Target, Tensor, Tensors, round_up
+from warpwave.core import (
+    Input,
+    Option,
+    Options,
+    Signature,
+    Target,
+    Tensor,
+    Tensors,
+    kinds,
+    round_up,
+)
+from warpwave.core.arguments import requested_dtype
 from warpwave.ops.gemm.linear import reference
 from warpwave.ops.gemm.linear.baselines import CuPyLinear, NumPyLinear, TorchLinear
 from warpwave.ops.gemm.linear.problem import LinearProblem, describe, matrix_in_layout, output_types
-from warpwave.ops.gemm.op import ProductOp
-from warpwave.ops.gemm.problem import REAL_TYPES
+from warpwave.ops.gemm.op import GemmPolicy, ProductOp
+from warpwave.ops.gemm.problem import ACTIVATIONS, REAL_TYPES
 
 # Factors of M, the closest first.
 _NEIGHBOURS = (1, 0.9, 1.1, 0.7, 1.4, 0.5, 2)
 
 
-class Linear(ProductOp[LinearProblem]):
-    name = "linear"
-    inputs = ("x", "weight", "bias")
-    typical = LinearProblem(16, 4096, 4096)
+def _result(tensors: Tensors, options: Options) -> Tensor:
+    x, weight = tensors["x"], tensors["weight"]
+    dtype = x.dtype if options.out_dtype is None else requested_dtype(options.out_dtype)
+    return Tensor.dense(x.shape[:-1] + weight.shape[:-1], dtype)
+
+
+class _Policy(GemmPolicy[LinearProblem]):
     vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
     # In a model, the layer before has just written the activations.
     cold = ("weight",)
     minor_fields = ("bias", "activation")
-
-    def bind(
-        self,
-        x: Any,
-        weight: Any,
-        bias: Any = None,
-        *,
-        activation: str | None = None,
-        out_dtype: Hashable = None,
-    ) -> tuple[tuple[Any, ...], tuple[Hashable, ...]]:
-        return (x, weight, bias), (activation, out_dtype)
-
-    def describe(self, tensors: Tensors, options: tuple[Any, ...]) -> tuple[LinearProblem, Tensor]:
-        return describe(tensors, *options)
-
-    def allowed_types(self, problem: LinearProblem) -> dict[str, tuple[str, ...]]:
-        return {"dtype": REAL_TYPES, "out_dtype": output_types(problem.dtype)}
-
-    def operands(self, problem: LinearProblem) -> dict[str, Tensor]:
-        m, n, k, dtype = problem.M, problem.N, problem.K, problem.dtype
-        return {
-            "x": matrix_in_layout(m, k, dtype, problem.x_layout),
-            "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
-            **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
-            "out": Tensor.dense((m, n), problem.out_dtype),
-        }
-
-    def reference(self, problem: LinearProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        return reference.on_host(problem, inputs)
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
         return replace(problem, M=_bucket_rows(problem.M))
@@ -86,6 +71,40 @@ class Linear(ProductOp[LinearProblem]):
     def neighbours(self, problem: LinearProblem) -> Iterable[LinearProblem]:
         rows = (math.ceil(problem.M * factor) for factor in _NEIGHBOURS)
         return dict.fromkeys(replace(problem, M=_bucket_rows(m)) for m in rows)
+
+
+class Linear(_Policy, ProductOp[LinearProblem]):
+    name = "linear"
+    signature = Signature(
+        Input("x"),
+        Input("weight"),
+        Input("bias", optional=True),
+        keywords=(
+            Option("activation", kinds.one_of(*ACTIVATIONS), None),
+            Option("out_dtype", kinds.DTYPE, None),
+        ),
+        shape=_result,
+        follows_autocast=True,
+    )
+    typical = LinearProblem(16, 4096, 4096)
+
+    def describe(self, tensors: Tensors, options: Options) -> LinearProblem:
+        return describe(tensors, **options._asdict())[0]
+
+    def allowed_types(self, problem: LinearProblem) -> dict[str, tuple[str, ...]]:
+        return {"dtype": REAL_TYPES, "out_dtype": output_types(problem.dtype)}
+
+    def operands(self, problem: LinearProblem) -> dict[str, Tensor]:
+        m, n, k, dtype = problem.M, problem.N, problem.K, problem.dtype
+        return {
+            "x": matrix_in_layout(m, k, dtype, problem.x_layout),
+            "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
+            **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
+            "out": Tensor.dense((m, n), problem.out_dtype),
+        }
+
+    def reference(self, problem: LinearProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        return reference.on_host(problem, inputs)
 
 
 def _bucket_rows(rows: int) -> int:

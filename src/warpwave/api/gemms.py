@@ -1,0 +1,51 @@
+"""The GEMMs."""
+
+from typing import Any
+
+from warpwave.api.running import run
+from warpwave.ops import GEMM, LINEAR, MATMUL
+
+
+def linear(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    activation: str | None = None,
+    out_dtype: Any = None,
+    out: Any = None,
+    device: object = None,
+    variant: str | None = None,
+) -> Any:
+    """`x @ weight.T + bias`, then "relu", "gelu" or "silu", in float32 or wider and rounded once.
+
+    `x` is (..., K), `weight` is (N, K) and `bias` is (N,), all of one real floating-point type.
+    """
+    return run(LINEAR, (x, weight, bias), (activation, out_dtype), (), out, device, variant)
+
+
+def matmul(
+    a: Any, b: Any, *, out: Any = None, device: object = None, variant: str | None = None
+) -> Any:
+    """`numpy.matmul`, with batches and broadcasting, for one floating-point or complex type."""
+    return run(MATMUL, (a, b), (), (), out, device, variant)
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: complex = 1,
+    beta: complex = 0,
+    trans_a: str = "N",
+    trans_b: str = "N",
+    out: Any = None,
+    device: object = None,
+    variant: str | None = None,
+) -> Any:
+    """`alpha * op(a) @ op(b) + beta * c`, where op is "N", "T" or "C" as in BLAS.
+
+    `c` changes only with `out=c`, and is not read when `beta` is 0.
+    """
+    return run(GEMM, (a, b, c), (trans_a, trans_b), (alpha, beta), out, device, variant)

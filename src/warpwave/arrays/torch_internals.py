@@ -1,0 +1,104 @@
+"""Every private name of PyTorch that warpwave uses. Check this file against each new release."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._C._dynamo import guards
+from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+is_jit_tracing = _is_tracing
+has_function_mode = _is_torch_function_mode_enabled
+dispatch_mode_count = _len_torch_dispatch_stack
+in_func_transform = _are_functorch_transforms_active
+is_func_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+# Context managers.
+no_autocast = torch._C._DisableAutocast
+no_function_modes = torch._C.DisableTorchFunction
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+
+def has_state_beyond_guards() -> Any:
+    """Whether something is active that `tensor_guard` does not compare."""
+    return (
+        _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_observed() -> Any:
+    """Whether a mode, a transform or a tracer has to see each operator."""
+    return (
+        _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or (_is_torch_function_mode_enabled() and not _only_sets_default_device())
+    )
+
+
+def _only_sets_default_device() -> bool:
+    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+    return all(type(mode) is DeviceContext for mode in modes)
+
+
+def active_dispatch_mode() -> object:
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+        return None  # a mode is running the real operation
+    if depth := _len_torch_dispatch_stack():
+        return torch._C._get_dispatch_stack_at(depth - 1)
+    # torch.export keeps its modes on a stack of their own.
+    return torch._ops._get_current_dispatch_mode_pre_dispatch()
+
+
+def tensor_guard(*tensors: torch.Tensor) -> Callable[..., bool]:
+    """Compares class, dtype, device, sizes, strides, `requires_grad` and dispatch keys, in C++.
+
+    The keys include the thread's own, and so those of autocast, `torch.func` and `jit.trace`.
+    """
+    guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guard.check  # type: ignore[no-any-return]
+
+
+def strided_allocator(is_cuda: bool) -> Callable[..., torch.Tensor]:
+    """Inductor's own, which skip the dispatcher and take a third of the time."""
+    return guards._empty_strided_cuda if is_cuda else guards._empty_strided_cpu  # type: ignore[no-any-return]
+
+
+def current_device_getter() -> Callable[[], int]:
+    return torch._C._cuda_getDevice  # type: ignore[no-any-return]
+
+
+def raw_stream_getter() -> Callable[[int], int]:
+    """The public `torch.cuda.current_stream()` costs more than a launch."""
+    return torch._C._cuda_getCurrentRawStream  # type: ignore[no-any-return]
+
+
+def example_value(number: Any) -> Any:
+    """What a symbolic number stands for in this trace, without a guard. None if data decides."""
+    is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return number.node.hint if is_symbolic else number
+
+
+def constant_under_dynamo(function: _F) -> _F:
+    """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def break_graph(reason: str) -> None:
+    """With `fullgraph=True`, the reason becomes part of the error."""
+    torch._dynamo.graph_break(msg=reason)

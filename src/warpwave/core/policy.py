@@ -1,0 +1,100 @@
+"""Which kernels may run an operation's problem, and which tuned problems may stand in for it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from warpwave.core.meaning import Meaning
+from warpwave.core.plan import Plan
+from warpwave.core.target import Target
+from warpwave.core.tensor import Tensors
+from warpwave.core.variant import P, Variant
+from warpwave.core.vendor import Vendor
+
+
+class TuningPolicy(Meaning[P]):
+    families: Sequence[type[Variant[P]]]
+    vendors: Sequence[Vendor[P]] = ()
+    # The operands that a timing keeps out of the caches; all of them if empty.
+    cold: tuple[str, ...] = ()
+    vendor_may_serve: bool = True  # if not, its routine is only the baseline of reports
+    # Besides the sizes, the fields in which problems may differ and still rank their kernels alike.
+    minor_fields: tuple[str, ...] = ()
+
+    def plan(self, variant: Variant[P], problem: P, tensors: Tensors, target: Target) -> Plan:
+        return variant.plan(problem, tensors, target)
+
+    def kernel_problem(self, problem: P) -> Any:
+        """The problem as its kernel families see it, where several operations share them."""
+        return problem
+
+    def fits(self, variant: Variant[Any], problem: P, target: Target) -> bool:
+        seen = self.kernel_problem(problem)
+        return variant.serves(seen) and variant.fits(seen, target)
+
+    def estimate(self, variant: Variant[Any], problem: P, target: Target) -> float:
+        return variant.estimate(self.kernel_problem(problem), target)
+
+    def families_for(self, problem: P) -> Sequence[type[Variant[P]]]:
+        return self.families
+
+    def default(self, problem: P, target: Target) -> Variant[P]:
+        return self.candidates(problem, target)[0]
+
+    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
+        """The variants worth trying, most promising first."""
+        seen = self.kernel_problem(problem)
+        found = dict.fromkeys(
+            variant
+            for family in self.families_for(problem)
+            if family.runs_on(target) and family.serves(seen)
+            for variant in family.candidates(seen, target)
+            if variant.fits(seen, target)
+        )
+        return sorted(found, key=lambda variant: variant.estimate(seen, target))
+
+    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
+        """The variant of that name, if we would generate it and it can run this problem."""
+        for family in self.families_for(problem):
+            if family.runs_on(target) and (variant := family.parse(name)):
+                return variant if self.fits(variant, problem, target) else None
+        return None
+
+    def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
+        """Labelled rungs that can run this problem, naive first, each adding one idea.
+
+        `bench --ladder` puts the tuned choice on top. A rung need not be among the candidates.
+        """
+        return ()
+
+    def vendor(self, library: str | None) -> Vendor[P] | None:
+        return next((v for v in self.vendors if v.library == library and v.is_installed), None)
+
+    def bucket(self, problem: P) -> P:
+        """The problem that stands for this one when there is no exact result to go by."""
+        return problem
+
+    def bucket_ends(self, problem: P) -> Sequence[P]:
+        """The smallest and the largest problem of its bucket."""
+        return [problem]
+
+    def buckets_up_to(self, problem: P, max_m: int) -> Iterable[P]:
+        """Every bucket that calls like this one can fall in, with at most `max_m` rows."""
+        return [self.bucket(problem)]
+
+    def lookup_key(self, problem: P) -> str:
+        """Equal for the problems whose winners may stand in for each other."""
+        return str(problem)
+
+    def distance(self, problem: P, other: P, target: Target) -> float | None:
+        """How unlike a tuned problem with the same lookup key is; None if too far to go by."""
+        return 0.0
+
+    def is_similar(self, problem: P, other: P) -> bool:
+        """Whether they differ only in sizes and minor fields, and so in no type or layout."""
+        free = {*problem.size_names(), *self.minor_fields}
+        fixed = (name for name in problem.field_names() if name not in free)
+        return all(getattr(problem, name) == getattr(other, name) for name in fixed)
+
+    def neighbours(self, problem: P) -> Iterable[P]:
+        """A sample of the problems that are likely to be called too, and to want its winner."""
+        return ()

@@ -1,0 +1,51 @@
+"""How an operation's results are checked: sample inputs, the exact result and a tolerance."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from warpwave.core.meaning import Meaning
+from warpwave.core.plan import Plan
+from warpwave.core.target import Target
+from warpwave.core.variant import P
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element is right if it lies within `absolute + relative * |exact|` of the exact value."""
+
+    relative: float
+    absolute: float
+
+
+# For results that must equal the reference bit for bit, which then has their own type.
+EXACT = Tolerance(0, 0)
+
+
+class Reference(Meaning[P]):
+    @abstractmethod
+    def reference(self, problem: P, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        """The result in the order of its memory. In float64, unless the tolerance is `EXACT`."""
+
+    @abstractmethod
+    def tolerance(self, problem: P) -> Tolerance:
+        """For the inputs of `sample_input` and `input_scale`."""
+
+    def sample_numbers(self, problem: P) -> Mapping[str, Any]:
+        """The values of its plans' `Number`s in a check or a timing, and so in `reference`."""
+        return {}
+
+    def sample_input(self, problem: P, name: str) -> NDArray[Any] | None:
+        """A dense input for checks and timings. If None, the device draws normal values."""
+        return None
+
+    def input_scale(self, problem: P, name: str) -> float:
+        """The deviation of those normal values."""
+        return 1.0
+
+    def reference_plan(self, problem: P, target: Target) -> Plan | None:
+        """Writes `reference` to a float64 "out" on the device, where the host would be slow."""
+        return None

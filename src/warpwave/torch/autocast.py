@@ -1,0 +1,36 @@
+"""Casts operands as autocast does for `F.linear`."""
+
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from warpwave.arrays.torch_internals import is_any_autocast_enabled
+from warpwave.core import Arrays
+from warpwave.ops import AnyOp
+
+
+def autocast_type(tensor: torch.Tensor) -> torch.dtype:
+    dtype = tensor.dtype
+    if is_any_autocast_enabled() and dtype.is_floating_point and dtype != torch.float64:
+        kind = tensor.device.type
+        if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
+            return torch.get_autocast_dtype(kind)
+    return dtype
+
+
+def cast_inputs(op: AnyOp, arrays: Arrays) -> Arrays:
+    if not (op.signature.follows_autocast and is_any_autocast_enabled()):
+        return arrays
+    return tuple([array if array is None else cast(array) for array in arrays])
+
+
+def cast(tensor: torch.Tensor) -> Any:
+    dtype = autocast_type(tensor)
+    if dtype == tensor.dtype:
+        return tensor
+    if tensor.is_cuda and type(tensor) is torch.nn.Parameter and not is_dynamo_compiling():
+        # Autocast keeps the cast of a weight until its region ends, but only for its own
+        # operators. This one among them returns its operand.
+        tensor = torch.einsum("...->...", tensor)
+    return tensor.to(dtype)

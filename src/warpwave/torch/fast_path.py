@@ -1,0 +1,127 @@
+"""Runs a call on plain tensors without PyTorch's dispatcher, which costs more than a launch.
+
+Reading the tensors' types, sizes, strides and devices from Python, and asking each part of PyTorch
+whether it is active, also takes as long as the launch. So a repeated call is recognised by one of
+Dynamo's tensor guards, which compares all of that at once.
+"""
+
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from torch import is_grad_enabled
+
+from warpwave.arrays.torch_checks import PLAIN_TYPES, bytes_spanned
+from warpwave.arrays.torch_internals import has_state_beyond_guards, tensor_guard
+from warpwave.backends import NO_NUMBERS, Numbers
+from warpwave.core import Arrays, Options, Values
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops import AnyOp
+from warpwave.runtime import dispatch
+from warpwave.runtime.dispatch import guarded
+from warpwave.runtime.drivers import DRIVERS, execute
+from warpwave.runtime.launchers import Launcher
+
+# Calls with one key that differ otherwise, as in strides or types, are tried in turn.
+_MAX_ALIKE = 4
+
+
+def find(name: Hashable, arrays: Arrays, out: Any) -> Launcher | None:
+    """The launcher of an earlier call that was like this one in every way.
+
+    `name` stands for all of the call but its arrays.
+    """
+    if has_state_beyond_guards():
+        return None
+    try:  # `_key`, inline. A loop, because a comprehension is one more call before Python 3.12.
+        x = arrays[0]
+        key, tensors = [name, is_grad_enabled(), x.shape, out is None], [x]
+        for array in arrays[1:]:
+            if array is None:
+                key.append(None)
+            else:
+                key.append(array.numel())
+                tensors.append(array)
+        alike = guarded.get(tuple(key), ())
+    except (AttributeError, TypeError, RuntimeError):  # no plain tensors, or an unhashable name
+        return None
+    if out is not None:
+        tensors.append(out)
+    for guard, launcher, extents in alike:
+        if guard(*tensors):
+            # The guard sees neither addresses nor storage, which may be freed under a tensor.
+            for at, size, span in extents:
+                tensor = tensors[at]
+                if (
+                    tensor.data_ptr() % FULL_ALIGNMENT
+                    or tensor.untyped_storage().nbytes() < tensor.storage_offset() * size + span
+                ):
+                    return None
+            return launcher  # type: ignore[no-any-return]
+    return None
+
+
+def call(
+    op: AnyOp,
+    arrays: Arrays,
+    options: tuple[Any, ...],
+    per_call: tuple[Any, ...],
+    out: Any,
+    device: object,
+    variant: str | None,
+    name: Hashable = None,
+) -> Any:
+    """For a call that no part of PyTorch has to see. It makes `find` know the next one like it."""
+    if per_call or op in DRIVERS:
+        return execute(_run_bound, op, arrays, options, per_call, out, device, variant)
+    options = op.signature.parse_options(options)
+    name = name or (op, options, device, variant)
+    if launcher := find(name, arrays, out):
+        return launcher(arrays, out)
+    operands, options, _ = op.bind(arrays, options, NO_NUMBERS)
+    launcher = dispatch.launcher_for(op, operands, options, out, device, variant)
+    if all(map(operator.is_, arrays, operands)):  # or else `bind` has to make its views each time
+        _add(name, arrays, out, _with_extras(launcher, operands[len(arrays) :]))
+    return launcher(operands, out)
+
+
+def _run_bound(
+    op: AnyOp,
+    arrays: Arrays,
+    options: Options,
+    out: Any,
+    device: object,
+    variant: str | None,
+    numbers: Values,
+) -> Any:
+    name = "bound", op, options, device, variant  # which no call matches before it is bound
+    if not (launcher := find(name, arrays, out)):
+        launcher = dispatch.launcher_for(op, arrays, options, out, device, variant)
+        _add(name, arrays, out, launcher)
+    return launcher(arrays, out, numbers)
+
+
+def _with_extras(launcher: Launcher, extras: Arrays) -> Launcher:
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        return launcher((*arrays, *extras), out, numbers)
+
+    return launch if extras else launcher
+
+
+def _key(name: Hashable, arrays: Arrays, out: Any) -> Hashable:
+    """Beside the first shape, a count of elements says nearly as much as a shape, and sooner."""
+    counts = (None if array is None else array.numel() for array in arrays[1:])
+    return name, is_grad_enabled(), arrays[0].shape, out is None, *counts
+
+
+def _add(name: Hashable, arrays: Arrays, out: Any, launcher: Launcher) -> None:
+    """For tensors that have just passed the gate."""
+    tensors = [tensor for tensor in (*arrays, out) if tensor is not None]
+    for tensor in tensors:
+        if tensor.data_ptr() % FULL_ALIGNMENT or type(tensor) not in PLAIN_TYPES:
+            return
+    if not has_state_beyond_guards():
+        extents = tuple((at, t.itemsize, bytes_spanned(t)) for at, t in enumerate(tensors))
+        key = _key(name, arrays, out)
+        entry = (tensor_guard(*tensors), launcher, extents)
+        guarded[key] = (entry, *guarded.get(key, ()))[:_MAX_ALIKE]
