@@ -24,6 +24,6 @@ def test_every_layer_runs_through_us_and_the_logits_agree(place, tmp_path, capsy
 
 
 def test_a_wrong_product_fails_it(place, monkeypatch):
-    monkeypatch.setattr(modules, "linear", lambda x, weight, bias, **_: x.roll(1, -1) @ weight.t())
+    monkeypatch.setattr(modules.Linear, "forward", lambda self, x: x.roll(1, -1) @ self.weight.t())
     with pytest.raises(SystemExit, match="the logits differ"):
         decode(place)

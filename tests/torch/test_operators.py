@@ -1,0 +1,251 @@
+"""Every operation as a PyTorch operator: under each tracer, mode and transform."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+import warpwave as ww
+import warpwave.torch
+from tests.support.pytorch import place as place
+from warpwave.ops import all_ops
+from warpwave.runtime import dispatch
+
+LAPLACIAN = [[0, 1, 0], [1, -4.5, 1], [0, 1, 0]]
+# By a name that starts with the operation's: a call, and the shapes of its tensors. None stands
+# for the size that varies.
+CASES = {
+    "linear": (functools.partial(ww.linear, activation="relu"), (None, 32), (24, 32), (24,)),
+    "matmul": (ww.matmul, (None, 4, 16), (16, 8)),
+    "gemm": (
+        functools.partial(ww.gemm, alpha=0.5, beta=2, trans_a="T"),
+        *((16, None), (16, 8), (None, 8)),
+    ),
+    "reduce": (functools.partial(ww.reduce, axis=(0, 2), keepdims=True), (None, 4, 16)),
+    "scan": (functools.partial(ww.scan, op="max", axis=1, exclusive=True), (None, 16)),
+    "histogram": (functools.partial(ww.histogram, bins=8, range=(-2, 2.5)), (None, 16)),
+    "transpose": (functools.partial(ww.transpose, axes=(2, 0, 1)), (None, 4, 16)),
+    "conv2d": (
+        functools.partial(ww.conv2d, stride=(2, 1), padding=1),
+        *((2, 4, None, 8), (8, 4, 3, 3), (8,)),
+    ),
+    "correlate": (functools.partial(ww.correlate, mode="constant", cval=0.5), (None, 16), (2, 3)),
+    "stencil": (functools.partial(ww.stencil, weights=LAPLACIAN, steps=2), (None, 16)),
+    "life": (lambda cells: ww.life(cells > 0.5, 2, birth=(5, 6)), (None, 4, 16)),
+}
+SIZE, OTHER_SIZE = 11, 14
+each_operation = pytest.mark.parametrize("name", CASES)
+without_gradient = pytest.mark.parametrize("name", sorted(CASES.keys() - {"linear", "life"}))
+
+
+class Watching(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "warpwave":
+            self.calls.append((function, args))
+        return function(*args, **kwargs or {})
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+def case(name, place, size=SIZE):
+    function, *shapes = CASES[name]
+    tensors = [torch.randn([n or size for n in shape], device=place) for shape in shapes]
+    return lambda *tensors: function(*tensors), tuple(tensors)
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def assert_same_layout(found, expected):
+    for one, other in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        assert (one.shape, one.stride(), one.dtype) == (other.shape, other.stride(), other.dtype)
+
+
+def operators_in(graph):
+    return [str(node.target) for node in graph.nodes if "warpwave" in str(node.target)]
+
+
+def cold_and_warm(call, tensors):
+    dispatch.forget()
+    yield
+    call(*tensors)
+    yield
+
+
+def test_every_operation_has_a_case():
+    assert CASES.keys() == {op.name for op in all_ops()}
+
+
+@each_operation
+def test_opcheck(place, name):
+    call, tensors = case(name, place)
+    with Watching() as mode:
+        call(*tensors)
+    ((operator, arguments),) = mode.calls
+    assert operator is getattr(torch.ops.warpwave, name).default
+    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+@each_operation
+def test_one_compiled_graph_serves_every_size(place, name):
+    torch.compiler.reset()
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(case(name, place)[0], backend=backend, fullgraph=True, dynamic=True)
+    for size in (SIZE, OTHER_SIZE):
+        call, tensors = case(name, place, size)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            assert_same(compiled(*tensors), call(*tensors))
+    assert operators_in(backend.graphs[-1].graph) == [f"warpwave.{name}.default"]
+
+
+@each_operation
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic", "pre_dispatch"])
+def test_make_fx(place, name, mode):
+    call, tensors = case(name, place)
+    options = {"pre_dispatch": True} if mode == "pre_dispatch" else {"tracing_mode": mode}
+    others = case(name, place, OTHER_SIZE if mode == "symbolic" else SIZE)[1]
+    for _ in cold_and_warm(call, tensors):
+        traced = make_fx(call, **options)(*tensors)
+        assert operators_in(traced.graph) == [f"warpwave.{name}.default"]
+        assert_same(traced(*others), call(*others))
+
+
+@each_operation
+def test_a_tracer_never_records_a_result_as_a_constant(place, name):
+    call, tensors = case(name, place)
+    for _ in cold_and_warm(call, tensors):
+        traced = make_fx(lambda: call(*tensors))()
+        assert operators_in(traced.graph) == [f"warpwave.{name}.default"]
+
+
+@each_operation
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_with_a_dynamic_size(place, name, strict):
+    call, tensors = case(name, place)
+    size = torch.export.Dim("size", min=5, max=1024)
+    dynamic = tuple({shape.index(None): size} if None in shape else {} for shape in CASES[name][1:])
+    call(*tensors)
+    program = torch.export.export(Module(call), tensors, dynamic_shapes=(dynamic,), strict=strict)
+    assert operators_in(program.graph) == [f"warpwave.{name}.default"]
+    others = case(name, place, OTHER_SIZE)[1]
+    assert_same(program.module()(*others), call(*others))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+@each_operation
+def test_torchscripts_tracer(place, name):
+    (call, tensors), others = case(name, place), case(name, place)[1]
+    if name == "histogram":  # TorchScript cannot record a list of Scalars
+        with pytest.raises(RuntimeError, match="unsupported input list type"):
+            torch.jit.trace(call, tensors)
+        call = lambda x: ww.histogram(x, 8)  # noqa: E731
+    for _ in cold_and_warm(call, tensors):
+        assert_same(torch.jit.trace(call, tensors)(*others), call(*others))
+
+
+@each_operation
+def test_vmap_and_functionalize(place, name):
+    (call, tensors), others = case(name, place), case(name, place)[1]
+    stack = functools.partial(tree_map, lambda *items: torch.stack(items))
+    for _ in cold_and_warm(call, tensors):
+        batched = torch.vmap(call)(*stack(tensors, others))
+        assert_same(batched, stack(call(*tensors), call(*others)))
+        assert_same(torch.func.functionalize(call)(*tensors), call(*tensors))
+
+
+@each_operation
+def test_modes_change_no_result(place, name):
+    call, tensors = case(name, place)
+    expected = call(*tensors)
+    with torch.device("meta"):
+        assert_same(call(*tensors), expected)
+    with Watching() as outer, Watching() as inner:
+        watched = call(*tensors)
+    assert (len(outer.calls), len(inner.calls)) == (1, 1)
+    assert_same(watched, expected)
+
+
+@each_operation
+def test_a_subclass_gets_the_operator(place, name):
+    (call, tensors), others = case(name, place), case(name, place)[1]
+    tagged = type("Tagged", (torch.Tensor,), {})
+    for _ in cold_and_warm(call, tensors):
+        # As DTensor and the quantised tensors, it keeps its values outside its own storage.
+        pairs = call(*map(TwoTensor, tensors, others))
+        assert_same(tree_map(lambda pair: pair.b, pairs), call(*others))
+        found = call(tensors[0].as_subclass(tagged), *tensors[1:])
+        assert {type(one) for one in tree_leaves(found)} == {tagged}
+        assert_same(tree_map(lambda one: one.as_subclass(torch.Tensor), found), call(*tensors))
+
+
+@each_operation
+def test_meta_and_fake_tensors_give_the_layout(place, name):
+    call, tensors = case(name, place)
+    expected = call(*tensors)
+    assert_same_layout(call(*(tensor.to("meta") for tensor in tensors)), expected)
+    with FakeTensorMode() as mode:
+        assert_same_layout(call(*map(mode.from_tensor, tensors)), expected)
+
+
+@without_gradient
+def test_a_missing_gradient_raises_on_every_route(place, name):
+    call, tensors = case(name, place)
+    traced = make_fx(call)(*tensors)
+    torch.compiler.reset()
+    for at, tensor in enumerate(tensors):
+
+        def of_one(tensor, function=call, at=at):
+            return tree_leaves(function(*tensors[:at], tensor, *tensors[at + 1 :]))[-1].sum()
+
+        def with_tangent(tensor, function):
+            with forward_ad.dual_level():
+                of_one(forward_ad.make_dual(tensor.detach(), tensor.detach().clone()), function)
+
+        for route in (
+            of_one,
+            functools.partial(of_one, function=traced),
+            functools.partial(with_tangent, function=call),
+            functools.partial(with_tangent, function=traced),
+            torch.compile(of_one, backend="eager"),
+            make_fx(lambda tensor: of_one(tensor)),
+            torch.func.grad(of_one),
+            lambda tensor: torch.func.jvp(of_one, (tensor.detach(),), (tensor.detach(),)),
+            lambda tensor: torch.vmap(of_one)(tensor[None]),
+        ):
+            with torch.no_grad():
+                assert_same(of_one(torch.nn.Parameter(tensor)), of_one(tensor))
+            with pytest.raises(ValueError, match=f"requires a gradient, but {name} has none"):
+                route(torch.nn.Parameter(tensor))
+
+
+def test_the_released_schema_keeps_its_order():
+    assert str(torch.ops.warpwave.linear.default._schema).startswith(
+        "warpwave::linear(Tensor x, Tensor weight, Tensor? bias=None, str? activation=None,"
+        " ScalarType? out_dtype=None, str? device=None, str? variant=None"
+    )
+
+
+def test_host_arrays_are_not_recorded_with_a_tensor_as_a_constant(cpu):
+    with pytest.raises(TypeError, match="dispatch mode ProxyTorchDispatchMode"):
+        make_fx(lambda weights: ww.correlate(np.ones((4, 4)), weights))(torch.ones(3, 3))
