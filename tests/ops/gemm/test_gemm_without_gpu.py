@@ -50,8 +50,8 @@ def test_extreme_sizes_get_launches_that_a_device_accepts(target, dtype):
 def test_the_default_splits_a_thin_problem_and_not_a_large_one(dtype):
     large, thin = (GemmProblem(*size, dtype) for size in ((4096,) * 3, (64, 64, 2**16)))
     family = "mma_double" if dtype in ("float64", "complex128") else "pipelined"
-    assert (GEMM.default(large, H100).family, GEMM.default(large, H100).split) == (family, 1)
-    assert GEMM.default(thin, H100).split >= 16
+    assert (GEMM.default(large, H100).family, GEMM.default(large, H100).split_k) == (family, 1)
+    assert GEMM.default(thin, H100).split_k >= 16
 
 
 @each(*TYPICAL_TARGETS)
