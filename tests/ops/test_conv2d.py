@@ -17,7 +17,7 @@ from warpwave.arrays import library_of
 from warpwave.ops import CONV2D
 from warpwave.ops.conv2d.problem import in_layout
 from warpwave.ops.gemm.family import Family
-from warpwave.ops.gemm.op import PRODUCT_FAMILIES
+from warpwave.ops.gemm.op import GEMM_FAMILIES
 
 torch = pytest.importorskip("torch")
 
@@ -113,7 +113,7 @@ def test_a_pointwise_convolution_is_a_matrix_product(device):
     weight, bias = WEIGHT[..., :1, :1], WEIGHT[:, 0, 1, 1]
     for x in (X, channels_last(X), X[0]):
         name = ww.explain(ww.conv2d, x, weight, bias, device=device).variant
-        assert any(family.parse(name) for family in PRODUCT_FAMILIES)
+        assert any(family.parse(name) for family in GEMM_FAMILIES)
         assert_convolved(ww.conv2d(x, weight, bias, device=device), x, weight, bias)
 
 

@@ -193,7 +193,7 @@ def test_tensors_on_two_devices_are_refused(gpu, grad):
 
 
 def test_only_a_captured_call_right_behind_one_of_ours_prefetches(gpu, cuda, monkeypatch):
-    from warpwave.backends.cuda.chain import Chain
+    from warpwave.backends.cuda.pdl_chain import PdlChain
 
     if cuda.target.capability < 90:
         pytest.skip("needs a GPU whose launches can overlap")
@@ -201,14 +201,14 @@ def test_only_a_captured_call_right_behind_one_of_ours_prefetches(gpu, cuda, mon
     call = functools.partial(
         ww.linear, x, weight, variant="mma_direct-m8-n8-warps8-l2_prefetch1-pdl_trigger1"
     )
-    expected, prefetched, join = call(), [], Chain.join
+    expected, prefetched, join = call(), [], PdlChain.join
 
     def watched_join(chain, stream):
         is_captured = join(chain, stream)
         prefetched.extend(cell.value for cell, _ in chain._cells)
         return is_captured
 
-    monkeypatch.setattr(Chain, "join", watched_join)
+    monkeypatch.setattr(PdlChain, "join", watched_join)
     for _ in range(2):  # the end of one graph is nothing to the start of the next
         graph, results = captured(lambda: [call(), call().clone().neg().neg(), call(), call()])
         graph.replay()

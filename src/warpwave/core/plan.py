@@ -64,7 +64,7 @@ def Int64(value: int) -> Scalar:
 
 @dataclass(frozen=True)
 class PdlOnly:
-    """A 32-bit integer that is 0 unless a graph has the launch right behind one that overlaps.
+    """A 32-bit integer that is 0 unless a graph has the launch right behind a PDL one.
 
     For work that pays only while the kernel before is draining. Behind another library's kernel,
     which gives no early signal, a prefetch makes the call a microsecond longer.
@@ -115,9 +115,8 @@ class Launch:
     arguments: Arguments
     shared_bytes: int = 0  # dynamic shared memory
     cluster: int = 1
-    pdl: bool = (
-        False  # programmatic dependent launch: the kernel itself waits for the one before it
-    )
+    # Programmatic dependent launch: the kernel itself waits for the one before it.
+    pdl: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 from cuda.bindings import driver
 
 from warpwave.backends.base import NO_NUMBERS, Numbers
-from warpwave.backends.cuda.chain import Chain
 from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
+from warpwave.backends.cuda.pdl_chain import PdlChain
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
 from warpwave.core import Argument, Launch, Number, PdlOnly, Pointer, Scalar, round_up
 
@@ -52,7 +52,7 @@ class CudaRunner:
         self._numbers: list[tuple[Number, Any]] = []
         self._storage: list[Any] = []
         self._stream = 0
-        self._chain = Chain([launch for launch, _ in launches])
+        self._chain = PdlChain([launch for launch, _ in launches])
         # The driver reads the patched arguments with the interpreter's lock released.
         self._lock = threading.Lock()
         functions = dict(launches)  # a simulation repeats a few launches many times

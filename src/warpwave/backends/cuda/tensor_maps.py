@@ -1,4 +1,4 @@
-"""The descriptors that Hopper's copy engine reads."""
+"""TMA descriptors."""
 
 import ctypes
 from typing import Any

@@ -44,16 +44,22 @@ class Assembly(Family):
         )
 
     def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
-        return role == "addend" or (matrix.step == 1 and 0 <= matrix.pitch < _MAX_PITCH)
+        return role == "addend" or (matrix.col_stride == 1 and 0 <= matrix.row_stride < _MAX_PITCH)
 
-    def product_time(self, problem: Product, target: Target) -> float:
-        compiled = Pipelined.of(problem, 128, 128, 8, 8, 8).product_time(problem, target)
+    def gemm_time(self, problem: Product, target: Target) -> float:
+        compiled = Pipelined.of(problem, 128, 128, 8, 8, 8).gemm_time(problem, target)
         return gcn.UNTIMED * compiled * (10, 1.2, 1)[self.rung]
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         name, _, filters = RUNGS[self.rung]
         x, weight, bias, out = operands.x, operands.weight, operands.addend, operands.out
-        steps = (x.pitch, weight.pitch, out.pitch, bias.step, gcn.bits_for(problem.N, filters))
+        steps = (
+            x.row_stride,
+            weight.row_stride,
+            out.row_stride,
+            bias.col_stride,
+            gcn.bits_for(problem.N, filters),
+        )
         arguments = (
             x.pointer,
             weight.pointer,

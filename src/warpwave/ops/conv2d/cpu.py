@@ -32,8 +32,8 @@ class Cpu(Variant[Conv2dProblem]):
         return problem.K > 0 and has_registers and self._blocks(problem, target) <= MAX_BLOCKS
 
     def estimate(self, problem: Conv2dProblem, target: Target) -> float:
-        panels, products = self._panels(problem, target), self.pixels * self.vectors
-        step = max(products, 1.25 * (self.pixels + self.vectors)) + (self.pixels + self.vectors) / 8
+        panels, fmas = self._panels(problem, target), self.pixels * self.vectors
+        step = max(fmas, 1.25 * (self.pixels + self.vectors)) + (self.pixels + self.vectors) / 8
         tile = problem.K * step + self.pixels * (8 * problem.taps + 40 + 8 * self.vectors)
         packing = 4 * problem.K * self.vectors * cost_model.lanes(problem, target)
         instructions = panels * (ceil_div(problem.M, self.pixels) * tile + packing)

@@ -24,7 +24,7 @@ class _WideWarps(MmaTiled):
     """With warps of up to 64×64, two blocks of 128×128 have registers on one SM."""
 
     @property
-    def _warps_across(self) -> int:
+    def _warps_n(self) -> int:
         return max(self.n // 64, 2)
 
 
@@ -56,7 +56,7 @@ class MmaImplicit(ChannelsLast):
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         is_small = max(Pair.of(problem.window)) <= _MAX_WINDOW
         is_near = padded_elements(problem) < _MAX_ELEMENTS
-        return is_small and is_near and self._tiles.fits(_padded_product(problem), target)
+        return is_small and is_near and self._tiles.fits(_padded_gemm(problem), target)
 
     def reaches(self, x: Tensor, problem: Conv2dProblem) -> bool:
         image, _, *pixel = x.strides
@@ -64,7 +64,7 @@ class MmaImplicit(ChannelsLast):
         return sum(side * abs(stride) for side, stride in axes) < _MAX_ELEMENTS
 
     def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
-        return self._tiles.product_time(_padded_product(problem), target) * (1 - self.cached / 100)
+        return self._tiles.gemm_time(_padded_gemm(problem), target) * (1 - self.cached / 100)
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
         problem, tiles = operands.problem, self._tiles
@@ -75,6 +75,6 @@ class MmaImplicit(ChannelsLast):
         return launched(kernel, *geometry, target, *arguments, shared=tiles.shared_bytes)
 
 
-def _padded_product(problem: Conv2dProblem) -> GemmProblem:
+def _padded_gemm(problem: Conv2dProblem) -> GemmProblem:
     terms = problem.taps * round_up(problem.group_channels, VECTOR)
     return GemmProblem(problem.M, problem.N, terms, problem.dtype, batch=problem.groups)

@@ -30,10 +30,10 @@ from warpwave.ops.conv2d.mma import MmaImplicit
 from warpwave.ops.conv2d.portable import Direct, Implicit, Naive
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
 from warpwave.ops.conv2d.wgmma import WgmmaImplicit
-from warpwave.ops.gemm.op import PRODUCT_FAMILIES, GemmPolicy, GemmReference, ProductOp
+from warpwave.ops.gemm.op import GEMM_FAMILIES, GemmOp, GemmPolicy, GemmReference
 
 _FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Cpu, Direct, Naive)
-_POINTWISE = (*PRODUCT_FAMILIES, Assembly)
+_POINTWISE = (*GEMM_FAMILIES, Assembly)
 # So that a place in a padded image, and a few strides past it, fit in 32 bits.
 _MAX_SIDE, _MAX_SETTING = 2**30, 2**20
 # The octaves of pixels within which another problem's winner beats the cost model.
@@ -87,14 +87,14 @@ class _Policy(GemmPolicy[Conv2dProblem]):
         rungs = {
             "naive": Naive(),
             "several pixels a thread": Direct(4, 1),
-            "implicit product": Implicit(128, 64),
+            "implicit GEMM": Implicit(128, 64),
             "tensor cores": MmaImplicit(128, 128, 3, 1),
-            "gathered by the copy engine": WgmmaImplicit(128, 128, 1, 1, 1),
+            "TMA in im2col mode": WgmmaImplicit(128, 128, 1, 1, 1),
         }
         return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
 
 
-class Conv2d(_Reference, _Policy, ProductOp[Conv2dProblem]):
+class Conv2d(_Reference, _Policy, GemmOp[Conv2dProblem]):
     name = "conv2d"
     signature = Signature(
         Input("x"),

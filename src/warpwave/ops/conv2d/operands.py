@@ -19,7 +19,7 @@ class Operands:
     x: Operand
     weight: Operand
     out: Operand
-    bias_step: int
+    bias_stride: int
 
     @classmethod
     def of(cls, problem: Conv2dProblem, tensors: Tensors) -> Self:
@@ -64,7 +64,7 @@ class Operands:
         p, sides = self.problem, self.problem.out_sides
         strides = [s for one in (self.x, self.weight, self.out) for s in one.tensor.strides]
         counts = (p.images, p.height, p.width, *sides, *p.margin, p.groups, p.filters // p.groups)
-        return Scalar("13q10i", (*strides, self.bias_step, *counts, p.images * sides.y * sides.x))
+        return Scalar("13q10i", (*strides, self.bias_stride, *counts, p.images * sides.y * sides.x))
 
     @property
     def arguments(self) -> Arguments:

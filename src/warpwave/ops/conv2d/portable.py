@@ -27,9 +27,9 @@ def _microseconds(instructions: float, blocks: int, target: Target) -> float:
     )
 
 
-def _access(tensor: Tensor, packet: int, axis: int = 1) -> Access:
+def _access(tensor: Tensor, vector: int, axis: int = 1) -> Access:
     others = tensor.strides[:axis] + tensor.strides[axis + 1 :]
-    return access(tensor, packet, tensor.strides[axis], others)
+    return access(tensor, vector, tensor.strides[axis], others)
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ class Direct(Variant[Conv2dProblem]):
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         is_depthwise = problem.groups == problem.channels == problem.filters
-        has_packets = (
+        has_vectors = (
             is_depthwise and problem.layout == "nhwc" and not problem.groups % self.filters
         )
         window = Pair.of(problem.window)
         return (
-            (self.filters == 1 or has_packets)
+            (self.filters == 1 or has_vectors)
             and self.filters * itemsize(problem.dtype) <= FULL_ALIGNMENT
             and self.filters * (self.pixels + window.x) <= 128  # the registers
             and self._span(problem) <= 64  # the unrolled code
@@ -91,7 +91,7 @@ class Direct(Variant[Conv2dProblem]):
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         operands, plan = Operands.of(problem, tensors), Plan(())
-        if self.filters > 1:  # so that a packet of filters is one load
+        if self.filters > 1:  # so that a vector of filters is one load
             plan, operands = operands.with_weights_in((1, 2, 3, 0), target)
         kernel = operands.kernel(
             "direct.cl",
@@ -133,7 +133,7 @@ class Implicit(Variant[Conv2dProblem]):
         return problem.K > 0 and in_grid and self.threads <= target.max_threads
 
     def estimate(self, problem: Conv2dProblem, target: Target) -> float:
-        loading = (self.m + self.n) * (12 + 24 / self._packet(problem))
+        loading = (self.m + self.n) * (12 + 24 / self._vector(problem))
         terms = round_up(problem.K, self.block_k) + self.block_k
         return _microseconds(terms * (self.m * self.n + loading), self._blocks(problem), target)
 
@@ -141,19 +141,19 @@ class Implicit(Variant[Conv2dProblem]):
         # Neighbouring threads load neighbouring channels, or else neighbouring filters.
         order = CHANNELS_LAST if problem.layout == "nhwc" else (2, 3, 1, 0)
         plan, operands = Operands.of(problem, tensors).with_weights_in(order, target)
-        packet, blocks = self._packet(problem), self._blocks(problem)
+        vector, blocks = self._vector(problem), self._blocks(problem)
         kernel = operands.kernel(
             "implicit.cl",
             BLOCK_M=self.m,
             BLOCK_N=self.n,
             THREADS=self.threads,
-            VEC_SIZE=packet,
-            X_ACCESS=_access(operands.x.tensor, packet),
-            WEIGHT_ACCESS=_access(operands.weight.tensor, packet),
+            VEC_SIZE=vector,
+            X_ACCESS=_access(operands.x.tensor, vector),
+            WEIGHT_ACCESS=_access(operands.weight.tensor, vector),
         )
         return plan + launched(kernel, blocks, self.threads, target, *operands.arguments)
 
-    def _packet(self, problem: Conv2dProblem) -> int:
+    def _vector(self, problem: Conv2dProblem) -> int:
         return math.gcd(problem.group_channels, 4)
 
     def _blocks(self, problem: Conv2dProblem) -> int:

@@ -1,4 +1,4 @@
-"""The problem of `conv2d`, which is also a matrix product for each group."""
+"""The problem of `conv2d`, which is also a GEMM for each group."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -21,9 +21,9 @@ def _parse_padding(value: object) -> str:
 
 @dataclass(frozen=True)
 class Conv2dProblem(Product):
-    """A row of the product is a pixel of the result, and a column is a filter.
+    """A row of the GEMM is a pixel of the result, and a column is a filter.
 
-    A 1×1 convolution of planes is a product for each image, with the filters as its rows.
+    A 1×1 convolution of planes is a GEMM for each image, with the filters as its rows.
     """
 
     op: ClassVar[str] = "conv2d"

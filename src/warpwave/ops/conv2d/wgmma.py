@@ -1,4 +1,4 @@
-"""The family of `conv2d` for sm_90a, where the copy engine gathers the windows."""
+"""The family of `conv2d` for sm_90a, whose TMA gathers the windows in im2col mode."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.gemm import operands as product
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.problem import VECTOR
-from warpwave.ops.gemm.sm90.wgmma import STEP_K, WgmmaPersistent
+from warpwave.ops.gemm.sm90.wgmma import BLOCK_K, WgmmaPersistent
 
 # The limits of a TMA descriptor: on a stride of windows, on a corner, and on a stride in elements.
 _MAX_STRIDE, _MAX_CORNER, _MAX_ELEMENTS = 8, 127, 2**39
@@ -53,12 +53,12 @@ class WgmmaImplicit(ChannelsLast):
             and max(*problem.margin, *problem.reach) < _MAX_CORNER
             and problem.height * problem.width > 0
             and padded_elements(problem) < _MAX_ELEMENTS
-            and problem.taps * round_up(problem.channels, STEP_K) <= MAX_SIZE
+            and problem.taps * round_up(problem.channels, BLOCK_K) <= MAX_SIZE
         )
 
     @classmethod
     def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
-        for tiles in WgmmaPersistent.candidates(_padded_product(problem), target):
+        for tiles in WgmmaPersistent.candidates(_padded_gemm(problem), target):
             if tiles.n in cls.space()["n"]:
                 yield cls(tiles.m, tiles.n, tiles.cluster_m, tiles.cluster_n, tiles.ctas_per_sm)
 
@@ -69,28 +69,28 @@ class WgmmaImplicit(ChannelsLast):
         )
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
-        return self._tiles.fits(_padded_product(problem), target)
+        return self._tiles.fits(_padded_gemm(problem), target)
 
     def reaches(self, x: Tensor, problem: Conv2dProblem) -> bool:
         axes = zip(x.shape, x.strides, strict=True)
         return all(size == 1 or 0 < stride < _MAX_ELEMENTS for size, stride in axes)
 
     def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
-        return self._tiles.product_time(_padded_product(problem), target)
+        return self._tiles.gemm_time(_padded_gemm(problem), target)
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
-        problem, padded = operands.problem, _padded_product(operands.problem)
+        problem, padded = operands.problem, _padded_gemm(operands.problem)
         matrices = product.Operands(
             *(padded, (padded.M, padded.N, padded.K), ()),
             x=product.Matrix(operands.x.name, problem.dtype, padded.K, 1),
             weight=product.Matrix(operands.weight.name, problem.dtype, padded.K, 1),
-            addend=product.Matrix("bias", problem.dtype, step=operands.bias_step),
+            addend=product.Matrix("bias", problem.dtype, col_stride=operands.bias_stride),
             out=product.Matrix.of(operands.out.name, result),
         )
-        (launch,) = self._tiles.product(padded, matrices, target).launches
+        (launch,) = self._tiles.gemm_plan(padded, matrices, target).launches
         x, weight, *others = launch.arguments
         assert isinstance(x, TensorMap) and isinstance(weight, TensorMap)
-        # Each place in the window is an item, so that zeros follow its last channel.
+        # Each tap of the window is an item, so that zeros follow its last channel.
         channels = operands.weight.tensor.shape[1]
         places = {"shape": (problem.N, channels), "batch": (problem.taps, 2 * channels)}
         arguments = (
@@ -104,8 +104,8 @@ class WgmmaImplicit(ChannelsLast):
         return Plan((replace(launch, kernel=kernel, arguments=arguments),))
 
 
-def _padded_product(problem: Conv2dProblem) -> LinearProblem:
-    terms = problem.taps * round_up(problem.channels, STEP_K)
+def _padded_gemm(problem: Conv2dProblem) -> LinearProblem:
+    terms = problem.taps * round_up(problem.channels, BLOCK_K)
     return LinearProblem(problem.M, problem.N, terms, problem.dtype, bias=problem.bias)
 
 

@@ -1,4 +1,4 @@
-"""What the array libraries' matrix products are called, and what can change their accuracy."""
+"""What the array libraries' GEMMs are called, and what can change their accuracy."""
 
 import importlib
 import os

@@ -31,10 +31,10 @@ from warpwave.ops.gemm.problem import (
 )
 
 # Weights of fewer elements take so little time that the next launch should start at once.
-SMALL_WEIGHT = 2**23
+SMALL_B = 2**23
 # A part of K is a multiple of every kernel's slice.
-PART_STEP = 32
-_FINISH_THREADS = 128
+SPLIT_K_ALIGNMENT = 32
+_REDUCE_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -49,26 +49,26 @@ class Family(Variant[Product]):
         return problem.dtype in cls.dtypes and (problem.batch == 1 or cls.batch_axes > 0)
 
     @abstractmethod
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan: ...
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan: ...
 
     @abstractmethod
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         """The estimate for `product` alone."""
 
     @property
-    def parts(self) -> int:
+    def splits(self) -> int:
         """How many blocks share a tile's K, and leave their sums to a second kernel."""
         return 1
 
-    def finishes(self, problem: Product) -> bool:
-        return self.parts == 1
+    def applies_epilogue(self, problem: Product) -> bool:
+        return self.splits == 1
 
     def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
         """Whether "x", "weight" or "out" will do as it lies, without a dense copy."""
         return True
 
     def estimate(self, problem: Product, target: Target) -> float:
-        time, size = self.product_time(problem, target), itemsize(problem.dtype) * problem.batch
+        time, size = self.gemm_time(problem, target), itemsize(problem.dtype) * problem.batch
         hardware = hardware_of(target)
         sides = (("x", problem.M, problem.x_layout), ("weight", problem.N, problem.weight_layout))
         for role, rows, layout in sides:
@@ -79,8 +79,10 @@ class Family(Variant[Product]):
                 time += hardware.dependent_launch_us + size * rows * problem.K / (
                     hardware.strided_copy_bytes * target.compute_units
                 )
-        if not self.finishes(problem):
-            sums = self.parts * problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
+        if not self.applies_epilogue(problem):
+            sums = (
+                self.splits * problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
+            )
             time += hardware.dependent_launch_us + 2 * sums / (
                 hardware.reduction_bytes * target.compute_units
             )
@@ -115,22 +117,22 @@ class Family(Variant[Product]):
         for role, is_conjugate in zip(("x", "weight"), problem.conjugates, strict=True):
             matrices[role] = replace(matrices[role], is_conjugate=is_conjugate)
         operands = Operands(problem, (problem.M, problem.N, problem.K), axes, **matrices)  # type: ignore[arg-type]
-        multiply = self.product if self.finishes(problem) else self._product_then_finish
+        multiply = self.gemm_plan if self.applies_epilogue(problem) else self._gemm_then_reduce
         return before + multiply(problem, operands, target) + after
 
-    def _product_then_finish(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        sums = Tensor.dense((*operands.items, problem.M, problem.N), problem.sum_dtype)
-        share = round_up(ceil_div(problem.K, self.parts), PART_STEP)
+    def _gemm_then_reduce(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        sums = Tensor.dense((*operands.items, problem.M, problem.N), problem.accum_dtype)
+        share = round_up(ceil_div(problem.K, self.splits), SPLIT_K_ALIGNMENT)
         out = Matrix.of("sums", sums, len(operands.items))
-        bare = replace(operands, out=out, finishes=False, parts=self.parts, share=share)
+        bare = replace(operands, out=out, applies_epilogue=False, splits=self.splits, share=share)
         finish = Launch(
-            operands.kernel("portable/splitk_reduce.cl", THREADS=_FINISH_THREADS),
-            ceil_div(sums.size, _FINISH_THREADS),
-            _FINISH_THREADS,
-            (*operands.arguments, Pointer("sums"), Int32(self.parts)),
+            operands.kernel("portable/splitk_reduce.cl", THREADS=_REDUCE_THREADS),
+            ceil_div(sums.size, _REDUCE_THREADS),
+            _REDUCE_THREADS,
+            (*operands.arguments, Pointer("sums"), Int32(self.splits)),
         )
-        scratch = (("sums", self.parts * sums.size * sums.itemsize),)
-        return self.product(problem, bare, target) + Plan((finish,), scratch)
+        scratch = (("sums", self.splits * sums.size * sums.itemsize),)
+        return self.gemm_plan(problem, bare, target) + Plan((finish,), scratch)
 
 
 @dataclass(frozen=True)
@@ -140,11 +142,11 @@ class NarrowFamily(Family):
     dtypes: ClassVar[tuple[str, ...]] = NARROW_TYPES
     batch_axes: ClassVar[int] = 0
 
-    def finishes(self, problem: Product) -> bool:
+    def applies_epilogue(self, problem: Product) -> bool:
         return not problem.is_scaled
 
     def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
-        return role != "out" or matrix.step == 1 or not self.finishes(problem)
+        return role != "out" or matrix.col_stride == 1 or not self.applies_epilogue(problem)
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ class TensorCoreFamily(NarrowFamily):
     def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
         if role not in ("x", "weight"):
             return super().takes(role, matrix, problem)
-        is_forward = matrix.pitch >= problem.K and min(matrix.items, default=0) >= 0
+        is_forward = matrix.row_stride >= problem.K and min(matrix.items, default=0) >= 0
         return matrix.aligned and is_forward and problem.K % VECTOR == 0
 
 

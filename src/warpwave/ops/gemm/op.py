@@ -1,4 +1,4 @@
-"""What the operations that are matrix products share."""
+"""What the operations that are GEMMs share."""
 
 import math
 from abc import abstractmethod
@@ -30,12 +30,12 @@ from warpwave.ops.gemm.portable.simple import Naive, Shared, Tiled
 from warpwave.ops.gemm.problem import NARROW_TYPES, Product
 from warpwave.ops.gemm.sm80 import mma, mma_double
 from warpwave.ops.gemm.sm90 import wgmma
-from warpwave.ops.gemm.sm90.default_tiles import best_staple
+from warpwave.ops.gemm.sm90.default_tiles import best_default
 
 P = TypeVar("P", bound=Product)
 
 _MODULES = (wgmma, mma, mma_double, matrix_cores, unpacked, packed, pipelined, simple)
-PRODUCT_FAMILIES = tuple(family for module in _MODULES for family in module.FAMILIES)
+GEMM_FAMILIES = tuple(family for module in _MODULES for family in module.FAMILIES)
 
 
 class GemmReference(Reference[P]):
@@ -51,15 +51,15 @@ class GemmReference(Reference[P]):
         return 1 / math.sqrt(terms) if name == problem.names[1] else 1.0
 
     def tolerance(self, problem: P) -> Tolerance:
-        # Sums are near 1. Tensor cores truncate as they add, so their error grows in step with K.
+        # Results are near 1. Tensor cores truncate as they add, so their error is linear in K.
         # Wider types round to nearest, and their bound is far too tight for TF32 to pass.
         roundings = problem.K / 4 if problem.dtype in NARROW_TYPES else 4 * math.sqrt(problem.K)
-        summing = (roundings + 16) * 2 * unit_roundoff(problem.sum_dtype)
+        summing = (roundings + 16) * 2 * unit_roundoff(problem.accum_dtype)
         return Tolerance(unit_roundoff(problem.out_dtype) + summing / 4, summing)
 
 
 class GemmPolicy(TuningPolicy[P]):
-    families: Sequence[type[Variant[P]]] = PRODUCT_FAMILIES
+    families: Sequence[type[Variant[P]]] = GEMM_FAMILIES
 
     def not_empty(self, problem: P) -> P:
         """An empty result launches nothing, so the kernels for one row or column will do."""
@@ -80,13 +80,13 @@ class GemmPolicy(TuningPolicy[P]):
         return super().variant(name, self.not_empty(problem), target)
 
     def default(self, problem: P, target: Target) -> Variant[P]:
-        has_staples = wgmma.WgmmaSplitK.runs_on(target) and wgmma.WgmmaSplitK.serves(problem)
-        has_staples &= wgmma.WgmmaSplitK in self.families_for(problem)
-        staple = best_staple(self.not_empty(problem), target) if has_staples else None
-        return staple or super().default(problem, target)
+        is_hopper = wgmma.WgmmaSplitK.runs_on(target) and wgmma.WgmmaSplitK.serves(problem)
+        is_hopper &= wgmma.WgmmaSplitK in self.families_for(problem)
+        default = best_default(self.not_empty(problem), target) if is_hopper else None
+        return default or super().default(problem, target)
 
     def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
-        side = 128 if itemsize(problem.sum_dtype) == 4 else 64
+        side = 128 if itemsize(problem.accum_dtype) == 4 else 64
         rungs = {
             "naive": Naive(0),
             "coalesced": Naive(1),
@@ -100,7 +100,7 @@ class GemmPolicy(TuningPolicy[P]):
         return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
 
 
-class ProductOp(GemmReference[P], GemmPolicy[P], Op[P]):
+class GemmOp(GemmReference[P], GemmPolicy[P], Op[P]):
     @abstractmethod
     def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
         """By the name of a field."""
@@ -127,7 +127,7 @@ class _Reference(Naive):
     def __init__(self) -> None:
         super().__init__(1)
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         blocks = problem.batch * ceil_div(problem.M, 64) * ceil_div(problem.N, 64)
         return Plan(
             (Launch(operands.kernel("portable/reference.cl"), blocks, 256, operands.arguments),)

@@ -60,7 +60,7 @@ class Product(Problem):
         def views(self, tensors: Tensors) -> Views: ...
 
     @property
-    def sum_dtype(self) -> str:
+    def accum_dtype(self) -> str:
         return "float32" if self.dtype in NARROW_TYPES else self.dtype
 
     @property

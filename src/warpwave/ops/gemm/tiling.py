@@ -1,4 +1,4 @@
-"""What the families for wide types share: a tile for each block, and K cut into parts."""
+"""What the families for wide types share: a tile for each block, and split-K."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -8,12 +8,12 @@ from typing import Self
 from warpwave.core import Target, ceil_div, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.gemm.family import PART_STEP, Family
+from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
 from warpwave.ops.gemm.problem import Product
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
-# The most that the partial sums of a split may take.
-_MAX_SUM_BYTES = 2**28
+# The most that the partial accumulators of split-K may take.
+_MAX_ACCUM_BYTES = 2**28
 # The cost model counts an H100's cycles: those of a microsecond, and those of a load.
 _CLOCK = 1750
 _LOAD_CYCLES = 900
@@ -21,7 +21,7 @@ _LOAD_CYCLES = 900
 
 @dataclass(frozen=True)
 class Tiling(Family):
-    """A block computes `m` by `n` results, in slices of `k`, over one of `split_k` parts of K."""
+    """A block computes `m` by `n` results, in k-tiles of `k`, over one of `split_k` parts of K."""
 
     m: int
     n: int
@@ -33,19 +33,19 @@ class Tiling(Family):
     def threads(self) -> int: ...
 
     @property
-    def parts(self) -> int:
+    def splits(self) -> int:
         return self.split_k
 
     def with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
         """Itself and, where its tiles leave the device half empty, the splits that fill it."""
         yield self
         room = ceil_div(2 * target.compute_units, self._blocks(problem))
-        useful = [s for s in SPLITS[1:] if s < 2 * room and 4 * PART_STEP * s <= problem.K]
+        useful = [s for s in SPLITS[1:] if s < 2 * room and 4 * SPLIT_K_ALIGNMENT * s <= problem.K]
         yield from (replace(self, split_k=split) for split in useful[-2:] if room > 2)
 
     def fits(self, problem: Product, target: Target) -> bool:
-        sum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
-        if self.split_k > 1 and self.split_k * sum_bytes > _MAX_SUM_BYTES:
+        accum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
+        if self.split_k > 1 and self.split_k * accum_bytes > _MAX_ACCUM_BYTES:
             return False
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
@@ -54,16 +54,16 @@ class Tiling(Family):
         return problem.batch * tiles * self.split_k
 
     def _microseconds(
-        self, problem: Product, target: Target, slice_cycles: float, resident: int, ahead: int
+        self, problem: Product, target: Target, k_tile_cycles: float, resident: int, in_flight: int
     ) -> float:
-        """A slice keeps a compute unit busy that long, and `ahead` slices are being loaded."""
-        slices = ceil_div(round_up(ceil_div(problem.K, self.split_k), PART_STEP), self.k)
+        """A k-tile keeps an SM busy that long, and `in_flight` of them are being loaded."""
+        k_tiles = ceil_div(round_up(ceil_div(problem.K, self.split_k), SPLIT_K_ALIGNMENT), self.k)
         blocks_per_sm = ceil_div(self._blocks(problem), target.compute_units)
         waves = ceil_div(blocks_per_sm, resident)
         # Each of four schedulers needs several warps to hide their waits.
         warps = min(blocks_per_sm, resident) * self.threads / 32
-        busy = blocks_per_sm * slices * slice_cycles * max(1, 4 / warps) * (1 + 0.6 / warps)
-        waiting = waves * slices * _LOAD_CYCLES / ahead
+        busy = blocks_per_sm * k_tiles * k_tile_cycles * max(1, 4 / warps) * (1 + 0.6 / warps)
+        waiting = waves * k_tiles * _LOAD_CYCLES / in_flight
         ends = waves * 2 * _LOAD_CYCLES + blocks_per_sm * self.m * self.n / 16
         hardware = hardware_of(target)
         memory = problem.operand_bytes / (hardware.memory_bytes * target.compute_units)

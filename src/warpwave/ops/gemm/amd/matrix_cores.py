@@ -11,9 +11,9 @@ from typing import ClassVar, NamedTuple, Self
 from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.gemm.family import PART_STEP, Family
+from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
 from warpwave.ops.gemm.operands import Matrix, Operands
-from warpwave.ops.gemm.portable.pipelined import courier_macros
+from warpwave.ops.gemm.portable.pipelined import tile_loader_macros
 from warpwave.ops.gemm.problem import NARROW_TYPES, VECTOR, Product
 
 
@@ -30,9 +30,9 @@ _CHIPS = {
 }
 _FLOAT32_FMAS = 0.27e6  # of a CU's matrix cores in a microsecond
 _SPLITS = (1, 2, 4, 8, 16, 32)
-_SLICE_K, _ROW_BYTES = 64, 128
+_BLOCK_K, _ROW_BYTES = 64, 128
 _MAX_PITCH = 2**21  # so that a tile's offsets have 31 bits
-_MAX_SUM_BYTES = 2**28
+_MAX_ACCUM_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,15 @@ class _MatrixCores(Family):
         return target.arch in _CHIPS
 
     @property
-    def parts(self) -> int:
+    def splits(self) -> int:
         return self.split_k
 
     def fits(self, problem: Product, target: Target) -> bool:
-        sum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.sum_dtype)
-        has_room = self.split_k == 1 or self.split_k * sum_bytes <= _MAX_SUM_BYTES
+        accum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
+        has_room = self.split_k == 1 or self.split_k * accum_bytes <= _MAX_ACCUM_BYTES
         return has_room and self._blocks(problem) * self.threads(target) < 2**32
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         tile = {"BLOCK_M": self.m, "BLOCK_N": self.n, "CHIPLETS": _CHIPS[target.arch].chiplets}
         kernel = self.kernel(operands, target, **tile)
         return Plan(
@@ -70,8 +70,8 @@ class _MatrixCores(Family):
         )
 
     def _with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
-        """Those that leave each part some slices, and the device not overfull."""
-        most = min(2 * target.compute_units // self._blocks(problem), problem.K // (4 * _SLICE_K))
+        """Those that leave each part some k-tiles, and the device not overfull."""
+        most = min(2 * target.compute_units // self._blocks(problem), problem.K // (4 * _BLOCK_K))
         return (replace(self, split_k=split) for split in _SPLITS if split <= max(most, 1))
 
     def _blocks(self, problem: Product) -> int:
@@ -86,7 +86,7 @@ class _MatrixCores(Family):
             hardware_of(target),
             ceil_div(self._blocks(problem), target.compute_units),
         )
-        k = round_up(ceil_div(problem.K, self.split_k), PART_STEP)
+        k = round_up(ceil_div(problem.K, self.split_k), SPLIT_K_ALIGNMENT)
         row_bytes = k * itemsize(problem.dtype)
         limits = (
             problem.operand_bytes / (hardware.memory_bytes * target.compute_units),
@@ -110,18 +110,20 @@ class _Narrow(_MatrixCores):
         return 0 < problem.K < _MAX_PITCH - VECTOR and super().fits(problem, target)
 
     def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
-        is_whole = matrix.aligned and problem.K % VECTOR == 0 and 0 <= matrix.pitch < _MAX_PITCH
+        is_whole = (
+            matrix.aligned and problem.K % VECTOR == 0 and 0 <= matrix.row_stride < _MAX_PITCH
+        )
         return role not in ("x", "weight") or is_whole
 
     def _file(self, name: str, operands: Operands, **macros: int) -> Kernel:
         out = operands.out
-        has_runs = out.step == 1 and out.holds_packets(4) and operands.sizes[1] % 4 == 0
-        return operands.kernel(name, VECTOR_STORES=has_runs, **macros)
+        has_vectors = out.col_stride == 1 and out.holds_vectors(4) and operands.sizes[1] % 4 == 0
+        return operands.kernel(name, VECTOR_STORES=has_vectors, **macros)
 
 
 @dataclass(frozen=True)
 class MatrixDirect(_Narrow):
-    """For few rows: operands go straight to registers, and the `waves` of a block share K."""
+    """For small M: operands go straight to registers, and the `waves` of a block split K."""
 
     family: ClassVar[str] = "matrix_direct"
 
@@ -139,7 +141,7 @@ class MatrixDirect(_Narrow):
     def threads(self, target: Target) -> int:
         return self.waves * _CHIPS[target.arch].wave
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         trip = self.waves * self._depth * _CHIPS[target.arch].wave // 2
         return self._microseconds(problem, target, 0.5, trip, 16 // self.waves) + self.waves / 100
 
@@ -155,7 +157,7 @@ class MatrixDirect(_Narrow):
 
 @dataclass(frozen=True)
 class MatrixTiled(_Narrow):
-    """Slices pass through `stages` in LDS, to which gfx950 can load `direct_to_lds`."""
+    """K-tiles pass through `stages` in LDS, to which gfx950 can load `direct_to_lds`."""
 
     family: ClassVar[str] = "matrix_tiled"
 
@@ -180,18 +182,18 @@ class MatrixTiled(_Narrow):
         has_room = self.threads(target) <= 512 and self._lds_bytes(target) <= target.shared_bytes
         return can_load and has_room and super().fits(problem, target)
 
-    def product_time(self, problem: Product, target: Target) -> float:
-        down, across = self._waves(target)
+    def gemm_time(self, problem: Product, target: Target) -> float:
+        waves_m, waves_n = self._waves(target)
         # A wave with a small tile spends its time reading LDS. One buffer costs a second barrier.
-        rate = 1 / (0.7 + 12 * down / self.m + 12 * across / self.n + 0.1 / self.stages)
+        rate = 1 / (0.7 + 12 * waves_m / self.m + 12 * waves_n / self.n + 0.1 / self.stages)
         resident = min(target.shared_bytes // self._lds_bytes(target), 4)
-        return self._microseconds(problem, target, rate, _SLICE_K, resident)
+        return self._microseconds(problem, target, rate, _BLOCK_K, resident)
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
-        down, across = self._waves(target)
+        waves_m, waves_n = self._waves(target)
         macros |= {
-            "WAVES_M": down,
-            "WAVES_N": across,
+            "WAVES_M": waves_m,
+            "WAVES_N": waves_n,
             "STAGES": self.stages,
             "DIRECT_TO_LDS": self.direct_to_lds,
         }
@@ -201,7 +203,7 @@ class MatrixTiled(_Narrow):
         return _wave_grid(self.m, self.n, _CHIPS[target.arch].wave_tile)
 
     def _lds_bytes(self, target: Target) -> int:
-        pass_rows = self.threads(target) // (_SLICE_K // VECTOR)
+        pass_rows = self.threads(target) // (_BLOCK_K // VECTOR)
         return (
             self.stages * sum(round_up(side, pass_rows) for side in (self.m, self.n)) * _ROW_BYTES
         )
@@ -211,19 +213,19 @@ class MatrixTiled(_Narrow):
 def _wave_grid(m: int, n: int, most: tuple[int, int]) -> tuple[int, int]:
     """The fewest waves, from one for each SIMD, and of those the ones that read least from LDS."""
     grids = [
-        (down, across)
-        for down, across in itertools.product((1, 2, 4), (1, 2, 4, 8))
-        if m % (16 * down) == n % (16 * across) == 0
-        and down * across >= 4
-        and m // down <= most[0]
-        and n // across <= most[1]
+        (waves_m, waves_n)
+        for waves_m, waves_n in itertools.product((1, 2, 4), (1, 2, 4, 8))
+        if m % (16 * waves_m) == n % (16 * waves_n) == 0
+        and waves_m * waves_n >= 4
+        and m // waves_m <= most[0]
+        and n // waves_n <= most[1]
     ]
     return min(grids, key=lambda grid: (math.prod(grid), m // grid[0] + n // grid[1]))
 
 
 @dataclass(frozen=True)
 class MfmaFloat(_MatrixCores):
-    """For float32 and float64, in slices of `k`."""
+    """For float32 and float64, in k-tiles of `k`."""
 
     family: ClassVar[str] = "mfma_float"
     dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64")
@@ -247,12 +249,12 @@ class MfmaFloat(_MatrixCores):
 
     def fits(self, problem: Product, target: Target) -> bool:
         size = itemsize(problem.dtype)
-        # A wave's half of the tile is whole runs of 16 lanes by 16 bytes, in up to 128 registers.
-        has_runs = min(self.m, self.n) * size >= 512 and self.m * self.n * size <= 2**17
+        # A wave's half tile is a multiple of 16 lanes by 16 bytes, in up to 128 registers.
+        has_vectors = min(self.m, self.n) * size >= 512 and self.m * self.n * size <= 2**17
         has_room = 2 * self.k * ((self.m + self.n) * size + 32) <= target.shared_bytes
-        return has_runs and has_room and super().fits(problem, target)
+        return has_vectors and has_room and super().fits(problem, target)
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         rate = (
             _FLOAT32_FMAS
             / hardware_of(target).tensor_core_fmas
@@ -261,9 +263,9 @@ class MfmaFloat(_MatrixCores):
         return self._microseconds(problem, target, rate, self.k, 2)
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
-        packet = 16 // itemsize(operands.problem.dtype)
+        vector = 16 // itemsize(operands.problem.dtype)
         return operands.kernel(
-            "amd/mfma_float.hip", BLOCK_K=self.k, **courier_macros(operands, packet), **macros
+            "amd/mfma_float.hip", BLOCK_K=self.k, **tile_loader_macros(operands, vector), **macros
         )
 
 

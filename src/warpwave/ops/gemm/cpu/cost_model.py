@@ -12,8 +12,8 @@ _INSTRUCTION_RATE = 5_000
 
 
 def lanes(problem: Product, target: Target) -> int:
-    """The real numbers of a sum's type that a vector holds."""
-    return vector_lanes(real_dtype(problem.sum_dtype), target)
+    """The real numbers of an accumulator's type that a vector holds."""
+    return vector_lanes(real_dtype(problem.accum_dtype), target)
 
 
 def vector_lanes(dtype: str, target: Target) -> int:

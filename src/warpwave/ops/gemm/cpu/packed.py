@@ -1,4 +1,4 @@
-"""The family for large products on a CPU, of any type: both operands packed, as in BLAS."""
+"""The family for large GEMMs on a CPU, of any type: both operands packed, as in BLAS."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.operands import Matrix, Operands
 from warpwave.ops.gemm.problem import NARROW_TYPES, Product
 
-# A block's sums, which wait on its work-item's stack from one DEPTH of K to the next.
-_MAX_SUM_BYTES = 384 * 1024
+# A block's accumulators, which wait on its work-item's stack from one DEPTH of K to the next.
+_MAX_ACCUM_BYTES = 384 * 1024
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Packed(Family):
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         is_plain = problem.batch == 1 and problem.weight_layout == "rows" and not problem.is_scaled
-        if problem.dtype in NARROW_TYPES and is_plain:  # `Panels` spares it packing the weights
+        if problem.dtype in NARROW_TYPES and is_plain:  # `PackedA` spares it packing B
             return []
         if cost_model.registers(target) == 32:
             return [cls(4, 2, 512), cls(4, 4, 256), cls(3, 4, 512), cls(1, 4, 512)]
@@ -43,20 +43,23 @@ class Packed(Family):
         panels = self._panels(problem, target)
         return self._tile(problem, target)[0] >= 4 and problem.batch * panels[0] * panels[1] < 2**31
 
-    def product_time(self, problem: Product, target: Target) -> float:
-        (rows, columns), (down, across) = self._tile(problem, target), self._panels(problem, target)
-        products, loads = rows * self.vectors, rows + self.vectors
-        step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
+    def gemm_time(self, problem: Product, target: Target) -> float:
+        (rows, columns), (along_m, along_n) = (
+            self._tile(problem, target),
+            self._panels(problem, target),
+        )
+        fmas, loads = rows * self.vectors, rows + self.vectors
+        step = max(fmas, 1.25 * loads) + loads / 8 + 8 * fmas / self.k
         depth = problem.K * (1 + problem.is_complex)
-        elements = (down * rows + across * columns) * depth
-        instructions = down * across * (depth * step + 20 * products) + 2 * elements
+        elements = (along_m * rows + along_n * columns) * depth
+        instructions = along_m * along_n * (depth * step + 20 * fmas) + 2 * elements
         blocks = self._blocks(problem, target)
         # The operands are read, written as panels, and read again.
         nbytes = 3 * problem.operand_bytes
         time = cost_model.microseconds(problem.batch * instructions, nbytes, blocks, target)
         return 2 * hardware_of(target).dependent_launch_us + time
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         rows, columns = self._tile(problem, target)
         kernel = operands.kernel(
             "cpu/packed.cl",
@@ -64,17 +67,17 @@ class Packed(Family):
             VECTORS=self.vectors,
             BLOCK_M=rows,
             PANELS_N=self.panels_n,
-            MAX_PANELS_M=self._max_down(problem, target),
+            MAX_PANELS_M=self._maa_panels_m(problem, target),
             DEPTH=self.k,
             # Packing has seen to these.
             CONJUGATE_A=0,
             CONJUGATE_B=0,
         )
-        panels = Pointer("x_panels"), Pointer("weight_panels")
-        arguments = (*operands.arguments, *panels, Int32(self._down(problem, target)))
+        panels = Pointer("a_panels"), Pointer("b_panels")
+        arguments = (*operands.arguments, *panels, Int32(self._panels_m(problem, target)))
         return (
-            _packing(operands, "x_panels", rows, False, target)
-            + _packing(operands.transposed(), "weight_panels", columns, True, target)
+            _packing(operands, "a_panels", rows, False, target)
+            + _packing(operands.transposed(), "b_panels", columns, True, target)
             + Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
         )
 
@@ -86,36 +89,40 @@ class Packed(Family):
         rows, columns = self._tile(problem, target)
         return ceil_div(problem.M, rows), ceil_div(problem.N, columns)
 
-    def _max_down(self, problem: Product, target: Target) -> int:
+    def _maa_panels_m(self, problem: Product, target: Target) -> int:
         rows, columns = self._tile(problem, target)
-        return _MAX_SUM_BYTES // (self.panels_n * rows * columns * itemsize(problem.sum_dtype))
+        return _MAX_ACCUM_BYTES // (self.panels_n * rows * columns * itemsize(problem.accum_dtype))
 
-    def _down(self, problem: Product, target: Target) -> int:
-        """The panels of x in a block: many, as long as that leaves several blocks for each core."""
-        down, across = self._panels(problem, target)
-        wanted = ceil_div(8 * target.compute_units, problem.batch * ceil_div(across, self.panels_n))
-        return ceil_div(down, max(wanted, ceil_div(down, self._max_down(problem, target))))
+    def _panels_m(self, problem: Product, target: Target) -> int:
+        """The panels of A in a block: many, as long as that leaves several blocks for each core."""
+        along_m, along_n = self._panels(problem, target)
+        wanted = ceil_div(
+            8 * target.compute_units, problem.batch * ceil_div(along_n, self.panels_n)
+        )
+        return ceil_div(
+            along_m, max(wanted, ceil_div(along_m, self._maa_panels_m(problem, target)))
+        )
 
     def _blocks(self, problem: Product, target: Target) -> int:
-        down, across = self._panels(problem, target)
-        height = self._down(problem, target)
-        return problem.batch * ceil_div(down, height) * ceil_div(across, self.panels_n)
+        along_m, along_n = self._panels(problem, target)
+        height = self._panels_m(problem, target)
+        return problem.batch * ceil_div(along_m, height) * ceil_div(along_n, self.panels_n)
 
 
-def _packing(operands: Operands, name: str, rows: int, is_weight: bool, target: Target) -> Plan:
-    """Packs the x of these operands in panels of that many rows."""
+def _packing(operands: Operands, name: str, rows: int, is_b: bool, target: Target) -> Plan:
+    """Packs the A of these operands in panels of that many rows."""
     problem, (m, _, k) = operands.problem, operands.sizes
-    is_expanded = is_weight and problem.is_complex
+    is_expanded = is_b and problem.is_complex
     # One kernel serves every epilogue.
     unused = Matrix(name, problem.dtype)
-    source = replace(operands, weight=unused, addend=unused, out=unused, finishes=False)
+    source = replace(operands, weight=unused, addend=unused, out=unused, applies_epilogue=False)
     kernel = source.kernel("cpu/pack_panels.cl", ROWS=rows, EXPANDED=is_expanded)
     panels = ceil_div(m, rows)
     count = ceil_div(panels, ceil_div(2 * target.compute_units, operands.jobs))
     arguments = (*source.arguments, Pointer(name), Int32(count))
     launch = Launch(kernel, operands.jobs * ceil_div(panels, count), 1, arguments)
     reals = operands.jobs * panels * rows * k * (1 + problem.is_complex) * (1 + is_expanded)
-    return Plan((launch,), ((name, max(reals, 1) * itemsize(real_dtype(problem.sum_dtype))),))
+    return Plan((launch,), ((name, max(reals, 1) * itemsize(real_dtype(problem.accum_dtype))),))
 
 
 FAMILIES = (Packed,)

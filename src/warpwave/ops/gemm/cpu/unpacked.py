@@ -1,4 +1,4 @@
-"""The families for CPUs that read the weights where they lie.
+"""The families for CPUs that read B where it lies.
 
 A work-group is one work-item, which uses the vector registers.
 """
@@ -21,14 +21,14 @@ _LINE = 32  # as in simd.h
 _CONTIGUOUS_ROWS = ("rows", "unaligned")
 
 
-def _share(size: int, parts: int, step: int) -> int:
+def _part_size(size: int, parts: int, step: int) -> int:
     """The least multiple of `step` that cuts `size` into no more than `parts`."""
     return round_up(ceil_div(max(size, 1), max(parts, 1)), step)
 
 
 @dataclass(frozen=True)
 class _Thin(Family):
-    """For few rows, or few columns, `m` at a time. The large operand is read once for each."""
+    """For small M or small N, `m` at a time. The large operand is read once for each."""
 
     dtypes: ClassVar[tuple[str, ...]] = REAL_TYPES
     # Far behind `PackedA` beyond this, where a winner for few rows must not be the nearest match.
@@ -67,11 +67,11 @@ class _Thin(Family):
 
 @dataclass(frozen=True)
 class GemvDot(_Thin):
-    """Dot products, where the large operand is contiguous along K."""
+    """Dot products, where the large operand is K-major."""
 
     family: ClassVar[str] = "gemv_dot"
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         m, n, lanes = self.m, self._tile_n(target), cost_model.lanes(problem, target)
         few, many = sorted((problem.M, problem.N))
         contiguous = {problem.x_layout, problem.weight_layout}.issubset(_CONTIGUOUS_ROWS)
@@ -83,32 +83,32 @@ class GemvDot(_Thin):
         nbytes = problem.batch * many * problem.K * itemsize(problem.dtype)
         return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         macros = {"BLOCK_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
         return self._launch("cpu/gemv_dot.cl", operands, target, **macros)
 
     def _tile_n(self, target: Target) -> int:
-        # Both operands pass through registers, which leaves half of them for the sums.
+        # Both operands pass through registers, which leaves half of them for the accumulators.
         return min(4, cost_model.registers(target) // 2 // self.m)
 
     def _block_n(self, problem: Product, target: Target) -> int:
         # Several blocks for each core, so that one that starts late can take fewer.
         parts = ceil_div(8 * target.compute_units, problem.batch)
-        return _share(max(problem.M, problem.N), parts, self._tile_n(target))
+        return _part_size(max(problem.M, problem.N), parts, self._tile_n(target))
 
 
 @dataclass(frozen=True)
 class GemvAxpy(_Thin):
-    """Sums of multiples of the large operand's lines, where it is contiguous across K."""
+    """AXPYs, where the large operand is MN-major."""
 
     family: ClassVar[str] = "gemv_axpy"
-    max_sum_bytes: ClassVar[int] = 16 * 1024
+    max_accum_bytes: ClassVar[int] = 16 * 1024
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         return super().candidates(problem, target) if _lies_by_columns(problem) else []
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         lanes, (few, many) = cost_model.lanes(problem, target), sorted((problem.M, problem.N))
         scalars = many % lanes if _lies_by_columns(problem) else many
         in_vectors = ceil_div(few, self.m) * (many // lanes) * (1.25 * self.m + 2)
@@ -116,16 +116,16 @@ class GemvAxpy(_Thin):
         nbytes = problem.batch * ceil_div(few, self.m) * many * problem.K * itemsize(problem.dtype)
         return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         return self._launch("cpu/gemv_axpy.cl", operands, target, MAX_BLOCK_N=self._widest(problem))
 
     def _widest(self, problem: Product) -> int:
-        return self.max_sum_bytes // (self.m * itemsize(problem.sum_dtype))
+        return self.max_accum_bytes // (self.m * itemsize(problem.accum_dtype))
 
     def _block_n(self, problem: Product, target: Target) -> int:
         # Wide blocks, since memory is fastest in long runs.
         many, cores = max(problem.M, problem.N), ceil_div(target.compute_units, problem.batch)
-        return _share(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
+        return _part_size(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
 
 
 def _lies_by_columns(problem: Product) -> bool:
@@ -137,7 +137,7 @@ class PackedA(NarrowFamily):
     """For large M: A is packed as float32, and a register tile is `vectors` high."""
 
     family: ClassVar[str] = "packed_a"
-    # A block's sums take 96 KiB, and stay in the L2 cache beside its panels of x.
+    # A block's accumulators take 96 KiB, and stay in the L2 cache beside its panels of A.
     # Both are multiples of every tile's side and of every vector's width.
     max_block_m: ClassVar[int] = 128
     max_block_n: ClassVar[int] = 192
@@ -158,12 +158,12 @@ class PackedA(NarrowFamily):
     def fits(self, problem: Product, target: Target) -> bool:
         return self._tile_n(target) >= 6 and self._blocks(problem, target) < 2**31
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         lanes, n = cost_model.lanes(problem, target), self._tile_n(target)
         rows, depth = round_up(problem.M, self.vectors * lanes), round_up(problem.K, _LINE)
-        products, loads = self.vectors * n, self.vectors + n
-        # At the end of a panel, each sum goes through memory.
-        step = max(products, 1.25 * loads) + loads / 8 + 8 * products / self.k
+        fmas, loads = self.vectors * n, self.vectors + n
+        # At the end of a panel, each accumulator goes through memory.
+        step = max(fmas, 1.25 * loads) + loads / 8 + 8 * fmas / self.k
         multiplying = rows // (self.vectors * lanes) * ceil_div(problem.N, n) * depth * step
         weights = ceil_div(problem.M, self.max_block_m) * problem.N * problem.K
         widening = weights * (4 / lanes if problem.weight_layout in _CONTIGUOUS_ROWS else 4)
@@ -173,7 +173,7 @@ class PackedA(NarrowFamily):
         time = cost_model.microseconds(instructions, 2 * weights, blocks, target)
         return hardware_of(target).dependent_launch_us + time
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(
             "cpu/packed_a.cl",
             LANES=cost_model.lanes(problem, target),
@@ -186,7 +186,12 @@ class PackedA(NarrowFamily):
         weight = operands.weight
         arguments = (
             *map(Int32, self._block(problem, target)),
-            *(Pointer("panels"), weight.pointer, Int64(weight.pitch), Int64(weight.step)),
+            *(
+                Pointer("panels"),
+                weight.pointer,
+                Int64(weight.row_stride),
+                Int64(weight.col_stride),
+            ),
             *map(Int32, (problem.M, problem.N, problem.K)),
             *operands.epilogue,
         )
@@ -197,10 +202,10 @@ class PackedA(NarrowFamily):
         lanes, x = cost_model.lanes(problem, target), operands.x
         tile_m = self.vectors * lanes
         # One kernel serves every epilogue.
-        plain = replace(operands, out=x, finishes=False)
+        plain = replace(operands, out=x, applies_epilogue=False)
         kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, BLOCK_M=tile_m, DEPTH=self.k)
         arguments = (
-            *(x.pointer, Int64(x.pitch), Int64(x.step)),
+            *(x.pointer, Int64(x.row_stride), Int64(x.col_stride)),
             *(Int32(problem.M), Int32(problem.K), Pointer("panels")),
         )
         panels = ceil_div(problem.M, tile_m) * ceil_div(problem.K, self.k)
@@ -213,16 +218,16 @@ class PackedA(NarrowFamily):
 
     def _block(self, problem: Product, target: Target) -> tuple[int, int]:
         """Blocks of one size, as large as may be, and as many for each core."""
-        down = max(1, ceil_div(problem.M, self.max_block_m))
+        along_m = max(1, ceil_div(problem.M, self.max_block_m))
         even = (
-            target.compute_units // math.gcd(down, target.compute_units)
-            if down < 4 * target.compute_units
+            target.compute_units // math.gcd(along_m, target.compute_units)
+            if along_m < 4 * target.compute_units
             else 1
         )
-        across = round_up(ceil_div(problem.N, self.max_block_n), even)
+        along_n = round_up(ceil_div(problem.N, self.max_block_n), even)
         return (
-            _share(problem.M, down, self.vectors * cost_model.lanes(problem, target)),
-            _share(problem.N, across, self._tile_n(target)),
+            _part_size(problem.M, along_m, self.vectors * cost_model.lanes(problem, target)),
+            _part_size(problem.N, along_n, self._tile_n(target)),
         )
 
     def _blocks(self, problem: Product, target: Target) -> int:

@@ -14,7 +14,7 @@ from warpwave.ops.gemm.problem import NARROW_TYPES
 
 
 class NumPyLinear(Vendor[LinearProblem]):
-    """NumPy has no fast 16-bit product, so it goes through float32."""
+    """NumPy has no fast 16-bit GEMM, so it goes through float32."""
 
     library = "numpy"
 
@@ -23,7 +23,7 @@ class NumPyLinear(Vendor[LinearProblem]):
 
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         with np.errstate(over="ignore"):
-            arrays["out"][...] = on_host(problem, arrays, problem.sum_dtype)
+            arrays["out"][...] = on_host(problem, arrays, problem.accum_dtype)
 
     def strict_baseline(
         self, problem: LinearProblem, arrays: Mapping[str, Any]
@@ -48,16 +48,16 @@ class TorchLinear(TorchBaseline[LinearProblem]):
                 torch.addmm(bias, x, weight, out=flat)
             return
         if problem.dtype not in NARROW_TYPES:
-            sums = torch.mm(x, weight)
+            accum = torch.mm(x, weight)
         elif x.is_cuda:
-            sums = torch.mm(x, weight, out_dtype=torch.float32)
+            accum = torch.mm(x, weight, out_dtype=torch.float32)
         else:
-            sums = torch.mm(x.float(), weight.float())
+            accum = torch.mm(x.float(), weight.float())
         if bias is not None:
-            sums += bias
+            accum += bias
         if problem.activation:
-            sums = getattr(torch.nn.functional, problem.activation)(sums)
-        out.copy_(sums.view(out.shape))
+            accum = getattr(torch.nn.functional, problem.activation)(accum)
+        out.copy_(accum.view(out.shape))
 
 
 class CuPyLinear(CuPyBaseline[LinearProblem]):
@@ -67,13 +67,13 @@ class CuPyLinear(CuPyBaseline[LinearProblem]):
         weight = arrays["weight"].reshape(problem.N, problem.K).T
         out = arrays["out"]
         if problem.bias or problem.activation or out.dtype != x.dtype:
-            x, weight = (one.astype(problem.sum_dtype, copy=False) for one in (x, weight))
-        sums = x @ weight
+            x, weight = (one.astype(problem.accum_dtype, copy=False) for one in (x, weight))
+        accum = x @ weight
         if problem.bias:
-            sums += arrays["bias"].astype(problem.sum_dtype)
+            accum += arrays["bias"].astype(problem.accum_dtype)
         if problem.activation == "relu":
-            sums = cupy.maximum(sums, 0)
+            accum = cupy.maximum(accum, 0)
         elif problem.activation:
             special = importlib.import_module("cupyx.scipy.special")
-            sums *= special.ndtr(sums) if problem.activation == "gelu" else special.expit(sums)
-        out[...] = sums.reshape(out.shape)
+            accum *= special.ndtr(accum) if problem.activation == "gelu" else special.expit(accum)
+        out[...] = accum.reshape(out.shape)

@@ -23,7 +23,7 @@ from warpwave.core.arguments import requested_dtype
 from warpwave.ops.gemm.linear import reference
 from warpwave.ops.gemm.linear.baselines import CuPyLinear, NumPyLinear, TorchLinear
 from warpwave.ops.gemm.linear.problem import LinearProblem, describe, matrix_in_layout, output_types
-from warpwave.ops.gemm.op import GemmPolicy, ProductOp
+from warpwave.ops.gemm.op import GemmOp, GemmPolicy
 from warpwave.ops.gemm.problem import ACTIVATIONS, REAL_TYPES
 
 # Factors of M, the closest first.
@@ -73,7 +73,7 @@ class _Policy(GemmPolicy[LinearProblem]):
         return dict.fromkeys(replace(problem, M=_bucket_rows(m)) for m in rows)
 
 
-class Linear(_Policy, ProductOp[LinearProblem]):
+class Linear(_Policy, GemmOp[LinearProblem]):
     name = "linear"
     signature = Signature(
         Input("x"),

@@ -27,8 +27,8 @@ def on_host(
     problem: LinearProblem, inputs: Mapping[str, NDArray[Any]], dtype: DTypeLike = np.float64
 ) -> NDArray[Any]:
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = inputs["x"].astype(dtype, copy=False) @ inputs["weight"].astype(dtype, copy=False).T
+        accum = inputs["x"].astype(dtype, copy=False) @ inputs["weight"].astype(dtype, copy=False).T
         if problem.bias:
             bias = inputs["bias"].astype(dtype)
-            sums = sums + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))
-    return activate(np.asarray(sums), problem.activation)
+            accum = accum + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))
+    return activate(np.asarray(accum), problem.activation)

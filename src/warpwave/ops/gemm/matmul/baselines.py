@@ -12,7 +12,7 @@ from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.ops.gemm.problem import NARROW_TYPES
 
 
-def product_in(dtype: Any, problem: GemmProblem, arrays: Mapping[str, Any]) -> Any:
+def gemm_in(dtype: Any, problem: GemmProblem, arrays: Mapping[str, Any]) -> Any:
     """For NumPy's and CuPy's arrays."""
     a, b = (operand.astype(dtype, copy=False) for operand in _factors(problem, arrays))
     c = arrays["c"].astype(dtype, copy=False) if problem.has_addend else None
@@ -24,21 +24,21 @@ def _factors(problem: GemmProblem, arrays: Mapping[str, Any]) -> list[Any]:
     return [arrays[name].conj() if is_conjugate else arrays[name] for name, is_conjugate in pairs]
 
 
-def _scaled(problem: GemmProblem, sums: Any, c: Any, factors: Mapping[str, Any]) -> Any:
+def _scaled(problem: GemmProblem, accum: Any, c: Any, factors: Mapping[str, Any]) -> Any:
     addend = 0 if c is None else factors["beta"] * c
     if not problem.is_scaled:
-        return sums
+        return accum
     # As in BLAS, a factor of zero hides even a NaN.
-    return addend + (factors["alpha"] * sums if factors["alpha"] else 0 * (sums != 0))
+    return addend + (factors["alpha"] * accum if factors["alpha"] else 0 * (accum != 0))
 
 
 class _ArrayGemm(Vendor[GemmProblem]):
-    """These libraries have no 16-bit product that rounds only once, so it goes through float32."""
+    """These libraries have no 16-bit GEMM that rounds only once, so it goes through float32."""
 
     def run(self, problem: GemmProblem, arrays: Mapping[str, Any]) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             if problem.is_scaled or problem.dtype in NARROW_TYPES:
-                arrays["out"][...] = product_in(problem.sum_dtype, problem, arrays)
+                arrays["out"][...] = gemm_in(problem.accum_dtype, problem, arrays)
             else:
                 library = importlib.import_module(self.library)
                 library.matmul(*_factors(problem, arrays), out=arrays["out"])
@@ -80,6 +80,6 @@ class TorchGemm(TorchBaseline[GemmProblem]):
                 out if c is None else c, a, b, alpha=arrays["alpha"], beta=arrays["beta"], out=out
             )
         else:
-            wide = getattr(torch, problem.sum_dtype)
-            sums = a.to(wide) @ b.to(wide)
-            out.copy_(_scaled(problem, sums, None if c is None else c.to(wide), arrays))
+            wide = getattr(torch, problem.accum_dtype)
+            accum = a.to(wide) @ b.to(wide)
+            out.copy_(_scaled(problem, accum, None if c is None else c.to(wide), arrays))

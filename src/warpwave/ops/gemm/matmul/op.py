@@ -23,9 +23,9 @@ from warpwave.core import (
     kinds,
 )
 from warpwave.core.kinds import Kind
-from warpwave.ops.gemm.matmul.baselines import CuPyGemm, NumPyGemm, TorchGemm, product_in
+from warpwave.ops.gemm.matmul.baselines import CuPyGemm, NumPyGemm, TorchGemm, gemm_in
 from warpwave.ops.gemm.matmul.problem import GemmProblem, describe, stored
-from warpwave.ops.gemm.op import GemmPolicy, GemmReference, ProductOp
+from warpwave.ops.gemm.op import GemmOp, GemmPolicy, GemmReference
 from warpwave.ops.gemm.problem import ALL_TYPES
 
 # The octaves, summed over all sizes, within which another problem's winner beats the cost model.
@@ -62,9 +62,7 @@ class _Reference(GemmReference[GemmProblem]):
 
     def reference(self, problem: GemmProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         exact = np.complex128 if problem.is_complex else np.float64
-        result: NDArray[Any] = product_in(
-            exact, problem, {**inputs, **self.sample_numbers(problem)}
-        )
+        result: NDArray[Any] = gemm_in(exact, problem, {**inputs, **self.sample_numbers(problem)})
         return result
 
 
@@ -85,7 +83,7 @@ class _Policy(GemmPolicy[GemmProblem]):
         return octaves + (0.01 if replace(other, **sizes) != problem else 0)
 
 
-class Gemm(_Reference, _Policy, ProductOp[GemmProblem]):
+class Gemm(_Reference, _Policy, GemmOp[GemmProblem]):
     name = "gemm"
     signature = Signature(
         Input("a"),

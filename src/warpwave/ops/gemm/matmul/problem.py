@@ -22,7 +22,7 @@ EPILOGUES = ("plain", "alpha", "beta")
 
 @dataclass(frozen=True)
 class GemmProblem(Product):
-    """`batch` products of M×K by K×N."""
+    """`batch` GEMMs of M×K by K×N."""
 
     op: ClassVar[str] = "gemm"
     names: ClassVar[tuple[str, str, str]] = ("a", "b", "c")
@@ -86,19 +86,21 @@ def describe(
     (*items, m, k), n = views.x.shape, views.out.shape[-1]
     batch = math.prod(items)
     shared_b = not any(s for size, s in zip(items, views.weight.strides, strict=False) if size > 1)
-    tall = all(as_matrix(view) for view in (views.x, views.addend, views.out) if view)
-    if not batch or (shared_b and tall and batch * m <= MAX_SIZE):  # one product of many rows
+    has_one_stride = all(as_matrix(view) for view in (views.x, views.addend, views.out) if view)
+    if not batch or (
+        shared_b and has_one_stride and batch * m <= MAX_SIZE
+    ):  # one GEMM of many rows
         m, batch = batch * m, 1
     if max(m, n, k, batch) > MAX_SIZE:
         raise ValueError(f"M={m}, N={n}, K={k}, batch={batch}: each may be at most {MAX_SIZE:,}")
-    a_by_rows = Matrix.of("a", views.x, len(items) * (m == views.x.shape[-2])).by_rows
-    b_by_rows = not Matrix.of("b", views.weight, len(items)).by_rows
-    trans_a, trans_b = map(_letter, (a_by_rows, b_by_rows), conjugates)
+    a_is_row_major = Matrix.of("a", views.x, len(items) * (m == views.x.shape[-2])).is_row_major
+    b_is_row_major = not Matrix.of("b", views.weight, len(items)).is_row_major
+    trans_a, trans_b = map(_letter, (a_is_row_major, b_is_row_major), conjugates)
     return GemmProblem(m, n, k, result.dtype, trans_a, trans_b, batch, epilogue), result
 
 
-def _letter(by_rows: bool, is_conjugate: bool) -> str:
-    return ("NR" if by_rows else "TC")[is_conjugate]
+def _letter(is_row_major: bool, is_conjugate: bool) -> str:
+    return ("NR" if is_row_major else "TC")[is_conjugate]
 
 
 def _result(tensors: Tensors) -> Tensor:

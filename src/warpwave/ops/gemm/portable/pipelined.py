@@ -17,7 +17,7 @@ _SCATTERED, _ADJACENT, _ALIGNED = range(3)
 _VECTOR_BYTES = 16
 _SIDES = (16, 32, 48, 64, 96, 128, 192, 256)
 _THREAD_SIDES = (2, 4, 6, 8, 12, 16)
-# By the bytes of a sum: the tiles of a block and of a thread that a search starts from.
+# By the bytes of an accumulator: the tiles of a block and of a thread that a search starts from.
 _TILES = {
     4: (
         *((128, 256, 8, 16), (256, 128, 16, 8), (128, 128, 8, 16), (128, 128, 16, 8)),
@@ -51,14 +51,14 @@ class Pipelined(Tiling):
 
     @classmethod
     def of(cls, problem: Product, m: int, n: int, rows: int, columns: int, k: int) -> Self:
-        return cls(m, n, k, 1, rows, columns, _VECTOR_BYTES // itemsize(problem.sum_dtype), 2)
+        return cls(m, n, k, 1, rows, columns, _VECTOR_BYTES // itemsize(problem.accum_dtype), 2)
 
     @classmethod
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_tensor_cores
         if target.is_cpu or has_tensor_cores:
             return
-        for tile in _TILES[itemsize(problem.sum_dtype)]:
+        for tile in _TILES[itemsize(problem.accum_dtype)]:
             for k in (8, 16):
                 yield from cls.of(problem, *tile, k).with_splits(problem, target)
 
@@ -67,7 +67,7 @@ class Pipelined(Tiling):
         return self.m // self.thread_m * (self.n // self.thread_n)
 
     def fits(self, problem: Product, target: Target) -> bool:
-        size = itemsize(problem.sum_dtype)
+        size = itemsize(problem.accum_dtype)
         if self.m % (2 * self.thread_m) or self.n % self.thread_n or self.threads % 32:
             return False
         has_registers = self._registers(size) <= min(264, REGISTERS_PER_SM // self.threads)
@@ -75,24 +75,24 @@ class Pipelined(Tiling):
         is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
         return is_legal and super().fits(problem, target)
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         if target.is_cpu:  # barriers are slow there
             return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
-        size = itemsize(problem.sum_dtype)
-        products = self.thread_m * self.thread_n * problem.multiply_adds
-        products *= 2 if problem.sum_dtype in ("float64", "complex128") else 1
-        reads = self.thread_m // _run(self.thread_m, size) + self.thread_n // _run(
+        size = itemsize(problem.accum_dtype)
+        fmas = self.thread_m * self.thread_n * problem.multiply_adds
+        fmas *= 2 if problem.accum_dtype in ("float64", "complex128") else 1
+        reads = self.thread_m // _read_width(self.thread_m, size) + self.thread_n // _read_width(
             self.thread_n, size
         )
         # A read takes two of the shared memory's cycles, which four schedulers share.
-        step = math.hypot(products + reads, 4 * reads)
+        step = math.hypot(fmas + reads, 4 * reads)
         moving = self._passes * (3 + self.vector / 2) + (12 if self.stages > 1 else 60)
         cycles = (self.k * step + moving) * self.threads / 128
-        return self._microseconds(problem, target, cycles, self._resident(size), ahead=1)
+        return self._microseconds(problem, target, cycles, self._resident(size), in_flight=1)
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        size, out = itemsize(problem.sum_dtype), operands.out
-        run_n = _run(self.thread_n, size)
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        size, out = itemsize(problem.accum_dtype), operands.out
+        vector_n = _read_width(self.thread_n, size)
         kernel = operands.kernel(
             "portable/pipelined.cl",
             BLOCK_M=self.m,
@@ -100,24 +100,26 @@ class Pipelined(Tiling):
             BLOCK_K=self.k,
             THREAD_M=self.thread_m,
             THREAD_N=self.thread_n,
-            VECTOR_M=_run(self.thread_m, size),
-            VECTOR_N=run_n,
+            VECTOR_M=_read_width(self.thread_m, size),
+            VECTOR_N=vector_n,
             STAGES=self.stages,
             CTAS_PER_SM=self._resident(size),
-            VECTOR_STORES=out.step == 1 and out.holds_packets(run_n) and problem.N % run_n == 0,
-            **courier_macros(operands, self.vector),
+            VECTOR_STORES=out.col_stride == 1
+            and out.holds_vectors(vector_n)
+            and problem.N % vector_n == 0,
+            **tile_loader_macros(operands, self.vector),
         )
         return Plan((Launch(kernel, self._blocks(problem), self.threads, operands.arguments),))
 
     @property
     def _passes(self) -> int:
-        """The packets that a thread loads for each slice."""
+        """The vectors that a thread loads for each k-tile."""
         return sum(
             ceil_div(side * self.k // self.vector, self.threads) for side in (self.m, self.n)
         )
 
     def _registers(self, size: int) -> int:
-        """Sums, two sets of factors, packets with their addresses, and a few for the loop."""
+        """Accumulators, two sets of fragments, loaded vectors, addresses and the loop."""
         values = self.thread_m * self.thread_n + 2 * (self.thread_m + self.thread_n)
         return round_up((values + self._passes * self.vector) * size // 4 + 2 * self._passes + 8, 8)
 
@@ -130,20 +132,20 @@ class Pipelined(Tiling):
         return max(1, warps * 32 // self.threads)
 
 
-def courier_macros(operands: Operands, packet: int) -> dict[str, int]:
+def tile_loader_macros(operands: Operands, vector: int) -> dict[str, int]:
     """For tile_loader.h."""
-    macros = {"VEC_SIZE": packet}
+    macros = {"VEC_SIZE": vector}
     for name, matrix, rows in zip(
         "AB", (operands.x, operands.weight), operands.sizes, strict=False
     ):
-        access = _ADJACENT if matrix.holds_packets(1) else _SCATTERED
-        if matrix.holds_packets(packet) and (matrix.by_rows or rows % packet == 0):
+        access = _ADJACENT if matrix.holds_vectors(1) else _SCATTERED
+        if matrix.holds_vectors(vector) and (matrix.is_row_major or rows % vector == 0):
             access = _ALIGNED
-        macros |= {f"{name}_K_MAJOR": matrix.by_rows, f"{name}_ACCESS": access}
+        macros |= {f"{name}_K_MAJOR": matrix.is_row_major, f"{name}_ACCESS": access}
     return macros
 
 
-def _run(count: int, size: int) -> int:
+def _read_width(count: int, size: int) -> int:
     """How many of a thread's rows or columns one read of shared memory covers."""
     return math.gcd(count, _VECTOR_BYTES // size)
 

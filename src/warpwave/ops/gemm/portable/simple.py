@@ -1,4 +1,4 @@
-"""The simple families that run on every device: the ladder's lower rungs, and one for few rows."""
+"""The simple families that run on every device: the ladder's lower rungs, and one for small M."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -34,8 +34,8 @@ class _Simple(Family):
     def fits(self, problem: Product, target: Target) -> bool:
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
-    def product_time(self, problem: Product, target: Target) -> float:
-        rate = (_CPU_RATE if target.is_cpu else _GPU_RATE) * 4 / itemsize(problem.sum_dtype)
+    def gemm_time(self, problem: Product, target: Target) -> float:
+        rate = (_CPU_RATE if target.is_cpu else _GPU_RATE) * 4 / itemsize(problem.accum_dtype)
         return (
             5
             + ceil_div(self._blocks(problem), target.compute_units)
@@ -43,14 +43,14 @@ class _Simple(Family):
             / rate
         )
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         kernel, blocks = self._kernel(operands), self._blocks(problem)
         return Plan((Launch(kernel, blocks, self.threads, operands.arguments),))
 
 
 @dataclass(frozen=True)
 class Naive(_Simple):
-    """A thread for each result. Nothing is padded, so it suits large batches of tiny products."""
+    """A thread for each result. Nothing is padded, so it suits large batches of tiny GEMMs."""
 
     family: ClassVar[str] = "naive"
 
@@ -105,7 +105,7 @@ class Tiled(_Simple):
     n: int = choice(64, 128)
 
     def fits(self, problem: Product, target: Target) -> bool:
-        size = itemsize(problem.sum_dtype)
+        size = itemsize(problem.accum_dtype)
         has_registers = self.m * self.n * size <= 2**16
         has_memory = (self.m + self.n + 2) * _SIDE * size <= target.shared_bytes
         return has_registers and has_memory and super().fits(problem, target)
@@ -122,7 +122,7 @@ class Tiled(_Simple):
 
 @dataclass(frozen=True)
 class Gemv(_Simple):
-    """For few rows: the threads of a block share the dot products of one row of weights."""
+    """For small M: the threads of a block split the dot products of one row of B."""
 
     family: ClassVar[str] = "gemv"
     threads: ClassVar[int] = 64

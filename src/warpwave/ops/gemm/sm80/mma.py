@@ -22,7 +22,7 @@ from warpwave.core import (
 )
 from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
-from warpwave.ops.gemm.family import SMALL_WEIGHT, TensorCoreFamily
+from warpwave.ops.gemm.family import SMALL_B, TensorCoreFamily
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import VECTOR, Product
 from warpwave.ops.gemm.sm90 import cost_model
@@ -33,8 +33,8 @@ _ITEM_BYTES = 2
 # The share of its time that a limit other than the tightest still adds.
 _EXPOSED = 0.08
 
-# The values of `release`, as in mma_direct.cu.
-_AT_START, _AFTER_WAIT, _AFTER_PRODUCTS = range(3)
+# The values of `pdl_trigger`, as in mma_direct.cu.
+_AT_START, _AFTER_WAIT, _AFTER_MAINLOOP = range(3)
 # For each tile (m, n) of mma_direct: the steps of 32 columns that a warp loads at once, and the
 # registers that a thread may use. Fewer would spill, and more would crowd out the next launch.
 _DIRECT_TILES = {
@@ -102,7 +102,7 @@ class _MmaFamily(TensorCoreFamily):
     ) -> Plan:
         x, weight = operands.x, operands.weight
         arguments: Arguments = (
-            *(x.pointer, Int64(x.pitch), weight.pointer, Int64(weight.pitch)),
+            *(x.pointer, Int64(x.row_stride), weight.pointer, Int64(weight.row_stride)),
             *map(Int32, (problem.M, problem.N, problem.K)),
             *settings,
             *operands.epilogue,
@@ -114,7 +114,7 @@ class _MmaFamily(TensorCoreFamily):
 
 @dataclass(frozen=True)
 class MmaDirect(_MmaFamily):
-    """For few rows: operands go straight to registers, and the warps of a block split K.
+    """For small M: operands go straight to registers, and the warps of a block split K.
 
     Only `m` and `n` select the compiled kernel.
     """
@@ -125,11 +125,10 @@ class MmaDirect(_MmaFamily):
     m: int = choice(8, 16, 32)
     n: int = choice(8, 16, 32)
     warps: int = choice(4, 8, 12, 16)
-    # KiB of each row of weights to fetch into L2 while our kernel before is still running.
+    # KiB of each row of B to prefetch into L2 while our previous kernel still runs.
     l2_prefetch: int = choice(0, 1, 2, 4, 8)
-    pdl_trigger: int = choice(
-        _AT_START, _AFTER_WAIT, _AFTER_PRODUCTS
-    )  # when the next one may start
+    # When the next launch may start.
+    pdl_trigger: int = choice(_AT_START, _AFTER_WAIT, _AFTER_MAINLOOP)
 
     @property
     def threads(self) -> int:
@@ -137,7 +136,7 @@ class MmaDirect(_MmaFamily):
 
     @property
     def shared_bytes(self) -> int:
-        return self.warps * self.m * (self.n + 4) * 4  # each warp's sums, in padded rows
+        return self.warps * self.m * (self.n + 4) * 4  # each warp's accumulators, in padded rows
 
     def fits(self, problem: Product, target: Target) -> bool:
         return (self.m, self.n) in _DIRECT_TILES and super().fits(problem, target)
@@ -146,24 +145,24 @@ class MmaDirect(_MmaFamily):
     def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
         if cls.most_rows < problem.M:
             return []
-        release = _AFTER_WAIT if problem.N * problem.K < SMALL_WEIGHT else _AFTER_PRODUCTS
+        pdl_trigger = _AFTER_WAIT if problem.N * problem.K < SMALL_B else _AFTER_MAINLOOP
         return [
-            cls(m, n, warps, int(target.has_pdl), release)
+            cls(m, n, warps, int(target.has_pdl), pdl_trigger)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         resident = REGISTERS_PER_SM // (self.threads * registers)
-        turns = ceil_div(problem.K, self.warps * steps * 32)
+        rounds = ceil_div(problem.K, self.warps * steps * 32)
         if target.arch == "sm_90a":
             shape = {"m": self.m, "n": self.n, "warps": self.warps}
-            return cost_model.direct(problem, target, **shape, turns=turns, resident=resident)
-        time = self._microseconds(problem, target, resident, turns, efficiency=0.5)
+            return cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
+        time = self._microseconds(problem, target, resident, rounds, efficiency=0.5)
         return time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         kernel = operands.kernel(
             "sm80/mma_direct.cu", BLOCK_M=self.m, BLOCK_N=self.n, STEPS=steps, REGISTERS=registers
@@ -175,11 +174,11 @@ class MmaDirect(_MmaFamily):
 
 @dataclass(frozen=True)
 class MmaTiled(_MmaFamily):
-    """For any number of rows: slices of both operands pass through a ring in shared memory."""
+    """For any M: k-tiles of both operands pass through a cp.async pipeline."""
 
     family: ClassVar[str] = "mma_tiled"
     batch_axes: ClassVar[int] = 1
-    slice_columns: ClassVar[int] = 64
+    block_k: ClassVar[int] = 64
 
     m: int = choice(32, 64, 128)
     n: int = choice(64, 128, 256)
@@ -187,20 +186,20 @@ class MmaTiled(_MmaFamily):
 
     @property
     def threads(self) -> int:
-        return 2 * self._warps_across * _WARP
+        return 2 * self._warps_n * _WARP
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (self.m + self.n) * self.slice_columns * _ITEM_BYTES
+        return self.stages * (self.m + self.n) * self.block_k * _ITEM_BYTES
 
     @property
     def macros(self) -> dict[str, int]:
         """For mma_tile.h."""
         tile = {"BLOCK_M": self.m, "BLOCK_N": self.n}
-        return tile | {"STAGES": self.stages, "WARPS_N": self._warps_across}
+        return tile | {"STAGES": self.stages, "WARPS_N": self._warps_n}
 
     @property
-    def _warps_across(self) -> int:
+    def _warps_n(self) -> int:
         return 4 if self.m + self.n >= 256 else 2
 
     @classmethod
@@ -214,9 +213,9 @@ class MmaTiled(_MmaFamily):
             if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
         ]
 
-    def product_time(self, problem: Product, target: Target) -> float:
-        # Filling the ring and storing the result are a trip each that nothing hides.
-        trips = 2 + ceil_div(problem.K, self.slice_columns) / (self.stages - 1)
+    def gemm_time(self, problem: Product, target: Target) -> float:
+        # Filling the pipeline and storing the result are a trip each that nothing hides.
+        trips = 2 + ceil_div(problem.K, self.block_k) / (self.stages - 1)
         # Small tiles spend more of their time reading shared memory.
         efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
         resident = target.shared_bytes // self.shared_bytes
@@ -224,7 +223,7 @@ class MmaTiled(_MmaFamily):
             problem, target, resident, trips, efficiency
         )
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel("sm80/mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)
         return self._launch(kernel, problem, operands, target, Int32(operands.out.aligned))
 

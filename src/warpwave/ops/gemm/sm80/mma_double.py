@@ -13,7 +13,7 @@ from warpwave.ops.gemm.tiling import SPLITS, Tiling
 
 _SIDES = (16, 32, 48, 64, 96, 128)
 _MULTIPLY_ADDS = 128  # of an SM in a cycle
-# Where a search starts: m, n, k, warps down, warps across and stages.
+# Where a search starts: m, n, k, warps_m, warps_n and stages.
 _TILES = {
     "float64": (
         *((128, 128, 16, 2, 4, 3), (128, 128, 32, 2, 4, 3)),
@@ -33,7 +33,7 @@ _TILES = {
 
 @dataclass(frozen=True)
 class MmaDouble(Tiling):
-    """A block has `warps_m` by `warps_n` warps, and a ring of `stages` slices."""
+    """A block has `warps_m` by `warps_n` warps, and a pipeline of `stages` k-tiles."""
 
     family: ClassVar[str] = "mma_double"
     dtypes: ClassVar[tuple[str, ...]] = tuple(_TILES)
@@ -64,23 +64,23 @@ class MmaDouble(Tiling):
             self.warps_n * 8
         ):
             return False
-        if self.k < (8 if problem.is_complex else 16):  # a slice needs two steps
+        if self.k < (8 if problem.is_complex else 16):  # a k-tile needs two steps
             return False
         has_room = self._shared_bytes(problem) <= target.shared_bytes
         has_registers = self._registers(problem) <= min(256, REGISTERS_PER_SM // self.threads)
         return has_room and has_registers and super().fits(problem, target)
 
-    def product_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Product, target: Target) -> float:
         cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
         # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
         elements = (self.warps_n + 4) * self.m + (self.warps_m + 4) * self.n
         moving = elements * self.k * itemsize(problem.dtype) / 128
-        slice_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
+        k_tile_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
         resident = self._resident(problem, target)
-        return self._microseconds(problem, target, slice_cycles, resident, self.stages - 1)
+        return self._microseconds(problem, target, k_tile_cycles, resident, self.stages - 1)
 
-    def product(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        x, weight, packet = operands.x, operands.weight, 1 if problem.is_complex else 2
+    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+        x, weight, vector = operands.x, operands.weight, 1 if problem.is_complex else 2
         out = operands.out
         kernel = operands.kernel(
             "sm80/mma_double.cu",
@@ -91,11 +91,11 @@ class MmaDouble(Tiling):
             WARPS_N=self.warps_n,
             STAGES=self.stages,
             CTAS_PER_SM=self._resident(problem, target),
-            VECTOR_STORES=out.step == 1 and out.holds_packets(2) and problem.N % 2 == 0,
-            A_K_MAJOR=x.by_rows,
-            A_VECTOR=packet if x.holds_packets(packet) else 1,
-            B_K_MAJOR=weight.by_rows,
-            B_VECTOR=packet if weight.holds_packets(packet) else 1,
+            VECTOR_STORES=out.col_stride == 1 and out.holds_vectors(2) and problem.N % 2 == 0,
+            A_K_MAJOR=x.is_row_major,
+            A_VECTOR=vector if x.holds_vectors(vector) else 1,
+            B_K_MAJOR=weight.is_row_major,
+            B_VECTOR=vector if weight.holds_vectors(vector) else 1,
         )
         blocks, shared_bytes = self._blocks(problem), self._shared_bytes(problem)
         return Plan((Launch(kernel, blocks, self.threads, operands.arguments, shared_bytes),))
@@ -106,10 +106,10 @@ class MmaDouble(Tiling):
         return self.stages * elements * itemsize(problem.dtype)
 
     def _registers(self, problem: Product) -> int:
-        """The sums, the factors of one step, and addresses."""
-        sums = self.m * self.n * itemsize(problem.dtype) // 4 // self.threads
+        """The accumulators, the fragments of one step, and addresses."""
+        accum = self.m * self.n * itemsize(problem.dtype) // 4 // self.threads
         return (
-            sums
+            accum
             + (self.m // self.warps_m * (1 + problem.is_complex) + self.n // self.warps_n) // 2
             + 16
         )

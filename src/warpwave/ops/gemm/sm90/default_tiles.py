@@ -9,7 +9,7 @@ from warpwave.ops.gemm.sm90.wgmma import WgmmaPersistent, WgmmaSplitK
 
 # Tiles (m, n), picked greedily to lose least on the timings behind cost_model.py. With the
 # kernel that repacks operands, a weight still needs fewer than 16 for all its M.
-_STAPLES: dict[type[MmaDirect | WgmmaSplitK | WgmmaPersistent], set[tuple[int, int]]] = {
+_DEFAULT_TILES: dict[type[MmaDirect | WgmmaSplitK | WgmmaPersistent], set[tuple[int, int]]] = {
     MmaDirect: {(8, 8), (8, 16), (16, 16)},
     WgmmaSplitK: {(8, 64), (16, 64), (32, 64), (64, 128)},
     WgmmaPersistent: {
@@ -28,9 +28,9 @@ _WGMMA_START = 0.7
 
 
 @functools.lru_cache(maxsize=4096)
-def best_staple(problem: Product, target: Target) -> Variant[Product] | None:
+def best_default(problem: Product, target: Target) -> Variant[Product] | None:
     costs: dict[Variant[Product], float] = {}
-    for family, tiles in _STAPLES.items():
+    for family, tiles in _DEFAULT_TILES.items():
         for variant in family.candidates(problem, target):
             n = round_up(variant.n, 64) if family is WgmmaSplitK else variant.n
             if (variant.m, n) in tiles and variant.fits(problem, target):

@@ -1,4 +1,4 @@
-"""Whether a graph that is being captured has a launch right behind an overlapping one of ours."""
+"""Whether a graph that is being captured has a launch right behind a PDL launch of ours."""
 
 import ctypes
 from collections.abc import Sequence
@@ -11,18 +11,18 @@ from warpwave.core import Launch, PdlOnly
 _CAPTURING = int(driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE)
 # A capture's number and the graph's nodes that its stream's next launch would wait for.
 _Tip = tuple[int, ...]
-# By stream, where a capture stood after our last overlapping launch.
+# By stream, where a capture stood after our last PDL launch.
 _our_tips: dict[int, _Tip] = {}
 
 
-class Chain:
+class PdlChain:
     """One plan's `PdlOnly` arguments. Outside a graph they are 0: nothing says what ran last."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self._first = launches[0] if launches else None
         self._ends_early = bool(launches) and launches[-1].pdl
         self._cells: list[tuple[ctypes.c_int32, int]] = []
-        self._is_chained = False
+        self._follows_pdl = False
         self._query = entry_point("cuStreamGetCaptureInfo")
         self._stream, self._state = ctypes.c_void_p(), ctypes.c_int()
         self._capture, self._count = ctypes.c_uint64(), ctypes.c_size_t()
@@ -40,11 +40,11 @@ class Chain:
     def join(self, stream: int) -> bool:
         """Sets the arguments for the launches to come. True if a graph will capture them."""
         tip = self._tip(stream)
-        is_chained = tip is not None and tip == _our_tips.get(stream)
-        if is_chained != self._is_chained:
-            self._is_chained = is_chained
+        follows_pdl = tip is not None and tip == _our_tips.get(stream)
+        if follows_pdl != self._follows_pdl:
+            self._follows_pdl = follows_pdl
             for cell, value in self._cells:
-                cell.value = value * is_chained
+                cell.value = value * follows_pdl
         return tip is not None
 
     def extend(self, stream: int) -> None:
