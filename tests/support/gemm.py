@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -120,10 +120,10 @@ class Case:
 
 def variants_of(family, problem, target, seed=0):
     """Its most promising candidate, and one from all that accept the problem."""
-    if not (family.runs_on(target) and family.serves(problem)):
+    seen = GEMM.kernel_problem(problem)
+    if not (family.runs_on(target) and family.serves(seen)):
         return []
-    sized = replace(problem, M=problem.M or 1, N=problem.N or 1)
-    legal = [variant for variant in shuffled(family) if variant.fits(sized, target)]
+    legal = [variant for variant in shuffled(family) if variant.fits(seen, target)]
     best = [v for v in GEMM.candidates(problem, target) if type(v) is family][:1]
     return list(dict.fromkeys(best + random.Random(seed).sample(legal, min(len(legal), 1))))
 

@@ -33,18 +33,28 @@ def operands(m, n, k, dtype=BF16, seed=0):
 
 
 @np.errstate(all="ignore")
-def reference(x, weight, bias=None, activation=None):
+def reference(x, weight, bias=None, activation=None, gated=False, residual=None):
     """The exact result, and how far summing in float32 may take one from it."""
     x, weight = x.astype(np.float64), weight.astype(np.float64)
     shift = 0.0 if bias is None else bias.astype(np.float64)
     exact = x @ weight.T + shift
     slack = (abs(x) @ abs(weight).T + abs(shift)) * (8 + math.sqrt(x.shape[-1]) / 2) * 2.0**-23
+    slack = np.nan_to_num(slack, nan=0.0, posinf=0.0)
+    if gated:
+        (exact, up), (slack, up_slack) = (np.split(one, 2, axis=-1) for one in (exact, slack))
     if activation == "relu":
         exact = np.where(exact < 0, 0.0, exact)
     elif activation == "gelu":
         exact = exact * (1 + np.vectorize(math.erf, otypes="d")(exact / math.sqrt(2))) / 2
     elif activation == "silu":
         exact = exact * (1 + np.tanh(exact / 2)) / 2
+    elif activation == "gelu_tanh":
+        exact = exact * (1 + np.tanh(math.sqrt(2 / math.pi) * (exact + 0.044715 * exact**3))) / 2
+    if gated:
+        exact, slack = exact * up, slack * (abs(up) + up_slack) + up_slack * abs(exact)
+    if residual is not None:
+        exact = exact + residual.astype(np.float64)
+        slack = slack + abs(exact) * 2.0**-23
     return np.asarray(exact), np.nan_to_num(slack, nan=0.0, posinf=0.0)
 
 
@@ -66,8 +76,8 @@ def mismatch(result, exact, slack):
     )
 
 
-def assert_right(result, x, weight, bias=None, activation=None):
-    failure = mismatch(result, *reference(x, weight, bias, activation))
+def assert_right(result, *arguments, **options):
+    failure = mismatch(result, *reference(*arguments, **options))
     assert failure is None, failure
 
 
@@ -83,7 +93,7 @@ def shuffled(family):
 
 
 def legal(family, problem, target):
-    return (variant for variant in shuffled(family) if variant.fits(problem, target))
+    return (variant for variant in shuffled(family) if LINEAR.fits(variant, problem, target))
 
 
 def sample(problem, target, best=1, seeded=1, extremes=False, families=LINEAR.families):
@@ -94,7 +104,7 @@ def sample(problem, target, best=1, seeded=1, extremes=False, families=LINEAR.fa
     candidates = LINEAR.candidates(problem, target) if best else []
     chosen = []
     for family in families:
-        if family.runs_on(target) and family.serves(problem):
+        if family.runs_on(target) and family.serves(problem.gemm):
             own = [variant for variant in candidates if type(variant) is family][:best]
             own += itertools.islice(legal(family, problem, target), seeded)
             if extremes and own:
@@ -204,28 +214,37 @@ def check(device, x, weight, bias, *, layouts=None, library=None, sampling=None,
     """Runs a sample of every family on guarded operands, and reports all that go wrong.
 
     Each must be right, give the same bits twice, and change nothing but the result. With
-    `exact_sums`, no sum is allowed any error before its one rounding.
+    `exact_sums`, no sum is allowed any error before its one rounding. With `in_place`, the residual
+    is passed as `out`.
     """
-    exact_sums, layouts = options.pop("exact_sums", False), layouts or {}
+    exact_sums, in_place = (options.pop(name, False) for name in ("exact_sums", "in_place"))
+    layouts, residual = layouts or {}, options.pop("residual", None)
     backwards = any(stride < 0 for layout in layouts.values() for stride in layout.strides or ())
     # PyTorch has no negative strides.
     library = library or next(n for n in libraries_on(device) if not (backwards and n == "torch"))
-    given = {"x": x, "weight": weight} | ({} if bias is None else {"bias": bias})
-    inputs = {n: Guarded(v, library, device, layouts.get(n, DENSE)) for n, v in given.items()}
-    arrays = [guarded.array for guarded in inputs.values()]
-    values = (guarded.values for guarded in inputs.values())
-    exact, slack = reference(*values, activation=options.get("activation"))
+    given = {"x": x, "weight": weight, "bias": bias, "residual": residual}
+    inputs = {
+        name: Guarded(values, library, device, layouts.get(name, DENSE))
+        for name, values in given.items()
+        if values is not None
+    }
+    meaning = {name: options.get(name) for name in ("activation", "gated")}
+    exact, slack = reference(**{name: one.values for name, one in inputs.items()}, **meaning)
     dtype = np.dtype(options.get("out_dtype", x.dtype))
     blank = np.full((exact.size, dtype.itemsize), NAN_BYTE, np.uint8).view(dtype)
     blank = blank.reshape(exact.shape)
 
     def fresh_out():
-        return Guarded(blank, library, device, layouts.get("out", DENSE))
+        return Guarded(residual if in_place else blank, library, device, layouts.get("out", DENSE))
+
+    def arguments(out):
+        written = dict.fromkeys(("out", "residual") if in_place else ("out",), out.array)
+        return {name: one.array for name, one in inputs.items()} | written | options
 
     def failure_of(name):
         outs = fresh_out(), fresh_out()
         for out in outs:
-            assert ww.linear(*arrays, out=out.array, variant=name, **options) is out.array
+            assert ww.linear(variant=name, **arguments(out)) is out.array
         memory, again = (out.download() for out in outs)
         if wrong := mismatch(out.view(memory), exact, 0 if exact_sums else slack):
             return wrong
@@ -237,7 +256,7 @@ def check(device, x, weight, bias, *, layouts=None, library=None, sampling=None,
         changed = [n for n, g in inputs.items() if not np.array_equal(g.download(), g.initial)]
         return changed and f"changed {changed}"
 
-    names = variant_names(*arrays, out=fresh_out().array, sampling=sampling, **options)
+    names = variant_names(sampling=sampling, **arguments(fresh_out()))
     assert names, "no variant accepts this call"
     failures = []
     for name in names:

@@ -12,16 +12,21 @@ def linear(
     bias: Any = None,
     *,
     activation: str | None = None,
+    gated: bool = False,
+    residual: Any = None,
     out_dtype: Any = None,
     out: Any = None,
     device: object = None,
     variant: str | None = None,
 ) -> Any:
-    """`x @ weight.T + bias`, then "relu", "gelu" or "silu", in float32 or wider and rounded once.
+    """`activation(x @ weight.T + bias) + residual`, in float32 or wider and rounded once.
 
     `x` is (..., K), `weight` is (N, K) and `bias` is (N,), all of one real floating-point type.
+    `activation` is "relu", "gelu", "gelu_tanh" or "silu". With `gated`, `weight` is (2N, K) with
+    the gate's rows first, and `activation(gate) * up` takes its place. `out=residual` is allowed.
     """
-    return run(LINEAR, (x, weight, bias), (activation, out_dtype), (), out, device, variant)
+    arrays, options = (x, weight, bias, residual), (activation, out_dtype, gated)
+    return run(LINEAR, arrays, options, (), out, device, variant)
 
 
 def matmul(

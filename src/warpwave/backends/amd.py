@@ -21,7 +21,7 @@ from warpwave.compile import clang, folded_grid
 from warpwave.compile.code_object import CodeObject, KernelEntry, read_code_object
 from warpwave.compile.old_assembly import modernised
 from warpwave.compile.symbols import parameter_types
-from warpwave.core import Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
+from warpwave.core import NULL, Argument, Kernel, Number, Plan, Pointer, Scalar, round_up
 from warpwave.errors import DeviceError
 
 # Launches one kernel, given its packed kernarg segment.
@@ -88,7 +88,7 @@ class AmdDevice(Device):
 
 def _value(argument: Argument, buffers: dict[str, int], numbers: Numbers) -> bytes | int:
     if isinstance(argument, Pointer):
-        return buffers[argument.name]
+        return 0 if argument == NULL else buffers[argument.name]
     if isinstance(argument, Number):
         return argument.packed(numbers[argument.name])
     assert isinstance(argument, Scalar), "the others are for CUDA"

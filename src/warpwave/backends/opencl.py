@@ -30,7 +30,7 @@ from warpwave.backends.opencl_files import kernels_of_file
 from warpwave.backends.opencl_loader import new_kernel, platforms
 from warpwave.backends.user_kernel import UserKernel, require_suffix
 from warpwave.compile.opencl import build_program
-from warpwave.core import Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
+from warpwave.core import NULL, Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
 from warpwave.errors import DeviceError
 
 _pack_offset = struct.Struct("q").pack
@@ -245,12 +245,16 @@ class _Step:
     def __init__(self, launch: Launch, kernel: _SharedKernel, names: Sequence[str]) -> None:
         self._kernel = kernel
         self._sizes = (launch.blocks * launch.threads,), (launch.threads,)
-        self._scalars, self._pointers, self._numbers = [], [], []
+        self._scalars: list[tuple[int, bytes | None]] = []
+        self._pointers, self._numbers = [], []
         position = 0
         for argument in launch.arguments:
             if isinstance(argument, Scalar):
                 self._scalars.append((position, argument.packed))
                 position += 1
+            elif argument == NULL:
+                self._scalars += [(position, None), (position + 1, _pack_offset(0))]
+                position += 2
             elif isinstance(argument, Number):
                 self._numbers.append((position, argument))
                 position += 1

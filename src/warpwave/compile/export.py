@@ -12,6 +12,7 @@ from warpwave.compile.folded_grid import folded
 from warpwave.compile.sources import source_text
 from warpwave.core import (
     Argument,
+    Im2colMap,
     Launch,
     Number,
     PdlOnly,
@@ -22,8 +23,8 @@ from warpwave.core import (
     Tensor,
     TensorMap,
     Tensors,
-    WindowMap,
 )
+from warpwave.core.dtypes import itemsize
 
 _C_TYPES = {"i": "int32", "q": "int64", "Q": "uint64", "f": "float32", "d": "float64"}
 _LINE_DIRECTIVE = re.compile(r"^#line .*\n", re.MULTILINE)
@@ -97,25 +98,29 @@ def _values(
             return ["int32 0"]
         case Scalar():
             return [_scalar(argument)]
-        case TensorMap(name, (rows, columns), pitch, (box_rows, box_columns), batch):
-            items, item_bytes = batch or (None, None)
-            lists = (
-                [columns, rows, items],
-                [pitch, item_bytes],
-                [box_columns, box_rows, items and 1],
-            )
-            sizes, strides, box = ([value for value in one if value] for one in lists)
-            return [
-                f"CUtensorMap of buffer {name} as uint16: sizes {sizes}, byte strides {strides},"
-                f" box {box}, 128-byte swizzle"
-            ]
-        case WindowMap(name, shape, pitches, first, last, steps, (pixels, channels)):
-            return [
-                f"im2col CUtensorMap of buffer {name} as uint16: sizes {list(shape[::-1])}, byte"
-                f" strides {list(pitches[::-1])}, corners {list(first[::-1])} and"
-                f" {list(last[::-1])}, {channels} channels of {pixels} pixels, element strides"
-                f" {[1, *steps[::-1], 1]}, 128-byte swizzle"
-            ]
+        case TensorMap():
+            return [_tensor_map(argument)]
+
+
+def _tensor_map(described: TensorMap) -> str:
+    """The arguments of cuTensorMapEncode*, which start with the contiguous axis."""
+    size = itemsize(described.dtype)
+    parts = [
+        f"CUtensorMap of buffer {described.name} as uint{8 * size}:"
+        f" sizes {list(described.shape[::-1])}",
+        f"byte strides {[size * stride for stride in described.strides[::-1]]}",
+    ]
+    if isinstance(described, Im2colMap):
+        parts[0] = f"im2col {parts[0]}"
+        parts += [
+            f"corners {list(described.first[::-1])} and {list(described.last[::-1])}",
+            f"{described.box[1]} channels of {described.box[0]} pixels",
+            f"element strides {[1, *described.steps[::-1], 1]}",
+        ]
+    else:
+        parts += [f"box {list(described.box[::-1])}"]
+    swizzle = f"{described.swizzle}-byte" if described.swizzle else "no"
+    return ", ".join([*parts, f"{swizzle} swizzle"])
 
 
 def _scalar(scalar: Scalar) -> str:

@@ -3,9 +3,11 @@
 from warpwave.core.meaning import Arrays, Bound, Meaning
 from warpwave.core.op import Op
 from warpwave.core.plan import (
+    NULL,
     Argument,
     Arguments,
     Divisor,
+    Im2colMap,
     Int32,
     Int64,
     Kernel,
@@ -16,7 +18,6 @@ from warpwave.core.plan import (
     Pointer,
     Scalar,
     TensorMap,
-    WindowMap,
 )
 from warpwave.core.policy import TuningPolicy
 from warpwave.core.problem import FieldError, Problem, UnsupportedError
@@ -29,12 +30,14 @@ from warpwave.core.vendor import Vendor
 
 __all__ = [
     "EXACT",
+    "NULL",
     "Argument",
     "Arguments",
     "Arrays",
     "Bound",
     "Divisor",
     "FieldError",
+    "Im2colMap",
     "Input",
     "Int32",
     "Int64",
@@ -63,7 +66,6 @@ __all__ = [
     "Values",
     "Variant",
     "Vendor",
-    "WindowMap",
     "ceil_div",
     "choice",
     "power_of_two",

@@ -30,6 +30,9 @@ class Pointer:
     name: str
 
 
+NULL = Pointer("")
+
+
 @dataclass(frozen=True)
 class Scalar:
     format: str  # in the codes of the struct module
@@ -81,29 +84,26 @@ def Divisor(value: int) -> Scalar:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A TMA descriptor of a matrix of 16-bit elements, which lands 128-byte swizzled."""
+    """A TMA descriptor of up to five axes. The last is contiguous, and so has no stride."""
 
     name: str
-    shape: tuple[int, int]  # rows, columns
-    pitch: int  # bytes from one row to the next
-    box: tuple[int, int]  # rows and columns of one copy
-    batch: tuple[int, int] | None = None  # items, and the bytes from one to the next
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    box: tuple[int, ...]  # the shape of one copy
+    swizzle: int = 128  # in bytes: 0, 32, 64 or 128
 
 
-@dataclass(frozen=True)
-class WindowMap:
-    """As `TensorMap`, for images. A row is the same pixel of each of a convolution's windows."""
+@dataclass(frozen=True, kw_only=True)
+class Im2colMap(TensorMap):
+    """For (images, height, width, channels). A box is (windows, channels), at one tap of each."""
 
-    name: str
-    shape: tuple[int, int, int, int]  # images, height, width, channels
-    strides: tuple[int, int, int]  # in bytes, of the first three
     first: tuple[int, int]  # y and x of the first window's corner
     last: tuple[int, int]  # the furthest corner, counted from the image's last pixel
     steps: tuple[int, int]  # from one window to the next
-    box: tuple[int, int]  # windows and channels of one copy
 
 
-Argument = Pointer | Scalar | Number | PdlOnly | TensorMap | WindowMap
+Argument = Pointer | Scalar | Number | PdlOnly | TensorMap
 Arguments = tuple[Argument, ...]
 
 

@@ -12,7 +12,7 @@ from warpwave.core.vendor import Vendor
 
 
 class TuningPolicy(Meaning[P]):
-    families: Sequence[type[Variant[P]]]
+    families: Sequence[type[Variant[Any]]]
     vendors: Sequence[Vendor[P]] = ()
     # The operands that a timing keeps out of the caches; all of them if empty.
     cold: tuple[str, ...] = ()
@@ -20,8 +20,8 @@ class TuningPolicy(Meaning[P]):
     # Besides the sizes, the fields in which problems may differ and still rank their kernels alike.
     minor_fields: tuple[str, ...] = ()
 
-    def plan(self, variant: Variant[P], problem: P, tensors: Tensors, target: Target) -> Plan:
-        return variant.plan(problem, tensors, target)
+    def plan(self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target) -> Plan:
+        return variant.plan(self.kernel_problem(problem), tensors, target)
 
     def kernel_problem(self, problem: P) -> Any:
         """The problem as its kernel families see it, where several operations share them."""
@@ -34,13 +34,13 @@ class TuningPolicy(Meaning[P]):
     def estimate(self, variant: Variant[Any], problem: P, target: Target) -> float:
         return variant.estimate(self.kernel_problem(problem), target)
 
-    def families_for(self, problem: P) -> Sequence[type[Variant[P]]]:
+    def families_for(self, problem: P) -> Sequence[type[Variant[Any]]]:
         return self.families
 
-    def default(self, problem: P, target: Target) -> Variant[P]:
+    def default(self, problem: P, target: Target) -> Variant[Any]:
         return self.candidates(problem, target)[0]
 
-    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
+    def candidates(self, problem: P, target: Target) -> list[Variant[Any]]:
         """The variants worth trying, most promising first."""
         seen = self.kernel_problem(problem)
         found = dict.fromkeys(
@@ -52,14 +52,14 @@ class TuningPolicy(Meaning[P]):
         )
         return sorted(found, key=lambda variant: variant.estimate(seen, target))
 
-    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
+    def variant(self, name: str, problem: P, target: Target) -> Variant[Any] | None:
         """The variant of that name, if we would generate it and it can run this problem."""
         for family in self.families_for(problem):
             if family.runs_on(target) and (variant := family.parse(name)):
                 return variant if self.fits(variant, problem, target) else None
         return None
 
-    def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[P]]]:
+    def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[Any]]]:
         """Labelled rungs that can run this problem, naive first, each adding one idea.
 
         `bench --ladder` puts the tuned choice on top. A rung need not be among the candidates.

@@ -14,8 +14,8 @@ from warpwave.core.target import Target
 from warpwave.core.tensor import Tensors
 
 P = TypeVar("P", bound=Problem)
-# A family for a kind of problem serves every narrower kind.
-P_contra = TypeVar("P_contra", bound=Problem, contravariant=True)
+# What a family computes: an operation's problem, or its `kernel_problem`.
+P_contra = TypeVar("P_contra", contravariant=True)
 
 
 def choice(*values: int) -> Any:

@@ -7,7 +7,7 @@ from warpwave.core import FieldError, Op, Problem
 from warpwave.ops.conv2d import Conv2d
 from warpwave.ops.correlate import Correlate
 from warpwave.ops.gemm.linear import Linear
-from warpwave.ops.gemm.matmul import Gemm, Matmul
+from warpwave.ops.gemm.matmul import BlasGemm, Matmul
 from warpwave.ops.histogram import Histogram
 from warpwave.ops.life import Life
 from warpwave.ops.reduce import Reduce
@@ -46,7 +46,7 @@ def parse_problem(fields: Mapping[str, object]) -> Problem:
 
 
 LINEAR = register(Linear())
-GEMM = register(Gemm())
+GEMM = register(BlasGemm())
 MATMUL = register(Matmul())
 REDUCE = register(Reduce())
 SCAN = register(Scan())

@@ -8,7 +8,7 @@ from tests.support.gemm import ALL_TYPES, C128, F64, Case, failures_of, variants
 from tests.support.linear import BF16, F16
 from warpwave.ops import GEMM
 from warpwave.ops.gemm.sm80.mma_double import MmaDouble
-from warpwave.ops.gemm.sm90.wgmma import WgmmaPersistent
+from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 
 DRAWS = 8
 

@@ -10,6 +10,7 @@ import pytest
 
 import warpwave as ww
 from tests.support.linear import BF16, F16, assert_right, operands
+from tests.support.planning import plan_of
 from warpwave.core import Target
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.cpu.unpacked import GemvDot, PackedA
@@ -18,7 +19,7 @@ from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 
-def processor(lanes, units=2):
+def cpu_target(lanes, units=2):
     return Target("opencl", f"cpu-{lanes}", compute_units=units, vector_floats=lanes)
 
 
@@ -72,7 +73,7 @@ def test_nothing_is_read_outside_an_operand(cpu, variant, dtype):
 def test_the_default_streams_few_rows_and_packs_many(lanes):
     for m, family in [(1, GemvDot), (2, GemvDot), (32, PackedA), (256, PackedA), (5000, PackedA)]:
         for n, k in [(1024, 2048), (4096, 14336)]:
-            candidates = LINEAR.candidates(LinearProblem(m, n, k), processor(lanes))
+            candidates = LINEAR.candidates(LinearProblem(m, n, k), cpu_target(lanes))
             assert isinstance(candidates[0], family)
             assert sum(isinstance(variant, GemvDot | PackedA) for variant in candidates) <= 6
 
@@ -82,7 +83,7 @@ def test_a_block_never_outgrows_the_kernels_arrays(units):
     for lanes, v in [(4, 1), (8, 2), (16, 1), (16, 4)]:
         for m, n in [(1, 1), (127, 191), (128, 192), (129, 193), (1000, 385), (4097, 128256)]:
             problem = LinearProblem(m, n, 64)
-            plan = PackedA(v, 512).plan(problem, LINEAR.operands(problem), processor(lanes, units))
+            plan = plan_of(PackedA(v, 512), problem, cpu_target(lanes, units))
             block_m, block_n = (scalar.value for scalar in plan.launches[-1].arguments[:2])
             assert 0 < block_m <= PackedA.max_block_m
             assert 0 < block_n <= PackedA.max_block_n

@@ -13,7 +13,7 @@ from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
 from warpwave.backends.cuda.pdl_chain import PdlChain
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
-from warpwave.core import Argument, Launch, Number, PdlOnly, Pointer, Scalar, round_up
+from warpwave.core import NULL, Argument, Launch, Number, PdlOnly, Pointer, Scalar, round_up
 
 # The size of a CUtensorMap, and the alignment that cuda.h declares for it.
 _MAP_BYTES = 128
@@ -104,6 +104,8 @@ class CudaRunner:
             return ctypes.addressof(self._numbers[-1][1])
         if isinstance(argument, PdlOnly):
             return self._keep(self._chain.cell(argument, launch))
+        if argument == NULL:
+            return self._keep(ctypes.c_void_p())
         slot = self._slots[argument.name]
         cell = ctypes.c_void_p.from_buffer(self._table, slot * ctypes.sizeof(ctypes.c_uint64))
         if isinstance(argument, Pointer):

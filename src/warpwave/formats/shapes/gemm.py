@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from warpwave.core import Problem, Tensor
 from warpwave.formats.shapes.row import InputTime, ShapeRow
+from warpwave.ops.gemm.layouts import layout_of
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.matmul.problem import GemmProblem
-from warpwave.ops.gemm.problem import layout_of
 
 _UNALIGNED_REMARK = (
     "A problem of gemm has no leading dimensions, so rows with unaligned ones are tuned on dense"

@@ -7,8 +7,8 @@ from warpwave.core.problem import parse_choice, parse_flag, parse_size
 from warpwave.formats.shapes.dtypes import is_given, type_in
 from warpwave.formats.shapes.gemm import Gemm
 from warpwave.formats.shapes.sheet import Record
+from warpwave.ops.gemm.epilogue import ACTIVATIONS
 from warpwave.ops.gemm.matmul.problem import EPILOGUES
-from warpwave.ops.gemm.problem import ACTIVATIONS
 
 _BATCH = ("batch", "batch_count", "B")
 _BIAS = ("bias", "bias_vector")

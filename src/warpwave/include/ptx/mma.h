@@ -10,9 +10,9 @@ struct Vector {
   ww_u32 word[4];
 };
 
-// sum (16x8) += a (16x16) * b (8x16) transposed. Lane 4g + t holds pairs of adjacent columns:
+// accum (16x8) += a (16x16) * b (8x16) transposed. Lane 4g + t holds pairs of adjacent columns:
 //   a0, b0: row g, columns 2t     a2, b1: row g, columns 2t + 8     a1, a3: as a0, a2 in row g + 8
-//   sum[0], sum[1]: row g, columns 2t and 2t + 1                    sum[2], sum[3]: in row g + 8
+//   accum[0], accum[1]: row g, columns 2t and 2t + 1            accum[2], accum[3]: in row g + 8
 WW_FUNCTION void mma_sync(float (&accum)[4], ww_u32 a0, ww_u32 a1, ww_u32 a2, ww_u32 a3,
                           ww_u32 b0, ww_u32 b1) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." WW_PTX_TYPE(INPUT) "." WW_PTX_TYPE(INPUT)

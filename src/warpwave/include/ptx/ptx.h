@@ -23,6 +23,21 @@ WW_FUNCTION ww_u32 pack_float16(float low, float high) {
 }
 #define WW_PACK(name, low, high) WW_PASTE(pack_, name)(low, high)
 
+// With a branch in their place, the compiler would put each load off until its use.
+WW_FUNCTION void load_global_if(bool wanted, ww_u32 &word, const void *address) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.b32 %0, [%2];}"
+               : "+r"(word) : "r"((int)wanted), "l"(address) : "memory");
+}
+WW_FUNCTION void store_global_if(bool wanted, void *address, ww_u16 value) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b16 [%1], %2;}"
+               ::"r"((int)wanted), "l"(address), "h"(value));
+}
+WW_FUNCTION void store_global_if(bool wanted, void *address, uint4 words) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}"
+               ::"r"((int)wanted), "l"(address), "r"(words.x), "r"(words.y), "r"(words.z),
+               "r"(words.w));
+}
+
 WW_FUNCTION void prefetch_to_l2(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

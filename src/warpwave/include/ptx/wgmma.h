@@ -1,8 +1,8 @@
-// Hopper's warpgroup product: sums (64 x MMA_N) += tall (64 x 16) * wide (MMA_N x 16) transposed.
+// Hopper's warpgroup MMA: accum (64 x N) += A (64 x 16) * B (N x 16) transposed.
 //
 // Both operands lie in shared memory as TMA leaves them: rows of 128 bytes, swizzled. A warp holds
-// 16 rows of the sums. Of every 8 columns, a lane holds columns 2 * (lane % 4) and the next, first
-// in row lane / 4 and then 8 rows further down.
+// 16 rows of the accumulators. Of every 8 columns, a lane holds columns 2 * (lane % 4) and the next,
+// first in row lane / 4 and then 8 rows further down.
 #pragma once
 #include "ptx.h"
 
@@ -44,35 +44,55 @@
 #define WGMMA_NEXT_TEXT(group, a, b, c, d) "," WGMMA_FIRST_TEXT(group, a, b, c, d)
 #define WGMMA_OPERANDS(group, a, b, c, d) \
   , "+f"(accum[group][0]), "+f"(accum[group][1]), "+f"(accum[group][2]), "+f"(accum[group][3])
-#define WGMMA_TEXT_(value) #value
-#define WGMMA_TEXT(value) WGMMA_TEXT_(value)
 
-// Defines `name(sums, tall, wide, add)`; without `add` the sums are overwritten. The inputs are
-// declared as outputs only so that they come first, whatever the count of sums. 0x40000040 is the
-// upper half of both descriptors: 128-byte swizzle, and 1024 bytes to every 8 rows.
-#define DEFINE_WGMMA(name, type, MMA_N, A_MN_MAJOR, B_MN_MAJOR)                      \
-  WW_FUNCTION void name(float (&accum)[MMA_N / 8][4], ww_u32 desc_a, ww_u32 desc_b, int add) {      \
-    asm volatile("{.reg .pred add; .reg .b64 tall, wide; setp.ne.b32 add, %2, 0;\n"            \
-                 "mov.b64 tall, {%0, 0x40000040}; mov.b64 wide, {%1, 0x40000040};\n"           \
-                 "wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(MMA_N) "k16.f32."              \
-                 WW_PTX_TYPE(type) "." WW_PTX_TYPE(type) " {"                                  \
-                 WW_PASTE(WGMMA_GROUPS_, MMA_N)(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)             \
-                 "}, tall, wide, add, 1, 1, " WGMMA_TEXT(A_MN_MAJOR) ", "                 \
-                 WGMMA_TEXT(B_MN_MAJOR) ";}"                                              \
-                 : "+r"(desc_a), "+r"(desc_b), "+r"(add)                                           \
-                   WW_PASTE(WGMMA_GROUPS_, MMA_N)(WGMMA_OPERANDS, WGMMA_OPERANDS));            \
-  }
+enum class MmaType { bfloat16, float16 };
 
-// An operand that lies by columns comes in slabs: 64 columns of 64 rows, each column 128 bytes.
-constexpr int SLAB_ROWS = 64, SLAB_BYTES = 64 * 128;
+// `Wgmma<type, n>::mma<trans_a, trans_b>(accum, desc_a, desc_b, add)`. Without `add` the accumulators
+// are overwritten. A transposed operand is M-major or N-major.
+template <MmaType TYPE, int N> struct Wgmma;
+
+// The descriptors are declared as outputs only so that they come first, whatever the count of
+// accumulators. 0x40000040 is the upper half of both: 128-byte swizzle, and 1024 bytes to every 8 rows.
+#define DEFINE_WGMMA_OF_TYPE(type, n, trans_a, trans_b)                                          \
+  template <> struct Wgmma<MmaType::type, n> {                                                   \
+    template <int TRANS_A, int TRANS_B>                                                          \
+    WW_FUNCTION void mma(float (&accum)[n / 8][4], ww_u32 desc_a, ww_u32 desc_b, int add) {      \
+      asm volatile("{.reg .pred add; .reg .b64 a, b; setp.ne.b32 add, %2, 0;\n"                  \
+                   "mov.b64 a, {%0, 0x40000040}; mov.b64 b, {%1, 0x40000040};\n"                 \
+                   "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32."                             \
+                   WW_PTX_TYPE(type) "." WW_PTX_TYPE(type) " {"                                  \
+                   WGMMA_GROUPS_##n(WGMMA_FIRST_TEXT, WGMMA_NEXT_TEXT)                           \
+                   "}, a, b, add, 1, 1, %" #trans_a ", %" #trans_b ";}"                          \
+                   : "+r"(desc_a), "+r"(desc_b), "+r"(add)                                       \
+                     WGMMA_GROUPS_##n(WGMMA_OPERANDS, WGMMA_OPERANDS)                            \
+                   : "n"(TRANS_A), "n"(TRANS_B));                                                \
+    }                                                                                            \
+  };
+// N, and the numbers of the two operands that follow its accumulators.
+#define DEFINE_WGMMA(n, trans_a, trans_b) \
+  DEFINE_WGMMA_OF_TYPE(bfloat16, n, trans_a, trans_b) DEFINE_WGMMA_OF_TYPE(float16, n, trans_a, trans_b)
+DEFINE_WGMMA(8, 7, 8) DEFINE_WGMMA(16, 11, 12) DEFINE_WGMMA(24, 15, 16)
+DEFINE_WGMMA(32, 19, 20) DEFINE_WGMMA(40, 23, 24) DEFINE_WGMMA(48, 27, 28)
+DEFINE_WGMMA(56, 31, 32) DEFINE_WGMMA(64, 35, 36) DEFINE_WGMMA(72, 39, 40)
+DEFINE_WGMMA(80, 43, 44) DEFINE_WGMMA(88, 47, 48) DEFINE_WGMMA(96, 51, 52)
+DEFINE_WGMMA(104, 55, 56) DEFINE_WGMMA(112, 59, 60) DEFINE_WGMMA(120, 63, 64)
+DEFINE_WGMMA(128, 67, 68) DEFINE_WGMMA(136, 71, 72) DEFINE_WGMMA(144, 75, 76)
+DEFINE_WGMMA(152, 79, 80) DEFINE_WGMMA(160, 83, 84) DEFINE_WGMMA(168, 87, 88)
+DEFINE_WGMMA(176, 91, 92) DEFINE_WGMMA(184, 95, 96) DEFINE_WGMMA(192, 99, 100)
+DEFINE_WGMMA(200, 103, 104) DEFINE_WGMMA(208, 107, 108) DEFINE_WGMMA(216, 111, 112)
+DEFINE_WGMMA(224, 115, 116) DEFINE_WGMMA(232, 119, 120) DEFINE_WGMMA(240, 123, 124)
+DEFINE_WGMMA(248, 127, 128) DEFINE_WGMMA(256, 131, 132)
+
+// An MN-major operand comes in boxes of 64 rows by 64 k, in which each k takes 128 bytes.
+constexpr int BOX_ROWS = 64, BOX_BYTES = 64 * 128;
 
 // The lower half of the descriptor of an operand at this shared address.
-WW_FUNCTION ww_u32 wgmma_operand(ww_u32 address, bool by_columns) {
-  return ((by_columns ? SLAB_BYTES / 16 : 1) << 16) | (address % (1 << 18) / 16);
+WW_FUNCTION ww_u32 wgmma_descriptor(ww_u32 address, bool is_mn_major) {
+  return ((is_mn_major ? BOX_BYTES / 16 : 1) << 16) | (address % (1 << 18) / 16);
 }
 
-// What to add to that for the next 16 columns.
-WW_FUNCTION ww_u32 wgmma_step(bool by_columns) { return by_columns ? 128 : 2; }
+// What to add to that for the next 16 k.
+WW_FUNCTION ww_u32 wgmma_k_step(bool is_mn_major) { return is_mn_major ? 128 : 2; }
 
 WW_FUNCTION void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 WW_FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -80,7 +100,7 @@ WW_FUNCTION void wgmma_wait_for_all_but_last() {
   asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
-// Stops the compiler from moving a use of the sums across this point.
+// Stops the compiler from moving a use of the accumulators across this point.
 template <int GROUPS> WW_FUNCTION void wgmma_fence_operand(float (&accum)[GROUPS][4]) {
 #pragma unroll
   for (int i = 0; i < 4 * GROUPS; ++i) asm volatile("" : "+f"(accum[i / 4][i % 4])::"memory");

@@ -10,7 +10,8 @@ from warpwave.ops.common.repack import repack
 from warpwave.ops.common.streaming import passes_us
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem, in_layout
-from warpwave.ops.gemm.problem import NARROW_TYPES, VECTOR, as_matrix
+from warpwave.ops.gemm.layouts import VECTOR, as_matrix
+from warpwave.ops.gemm.problem import NARROW_TYPES
 from warpwave.ops.transpose.variants import strided_copy
 
 

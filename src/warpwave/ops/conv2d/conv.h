@@ -1,13 +1,13 @@
 // What the convolutions share. Reads the macros of the GEMM's epilogue, CHANNELS (of one group), and
 // along y and x WINDOW_, STRIDE_ and DILATION_.
 #pragma once
-#include "../gemm/elements.h"
+#include "../gemm/epilogue.h"
 
 #define GEMM_K (WINDOW_Y * WINDOW_X * CHANNELS)
 
-typedef struct { ww_i64 item, channel, y, x; } Strides;  // an item is an image or a filter
+typedef struct { ww_i64 item, channel, y, x; } ImageStrides;  // an item is an image or a filter
 typedef struct {
-  Strides x, weight, out;
+  ImageStrides x, weight, out;
   ww_i64 bias_stride;
   int images, height, width, out_height, out_width, top, left, groups, filters;  // of one group
   int pixels;  // of all results
@@ -55,6 +55,14 @@ WW_FUNCTION ww_i64 k_offset(Conv c, KCoord kc) {
   return OFFSET(c.x, 0, kc.channel, kc.y * DILATION_Y, kc.x * DILATION_X);
 }
 
+// Its N is the filters from `first_filter` on, and its M the pixels.
+WW_FUNCTION Epilogue epilogue_of(Conv c, WW_GLOBAL const input_t *bias, WW_GLOBAL output_t *out,
+                                 ww_i64 first_filter) {
+  const Epilogue epilogue = {bias + first_filter * c.bias_stride, 0, out + first_filter * c.out.channel,
+                             c.bias_stride, 0, 0, c.out.x, c.out.channel, c.pixels, c.filters, 1, 1};
+  return epilogue;
+}
+
 WW_FUNCTION output_t biased(real_t accum, WW_GLOBAL const input_t *bias, Conv c, ww_i64 filter) {
-  return WW_NARROW(OUTPUT, HAS_ADDEND ? accum + WW_WIDEN(INPUT, bias[filter * c.bias_stride]) : accum);
+  return output_at(epilogue_of(c, bias, 0, filter), 0, 0, accum, 0);
 }

@@ -35,13 +35,13 @@ class Cpu(Variant[Conv2dProblem]):
         panels, fmas = self._panels(problem, target), self.pixels * self.vectors
         step = max(fmas, 1.25 * (self.pixels + self.vectors)) + (self.pixels + self.vectors) / 8
         tile = problem.K * step + self.pixels * (8 * problem.taps + 40 + 8 * self.vectors)
-        packing = 4 * problem.K * self.vectors * cost_model.lanes(problem, target)
+        packing = 4 * problem.K * self.vectors * cost_model.vector_lanes("float32", target)
         instructions = panels * (ceil_div(problem.M, self.pixels) * tile + packing)
         time = cost_model.microseconds(instructions, 0, self._blocks(problem, target), target)
         return hardware_of(target).dependent_launch_us + time
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
-        given, lanes = Operands.of(problem, tensors), cost_model.lanes(problem, target)
+        given, lanes = Operands.of(problem, tensors), cost_model.vector_lanes("float32", target)
         count = self._panels(problem, target)
         shape = (count * self.vectors * lanes, *given.weight.tensor.shape[1:])
         panels = Operand("panels", Tensor.dense(shape, "float32"))
@@ -63,7 +63,7 @@ class Cpu(Variant[Conv2dProblem]):
 
     def _panels(self, problem: Conv2dProblem, target: Target) -> int:
         return problem.groups * ceil_div(
-            problem.N, self.vectors * cost_model.lanes(problem, target)
+            problem.N, self.vectors * cost_model.vector_lanes("float32", target)
         )
 
     def _blocks(self, problem: Conv2dProblem, target: Target) -> int:

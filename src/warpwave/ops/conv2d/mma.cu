@@ -1,13 +1,13 @@
-// The implicit product on tensor cores: that of `linear`, with the rows of x gathered from the image.
+// Implicit GEMM with `mma.sync`: the tile of mma_tiled.cu, with the rows of A gathered from the image.
 //
-// Channels lie last, in whole vectors. Each filter is a row of TERMS weights, and each pixel of the
-// result a row of `c.out.x` elements. With THROUGH_L1, a window's other places find the pixels there.
+// Channels lie last, in whole vectors. Each filter is a row of GEMM_K weights, and each pixel of the
+// result a row of `c.out.x` elements. With THROUGH_L1, a window's other taps find the pixels there.
 #include "conv.h"
 #include "../gemm/sm80/mma_tile.h"
 
 constexpr int PASSES = BLOCK_M / PASS_ROWS;
 
-// A pixel in two registers, which is all that the sums leave: its offset in vectors, and a bit for
+// A pixel in two registers, which is all that the accumulators leave: its offset in vectors, and a bit for
 // each of the window's rows and columns that lies in the image.
 struct Origin { int vectors; ww_u32 inside; };
 constexpr int FIRST_COLUMN_BIT = 16;
@@ -24,23 +24,22 @@ WW_KERNEL(THREADS) void conv_mma(CONV_PARAMETERS(input_t), int out_aligned) {
   const Coord tile = {(int)(blockIdx.x / (c.groups * tiles_n) * BLOCK_M), (int)(panel % tiles_n * BLOCK_N)};
   const ww_i64 group = panel / tiles_n, first_filter = group * c.filters;
   const int row = threadIdx.x / ROW_VECTORS, vector = threadIdx.x % ROW_VECTORS;
-  c.x.channel = 1;
+  c.x.channel = c.out.channel = 1;
   x += group * CHANNELS, weight += (first_filter + tile.n) * GEMM_K;
   Origin origins[PASSES];
   WW_UNROLLED(pass, PASSES) origins[pass] = origin_of(c, nth_pixel(c, tile.m + row + pass * PASS_ROWS));
 
   const auto copy = [&](ww_u32 buffer, int k) {
-    // A slice within one place of the window has the same place in all threads.
+    // A k-tile within one tap of the window has the same tap in all threads.
     KCoord kc = k_coord(CHANNELS % BLOCK_K ? k + vector * VECTOR : k);
     if (CHANNELS % BLOCK_K == 0) kc.channel += vector * VECTOR;
     const Vector *source = (const Vector *)(x + k_offset(c, kc));
-    // Past the last term, this asks for a row that no window has.
+    // Past the end of K, this asks for a row that no window has.
     const ww_u32 needed = 1 << WW_MIN(kc.y, WINDOW_Y) | 1u << (FIRST_COLUMN_BIT + kc.x);
     WW_UNROLLED(pass, PASSES)
       cp_async<16, THROUGH_L1>(buffer + swizzled(row, vector) + pass * PASS_ROWS * ROW_BYTES,
                                source + origins[pass].vectors, needed & ~origins[pass].inside ? 0 : 16);
     copy_k_tile<BLOCK_N>(buffer + A_BYTES, weight + k, GEMM_K, c.filters - tile.n, GEMM_K - k);
   };
-  compute_tile(tile, c.pixels, c.filters, GEMM_K, copy, out_aligned, bias + first_filter * c.bias_stride,
-               c.bias_stride, out + first_filter, c.out.x);
+  compute_tile(tile, GEMM_K, copy, epilogue_of(c, bias, out, first_filter), out_aligned);
 }

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.core import Int32, Plan, Target, Tensor, choice, round_up
@@ -12,8 +12,8 @@ from warpwave.ops.common.streaming import launched
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements, padded_sides
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.gemm.matmul.problem import GemmProblem
-from warpwave.ops.gemm.problem import VECTOR
+from warpwave.ops.gemm.layouts import VECTOR
+from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm80.mma import MmaTiled
 
 # What an `Origin` of mma.cu holds.
@@ -71,10 +71,9 @@ class MmaImplicit(ChannelsLast):
         starts = (result.strides[0], problem.N * (problem.groups > 1))
         arguments = (*operands.arguments, Int32(access(result, 2, 1, starts) == Access.ALIGNED))
         kernel = operands.kernel("mma.cu", THROUGH_L1=self.cached, **tiles.macros)
-        geometry = (tiles.blocks(problem), tiles.threads)
+        geometry = (tiles.blocks(problem.gemm), tiles.threads)
         return launched(kernel, *geometry, target, *arguments, shared=tiles.shared_bytes)
 
 
-def _padded_gemm(problem: Conv2dProblem) -> GemmProblem:
-    terms = problem.taps * round_up(problem.group_channels, VECTOR)
-    return GemmProblem(problem.M, problem.N, terms, problem.dtype, batch=problem.groups)
+def _padded_gemm(problem: Conv2dProblem) -> Gemm:
+    return replace(problem.gemm, K=problem.taps * round_up(problem.group_channels, VECTOR))

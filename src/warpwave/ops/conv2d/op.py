@@ -33,7 +33,7 @@ from warpwave.ops.conv2d.wgmma import WgmmaImplicit
 from warpwave.ops.gemm.op import GEMM_FAMILIES, GemmOp, GemmPolicy, GemmReference
 
 _FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Cpu, Direct, Naive)
-_POINTWISE = (*GEMM_FAMILIES, Assembly)
+_POINTWISE: tuple[type[Variant[Any]], ...] = (*GEMM_FAMILIES, Assembly)
 # So that a place in a padded image, and a few strides past it, fit in 32 bits.
 _MAX_SIDE, _MAX_SETTING = 2**30, 2**20
 # The octaves of pixels within which another problem's winner beats the cost model.
@@ -58,14 +58,13 @@ class _Policy(GemmPolicy[Conv2dProblem]):
     vendors = (NumPyConv2d(), TorchConv2d())
     minor_fields = ("bias",)
 
-    def not_empty(self, problem: Conv2dProblem) -> Conv2dProblem:
-        if problem.images and problem.filters:
-            return problem
-        return replace(
-            problem, images=problem.images or 1, filters=problem.filters or problem.groups
-        )
+    def kernel_problem(self, problem: Conv2dProblem) -> Any:
+        if not (problem.images and problem.filters):  # nothing is launched, so any kernel will do
+            filters = problem.filters or problem.groups
+            problem = replace(problem, images=problem.images or 1, filters=filters)
+        return super().kernel_problem(problem) if problem.is_pointwise else problem
 
-    def families_for(self, problem: Conv2dProblem) -> Sequence[type[Variant[Conv2dProblem]]]:
+    def families_for(self, problem: Conv2dProblem) -> Sequence[type[Variant[Any]]]:
         return _POINTWISE if problem.is_pointwise else _FAMILIES
 
     def lookup_key(self, problem: Conv2dProblem) -> str:
@@ -79,9 +78,7 @@ class _Policy(GemmPolicy[Conv2dProblem]):
         octaves = abs(math.log2(own / theirs))
         return octaves + 0.01 * (problem != other) if octaves <= _NEAR_OCTAVES else None
 
-    def ladder(
-        self, problem: Conv2dProblem, target: Target
-    ) -> Sequence[tuple[str, Variant[Conv2dProblem]]]:
+    def ladder(self, problem: Conv2dProblem, target: Target) -> Sequence[tuple[str, Variant[Any]]]:
         if problem.is_pointwise:
             return super().ladder(problem, target)
         rungs = {

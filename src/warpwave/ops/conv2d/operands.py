@@ -7,6 +7,7 @@ from typing import Self
 from warpwave.core import Arguments, Kernel, Plan, Pointer, Scalar, Target, Tensor, Tensors
 from warpwave.core.problem import Pair
 from warpwave.ops.common.axes import Operand
+from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.transpose.variants import strided_copy
 
@@ -52,19 +53,36 @@ class Operands:
             INPUT=problem.dtype,
             OUTPUT=result,
             REAL="float64" if result == "float64" else "float32",
-            ACTIVATION=0,
-            HAS_ADDEND=problem.bias,
+            RESIDUAL=problem.dtype,
+            COMPLEX=False,
             CHANNELS=self.weight.tensor.shape[1],
             CHANNELS_LAST=problem.layout == "nhwc",
-            **macros,
+            **problem.gemm.epilogue.macros | macros,
         )
 
     @property
     def geometry(self) -> Scalar:
         p, sides = self.problem, self.problem.out_sides
-        strides = [s for one in (self.x, self.weight, self.out) for s in one.tensor.strides]
-        counts = (p.images, p.height, p.width, *sides, *p.margin, p.groups, p.filters // p.groups)
-        return Scalar("13q10i", (*strides, self.bias_stride, *counts, p.images * sides.y * sides.x))
+        strides = {
+            name: dict(zip(("item", "channel", "y", "x"), one.tensor.strides, strict=True))
+            for name, one in (("x", self.x), ("weight", self.weight), ("out", self.out))
+        }
+        return packed_struct(
+            _FOLDER / "conv.h",
+            "Conv",
+            **strides,
+            bias_stride=self.bias_stride,
+            images=p.images,
+            height=p.height,
+            width=p.width,
+            out_height=sides.y,
+            out_width=sides.x,
+            top=p.margin.y,
+            left=p.margin.x,
+            groups=p.groups,
+            filters=p.filters // p.groups,
+            pixels=p.images * sides.y * sides.x,
+        )
 
     @property
     def arguments(self) -> Arguments:

@@ -1,12 +1,15 @@
 """The problem of `conv2d`, which is also a GEMM for each group."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from warpwave.core import FieldError, Tensor, Tensors
 from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import Pair, field, parse_choice, parse_flag, parse_pair, parse_size
-from warpwave.ops.gemm.problem import NARROW_TYPES, Product, Views, one_stride
+from warpwave.ops.gemm.epilogue import Epilogue
+from warpwave.ops.gemm.layouts import one_stride
+from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm, GemmBased, Operand
 
 CONV_TYPES = (*NARROW_TYPES, "float32")
 # "strided" is for planes whose rows leave gaps.
@@ -20,16 +23,13 @@ def _parse_padding(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Conv2dProblem(Product):
+class Conv2dProblem(GemmBased):
     """A row of the GEMM is a pixel of the result, and a column is a filter.
 
     A 1×1 convolution of planes is a GEMM for each image, with the filters as its rows.
     """
 
     op: ClassVar[str] = "conv2d"
-    activation: ClassVar[None] = None
-    is_scaled: ClassVar[bool] = False
-    conjugates: ClassVar[tuple[bool, bool]] = (False, False)
 
     images: int = field(parse_size)
     channels: int = field(parse_size)
@@ -125,37 +125,28 @@ class Conv2dProblem(Product):
     def batch(self) -> int:
         return self.images if self._is_by_image else self.groups
 
-    @property
-    def names(self) -> tuple[str, str, str]:
-        return ("weight", "x", "bias") if self._has_rows_of_filters else ("x", "weight", "bias")
+    @functools.cached_property
+    def gemm(self) -> Gemm:
+        """Unless it `is_pointwise`, this is an implicit GEMM, whose A is never in memory."""
+        x = Operand("x", self.dtype, "columns" if self._is_by_image else "rows")
+        weight = Operand("weight", self.dtype)
+        a, b = (weight, x) if self._has_rows_of_filters else (x, weight)
+        epilogue = Epilogue(bias="bias", bias_per_row=a is weight) if self.bias else Epilogue()
+        return Gemm(self.M, self.N, self.K, a, b, self.dtype, epilogue, self.batch)
 
-    @property
-    def out_dtype(self) -> str:
-        return self.dtype
-
-    @property
-    def has_addend(self) -> bool:
-        return self.bias
-
-    @property
-    def x_layout(self) -> str:
-        return "columns" if self._is_by_image and not self._has_rows_of_filters else "rows"
-
-    @property
-    def weight_layout(self) -> str:
-        return "columns" if self._has_rows_of_filters else "rows"
-
-    def views(self, tensors: Tensors) -> Views:
-        """For one that `is_pointwise`."""
+    def views(self, tensors: Tensors) -> Tensors:
+        """Unless it `is_pointwise`, its own families take the images and filters as they are."""
+        if not self.is_pointwise:
+            return tensors
         x, out = (tensors[name].permuted(CHANNELS_LAST) for name in ("x", "out"))
-        weight, bias = tensors["weight"].permuted((2, 3, 0, 1)).trailing(2), tensors.get("bias")
+        weight = tensors["weight"].permuted((2, 3, 0, 1)).trailing(2)
+        bias = {"bias": tensors["bias"]} if self.bias else {}
         if self._is_by_image:
             x, out = (_by_pixels(one).trailing(2 + (self.batch > 1)) for one in (x, out))
             weight = weight.broadcast_to((*x.shape[:-2], *weight.shape))
-        bias = bias and bias.broadcast_to(out.shape)
         if self._has_rows_of_filters:
-            return Views(weight, x, bias and bias.transposed(), out.transposed())
-        return Views(x, weight, bias, out)
+            return {"a": weight, "b": x, "out": out.transposed(), **bias}
+        return {"a": x, "b": weight, "out": out, **bias}
 
 
 def pixel_stride(planes: Tensor) -> int | None:

@@ -2,28 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar, Self
 
-from warpwave.core import (
-    Divisor,
-    Int32,
-    Plan,
-    Target,
-    Tensor,
-    TensorMap,
-    WindowMap,
-    choice,
-    round_up,
-)
+from warpwave.core import Im2colMap, Plan, Target, Tensor, TensorMap, choice, round_up
 from warpwave.core.problem import MAX_SIZE, Pair
+from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.gemm import operands as product
-from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.ops.gemm.problem import VECTOR
-from warpwave.ops.gemm.sm90.wgmma import BLOCK_K, WgmmaPersistent
+from warpwave.ops.gemm.layouts import VECTOR, Matrix
+from warpwave.ops.gemm.operands import Operands as GemmOperands
+from warpwave.ops.gemm.problem import Gemm
+from warpwave.ops.gemm.sm90.family import BLOCK_K
+from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 
+_SOURCE = Path(__file__).with_suffix(".cu")
 # The limits of a TMA descriptor: on a stride of windows, on a corner, and on a stride in elements.
 _MAX_STRIDE, _MAX_CORNER, _MAX_ELEMENTS = 8, 127, 2**39
 
@@ -79,48 +73,52 @@ class WgmmaImplicit(ChannelsLast):
         return self._tiles.gemm_time(_padded_gemm(problem), target)
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
-        problem, padded = operands.problem, _padded_gemm(operands.problem)
-        matrices = product.Operands(
-            *(padded, (padded.M, padded.N, padded.K), ()),
-            x=product.Matrix(operands.x.name, problem.dtype, padded.K, 1),
-            weight=product.Matrix(operands.weight.name, problem.dtype, padded.K, 1),
-            addend=product.Matrix("bias", problem.dtype, col_stride=operands.bias_stride),
-            out=product.Matrix.of(operands.out.name, result),
+        problem, gemm, tiles = operands.problem, _padded_gemm(operands.problem), self._tiles
+        a, b = (Matrix(one.name, gemm.dtype, gemm.K, 1) for one in (operands.x, operands.weight))
+        out = Matrix.of(operands.out.name, result)
+        work = tiles.work(gemm, target)
+        maps = (
+            _image_map(operands, work.rows // self.cluster_n),
+            _filter_map(operands, work.columns // self.cluster_m),
         )
-        (launch,) = self._tiles.gemm_plan(padded, matrices, target).launches
-        x, weight, *others = launch.arguments
-        assert isinstance(x, TensorMap) and isinstance(weight, TensorMap)
-        # Each tap of the window is an item, so that zeros follow its last channel.
-        channels = operands.weight.tensor.shape[1]
-        places = {"shape": (problem.N, channels), "batch": (problem.taps, 2 * channels)}
-        arguments = (
-            _window_map(operands, x.box),
-            replace(weight, pitch=2 * channels * problem.taps, **places),  # type: ignore[arg-type]
-            *others,
-            *map(Divisor, problem.out_sides),
-            *map(Int32, problem.margin),
+        (height, width), (top, left) = problem.out_sides, problem.margin
+        image = packed_struct(
+            _SOURCE, "Im2colParams", out_height=height, out_width=width, top=top, left=left
         )
-        kernel = operands.kernel("wgmma.cu", BLOCK_M=self.m, MMA_N=self.n)
-        return Plan((replace(launch, kernel=kernel, arguments=arguments),))
+        kernel = operands.kernel(_SOURCE.name, BLOCK_M=self.m, BLOCK_N=self.n)
+        matrices = GemmOperands(gemm, (), a, b, out, bias_stride=operands.bias_stride)
+        return tiles.launch(kernel, matrices, maps, target, image)
 
 
-def _padded_gemm(problem: Conv2dProblem) -> LinearProblem:
-    terms = problem.taps * round_up(problem.channels, BLOCK_K)
-    return LinearProblem(problem.M, problem.N, terms, problem.dtype, bias=problem.bias)
+def _padded_gemm(problem: Conv2dProblem) -> Gemm:
+    return replace(problem.gemm, K=problem.taps * round_up(problem.channels, BLOCK_K))
 
 
-def _window_map(operands: Operands, box: tuple[int, int]) -> WindowMap:
+def _filter_map(operands: Operands, filters: int) -> TensorMap:
+    """The taps have an axis of their own, so that zeros follow the last channel of each."""
+    problem, channels = operands.problem, operands.weight.tensor.shape[1]
+    return TensorMap(
+        operands.weight.name,
+        problem.dtype,
+        shape=(problem.taps, problem.N, channels),
+        strides=(channels, problem.taps * channels),
+        box=(1, filters, BLOCK_K),
+    )
+
+
+def _image_map(operands: Operands, pixels: int) -> Im2colMap:
     problem, x = operands.problem, operands.x.tensor
     (images, channels, height, width), (image, _, row, pixel) = x.shape, x.strides
     far_margin = problem.margin
     if problem.padding == "same":
         far_margin = Pair(*(reach // 2 for reach in problem.reach))
-    return WindowMap(
+    return Im2colMap(
         operands.x.name,
+        problem.dtype,
         shape=(images, height, width, channels),
-        strides=(2 * (image or VECTOR), 2 * (row or VECTOR), 2 * (pixel or VECTOR)),
+        strides=(image or VECTOR, row or VECTOR, pixel or VECTOR),
+        box=(pixels, BLOCK_K),
         first=(-problem.margin.y, -problem.margin.x),
         last=(far_margin.y + 1 - problem.reach.y, far_margin.x + 1 - problem.reach.x),
         steps=Pair.of(problem.stride),
-        box=box,
     )

@@ -1,50 +1,35 @@
-// The types of a product's elements and sums, and the activations. Reads the macros INPUT, OUTPUT,
-// REAL (the type of a sum, or of its parts), COMPLEX and ACTIVATION (0 none, 1 relu, 2 gelu, 3 silu).
+// The types of a GEMM's elements and accumulators, and their arithmetic. Reads the macros INPUT,
+// OUTPUT, REAL (the type of an accumulator, or of its parts) and COMPLEX.
 #pragma once
-#include "portable/double_maths.h"
 #include "portable/numbers.h"
 
 typedef WW_TYPE(INPUT) input_t;
 typedef WW_TYPE(OUTPUT) output_t;
 typedef WW_TYPE(REAL) real_t;
 
-#define LOG2_E 1.44269504f
-
-// The normal distribution's tail beyond |value|, fitted to a relative error of 7e-8. Unlike
-// 1 + erf(x), it does not cancel for negative x, and it needs no vendor's maths library.
-WW_FUNCTION float normal_tail(float value) {
-  const float z = 0.707106781f * (value < 0.0f ? -value : value);
-  const float t = 1.0f / ww_fma(0.5f, z, 1.0f);
-  float exponent = 0.238776168f;
-  exponent = ww_fma(exponent, t, -1.14182263f);
-  exponent = ww_fma(exponent, t, 2.03879223f);
-  exponent = ww_fma(exponent, t, -1.48834315f);
-  exponent = ww_fma(exponent, t, 0.276212611f);
-  exponent = ww_fma(exponent, t, -0.20144582f);
-  exponent = ww_fma(exponent, t, 0.117097261f);
-  exponent = ww_fma(exponent, t, 0.544217797f);
-  exponent = ww_fma(exponent, t, 1.44224263f);
-  exponent = ww_fma(exponent, t, -2.825727f);
-  return t * ww_exp2(ww_fma(-LOG2_E * z, z, exponent));
-}
-
 #define IS_DOUBLE_float32 0
 #define IS_DOUBLE_float64 1
 #define IS_DOUBLE WW_PASTE(IS_DOUBLE_, REAL)
 
-WW_FUNCTION real_t activate(real_t value) {
-#if ACTIVATION == 1
-  return value < 0 ? 0 : value;  // unlike max, this keeps a NaN
-#elif ACTIVATION == 2 && IS_DOUBLE
-  return value * 0.5 * erfc(-value / sqrt(2.0));
-#elif ACTIVATION == 2
-  const float tail = normal_tail(value);
-  return value * (value < 0.0f ? tail : 1.0f - tail);
-#elif ACTIVATION == 3 && IS_DOUBLE
-  return value / (1.0 + exp(-value));
-#elif ACTIVATION == 3
-  return value / (1.0f + ww_exp2(-LOG2_E * value));
-#else
-  return value;
-#endif
+#if COMPLEX
+typedef input_t accum_t;
+WW_FUNCTION accum_t zero() { const accum_t value = {0, 0}; return value; }
+WW_FUNCTION accum_t add(accum_t x, accum_t y) { x.re += y.re, x.im += y.im; return x; }
+WW_FUNCTION accum_t conjugate_if(bool wanted, accum_t x) { x.im = wanted ? -x.im : x.im; return x; }
+WW_FUNCTION bool is_zero(accum_t x) { return x.re == 0 && x.im == 0; }
+WW_FUNCTION accum_t multiply_add(accum_t accum, accum_t x, accum_t y) {
+  accum.re = ww_fma(-x.im, y.im, ww_fma(x.re, y.re, accum.re));
+  accum.im = ww_fma(x.im, y.re, ww_fma(x.re, y.im, accum.im));
+  return accum;
 }
+#else
+typedef real_t accum_t;
+WW_FUNCTION accum_t zero() { return 0; }
+WW_FUNCTION accum_t add(accum_t x, accum_t y) { return x + y; }
+WW_FUNCTION accum_t conjugate_if(bool wanted, accum_t x) { return x; }
+WW_FUNCTION bool is_zero(accum_t x) { return x == 0; }
+WW_FUNCTION accum_t multiply_add(accum_t accum, accum_t x, accum_t y) { return ww_fma(x, y, accum); }
+#endif
+
+// In elements: to the next row, to the next column, and along each axis of the batch.
+typedef struct { ww_i64 row, col, batch[3]; } Strides;

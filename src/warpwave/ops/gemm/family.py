@@ -1,4 +1,4 @@
-"""What the kernel families share: the copies before a product, and the sums after it."""
+"""What the kernel families share: the copies around a GEMM, and the split-K reduction after it."""
 
 import math
 from abc import abstractmethod
@@ -20,93 +20,92 @@ from warpwave.core import (
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.common.repack import repack
-from warpwave.ops.gemm.operands import BATCH_AXES, Matrix, Operands
-from warpwave.ops.gemm.problem import (
-    ALL_TYPES,
-    NARROW_TYPES,
-    VECTOR,
-    Product,
-    as_matrix,
-    one_stride,
-)
+from warpwave.ops.gemm.layouts import VECTOR, Matrix, as_matrix, one_stride
+from warpwave.ops.gemm.operands import BATCH_AXES, Operands
+from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES, Gemm
 
-# Weights of fewer elements take so little time that the next launch should start at once.
+# A B of fewer elements takes so little time that the next launch should start at once.
 SMALL_B = 2**23
-# A part of K is a multiple of every kernel's slice.
+# A part of K is a multiple of every kernel's k-tile.
 SPLIT_K_ALIGNMENT = 32
+# The most scratch memory that split-K may take.
+MAX_PARTIAL_BYTES = 2**28
 _REDUCE_THREADS = 128
 
 
 @dataclass(frozen=True)
-class Family(Variant[Product]):
-    """By default a family is built on gemm.h, and takes any strides and any epilogue."""
+class Family(Variant[Gemm]):
+    """By default a family is built on gemm.h, and takes any strides."""
 
     dtypes: ClassVar[tuple[str, ...]] = ALL_TYPES
     batch_axes: ClassVar[int] = BATCH_AXES
 
     @classmethod
-    def serves(cls, problem: Product) -> bool:
-        return problem.dtype in cls.dtypes and (problem.batch == 1 or cls.batch_axes > 0)
+    def serves(cls, problem: Gemm) -> bool:
+        has_type = problem.is_uniform and problem.dtype in cls.dtypes
+        return has_type and (problem.batch == 1 or cls.batch_axes > 0)
 
     @abstractmethod
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan: ...
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan: ...
 
     @abstractmethod
-    def gemm_time(self, problem: Product, target: Target) -> float:
-        """The estimate for `product` alone."""
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
+        """The estimate for `gemm_plan` alone."""
 
     @property
     def splits(self) -> int:
-        """How many blocks share a tile's K, and leave their sums to a second kernel."""
+        """How many blocks split a tile's K, and leave the reduction to a second kernel."""
         return 1
 
-    def applies_epilogue(self, problem: Product) -> bool:
-        return self.splits == 1
+    def fuses_gate(self, problem: Gemm) -> bool:
+        """Whether one thread can hold the accumulators of both a gate and its up."""
+        return False
 
-    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
-        """Whether "x", "weight" or "out" will do as it lies, without a dense copy."""
+    def applies_epilogue(self, problem: Gemm) -> bool:
+        """If not, its accumulators go through scratch memory to splitk_reduce.cl."""
+        return self.splits == 1 and (not problem.epilogue.is_gated or self.fuses_gate(problem))
+
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
+        """Whether "a", "b", "residual" or "out" will do as it lies, without a dense copy."""
         return True
 
-    def estimate(self, problem: Product, target: Target) -> float:
-        time, size = self.gemm_time(problem, target), itemsize(problem.dtype) * problem.batch
-        hardware = hardware_of(target)
-        sides = (("x", problem.M, problem.x_layout), ("weight", problem.N, problem.weight_layout))
-        for role, rows, layout in sides:
-            strides = (1, rows) if layout == "columns" else (problem.K, 1)
-            if layout != "rows" and not self.takes(
-                role, Matrix("", problem.dtype, *strides), problem
-            ):
-                time += hardware.dependent_launch_us + size * rows * problem.K / (
-                    hardware.strided_copy_bytes * target.compute_units
-                )
+    def estimate(self, problem: Gemm, target: Target) -> float:
+        time, hardware = self.gemm_time(problem, target), hardware_of(target)
+        for role, rows, operand in (("a", problem.M, problem.a), ("b", problem.N, problem.b)):
+            strides = (1, rows) if operand.layout == "columns" else (problem.K, 1)
+            matrix = Matrix(operand.name, operand.dtype, *strides)
+            if operand.layout != "rows" and not self.takes(role, matrix, problem):
+                rate = hardware.strided_copy_bytes * target.compute_units
+                copied = operand.nbytes(problem.batch * rows * problem.K)
+                time += hardware.dependent_launch_us + copied / rate
         if not self.applies_epilogue(problem):
-            sums = (
-                self.splits * problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
-            )
-            time += hardware.dependent_launch_us + 2 * sums / (
-                hardware.reduction_bytes * target.compute_units
-            )
+            rate = hardware.reduction_bytes * target.compute_units
+            time += hardware.dependent_launch_us + 2 * self.partial_bytes(problem) / rate
         return time
 
-    def plan(self, problem: Product, tensors: Tensors, target: Target) -> Plan:
-        views = problem.views(tensors)
-        items = views.out.shape[:-2] if problem.batch > 1 else ()
-        given = [view for view in views if view]
-        if len(items) > self.batch_axes or all(_merged(view, items) for view in given):
+    def partial_bytes(self, problem: Gemm) -> int:
+        return self.splits * problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
+
+    def plan(self, problem: Gemm, tensors: Tensors, target: Target) -> Plan:
+        """The tensors are named by their roles, as `GemmBased.views` gives them."""
+        names = {"a": problem.a.name, "b": problem.b.name}
+        names |= {"residual": problem.epilogue.residual} if problem.epilogue.residual else {}
+        names |= {"out": "out"}
+        items = tensors["out"].shape[:-2] if problem.batch > 1 else ()
+        if len(items) > self.batch_axes or all(_merged(tensors[role], items) for role in names):
             axes = (problem.batch,) * bool(items)
         else:
             axes = items
         before = after = Plan(())
-        matrices = {"addend": Matrix(problem.names[2], problem.dtype)}
-        for role, name, view in zip(views._fields, (*problem.names, "out"), views, strict=True):
-            if view is None:
-                continue
+        matrices = {}
+        for role, name in names.items():
+            view = tensors[role]
             flat = view if items and axes == items else _merged(view, items)
             if flat is None or not self.takes(role, Matrix.of(name, flat, len(axes)), problem):
                 original, name = (name, view), f"packed_{role}"
-                is_factor = role in ("x", "weight")
-                padded = round_up(view.shape[-1], VECTOR if is_factor and view.itemsize == 2 else 1)
-                view = Tensor.dense((*view.shape[:-1], padded), view.dtype)
+                vector = VECTOR if role in ("a", "b") and view.itemsize == 2 else 1
+                shape = (*view.shape[:-1], round_up(view.shape[-1], vector))
+                view = Tensor.dense(shape, view.dtype)
                 if role == "out":
                     after = _scratch(name, view) + repack((name, view), original, target)
                 else:
@@ -114,38 +113,46 @@ class Family(Variant[Product]):
                 flat = view if items and axes == items else _merged(view, items)
                 assert flat is not None
             matrices[role] = Matrix.of(name, flat, len(axes))
-        for role, is_conjugate in zip(("x", "weight"), problem.conjugates, strict=True):
-            matrices[role] = replace(matrices[role], is_conjugate=is_conjugate)
-        operands = Operands(problem, (problem.M, problem.N, problem.K), axes, **matrices)  # type: ignore[arg-type]
+        bias_stride = tensors["bias"].strides[0] if problem.epilogue.bias else 0
+        a, b, out, residual = (
+            matrices["a"],
+            matrices["b"],
+            matrices["out"],
+            matrices.get("residual"),
+        )
+        operands = Operands(problem, axes, a, b, out, residual, bias_stride)
         multiply = self.gemm_plan if self.applies_epilogue(problem) else self._gemm_then_reduce
         return before + multiply(problem, operands, target) + after
 
-    def _gemm_then_reduce(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        sums = Tensor.dense((*operands.items, problem.M, problem.N), problem.accum_dtype)
-        share = round_up(ceil_div(problem.K, self.splits), SPLIT_K_ALIGNMENT)
-        out = Matrix.of("sums", sums, len(operands.items))
-        bare = replace(operands, out=out, applies_epilogue=False, splits=self.splits, share=share)
-        finish = Launch(
-            operands.kernel("portable/splitk_reduce.cl", THREADS=_REDUCE_THREADS),
-            ceil_div(sums.size, _REDUCE_THREADS),
-            _REDUCE_THREADS,
-            (*operands.arguments, Pointer("sums"), Int32(self.splits)),
+    def _gemm_then_reduce(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        partials = Tensor.dense((*operands.items, problem.M, problem.N), problem.accum_dtype)
+        bare = replace(
+            operands.without_epilogue(Matrix.of("partials", partials, len(operands.items))),
+            split_k=self.splits,
+            split_size=round_up(ceil_div(problem.K, self.splits), SPLIT_K_ALIGNMENT),
         )
-        scratch = (("sums", self.splits * sums.size * sums.itemsize),)
-        return self.gemm_plan(problem, bare, target) + Plan((finish,), scratch)
+        reduction = Launch(
+            operands.kernel("portable/splitk_reduce.cl", THREADS=_REDUCE_THREADS),
+            ceil_div(partials.size // problem.rows_per_column, _REDUCE_THREADS),
+            _REDUCE_THREADS,
+            (Pointer("partials"), Int32(self.splits), *operands.arguments),
+        )
+        scratch = (("partials", self.partial_bytes(problem)),)
+        return self.gemm_plan(bare.problem, bare, target) + Plan((reduction,), scratch)
 
 
 @dataclass(frozen=True)
 class NarrowFamily(Family):
-    """Built on epilogue.h: 16-bit operands, a bias but no factors, and contiguous rows out."""
+    """For 16-bit operands. The result has contiguous rows, and a bias is per column."""
 
     dtypes: ClassVar[tuple[str, ...]] = NARROW_TYPES
     batch_axes: ClassVar[int] = 0
 
-    def applies_epilogue(self, problem: Product) -> bool:
-        return not problem.is_scaled
+    @classmethod
+    def serves(cls, problem: Gemm) -> bool:
+        return super().serves(problem) and not problem.epilogue.bias_per_row
 
-    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
         return role != "out" or matrix.col_stride == 1 or not self.applies_epilogue(problem)
 
 
@@ -153,8 +160,11 @@ class NarrowFamily(Family):
 class TensorCoreFamily(NarrowFamily):
     """Reads rows in aligned vectors. A copy pads them with zeros to a multiple of 8 columns."""
 
-    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
-        if role not in ("x", "weight"):
+    def fuses_gate(self, problem: Gemm) -> bool:
+        return True
+
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
+        if role not in ("a", "b"):
             return super().takes(role, matrix, problem)
         is_forward = matrix.row_stride >= problem.K and min(matrix.items, default=0) >= 0
         return matrix.aligned and is_forward and problem.K % VECTOR == 0

@@ -1,130 +1,108 @@
-"""A product's operands as a kernel gets them: its macros and its arguments."""
+"""A GEMM's operands as a kernel gets them: its macros and its arguments."""
 
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from warpwave.core import Arguments, Int64, Kernel, Number, Pointer, Scalar, Tensor
+from warpwave.core import NULL, Arguments, Kernel, Number, Pointer, Scalar
 from warpwave.core.dtypes import itemsize, real_dtype
-from warpwave.ops.gemm.problem import ACTIVATIONS, Product, as_matrix
+from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.layouts import Matrix
+from warpwave.ops.gemm.problem import Gemm
 
 _FOLDER = Path(__file__).parent
 BATCH_AXES = 3  # as in gemm.h
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """Strides count elements."""
-
-    name: str
-    dtype: str
-    row_stride: int = 0
-    col_stride: int = 0
-    items: tuple[int, ...] = ()  # along each axis of the batch
-    misalignment: int = 0
-    is_conjugate: bool = False
-
-    @classmethod
-    def of(cls, name: str, tensor: Tensor, batch_axes: int = 0) -> Self:
-        flat = as_matrix(tensor.trailing(len(tensor.shape) - batch_axes))
-        assert flat is not None
-        pitch, step = flat.strides
-        return cls(name, flat.dtype, pitch, step, tensor.strides[:batch_axes], flat.misalignment)
-
-    @property
-    def pointer(self) -> Pointer:
-        return Pointer(self.name)
-
-    @property
-    def is_row_major(self) -> bool:
-        """Whether neighbours in a row lie closer together than neighbours in a column."""
-        return self.col_stride == 1 or (
-            self.row_stride != 1 and abs(self.col_stride) <= abs(self.row_stride)
-        )
-
-    @property
-    def aligned(self) -> bool:
-        """Whether rows are contiguous, and each starts at a multiple of 16 bytes."""
-        return self.col_stride == 1 and self.holds_vectors(16 // itemsize(self.dtype))
-
-    def holds_vectors(self, length: int) -> bool:
-        """Whether its contiguous rows or columns all start at a multiple of that many elements."""
-        along, across = (
-            (self.col_stride, self.row_stride)
-            if self.is_row_major
-            else (self.row_stride, self.col_stride)
-        )
-        starts = (self.misalignment // itemsize(self.dtype), across, *self.items)
-        return along == 1 and not any(start % length for start in starts)
-
-    def transposed(self) -> Self:
-        return replace(self, row_stride=self.col_stride, col_stride=self.row_stride)
-
-
-@dataclass(frozen=True)
 class Operands:
-    problem: Product
-    sizes: tuple[int, int, int]  # M, N, K
+    problem: Gemm
     items: tuple[int, ...]  # the batch's axes
-    x: Matrix
-    weight: Matrix
-    addend: Matrix
+    a: Matrix
+    b: Matrix
     out: Matrix
-    applies_epilogue: bool = True  # if not, `out` gets the bare sums
-    splits: int = 1  # into which K is cut; the sums of each follow those of the one before
-    share: int = 0  # the columns of K in a part
+    residual: Matrix | None = None
+    bias_stride: int = 0
+    split_k: int = 1  # the accumulators of each part of K follow those of the one before
+    split_size: int = 0  # the columns of K in a part
 
     @property
     def jobs(self) -> int:
-        return math.prod(self.items) * self.splits
+        return math.prod(self.items) * self.split_k
 
     def kernel(self, file: str, **macros: int | str) -> Kernel:
-        """A file's kernel, which has the file's name, with the macros that elements.h reads."""
-        problem, applies_epilogue = self.problem, self.applies_epilogue
+        """A file's kernel, which has the file's name, with the macros that gemm.h reads."""
+        problem = self.problem
         common: dict[str, int | str] = {
             "INPUT": problem.dtype,
             "OUTPUT": self.out.dtype,
+            "RESIDUAL": (self.residual or self.a).dtype,
             "REAL": real_dtype(problem.accum_dtype),
             "COMPLEX": problem.is_complex,
-            "CONJUGATE_A": self.x.is_conjugate,
-            "CONJUGATE_B": self.weight.is_conjugate,
-            "SCALED": applies_epilogue and problem.is_scaled,
-            "HAS_ADDEND": applies_epilogue and problem.has_addend,
-            "ACTIVATION": ACTIVATIONS.index(problem.activation) if applies_epilogue else 0,
+            "CONJUGATE_A": problem.a.is_conjugate,
+            "CONJUGATE_B": problem.b.is_conjugate,
+            **problem.epilogue.macros,
         }
         return Kernel.of(_FOLDER / file, f"gemm_{Path(file).stem}", **common | macros)
 
     @property
-    def epilogue(self) -> Arguments:
+    def epilogue_arguments(self) -> Arguments:
         """For EPILOGUE_PARAMETERS of epilogue.h."""
+        epilogue, dtype = self.problem.epilogue, self.problem.accum_dtype
+        layout = packed_struct(
+            _FOLDER / "epilogue.h",
+            "EpilogueLayout",
+            residual=_strides(self.residual or Matrix("", dtype)),
+            out=_strides(self.out),
+            bias_stride=self.bias_stride,
+        )
+        words = itemsize(dtype) // 4
+        unread = Scalar(f"{words}i", (0,) * words)
         return (
-            self.addend.pointer,
-            Int64(self.addend.col_stride),
+            Pointer(epilogue.bias) if epilogue.bias else NULL,
+            self.residual.pointer if self.residual else NULL,
             self.out.pointer,
-            Int64(self.out.row_stride),
+            layout,
+            *(Number(name, dtype) if epilogue.is_scaled else unread for name in ("alpha", "beta")),
         )
 
     @property
     def arguments(self) -> Arguments:
         """For GEMM_PARAMETERS of gemm.h."""
-        matrices, (m, n, k) = (self.x, self.weight, self.addend, self.out), self.sizes
-        strides = [
-            s for one in matrices for s in (one.row_stride, one.col_stride, *_padded(one.items, 0))
-        ]
-        counts = (m, n, k, self.share or k, self.splits, *_padded(self.items, 1))
-        shape = Scalar("21q8i", (*strides, math.prod(self.items) * m * n, *counts))
-        dtype = self.problem.accum_dtype
-        factors: Arguments = (Number("alpha", dtype), Number("beta", dtype))
-        if not (self.applies_epilogue and self.problem.is_scaled):
-            factors = (Scalar(f"{itemsize(dtype) // 4}i", (0,) * (itemsize(dtype) // 4)),) * 2
-        return *(matrix.pointer for matrix in matrices), shape, *factors
+        problem = self.problem
+        shape = packed_struct(
+            _FOLDER / "gemm.h",
+            "Shape",
+            a=_strides(self.a),
+            b=_strides(self.b),
+            split_stride=math.prod(self.items) * problem.M * problem.out_columns,
+            M=problem.M,
+            N=problem.out_columns,
+            K=problem.K,
+            split_size=self.split_size or problem.K,
+            split_k=self.split_k,
+            batch=_padded(self.items, 1),
+        )
+        return self.a.pointer, self.b.pointer, shape, *self.epilogue_arguments
+
+    def without_epilogue(self, out: Matrix) -> Self:
+        """For a kernel that stores bare accumulators, or none."""
+        return replace(self, problem=self.problem.without_epilogue(), out=out, residual=None)
 
     def transposed(self) -> Self:
-        """The same sums, with the rows of weights as the rows of the result."""
-        m, n, k = self.sizes
-        flipped = {"addend": self.addend.transposed(), "out": self.out.transposed()}
-        return replace(self, sizes=(n, m, k), x=self.weight, weight=self.x, **flipped)  # type: ignore[arg-type]
+        return replace(
+            self,
+            problem=self.problem.transposed(),
+            a=self.b,
+            b=self.a,
+            out=self.out.transposed(),
+            residual=self.residual and self.residual.transposed(),
+        )
+
+
+def _strides(matrix: Matrix) -> dict[str, Any]:
+    return {"row": matrix.row_stride, "col": matrix.col_stride, "batch": _padded(matrix.items, 0)}
 
 
 def _padded(values: tuple[int, ...], filler: int) -> tuple[int, ...]:

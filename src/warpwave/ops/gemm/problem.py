@@ -1,63 +1,65 @@
-"""What the kernels know of a matrix product, whichever function asked for it."""
+"""What the kernel families know of a GEMM, whichever operation posed it."""
 
-import itertools
-import math
-from typing import TYPE_CHECKING, NamedTuple
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
 
-from warpwave.core import Problem, Tensor, Tensors
+from warpwave.core import Problem, Tensors, ceil_div
 from warpwave.core.dtypes import itemsize
+from warpwave.ops.gemm.epilogue import Epilogue
 
 NARROW_TYPES = ("bfloat16", "float16")
 REAL_TYPES = (*NARROW_TYPES, "float32", "float64")
 ALL_TYPES = (*REAL_TYPES, "complex64", "complex128")
-ACTIVATIONS = (None, "relu", "gelu", "silu")
-# 16-bit elements in 16 bytes, the widest load.
-VECTOR = 8
 
 
-class Views(NamedTuple):
-    """The last two axes are a matrix. Any others are the batch or, without one, more rows."""
+@dataclass(frozen=True)
+class Operand:
+    name: str  # of the argument
+    dtype: str
+    layout: str = "rows"  # as `layout_of` names it: "rows" is K-major, and "columns" MN-major
+    is_conjugate: bool = False
+    scale_block: tuple[int, int] | None = None  # the rows and columns that share one scale
 
-    x: Tensor  # (..., M, K)
-    weight: Tensor  # (..., N, K)
-    addend: Tensor | None  # as `out`
-    out: Tensor  # (..., M, N)
+    @property
+    def bits(self) -> int:
+        return 8 * itemsize(self.dtype)
+
+    def nbytes(self, elements: int) -> int:
+        return ceil_div(elements * self.bits, 8)
 
 
-class Product(Problem):
-    """out = activation(alpha * x @ weight.T + beta * addend), for each item of a batch."""
+@dataclass(frozen=True)
+class Gemm:
+    """out = epilogue(A @ B.T) for each item of a batch, where A is M×K and B is N×K."""
 
-    if TYPE_CHECKING:  # a subclass has each as a field or derives it
+    M: int
+    N: int
+    K: int
+    a: Operand
+    b: Operand
+    out_dtype: str
+    epilogue: Epilogue = Epilogue()  # noqa: RUF009
+    batch: int = 1
 
-        @property
-        def names(self) -> tuple[str, str, str]:
-            """Of the arguments that are x, weight and addend."""
+    @property
+    def rows_per_column(self) -> int:
+        """The rows of B that go into one column of the result."""
+        return 1 + self.epilogue.is_gated
 
-        @property
-        def M(self) -> int: ...
-        @property
-        def N(self) -> int: ...
-        @property
-        def K(self) -> int: ...
-        @property
-        def batch(self) -> int: ...
-        @property
-        def dtype(self) -> str: ...
-        @property
-        def out_dtype(self) -> str: ...
-        @property
-        def activation(self) -> str | None: ...
-        @property
-        def x_layout(self) -> str: ...
-        @property
-        def weight_layout(self) -> str: ...
-        @property
-        def has_addend(self) -> bool: ...
-        @property
-        def is_scaled(self) -> bool: ...
-        @property
-        def conjugates(self) -> tuple[bool, bool]: ...
-        def views(self, tensors: Tensors) -> Views: ...
+    @property
+    def out_columns(self) -> int:
+        return self.N // self.rows_per_column
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether both operands have one type and no scales."""
+        return self.a.dtype == self.b.dtype and not (self.a.scale_block or self.b.scale_block)
+
+    @property
+    def dtype(self) -> str:
+        """The type in which the operands are multiplied."""
+        return self.a.dtype
 
     @property
     def accum_dtype(self) -> str:
@@ -69,45 +71,35 @@ class Product(Problem):
 
     @property
     def multiply_adds(self) -> int:
-        """Real ones, for one term of a sum."""
+        """Real ones, for one term of a dot product."""
         return 4 if self.is_complex else 1
 
     @property
     def operand_bytes(self) -> int:
-        elements = (self.M + self.N) * self.K + self.M * self.N
-        return self.batch * elements * itemsize(self.dtype)
+        item = self.a.nbytes(self.M * (self.K + self.out_columns)) + self.b.nbytes(self.N * self.K)
+        return self.batch * item
+
+    def without_epilogue(self) -> Self:
+        return replace(self, epilogue=Epilogue(), out_dtype=self.accum_dtype)
+
+    def transposed(self) -> Self:
+        """With A and B exchanged, which transposes the result."""
+        assert not self.epilogue.is_gated
+        epilogue = replace(self.epilogue, bias_per_row=not self.epilogue.bias_per_row)
+        return replace(self, M=self.N, N=self.M, a=self.b, b=self.a, epilogue=epilogue)
 
 
-def one_stride(shape: tuple[int, ...], strides: tuple[int, ...], otherwise: int) -> int | None:
-    """The stride that steps through all these axes, if one does. `otherwise` if any will do."""
-    axes = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size != 1]
-    pairs = itertools.pairwise(axes)
-    if all(shape) and any(outer != size * inner for (_, outer), (size, inner) in pairs):
-        return None
-    return axes[-1][1] if axes else otherwise
+class GemmBased(Problem):
+    """An operation's problem that the GEMM kernels can compute."""
 
+    @property
+    @abstractmethod
+    def gemm(self) -> Gemm: ...
 
-def as_matrix(tensor: Tensor) -> Tensor | None:
-    """All leading axes as one, or None if no single stride steps through them."""
-    rows, columns = math.prod(tensor.shape[:-1]), tensor.shape[-1]
-    # The stride of an axis with one element is arbitrary, so give it the convenient value.
-    pitch = one_stride(tensor.shape[:-1], tensor.strides[:-1], columns) if columns else 0
-    if pitch is None:
-        return None
-    strides = (pitch, tensor.strides[-1] if columns > 1 else 1)
-    return Tensor((rows, columns), strides, tensor.dtype, tensor.misalignment)
+    @abstractmethod
+    def views(self, tensors: Tensors) -> Tensors:
+        """A call's operands under the names of their roles.
 
-
-def layout_of(tensor: Tensor) -> str:
-    """One of "rows" (contiguous, and starting where those of a fresh array would), "unaligned"
-    (contiguous rows that do not), "columns" (a transposed view) and "strided".
-    """
-    matrix = as_matrix(tensor)
-    if matrix is None:
-        return "strided"
-    (_, columns), (pitch, step) = matrix.shape, matrix.strides
-    if step != 1:
-        return "columns" if pitch == 1 else "strided"
-    if pitch < columns:
-        return "strided"
-    return "unaligned" if matrix.misalignment or (pitch - columns) % VECTOR else "rows"
+        "a" is (..., M, K), "b" is (..., N, K), "bias" has one axis, and "residual" is like "out".
+        The leading axes are the batch or, without one, more rows.
+        """

@@ -6,14 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from warpwave.core import Target, ceil_div, round_up
-from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
-from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
+from warpwave.ops.gemm.problem import Gemm
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
-# The most that the partial accumulators of split-K may take.
-_MAX_ACCUM_BYTES = 2**28
 # The cost model counts an H100's cycles: those of a microsecond, and those of a load.
 _CLOCK = 1750
 _LOAD_CYCLES = 900
@@ -36,25 +33,24 @@ class Tiling(Family):
     def splits(self) -> int:
         return self.split_k
 
-    def with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
+    def with_splits(self, problem: Gemm, target: Target) -> Iterable[Self]:
         """Itself and, where its tiles leave the device half empty, the splits that fill it."""
         yield self
         room = ceil_div(2 * target.compute_units, self._blocks(problem))
         useful = [s for s in SPLITS[1:] if s < 2 * room and 4 * SPLIT_K_ALIGNMENT * s <= problem.K]
         yield from (replace(self, split_k=split) for split in useful[-2:] if room > 2)
 
-    def fits(self, problem: Product, target: Target) -> bool:
-        accum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
-        if self.split_k > 1 and self.split_k * accum_bytes > _MAX_ACCUM_BYTES:
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        if self.split_k > 1 and self.partial_bytes(problem) > MAX_PARTIAL_BYTES:
             return False
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
-    def _blocks(self, problem: Product) -> int:
+    def _blocks(self, problem: Gemm) -> int:
         tiles = ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
         return problem.batch * tiles * self.split_k
 
     def _microseconds(
-        self, problem: Product, target: Target, k_tile_cycles: float, resident: int, in_flight: int
+        self, problem: Gemm, target: Target, k_tile_cycles: float, resident: int, in_flight: int
     ) -> float:
         """A k-tile keeps an SM busy that long, and `in_flight` of them are being loaded."""
         k_tiles = ceil_div(round_up(ceil_div(problem.K, self.split_k), SPLIT_K_ALIGNMENT), self.k)

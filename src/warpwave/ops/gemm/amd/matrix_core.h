@@ -3,6 +3,7 @@
 // One step multiplies 16 rows of B by 16 rows of A, over STEP_VECTORS vectors of K. B is the
 // instruction's first operand, so a lane ends up with groups of four neighbours in a row of the
 // result. K may be taken in any order that both operands share, which lets a lane load whole vectors.
+// If GATED, gate rows and up rows alternate in a tile of B, so such a group gives two results.
 #pragma once
 #include "chiplets.h"
 
@@ -67,22 +68,35 @@ WW_FUNCTION ww_u32 offset_of(int row, int rows, ww_i64 row_stride, int vector) {
   return row < rows ? 2 * row * (ww_u32)row_stride + 16 * vector : OUTSIDE;
 }
 
+// The same for a row of B's tile, which starts at the result's column `first_n`.
+WW_FUNCTION ww_u32 b_offset_of(const Gemm &p, int row, int first_n, int vector) {
+  const int columns = WW_MIN(p.N - first_n, OUT_COLUMNS(BLOCK_N));
+  if (!GATED) return offset_of(row, columns, p.b_row_stride, vector);
+  return offset_of(row % 2 * p.N + row / 2, row % 2 * p.N + columns, p.b_row_stride, vector);
+}
+
 WW_FUNCTION Vector load_vector(Rows rows, ww_u32 offset, int k) {
   return __builtin_amdgcn_raw_buffer_load_b128(rows, offset, 2 * k, 0);
 }
 
-// The 16 x 16 results from row m and column n on. With VECTOR_STORES, four at a time.
+// One instruction's results, from row m and column n on. With VECTOR_STORES, a group at a time.
 WW_FUNCTION void store_accum(const Gemm &p, int m, int n, Accum accum) {
-  struct WW_ALIGNED(4 * sizeof(output_t)) OutputVector { output_t at[4]; };
+  constexpr int GROUP = OUT_COLUMNS(4);
+  struct WW_ALIGNED(GROUP * sizeof(output_t)) OutputVector { output_t at[GROUP]; };
   m += a_row();
   WW_UNROLLED(r, ACCUM_VECTORS) {
-    const int first = n + 8 * r + own_lane() / 16 * 4;
+    const int first = n + GROUP * (2 * r + own_lane() / 16);
+    const auto result = [&](int e) {
+      const int at = 4 * r + e * (1 + GATED);
+      return output_at(p.epilogue, m, first + e, accum[at], accum[at + GATED]);
+    };
     if (!VECTOR_STORES) {
-      WW_UNROLLED(e, 4) store(p, m, first + e, accum[4 * r + e]);
+      WW_UNROLLED(e, GROUP)
+        if (m < p.M && first + e < p.N) out_row(p, m)[(first + e) * p.epilogue.out_col_stride] = result(e);
     } else if (m < p.M && first < p.N) {
       OutputVector results;
-      WW_UNROLLED(e, 4) results.at[e] = finished(p, m, first + e, accum[4 * r + e]);
-      *(OutputVector *)(p.out + m * p.out_row_stride + first) = results;
+      WW_UNROLLED(e, GROUP) results.at[e] = result(e);
+      *(OutputVector *)(out_row(p, m) + first) = results;
     }
   }
 }

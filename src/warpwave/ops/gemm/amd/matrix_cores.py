@@ -11,10 +11,11 @@ from typing import ClassVar, NamedTuple, Self
 from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
-from warpwave.ops.gemm.operands import Matrix, Operands
+from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
+from warpwave.ops.gemm.layouts import VECTOR, Matrix
+from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.portable.pipelined import tile_loader_macros
-from warpwave.ops.gemm.problem import NARROW_TYPES, VECTOR, Product
+from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
 
 
 class _Chip(NamedTuple):
@@ -32,7 +33,6 @@ _FLOAT32_FMAS = 0.27e6  # of a CU's matrix cores in a microsecond
 _SPLITS = (1, 2, 4, 8, 16, 32)
 _BLOCK_K, _ROW_BYTES = 64, 128
 _MAX_PITCH = 2**21  # so that a tile's offsets have 31 bits
-_MAX_ACCUM_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -57,29 +57,28 @@ class _MatrixCores(Family):
     def splits(self) -> int:
         return self.split_k
 
-    def fits(self, problem: Product, target: Target) -> bool:
-        accum_bytes = problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
-        has_room = self.split_k == 1 or self.split_k * accum_bytes <= _MAX_ACCUM_BYTES
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        has_room = self.split_k == 1 or self.partial_bytes(problem) <= MAX_PARTIAL_BYTES
         return has_room and self._blocks(problem) * self.threads(target) < 2**32
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         tile = {"BLOCK_M": self.m, "BLOCK_N": self.n, "CHIPLETS": _CHIPS[target.arch].chiplets}
         kernel = self.kernel(operands, target, **tile)
         return Plan(
             (Launch(kernel, self._blocks(problem), self.threads(target), operands.arguments),)
         )
 
-    def _with_splits(self, problem: Product, target: Target) -> Iterable[Self]:
+    def _with_splits(self, problem: Gemm, target: Target) -> Iterable[Self]:
         """Those that leave each part some k-tiles, and the device not overfull."""
         most = min(2 * target.compute_units // self._blocks(problem), problem.K // (4 * _BLOCK_K))
         return (replace(self, split_k=split) for split in _SPLITS if split <= max(most, 1))
 
-    def _blocks(self, problem: Product) -> int:
+    def _blocks(self, problem: Gemm) -> int:
         tiles = ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
         return problem.batch * tiles * self.split_k
 
     def _microseconds(
-        self, problem: Product, target: Target, rate: float, trip: int, resident: int
+        self, problem: Gemm, target: Target, rate: float, trip: int, resident: int
     ) -> float:
         """At that share of the 16-bit rate, with `trip` columns loaded in each wait for memory."""
         hardware, blocks = (
@@ -106,19 +105,29 @@ class _Narrow(_MatrixCores):
 
     dtypes: ClassVar[tuple[str, ...]] = NARROW_TYPES
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         return 0 < problem.K < _MAX_PITCH - VECTOR and super().fits(problem, target)
 
-    def takes(self, role: str, matrix: Matrix, problem: Product) -> bool:
-        is_whole = (
-            matrix.aligned and problem.K % VECTOR == 0 and 0 <= matrix.row_stride < _MAX_PITCH
-        )
-        return role not in ("x", "weight") or is_whole
+    def fuses_gate(self, problem: Gemm) -> bool:
+        return _reaches_up_rows(problem, round_up(problem.K, VECTOR))
+
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
+        pitch = matrix.row_stride
+        is_whole = matrix.aligned and problem.K % VECTOR == 0 and 0 <= pitch < _MAX_PITCH
+        if role == "b" and problem.epilogue.is_gated and self.applies_epilogue(problem):
+            return is_whole and _reaches_up_rows(problem, pitch)
+        return role not in ("a", "b") or is_whole
 
     def _file(self, name: str, operands: Operands, **macros: int) -> Kernel:
-        out = operands.out
-        has_vectors = out.col_stride == 1 and out.holds_vectors(4) and operands.sizes[1] % 4 == 0
+        problem, out = operands.problem, operands.out
+        group = 4 // problem.rows_per_column
+        has_vectors = out.col_stride == 1 and out.holds_vectors(group) and problem.N % 4 == 0
         return operands.kernel(name, VECTOR_STORES=has_vectors, **macros)
+
+
+def _reaches_up_rows(problem: Gemm, pitch: int) -> bool:
+    """A tile's gate rows and up rows share one buffer resource, whose offsets have 31 bits."""
+    return problem.b.nbytes(problem.N * pitch + problem.K) < 2**31
 
 
 @dataclass(frozen=True)
@@ -133,7 +142,7 @@ class MatrixDirect(_Narrow):
     waves: int = choice(4, 8, 16)
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         for m, n, waves in itertools.product(*(cls.space()[name] for name in ("m", "n", "waves"))):
             if m - 16 < problem.M <= 64:
                 yield from cls(m, n, 1, waves)._with_splits(problem, target)
@@ -141,7 +150,7 @@ class MatrixDirect(_Narrow):
     def threads(self, target: Target) -> int:
         return self.waves * _CHIPS[target.arch].wave
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         trip = self.waves * self._depth * _CHIPS[target.arch].wave // 2
         return self._microseconds(problem, target, 0.5, trip, 16 // self.waves) + self.waves / 100
 
@@ -168,7 +177,7 @@ class MatrixTiled(_Narrow):
     direct_to_lds: int = choice(0, 1)
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         loads = ((2, 1),) if target.arch == "gfx950" else ((1, 0), (2, 0))
         for m, n, load in itertools.product(cls.space()["m"], cls.space()["n"], loads):
             if m < 2 * max(problem.M, 16) and n < 2 * max(problem.N, 64):
@@ -177,12 +186,12 @@ class MatrixTiled(_Narrow):
     def threads(self, target: Target) -> int:
         return math.prod(self._waves(target)) * _CHIPS[target.arch].wave
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         can_load = not self.direct_to_lds or (target.arch, self.stages) == ("gfx950", 2)
         has_room = self.threads(target) <= 512 and self._lds_bytes(target) <= target.shared_bytes
         return can_load and has_room and super().fits(problem, target)
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         waves_m, waves_n = self._waves(target)
         # A wave with a small tile spends its time reading LDS. One buffer costs a second barrier.
         rate = 1 / (0.7 + 12 * waves_m / self.m + 12 * waves_n / self.n + 0.1 / self.stages)
@@ -240,21 +249,21 @@ class MfmaFloat(_MatrixCores):
         return target.arch in ("gfx942", "gfx950")
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         for m, n, k in itertools.product(*(cls.space()[name] for name in "mnk")):
             yield from cls(m, n, 1, k)._with_splits(problem, target)
 
     def threads(self, target: Target) -> int:
         return 256
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         size = itemsize(problem.dtype)
         # A wave's half tile is a multiple of 16 lanes by 16 bytes, in up to 128 registers.
         has_vectors = min(self.m, self.n) * size >= 512 and self.m * self.n * size <= 2**17
         has_room = 2 * self.k * ((self.m + self.n) * size + 32) <= target.shared_bytes
         return has_vectors and has_room and super().fits(problem, target)
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         rate = (
             _FLOAT32_FMAS
             / hardware_of(target).tensor_core_fmas

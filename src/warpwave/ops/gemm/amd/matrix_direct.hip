@@ -8,13 +8,13 @@ constexpr int MMAS_M = BLOCK_M / 16, MMAS_N = BLOCK_N / 16, STEP_K = STEP_VECTOR
 
 WW_KERNEL(WAVES * WAVE) void gemm_matrix_direct(GEMM_PARAMETERS) {
   WW_SHARED Accum partial[WAVES][MMAS_M * MMAS_N][WAVE];
-  const Tile tile = tile_on_chiplet(shape, BLOCK_M, BLOCK_N);
+  const Tile tile = tile_on_chiplet(shape, BLOCK_M, OUT_COLUMNS(BLOCK_N));
   OPEN_GEMM(p, tile.job);
   const Rows a_tile = rows_from(in_scalars(p.a + tile.m * p.a_row_stride));
   const Rows b_tile = rows_from(in_scalars(p.b + tile.n * p.b_row_stride));
   ww_u32 offsets[MMAS_M + MMAS_N];
   WW_UNROLLED(i, MMAS_M) offsets[i] = offset_of(16 * i + a_row(), p.M - tile.m, p.a_row_stride, first_vector());
-  WW_UNROLLED(j, MMAS_N) offsets[MMAS_M + j] = offset_of(16 * j + b_row(), p.N - tile.n, p.b_row_stride, first_vector());
+  WW_UNROLLED(j, MMAS_N) offsets[MMAS_M + j] = b_offset_of(p, 16 * j + b_row(), tile.n, first_vector());
 
   Accum accum[MMAS_M * MMAS_N] = {};
 #pragma unroll 1
@@ -26,7 +26,7 @@ WW_KERNEL(WAVES * WAVE) void gemm_matrix_direct(GEMM_PARAMETERS) {
       WW_UNROLLED(i, MMAS_M + MMAS_N)
         fragments[step][i].vectors[v] = load_vector(i < MMAS_M ? a_tile : b_tile, exists ? offsets[i] : OUTSIDE, first);
     }
-    __builtin_amdgcn_sched_barrier(0);  // so that all the loads are under way together
+    __builtin_amdgcn_sched_barrier(0);  // so that all the loads are in flight together
     WW_UNROLLED(step, DEPTH) WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N)
       mma(accum[i * MMAS_N + j], fragments[step][MMAS_M + j], fragments[step][i]);
   }
@@ -36,6 +36,6 @@ WW_KERNEL(WAVES * WAVE) void gemm_matrix_direct(GEMM_PARAMETERS) {
   for (int at = own_wave(); at < MMAS_M * MMAS_N; at += WAVES) {
     Accum total = partial[0][at][own_lane()];
     WW_UNROLLED(wave, WAVES - 1) total += partial[wave + 1][at][own_lane()];
-    store_accum(p, tile.m + at / MMAS_N * 16, tile.n + at % MMAS_N * 16, total);
+    store_accum(p, tile.m + at / MMAS_N * 16, tile.n + at % MMAS_N * OUT_COLUMNS(16), total);
   }
 }

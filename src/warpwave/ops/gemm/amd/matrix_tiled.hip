@@ -76,7 +76,7 @@ WW_FUNCTION void multiply_and_load(Accum (&accum)[MMAS_M][MMAS_N], KTile __restr
 
 WW_KERNEL(THREADS) void gemm_matrix_tiled(GEMM_PARAMETERS) {
   WW_SHARED Vector stages[STAGES * STAGE_VECTORS];
-  const Tile tile = tile_on_chiplet(shape, BLOCK_M, BLOCK_N);
+  const Tile tile = tile_on_chiplet(shape, BLOCK_M, OUT_COLUMNS(BLOCK_N));
   OPEN_GEMM(p, tile.job);
   const int top = own_wave() / WAVES_N * 16 * MMAS_M, left = own_wave() % WAVES_N * 16 * MMAS_N;
   const int row = (ww_u32)ww_thread() / ROW_VECTORS, vector = swizzled(row, (ww_u32)ww_thread() % ROW_VECTORS);
@@ -84,7 +84,7 @@ WW_KERNEL(THREADS) void gemm_matrix_tiled(GEMM_PARAMETERS) {
   WW_UNROLLED(pass, PASSES)
     loader.offsets[pass] = pass < A_PASSES
         ? offset_of(row + pass * PASS_ROWS, WW_MIN(p.M - tile.m, BLOCK_M), p.a_row_stride, vector)
-        : offset_of(row + (pass - A_PASSES) * PASS_ROWS, WW_MIN(p.N - tile.n, BLOCK_N), p.b_row_stride, vector);
+        : b_offset_of(p, row + (pass - A_PASSES) * PASS_ROWS, tile.n, vector);
 
   Accum accum[MMAS_M][MMAS_N] = {};
   const int last = __builtin_amdgcn_readfirstlane(WW_MAX(p.K - 1, 0) / BLOCK_K * BLOCK_K);
@@ -96,5 +96,6 @@ WW_KERNEL(THREADS) void gemm_matrix_tiled(GEMM_PARAMETERS) {
     multiply_and_load(accum, (KTile)stages + at, top, left, loader, (KTile)stages + (at ^ OTHER), k, k < last);
   }
 
-  WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N) store_accum(p, tile.m + top + 16 * i, tile.n + left + 16 * j, accum[i][j]);
+  WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N)
+    store_accum(p, tile.m + top + 16 * i, tile.n + OUT_COLUMNS(left + 16 * j), accum[i][j]);
 }

@@ -5,13 +5,13 @@ import math
 from warpwave.core import Target, ceil_div
 from warpwave.core.dtypes import itemsize, real_dtype
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.problem import Gemm
 
 # The vector instructions that these kernels retire on a Zen 3 core in a microsecond.
 _INSTRUCTION_RATE = 5_000
 
 
-def lanes(problem: Product, target: Target) -> int:
+def lanes(problem: Gemm, target: Target) -> int:
     """The real numbers of an accumulator's type that a vector holds."""
     return vector_lanes(real_dtype(problem.accum_dtype), target)
 

@@ -32,8 +32,8 @@ WW_FUNCTION void store_tile(Gemm p, int top, int left, const reals *totals) {
   const int rows = min(BLOCK_M, p.M - top), columns = min(BLOCK_N, p.N - left);
   for (int i = 0; i < rows; ++i) {
     const accum_t *accum = (const accum_t *)(totals + i * VECTORS);
-    if (columns == BLOCK_N && p.out_col_stride == 1 && !HAS_ADDEND) {
-      __global output_t *const row = p.out + (top + i) * p.out_row_stride + left;
+    if (columns == BLOCK_N && p.epilogue.out_col_stride == 1 && !HAS_BIAS && !HAS_RESIDUAL) {
+      __global output_t *const row = out_row(p, top + i) + left;
       for (int j = 0; j < BLOCK_N; ++j) row[j] = finished(p, top + i, left + j, accum[j]);
     } else {
       for (int j = 0; j < columns; ++j) store(p, top + i, left + j, accum[j]);

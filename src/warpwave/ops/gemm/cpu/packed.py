@@ -9,8 +9,9 @@ from warpwave.core.dtypes import itemsize, real_dtype
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.cpu import cost_model
 from warpwave.ops.gemm.family import Family
-from warpwave.ops.gemm.operands import Matrix, Operands
-from warpwave.ops.gemm.problem import NARROW_TYPES, Product
+from warpwave.ops.gemm.layouts import Matrix
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
 
 # A block's accumulators, which wait on its work-item's stack from one DEPTH of K to the next.
 _MAX_ACCUM_BYTES = 384 * 1024
@@ -31,19 +32,19 @@ class Packed(Family):
         return target.is_cpu
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
-        is_plain = problem.batch == 1 and problem.weight_layout == "rows" and not problem.is_scaled
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
+        is_plain = problem.batch == 1 and problem.b.layout == "rows"
         if problem.dtype in NARROW_TYPES and is_plain:  # `PackedA` spares it packing B
             return []
         if cost_model.registers(target) == 32:
             return [cls(4, 2, 512), cls(4, 4, 256), cls(3, 4, 512), cls(1, 4, 512)]
         return [cls(2, 8, 512), cls(3, 8, 256), cls(3, 4, 512), cls(1, 8, 512)]
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         panels = self._panels(problem, target)
         return self._tile(problem, target)[0] >= 4 and problem.batch * panels[0] * panels[1] < 2**31
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         (rows, columns), (along_m, along_n) = (
             self._tile(problem, target),
             self._panels(problem, target),
@@ -59,7 +60,7 @@ class Packed(Family):
         time = cost_model.microseconds(problem.batch * instructions, nbytes, blocks, target)
         return 2 * hardware_of(target).dependent_launch_us + time
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         rows, columns = self._tile(problem, target)
         kernel = operands.kernel(
             "cpu/packed.cl",
@@ -81,19 +82,19 @@ class Packed(Family):
             + Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
         )
 
-    def _tile(self, problem: Product, target: Target) -> tuple[int, int]:
+    def _tile(self, problem: Gemm, target: Target) -> tuple[int, int]:
         rows = min(12, cost_model.registers(target) * 3 // 4 // self.vectors)
         return rows, self.vectors * cost_model.lanes(problem, target) // (1 + problem.is_complex)
 
-    def _panels(self, problem: Product, target: Target) -> tuple[int, int]:
+    def _panels(self, problem: Gemm, target: Target) -> tuple[int, int]:
         rows, columns = self._tile(problem, target)
         return ceil_div(problem.M, rows), ceil_div(problem.N, columns)
 
-    def _maa_panels_m(self, problem: Product, target: Target) -> int:
+    def _maa_panels_m(self, problem: Gemm, target: Target) -> int:
         rows, columns = self._tile(problem, target)
         return _MAX_ACCUM_BYTES // (self.panels_n * rows * columns * itemsize(problem.accum_dtype))
 
-    def _panels_m(self, problem: Product, target: Target) -> int:
+    def _panels_m(self, problem: Gemm, target: Target) -> int:
         """The panels of A in a block: many, as long as that leaves several blocks for each core."""
         along_m, along_n = self._panels(problem, target)
         wanted = ceil_div(
@@ -103,7 +104,7 @@ class Packed(Family):
             along_m, max(wanted, ceil_div(along_m, self._maa_panels_m(problem, target)))
         )
 
-    def _blocks(self, problem: Product, target: Target) -> int:
+    def _blocks(self, problem: Gemm, target: Target) -> int:
         along_m, along_n = self._panels(problem, target)
         height = self._panels_m(problem, target)
         return problem.batch * ceil_div(along_m, height) * ceil_div(along_n, self.panels_n)
@@ -111,11 +112,11 @@ class Packed(Family):
 
 def _packing(operands: Operands, name: str, rows: int, is_b: bool, target: Target) -> Plan:
     """Packs the A of these operands in panels of that many rows."""
-    problem, (m, _, k) = operands.problem, operands.sizes
+    problem, m, k = operands.problem, operands.problem.M, operands.problem.K
     is_expanded = is_b and problem.is_complex
     # One kernel serves every epilogue.
     unused = Matrix(name, problem.dtype)
-    source = replace(operands, weight=unused, addend=unused, out=unused, applies_epilogue=False)
+    source = replace(operands.without_epilogue(unused), b=unused)
     kernel = source.kernel("cpu/pack_panels.cl", ROWS=rows, EXPANDED=is_expanded)
     panels = ceil_div(m, rows)
     count = ceil_div(panels, ceil_div(2 * target.compute_units, operands.jobs))

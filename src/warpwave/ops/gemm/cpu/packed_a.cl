@@ -37,17 +37,17 @@ WW_FUNCTION void multiply_piece(reals *accum, __global const reals *panel, const
       accum[e] = fma(panel[k * VECTORS + e % VECTORS], (reals)piece[e / VECTORS * LINE + k], accum[e]);
 }
 
-// `totals` holds the block column by column, `height` vectors each. The loops that do arithmetic
-// run along memory, where the compiler vectorises them.
-WW_FUNCTION void store_block(reals *totals, int height, int rows, int columns,
-                             __global const input_t *bias, ww_i64 bias_stride,
-                             __global output_t *out, ww_i64 out_row_stride) {
-  if (HAS_ADDEND || ACTIVATION)
+// `totals` holds the block column by column, `height` vectors each. Without a residual the epilogue
+// runs along those columns, and with one along the residual's rows, so that it is vectorised.
+WW_FUNCTION void store_block(Epilogue e, reals *totals, int height, int first_row, int rows,
+                             int first_column, int columns) {
+  if (!HAS_RESIDUAL && (SCALED || HAS_BIAS || ACTIVATION))
     for (int column = 0; column < columns; ++column) {
       float *accum = (float *)(totals + column * height);
-      const float shift = bias_at(bias, bias_stride, column);
-      for (int i = 0; i < height * LANES; ++i) accum[i] = finish(accum[i], shift);
+      const Bias bias = load_bias(e, 0, first_column + column);
+      for (int i = 0; i < height * LANES; ++i) accum[i] = apply_epilogue(e, accum[i], 0, bias, 0);
     }
+  __global output_t *out = e.out + first_row * e.out_row_stride + first_column;
   for (int row = 0; row < rows; row += LANES) {
     reals upright[LANES][MAX_BLOCK_N / LANES];
     for (int column = 0; column < columns; column += LANES) {
@@ -59,9 +59,12 @@ WW_FUNCTION void store_block(reals *totals, int height, int rows, int columns,
 #pragma unroll
       for (int i = 0; i < LANES; ++i) upright[i][column / LANES] = square[i];
     }
-    for (int i = 0; i < min(LANES, rows - row); ++i, out += out_row_stride)
-      for (int column = 0; column < columns; ++column)
-        out[column] = WW_NARROW(OUTPUT, ((const float *)upright[i])[column]);
+    for (int i = 0; i < min(LANES, rows - row); ++i, out += e.out_row_stride)
+      for (int column = 0; column < columns; ++column) {
+        const float value = ((const float *)upright[i])[column];
+        out[column] = HAS_RESIDUAL ? output_at(e, first_row + row + i, first_column + column, value, 0)
+                                   : WW_NARROW(OUTPUT, value);
+      }
   }
 }
 
@@ -70,8 +73,7 @@ WW_KERNEL(1) void gemm_packed_a(int block_m, int block_n, WW_ARRAY(const float, 
                                     ww_i64 b_k_stride, int M, int N, int K, EPILOGUE_PARAMETERS) {
   WW_OPEN(panels);
   WW_OPEN(b);
-  WW_OPEN(bias);
-  WW_OPEN(out);
+  OPEN_EPILOGUE(epilogue, M, N);
   reals b_panel[BLOCK_N * DEPTH / LANES], totals[MAX_BLOCK_N * MAX_BLOCK_M / LANES];
 
   const int blocks_down = WW_CEIL_DIV(M, block_m);
@@ -112,6 +114,5 @@ WW_KERNEL(1) void gemm_packed_a(int block_m, int block_n, WW_ARRAY(const float, 
       }
     }
   }
-  store_block(totals, height, rows, columns, bias + first_column * bias_stride, bias_stride,
-              out + first_row * out_row_stride + first_column, out_row_stride);
+  store_block(epilogue, totals, height, first_row, rows, first_column, columns);
 }

@@ -6,7 +6,7 @@ A work-group is one work-item, which uses the vector registers.
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.core import Int32, Int64, Launch, Plan, Pointer, Target, ceil_div, choice, round_up
@@ -15,7 +15,7 @@ from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.cpu import cost_model
 from warpwave.ops.gemm.family import Family, NarrowFamily
 from warpwave.ops.gemm.operands import Operands
-from warpwave.ops.gemm.problem import REAL_TYPES, Product
+from warpwave.ops.gemm.problem import REAL_TYPES, Gemm
 
 _LINE = 32  # as in simd.h
 _CONTIGUOUS_ROWS = ("rows", "unaligned")
@@ -41,11 +41,11 @@ class _Thin(Family):
         return target.is_cpu
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         few = min(problem.M, problem.N)
         return [cls(m) for m in cls.space()["m"] if min(few, 4) <= 2 * m <= 4 * few]
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         is_thin = self.max_rows >= min(problem.M, problem.N)
         return is_thin and self._blocks(problem, target) < 2**31
 
@@ -59,9 +59,9 @@ class _Thin(Family):
         return Plan((Launch(kernel, self._blocks(problem, target), 1, arguments),))
 
     @abstractmethod
-    def _block_n(self, problem: Product, target: Target) -> int: ...
+    def _block_n(self, problem: Gemm, target: Target) -> int: ...
 
-    def _blocks(self, problem: Product, target: Target) -> int:
+    def _blocks(self, problem: Gemm, target: Target) -> int:
         return problem.batch * ceil_div(max(problem.M, problem.N), self._block_n(problem, target))
 
 
@@ -71,10 +71,10 @@ class GemvDot(_Thin):
 
     family: ClassVar[str] = "gemv_dot"
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         m, n, lanes = self.m, self._tile_n(target), cost_model.lanes(problem, target)
         few, many = sorted((problem.M, problem.N))
-        contiguous = {problem.x_layout, problem.weight_layout}.issubset(_CONTIGUOUS_ROWS)
+        contiguous = {problem.a.layout, problem.b.layout}.issubset(_CONTIGUOUS_ROWS)
         scalar_k = problem.K % _LINE if contiguous else problem.K
         tiles = ceil_div(few, m) * ceil_div(many, n)
         # Each vector of an operand is widened, and each result is a chain of dependent additions.
@@ -83,7 +83,7 @@ class GemvDot(_Thin):
         nbytes = problem.batch * many * problem.K * itemsize(problem.dtype)
         return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         macros = {"BLOCK_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
         return self._launch("cpu/gemv_dot.cl", operands, target, **macros)
 
@@ -91,7 +91,7 @@ class GemvDot(_Thin):
         # Both operands pass through registers, which leaves half of them for the accumulators.
         return min(4, cost_model.registers(target) // 2 // self.m)
 
-    def _block_n(self, problem: Product, target: Target) -> int:
+    def _block_n(self, problem: Gemm, target: Target) -> int:
         # Several blocks for each core, so that one that starts late can take fewer.
         parts = ceil_div(8 * target.compute_units, problem.batch)
         return _part_size(max(problem.M, problem.N), parts, self._tile_n(target))
@@ -105,10 +105,10 @@ class GemvAxpy(_Thin):
     max_accum_bytes: ClassVar[int] = 16 * 1024
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         return super().candidates(problem, target) if _lies_by_columns(problem) else []
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         lanes, (few, many) = cost_model.lanes(problem, target), sorted((problem.M, problem.N))
         scalars = many % lanes if _lies_by_columns(problem) else many
         in_vectors = ceil_div(few, self.m) * (many // lanes) * (1.25 * self.m + 2)
@@ -116,20 +116,20 @@ class GemvAxpy(_Thin):
         nbytes = problem.batch * ceil_div(few, self.m) * many * problem.K * itemsize(problem.dtype)
         return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         return self._launch("cpu/gemv_axpy.cl", operands, target, MAX_BLOCK_N=self._widest(problem))
 
-    def _widest(self, problem: Product) -> int:
+    def _widest(self, problem: Gemm) -> int:
         return self.max_accum_bytes // (self.m * itemsize(problem.accum_dtype))
 
-    def _block_n(self, problem: Product, target: Target) -> int:
+    def _block_n(self, problem: Gemm, target: Target) -> int:
         # Wide blocks, since memory is fastest in long runs.
         many, cores = max(problem.M, problem.N), ceil_div(target.compute_units, problem.batch)
         return _part_size(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
 
 
-def _lies_by_columns(problem: Product) -> bool:
-    return (problem.x_layout if problem.M > problem.N else problem.weight_layout) == "columns"
+def _lies_by_columns(problem: Gemm) -> bool:
+    return (problem.a.layout if problem.M > problem.N else problem.b.layout) == "columns"
 
 
 @dataclass(frozen=True)
@@ -150,15 +150,15 @@ class PackedA(NarrowFamily):
         return target.is_cpu
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         heights = [v for v in cls.space()["vectors"] if cls(v, 512).fits(problem, target)]
         best = sorted(heights, key=lambda v: cls(v, 512).estimate(problem, target))
         return [cls(v, 512) for v in best[:2]] + [cls(v, 256) for v in best[:1]]
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         return self._tile_n(target) >= 6 and self._blocks(problem, target) < 2**31
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         lanes, n = cost_model.lanes(problem, target), self._tile_n(target)
         rows, depth = round_up(problem.M, self.vectors * lanes), round_up(problem.K, _LINE)
         fmas, loads = self.vectors * n, self.vectors + n
@@ -166,14 +166,14 @@ class PackedA(NarrowFamily):
         step = max(fmas, 1.25 * loads) + loads / 8 + 8 * fmas / self.k
         multiplying = rows // (self.vectors * lanes) * ceil_div(problem.N, n) * depth * step
         weights = ceil_div(problem.M, self.max_block_m) * problem.N * problem.K
-        widening = weights * (4 / lanes if problem.weight_layout in _CONTIGUOUS_ROWS else 4)
+        widening = weights * (4 / lanes if problem.b.layout in _CONTIGUOUS_ROWS else 4)
         moving = 3 * rows * (depth + problem.N)
         blocks = self._blocks(problem, target)
         instructions = multiplying + widening + moving
         time = cost_model.microseconds(instructions, 2 * weights, blocks, target)
         return hardware_of(target).dependent_launch_us + time
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(
             "cpu/packed_a.cl",
             LANES=cost_model.lanes(problem, target),
@@ -183,29 +183,29 @@ class PackedA(NarrowFamily):
             MAX_BLOCK_M=self.max_block_m,
             MAX_BLOCK_N=self.max_block_n,
         )
-        weight = operands.weight
+        b = operands.b
         arguments = (
             *map(Int32, self._block(problem, target)),
             *(
                 Pointer("panels"),
-                weight.pointer,
-                Int64(weight.row_stride),
-                Int64(weight.col_stride),
+                b.pointer,
+                Int64(b.row_stride),
+                Int64(b.col_stride),
             ),
             *map(Int32, (problem.M, problem.N, problem.K)),
-            *operands.epilogue,
+            *operands.epilogue_arguments,
         )
         multiply = Launch(kernel, self._blocks(problem, target), 1, arguments)
         return self._packing(problem, operands, target) + Plan((multiply,))
 
-    def _packing(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        lanes, x = cost_model.lanes(problem, target), operands.x
+    def _packing(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        lanes, a = cost_model.lanes(problem, target), operands.a
         tile_m = self.vectors * lanes
         # One kernel serves every epilogue.
-        plain = replace(operands, out=x, applies_epilogue=False)
+        plain = operands.without_epilogue(a)
         kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, BLOCK_M=tile_m, DEPTH=self.k)
         arguments = (
-            *(x.pointer, Int64(x.row_stride), Int64(x.col_stride)),
+            *(a.pointer, Int64(a.row_stride), Int64(a.col_stride)),
             *(Int32(problem.M), Int32(problem.K), Pointer("panels")),
         )
         panels = ceil_div(problem.M, tile_m) * ceil_div(problem.K, self.k)
@@ -216,7 +216,7 @@ class PackedA(NarrowFamily):
     def _tile_n(self, target: Target) -> int:
         return min(12, cost_model.registers(target) * 3 // 4 // self.vectors)
 
-    def _block(self, problem: Product, target: Target) -> tuple[int, int]:
+    def _block(self, problem: Gemm, target: Target) -> tuple[int, int]:
         """Blocks of one size, as large as may be, and as many for each core."""
         along_m = max(1, ceil_div(problem.M, self.max_block_m))
         even = (
@@ -230,7 +230,7 @@ class PackedA(NarrowFamily):
             _part_size(problem.N, along_n, self._tile_n(target)),
         )
 
-    def _blocks(self, problem: Product, target: Target) -> int:
+    def _blocks(self, problem: Gemm, target: Target) -> int:
         block_m, block_n = self._block(problem, target)
         return ceil_div(problem.M, block_m) * ceil_div(problem.N, block_n)
 

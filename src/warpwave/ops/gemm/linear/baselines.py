@@ -8,8 +8,9 @@ import numpy as np
 
 from warpwave.core import Target, Vendor
 from warpwave.ops.gemm.baselines import CuPyBaseline, TorchBaseline
+from warpwave.ops.gemm.epilogue import Epilogue
 from warpwave.ops.gemm.linear.problem import LinearProblem
-from warpwave.ops.gemm.linear.reference import on_host
+from warpwave.ops.gemm.linear.reference import gelu_tanh_logit, on_host
 from warpwave.ops.gemm.problem import NARROW_TYPES
 
 
@@ -23,7 +24,7 @@ class NumPyLinear(Vendor[LinearProblem]):
 
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         with np.errstate(over="ignore"):
-            arrays["out"][...] = on_host(problem, arrays, problem.accum_dtype)
+            arrays["out"][...] = on_host(problem, arrays, problem.gemm.accum_dtype)
 
     def strict_baseline(
         self, problem: LinearProblem, arrays: Mapping[str, Any]
@@ -38,14 +39,15 @@ class TorchLinear(TorchBaseline[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         torch = importlib.import_module("torch")
         x = arrays["x"].reshape(problem.M, problem.K)
-        weight = arrays["weight"].reshape(problem.N, problem.K).t()
-        bias, out = arrays.get("bias"), arrays["out"]
-        if problem.activation is None and out.dtype == x.dtype and out.is_contiguous():
+        weight = arrays["weight"].reshape(problem.weight_rows, problem.K).t()
+        bias, residual, out = arrays.get("bias"), arrays.get("residual"), arrays["out"]
+        if residual is not None:
+            residual = residual.reshape(problem.M, problem.N)
+        addends = [one for one in (bias, residual) if one is not None]
+        is_plain = not (problem.activation or problem.gated) and len(addends) < 2
+        if is_plain and out.is_contiguous() and all(t.dtype == x.dtype for t in (out, *addends)):
             flat = out.view(problem.M, problem.N)
-            if bias is None:
-                torch.mm(x, weight, out=flat)
-            else:
-                torch.addmm(bias, x, weight, out=flat)
+            (torch.addmm if addends else torch.mm)(*addends, x, weight, out=flat)
             return
         if problem.dtype not in NARROW_TYPES:
             accum = torch.mm(x, weight)
@@ -55,25 +57,42 @@ class TorchLinear(TorchBaseline[LinearProblem]):
             accum = torch.mm(x.float(), weight.float())
         if bias is not None:
             accum += bias
-        if problem.activation:
-            accum = getattr(torch.nn.functional, problem.activation)(accum)
-        out.copy_(accum.view(out.shape))
+        result = accum[:, : problem.N]
+        if problem.activation == "gelu_tanh":
+            result = torch.nn.functional.gelu(result, approximate="tanh")
+        elif problem.activation:
+            result = getattr(torch.nn.functional, problem.activation)(result)
+        if problem.gated:
+            result = result * accum[:, problem.N :]
+        if residual is not None:
+            result += residual
+        out.copy_(result.view(out.shape))
 
 
 class CuPyLinear(CuPyBaseline[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
-        cupy = importlib.import_module("cupy")
         x = arrays["x"].reshape(problem.M, problem.K)
-        weight = arrays["weight"].reshape(problem.N, problem.K).T
-        out = arrays["out"]
-        if problem.bias or problem.activation or out.dtype != x.dtype:
-            x, weight = (one.astype(problem.accum_dtype, copy=False) for one in (x, weight))
+        weight = arrays["weight"].reshape(problem.weight_rows, problem.K).T
+        out, wide = arrays["out"], problem.gemm.accum_dtype
+        if problem.gemm.epilogue != Epilogue() or out.dtype != x.dtype:
+            x, weight = (one.astype(wide, copy=False) for one in (x, weight))
         accum = x @ weight
         if problem.bias:
-            accum += arrays["bias"].astype(problem.accum_dtype)
-        if problem.activation == "relu":
-            accum = cupy.maximum(accum, 0)
-        elif problem.activation:
-            special = importlib.import_module("cupyx.scipy.special")
-            accum *= special.ndtr(accum) if problem.activation == "gelu" else special.expit(accum)
-        out[...] = accum.reshape(out.shape)
+            accum += arrays["bias"].astype(wide)
+        result = _activated_by_cupy(accum[:, : problem.N], problem.activation)
+        if problem.gated:
+            result *= accum[:, problem.N :]
+        if problem.residual:
+            result += arrays["residual"].astype(wide, copy=False).reshape(result.shape)
+        out[...] = result.reshape(out.shape)
+
+
+def _activated_by_cupy(values: Any, activation: str | None) -> Any:
+    if activation is None:
+        return values
+    if activation == "relu":
+        return importlib.import_module("cupy").maximum(values, 0)
+    special = importlib.import_module("cupyx.scipy.special")
+    if activation == "gelu":
+        return values * special.ndtr(values)
+    return values * special.expit(gelu_tanh_logit(values) if activation == "gelu_tanh" else values)

@@ -20,27 +20,33 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.core.arguments import requested_dtype
+from warpwave.ops.gemm.epilogue import ACTIVATIONS
 from warpwave.ops.gemm.linear import reference
 from warpwave.ops.gemm.linear.baselines import CuPyLinear, NumPyLinear, TorchLinear
-from warpwave.ops.gemm.linear.problem import LinearProblem, describe, matrix_in_layout, output_types
+from warpwave.ops.gemm.linear.problem import (
+    LinearProblem,
+    describe,
+    matrix_in_layout,
+    output_types,
+    result_shape,
+)
 from warpwave.ops.gemm.op import GemmOp, GemmPolicy
-from warpwave.ops.gemm.problem import ACTIVATIONS, REAL_TYPES
+from warpwave.ops.gemm.problem import REAL_TYPES
 
 # Factors of M, the closest first.
 _NEIGHBOURS = (1, 0.9, 1.1, 0.7, 1.4, 0.5, 2)
 
 
 def _result(tensors: Tensors, options: Options) -> Tensor:
-    x, weight = tensors["x"], tensors["weight"]
-    dtype = x.dtype if options.out_dtype is None else requested_dtype(options.out_dtype)
-    return Tensor.dense(x.shape[:-1] + weight.shape[:-1], dtype)
+    dtype = tensors["x"].dtype if options.out_dtype is None else requested_dtype(options.out_dtype)
+    return Tensor.dense(result_shape(tensors, options), dtype)
 
 
 class _Policy(GemmPolicy[LinearProblem]):
     vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
     # In a model, the layer before has just written the activations.
     cold = ("weight",)
-    minor_fields = ("bias", "activation")
+    minor_fields = ("bias", "activation", "gated", "residual")
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
         return replace(problem, M=_bucket_rows(problem.M))
@@ -57,7 +63,7 @@ class _Policy(GemmPolicy[LinearProblem]):
             yield replace(problem, M=rows)
 
     def lookup_key(self, problem: LinearProblem) -> str:
-        return f"{problem.N}x{problem.K} {problem.x_layout} {problem.weight_layout}"
+        return f"{problem.weight_rows}x{problem.K} {problem.x_layout} {problem.weight_layout}"
 
     def distance(
         self, problem: LinearProblem, other: LinearProblem, target: Target
@@ -83,24 +89,30 @@ class Linear(_Policy, GemmOp[LinearProblem]):
             Option("activation", kinds.one_of(*ACTIVATIONS), None),
             Option("out_dtype", kinds.DTYPE, None),
         ),
+        added=(
+            Option("gated", kinds.FLAG, False),
+            Input("residual", optional=True, may_be_out=True),
+        ),
         shape=_result,
         follows_autocast=True,
     )
     typical = LinearProblem(16, 4096, 4096)
 
     def describe(self, tensors: Tensors, options: Options) -> LinearProblem:
-        return describe(tensors, **options._asdict())[0]
+        return describe(tensors, options)
 
     def allowed_types(self, problem: LinearProblem) -> dict[str, tuple[str, ...]]:
         return {"dtype": REAL_TYPES, "out_dtype": output_types(problem.dtype)}
 
     def operands(self, problem: LinearProblem) -> dict[str, Tensor]:
-        m, n, k, dtype = problem.M, problem.N, problem.K, problem.dtype
+        m, n, k, dtype = problem.M, problem.weight_rows, problem.K, problem.dtype
+        result = Tensor.dense((m, problem.N), problem.out_dtype)
         return {
             "x": matrix_in_layout(m, k, dtype, problem.x_layout),
             "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
             **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
-            "out": Tensor.dense((m, n), problem.out_dtype),
+            **({"residual": result} if problem.residual else {}),
+            "out": result,
         }
 
     def reference(self, problem: LinearProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:

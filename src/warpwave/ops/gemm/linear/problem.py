@@ -1,35 +1,27 @@
 """The problem of `linear`, and how a call's arguments become one."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from warpwave.core import Tensor, Tensors
+from warpwave.core import Options, Tensor, Tensors
 from warpwave.core.arguments import requested_dtype
 from warpwave.core.dtypes import dtype_name, itemsize
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
 from warpwave.core.tensor import require_dtype_of
-from warpwave.ops.gemm.problem import (
-    ACTIVATIONS,
-    NARROW_TYPES,
-    REAL_TYPES,
-    Product,
-    Views,
-    layout_of,
-)
+from warpwave.ops.gemm.epilogue import ACTIVATIONS, Epilogue
+from warpwave.ops.gemm.layouts import layout_of
+from warpwave.ops.gemm.problem import NARROW_TYPES, REAL_TYPES, Gemm, GemmBased, Operand
 
 LAYOUTS = ("rows", "unaligned", "columns", "strided")  # as `layout_of` names them
 
 
 @dataclass(frozen=True)
-class LinearProblem(Product):
-    """`x` is M×K, `weight` is N×K and the result is M×N."""
+class LinearProblem(GemmBased):
+    """`x` is M×K and the result is M×N. `weight` is N×K, or 2N×K if it is gated."""
 
     op: ClassVar[str] = "linear"
-    names: ClassVar[tuple[str, str, str]] = ("x", "weight", "bias")
-    batch: ClassVar[int] = 1
-    is_scaled: ClassVar[bool] = False
-    conjugates: ClassVar[tuple[bool, bool]] = (False, False)
 
     M: int = field(parse_size)
     N: int = field(parse_size)
@@ -40,19 +32,36 @@ class LinearProblem(Product):
     activation: str | None = field(parse_choice(*ACTIVATIONS), None)
     x_layout: str = field(parse_choice(*LAYOUTS), "rows")
     weight_layout: str = field(parse_choice(*LAYOUTS), "rows")
+    gated: bool = field(parse_flag, False)
+    residual: bool = field(parse_flag, False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "out_dtype", self.out_dtype or self.dtype)
 
     @property
-    def has_addend(self) -> bool:
-        return self.bias
+    def weight_rows(self) -> int:
+        return self.N * (1 + self.gated)
 
-    def views(self, tensors: Tensors) -> Views:
-        weight, bias, out = tensors["weight"], tensors.get("bias"), tensors["out"]
+    @functools.cached_property
+    def gemm(self) -> Gemm:
+        x = Operand("x", self.dtype, self.x_layout)
+        weight = Operand("weight", self.dtype, self.weight_layout)
+        epilogue = Epilogue(
+            bias="bias" if self.bias else None,
+            activation=self.activation,
+            is_gated=self.gated,
+            residual="residual" if self.residual else None,
+        )
+        return Gemm(self.M, self.weight_rows, self.K, x, weight, self.out_dtype, epilogue)
+
+    def views(self, tensors: Tensors) -> Tensors:
+        weight = tensors["weight"]
+        results = {name: tensors[name] for name in ("residual", "out") if name in tensors}
         if len(weight.shape) == 1:  # a single row of weights leaves no axis behind
-            weight, out = weight.with_axis(-2), out.with_axis(-1)
-        return Views(tensors["x"], weight, bias and bias.broadcast_to(out.shape), out)
+            weight = weight.with_axis(-2)
+            results = {name: tensor.with_axis(-1) for name, tensor in results.items()}
+        bias = {"bias": tensors["bias"].broadcast_to((self.weight_rows,))} if self.bias else {}
+        return {"a": tensors["x"], "b": weight, **bias, **results}
 
 
 def output_types(dtype: str) -> tuple[str, ...]:
@@ -64,12 +73,12 @@ def matrix_in_layout(rows: int, columns: int, dtype: str, layout: str) -> Tensor
     return Tensor((rows, columns), strides, dtype, itemsize(dtype) * (layout == "unaligned"))
 
 
-def describe(
-    tensors: Tensors, activation: object, out_dtype: object
-) -> tuple[LinearProblem, Tensor]:
-    for name in ("x", "weight"):
-        if name not in tensors:
-            raise TypeError(f"{name}=None: expected an array")
+def result_shape(tensors: Tensors, options: Options) -> tuple[int, ...]:
+    columns = (rows // 2 if options.gated else rows for rows in tensors["weight"].shape[:-1])
+    return *tensors["x"].shape[:-1], *columns
+
+
+def describe(tensors: Tensors, options: Options) -> LinearProblem:
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
     if x.dtype not in REAL_TYPES:
         raise TypeError(f"x has dtype {x.dtype}: linear takes {', '.join(REAL_TYPES)}")
@@ -83,18 +92,41 @@ def describe(
             f"x has shape {x.shape} and weight has shape {weight.shape}: their last sizes differ"
         )
     m, n, k = math.prod(x.shape[:-1]), math.prod(weight.shape[:-1]), x.shape[-1]
+    if options.gated and n % 2:
+        raise ValueError(
+            f"weight has shape {weight.shape}: with gated=True, expected (2N, K),"
+            " which is N gate rows and then N up rows"
+        )
     if bias and bias.shape not in ((), (1,), (n,)):
         raise ValueError(f"bias has shape {bias.shape}: expected ({n},)")
     if max(m, n, k) > MAX_SIZE:
         raise ValueError(f"M={m}, N={n}, K={k}: each may be at most {MAX_SIZE:,}")
-    if activation not in ACTIVATIONS:
-        raise ValueError(f"activation={activation!r}: expected None, 'relu', 'gelu' or 'silu'")
-    result_type = x.dtype if out_dtype is None else _output_type(out_dtype, output_types(x.dtype))
-    problem = LinearProblem(
-        *(m, n, k, x.dtype, result_type, bias is not None),
-        *(str(activation) if activation else None, layout_of(x), layout_of(weight)),
+    allowed = output_types(x.dtype)
+    if residual := tensors.get("residual"):
+        _require_fitting_residual(residual, result_shape(tensors, options), allowed)
+    return LinearProblem(
+        *(m, n // (1 + options.gated), k, x.dtype),
+        out_dtype=x.dtype
+        if options.out_dtype is None
+        else _output_type(options.out_dtype, allowed),
+        bias=bias is not None,
+        activation=options.activation,
+        x_layout=layout_of(x),
+        weight_layout=layout_of(weight),
+        gated=options.gated,
+        residual=residual is not None,
     )
-    return problem, Tensor.dense(x.shape[:-1] + weight.shape[:-1], result_type)
+
+
+def _require_fitting_residual(
+    residual: Tensor, shape: tuple[int, ...], allowed: tuple[str, ...]
+) -> None:
+    if residual.shape != shape:
+        raise ValueError(f"residual has shape {residual.shape}: expected the result's, {shape}")
+    if residual.dtype not in allowed:
+        raise TypeError(
+            f"residual has dtype {residual.dtype}: expected one of {', '.join(allowed)}"
+        )
 
 
 def _output_type(out_dtype: object, allowed: tuple[str, ...]) -> str:

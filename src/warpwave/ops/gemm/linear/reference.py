@@ -10,6 +10,10 @@ from numpy.typing import DTypeLike, NDArray
 from warpwave.ops.gemm.linear.problem import LinearProblem
 
 
+def gelu_tanh_logit(values: Any) -> Any:
+    return math.sqrt(8 / math.pi) * values * (1 + 0.044715 * values * values)
+
+
 def activate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
     result: NDArray[Any] = values
     with np.errstate(over="ignore", invalid="ignore"):
@@ -20,6 +24,9 @@ def activate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
             result = values * 0.5 * tail
         elif activation == "silu":
             result = values / (1 + np.exp(-values))
+        elif activation == "gelu_tanh":
+            # (1 + tanh(y)) / 2 is sigmoid(2y), which does not cancel for negative y.
+            result = values / (1 + np.exp(-gelu_tanh_logit(values)))
     return result
 
 
@@ -31,4 +38,8 @@ def on_host(
         if problem.bias:
             bias = inputs["bias"].astype(dtype)
             accum = accum + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))
-    return activate(np.asarray(accum), problem.activation)
+        gate = np.asarray(accum[..., : problem.N] if problem.gated else accum)
+        result = activate(gate, problem.activation)
+        if problem.gated:
+            result = result * accum[..., problem.N :]
+        return result + inputs["residual"].astype(dtype) if problem.residual else result

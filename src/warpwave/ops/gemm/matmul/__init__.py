@@ -1,5 +1,5 @@
 """`gemm` and `matmul`."""
 
-from warpwave.ops.gemm.matmul.op import Gemm, Matmul
+from warpwave.ops.gemm.matmul.op import BlasGemm, Matmul
 
-__all__ = ["Gemm", "Matmul"]
+__all__ = ["BlasGemm", "Matmul"]

@@ -15,7 +15,7 @@ from warpwave.ops.gemm.problem import NARROW_TYPES
 def gemm_in(dtype: Any, problem: GemmProblem, arrays: Mapping[str, Any]) -> Any:
     """For NumPy's and CuPy's arrays."""
     a, b = (operand.astype(dtype, copy=False) for operand in _factors(problem, arrays))
-    c = arrays["c"].astype(dtype, copy=False) if problem.has_addend else None
+    c = arrays["c"].astype(dtype, copy=False) if problem.reads_c else None
     return _scaled(problem, a @ b, c, arrays)
 
 
@@ -38,7 +38,7 @@ class _ArrayGemm(Vendor[GemmProblem]):
     def run(self, problem: GemmProblem, arrays: Mapping[str, Any]) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             if problem.is_scaled or problem.dtype in NARROW_TYPES:
-                arrays["out"][...] = gemm_in(problem.accum_dtype, problem, arrays)
+                arrays["out"][...] = gemm_in(problem.gemm.accum_dtype, problem, arrays)
             else:
                 library = importlib.import_module(self.library)
                 library.matmul(*_factors(problem, arrays), out=arrays["out"])
@@ -67,7 +67,7 @@ class TorchGemm(TorchBaseline[GemmProblem]):
     def run(self, problem: GemmProblem, arrays: Mapping[str, Any]) -> None:
         torch = importlib.import_module("torch")
         (a, b), out = _factors(problem, arrays), arrays["out"]
-        c = arrays["c"] if problem.has_addend else None
+        c = arrays["c"] if problem.reads_c else None
         rank = a.ndim if a.ndim == b.ndim and a.shape[:-2] == b.shape[:-2] else 0
         if not problem.is_scaled:
             if rank > 1 and out.is_contiguous():
@@ -80,6 +80,6 @@ class TorchGemm(TorchBaseline[GemmProblem]):
                 out if c is None else c, a, b, alpha=arrays["alpha"], beta=arrays["beta"], out=out
             )
         else:
-            wide = getattr(torch, problem.accum_dtype)
+            wide = getattr(torch, problem.gemm.accum_dtype)
             accum = a.to(wide) @ b.to(wide)
             out.copy_(_scaled(problem, accum, None if c is None else c.to(wide), arrays))

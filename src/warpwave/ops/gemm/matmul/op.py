@@ -57,11 +57,11 @@ def _result(tensors: Tensors, options: Options) -> Tensor:
 
 class _Reference(GemmReference[GemmProblem]):
     def sample_numbers(self, problem: GemmProblem) -> dict[str, complex]:
-        alpha, beta = (0.75 + 0.5j, 0.25j - 0.5) if problem.is_complex else (0.75, -0.5)
-        return {"alpha": alpha if problem.is_scaled else 1, "beta": beta * problem.has_addend}
+        alpha, beta = (0.75 + 0.5j, 0.25j - 0.5) if problem.gemm.is_complex else (0.75, -0.5)
+        return {"alpha": alpha if problem.is_scaled else 1, "beta": beta * problem.reads_c}
 
     def reference(self, problem: GemmProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        exact = np.complex128 if problem.is_complex else np.float64
+        exact = np.complex128 if problem.gemm.is_complex else np.float64
         result: NDArray[Any] = gemm_in(exact, problem, {**inputs, **self.sample_numbers(problem)})
         return result
 
@@ -71,7 +71,7 @@ class _Policy(GemmPolicy[GemmProblem]):
     minor_fields = ("batch", "epilogue")
 
     def lookup_key(self, problem: GemmProblem) -> str:
-        return f"{problem.dtype} {problem.x_layout} {problem.weight_layout}"
+        return f"{problem.dtype} {problem.gemm.a.layout} {problem.gemm.b.layout}"
 
     def distance(self, problem: GemmProblem, other: GemmProblem, target: Target) -> float | None:
         sizes = {name: getattr(problem, name) for name in ("M", "N", "K", "batch")}
@@ -83,7 +83,7 @@ class _Policy(GemmPolicy[GemmProblem]):
         return octaves + (0.01 if replace(other, **sizes) != problem else 0)
 
 
-class Gemm(_Reference, _Policy, GemmOp[GemmProblem]):
+class BlasGemm(_Reference, _Policy, GemmOp[GemmProblem]):
     name = "gemm"
     signature = Signature(
         Input("a"),
@@ -111,7 +111,7 @@ class Gemm(_Reference, _Policy, GemmOp[GemmProblem]):
         return (a, b, c), _Options(epilogue, (conjugates_a, conjugates_b), refusal), values
 
     def describe(self, tensors: Tensors, options: Options) -> GemmProblem:
-        return describe(tensors, **options._asdict())[0]
+        return describe(tensors, **options._asdict())
 
     def allowed_types(self, problem: GemmProblem) -> dict[str, tuple[str, ...]]:
         return {"dtype": ALL_TYPES}
@@ -122,12 +122,12 @@ class Gemm(_Reference, _Policy, GemmOp[GemmProblem]):
         return {
             "a": stored(problem, m, k, problem.trans_a),
             "b": stored(problem, k, n, problem.trans_b),
-            **({"c": result} if problem.has_addend else {}),
+            **({"c": result} if problem.reads_c else {}),
             "out": result,
         }
 
 
-class Matmul(Gemm):
+class Matmul(BlasGemm):
     name = "matmul"
     signature = Signature(Input("a"), Input("b"), shape=_result)
     extra_inputs = ("c",)

@@ -1,5 +1,6 @@
 """The problem of `gemm` and `matmul`, and how a call's arguments become one."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -10,8 +11,9 @@ from warpwave.core import Tensor, Tensors
 from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_size
 from warpwave.core.tensor import require_dtype_of
-from warpwave.ops.gemm.operands import Matrix
-from warpwave.ops.gemm.problem import ALL_TYPES, Product, Views, as_matrix
+from warpwave.ops.gemm.epilogue import Epilogue
+from warpwave.ops.gemm.layouts import Matrix, as_matrix
+from warpwave.ops.gemm.problem import ALL_TYPES, Gemm, GemmBased, Operand
 
 # How an operand lies in memory: row by row, column by column, the latter and conjugated, and the
 # former and conjugated.
@@ -21,11 +23,10 @@ EPILOGUES = ("plain", "alpha", "beta")
 
 
 @dataclass(frozen=True)
-class GemmProblem(Product):
+class GemmProblem(GemmBased):
     """`batch` GEMMs of M×K by K×N."""
 
     op: ClassVar[str] = "gemm"
-    names: ClassVar[tuple[str, str, str]] = ("a", "b", "c")
 
     M: int = field(parse_size)
     N: int = field(parse_size)
@@ -37,27 +38,11 @@ class GemmProblem(Product):
     epilogue: str = field(parse_choice(*EPILOGUES), "plain")
 
     def __post_init__(self) -> None:
-        for name in () if self.is_complex else ("trans_a", "trans_b"):
+        for name in () if self.dtype.startswith("complex") else ("trans_a", "trans_b"):
             object.__setattr__(self, name, "N" if getattr(self, name) in "NR" else "T")
 
     @property
-    def out_dtype(self) -> str:
-        return self.dtype
-
-    @property
-    def activation(self) -> None:
-        return None
-
-    @property
-    def x_layout(self) -> str:
-        return "rows" if self.trans_a in "NR" else "columns"
-
-    @property
-    def weight_layout(self) -> str:
-        return "columns" if self.trans_b in "NR" else "rows"
-
-    @property
-    def has_addend(self) -> bool:
+    def reads_c(self) -> bool:
         return self.epilogue == "beta"
 
     @property
@@ -68,14 +53,22 @@ class GemmProblem(Product):
     def conjugates(self) -> tuple[bool, bool]:
         return self.trans_a in "CR", self.trans_b in "CR"
 
-    def views(self, tensors: Tensors) -> Views:
-        views = _broadcast(tensors, self.has_addend)
-        return views._replace(weight=views.weight.trailing(2)) if self.batch == 1 else views
+    @functools.cached_property
+    def gemm(self) -> Gemm:
+        conjugates_a, conjugates_b = self.conjugates
+        a = Operand("a", self.dtype, "rows" if self.trans_a in "NR" else "columns", conjugates_a)
+        b = Operand("b", self.dtype, "columns" if self.trans_b in "NR" else "rows", conjugates_b)
+        epilogue = Epilogue(self.is_scaled, residual="c" if self.reads_c else None)
+        return Gemm(self.M, self.N, self.K, a, b, self.dtype, epilogue, self.batch)
+
+    def views(self, tensors: Tensors) -> Tensors:
+        views = _broadcast(tensors, self.reads_c)
+        return views | {"b": views["b"].trailing(2)} if self.batch == 1 else views
 
 
 def describe(
     tensors: Tensors, epilogue: str, conjugates: tuple[bool, bool], complex_factor: str | None
-) -> tuple[GemmProblem, Tensor]:
+) -> GemmProblem:
     """The operands come transposed already. `complex_factor` shows one that is not real."""
     result = _result(tensors)
     if complex_factor and not result.dtype.startswith("complex"):
@@ -83,20 +76,19 @@ def describe(
     if "out" not in tensors or tensors["out"].shape != result.shape:  # which is refused later
         tensors = {**tensors, "out": result}
     views = _broadcast(tensors, epilogue == "beta")
-    (*items, m, k), n = views.x.shape, views.out.shape[-1]
+    a, b = views["a"], views.pop("b")
+    (*items, m, k), n = a.shape, views["out"].shape[-1]
     batch = math.prod(items)
-    shared_b = not any(s for size, s in zip(items, views.weight.strides, strict=False) if size > 1)
-    has_one_stride = all(as_matrix(view) for view in (views.x, views.addend, views.out) if view)
-    if not batch or (
-        shared_b and has_one_stride and batch * m <= MAX_SIZE
-    ):  # one GEMM of many rows
-        m, batch = batch * m, 1
+    shared_b = not any(s for size, s in zip(items, b.strides, strict=False) if size > 1)
+    has_one_stride = all(map(as_matrix, views.values()))
+    if not batch or (shared_b and has_one_stride and batch * m <= MAX_SIZE):
+        m, batch = batch * m, 1  # one GEMM of many rows
     if max(m, n, k, batch) > MAX_SIZE:
         raise ValueError(f"M={m}, N={n}, K={k}, batch={batch}: each may be at most {MAX_SIZE:,}")
-    a_is_row_major = Matrix.of("a", views.x, len(items) * (m == views.x.shape[-2])).is_row_major
-    b_is_row_major = not Matrix.of("b", views.weight, len(items)).is_row_major
+    a_is_row_major = Matrix.of("a", a, len(items) * (m == a.shape[-2])).is_row_major
+    b_is_row_major = not Matrix.of("b", b, len(items)).is_row_major
     trans_a, trans_b = map(_letter, (a_is_row_major, b_is_row_major), conjugates)
-    return GemmProblem(m, n, k, result.dtype, trans_a, trans_b, batch, epilogue), result
+    return GemmProblem(m, n, k, result.dtype, trans_a, trans_b, batch, epilogue)
 
 
 def _letter(is_row_major: bool, is_conjugate: bool) -> str:
@@ -105,8 +97,6 @@ def _letter(is_row_major: bool, is_conjugate: bool) -> str:
 
 def _result(tensors: Tensors) -> Tensor:
     """Validates the operands."""
-    if "b" not in tensors:
-        raise TypeError("b=None: expected an array")
     a, b, c = tensors["a"], tensors["b"], tensors.get("c")
     if a.dtype not in ALL_TYPES:
         raise TypeError(f"a has dtype {a.dtype}: expected one of {', '.join(ALL_TYPES)}")
@@ -132,16 +122,16 @@ def _common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
         return None
 
 
-def _broadcast(tensors: Tensors, has_addend: bool) -> Views:
+def _broadcast(tensors: Tensors, reads_c: bool) -> dict[str, Tensor]:
     """With all the batch's axes in each, and with a vector as a matrix."""
     a, b, out = tensors["a"], tensors["b"], tensors["out"]
-    c = tensors["c"].broadcast_to(out.shape) if has_addend else None
+    c = tensors["c"].broadcast_to(out.shape) if reads_c else None
     if len(b.shape) == 1:
         b, out, c = b.with_axis(-1), out.with_axis(-1), c and c.with_axis(-1)
     if len(a.shape) == 1:
         a, out, c = a.with_axis(-2), out.with_axis(-2), c and c.with_axis(-2)
-    x, weight = (t.broadcast_to(out.shape[:-2] + t.shape[-2:]) for t in (a, b.transposed()))
-    return Views(x, weight, c, out)
+    a, b = (t.broadcast_to(out.shape[:-2] + t.shape[-2:]) for t in (a, b.transposed()))
+    return {"a": a, "b": b, "out": out} | ({"residual": c} if c else {})
 
 
 def stored(problem: GemmProblem, rows: int, columns: int, transposition: str) -> Tensor:

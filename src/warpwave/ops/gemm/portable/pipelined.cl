@@ -72,7 +72,7 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
     } else if (m < p.M && n < p.N) {
       OutputVector results;
       WW_UNROLLED(e, VECTOR_N) results.at[e] = finished(p, m, n + e, accum[i][j * VECTOR_N + e]);
-      *(WW_GLOBAL OutputVector *)(p.out + m * p.out_row_stride + n) = results;
+      *(WW_GLOBAL OutputVector *)(out_row(p, m) + n) = results;
     }
   }
 }

@@ -9,7 +9,7 @@ from warpwave.core import Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM, STATIC_SHARED_BYTES
 from warpwave.ops.gemm.operands import Operands
-from warpwave.ops.gemm.problem import NARROW_TYPES, Product
+from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
 from warpwave.ops.gemm.tiling import SPLITS, Tiling
 
 # As in tile_loader.h.
@@ -50,11 +50,11 @@ class Pipelined(Tiling):
     stages: int = choice(1, 2)
 
     @classmethod
-    def of(cls, problem: Product, m: int, n: int, rows: int, columns: int, k: int) -> Self:
+    def of(cls, problem: Gemm, m: int, n: int, rows: int, columns: int, k: int) -> Self:
         return cls(m, n, k, 1, rows, columns, _VECTOR_BYTES // itemsize(problem.accum_dtype), 2)
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_tensor_cores
         if target.is_cpu or has_tensor_cores:
             return
@@ -66,7 +66,7 @@ class Pipelined(Tiling):
     def threads(self) -> int:
         return self.m // self.thread_m * (self.n // self.thread_n)
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         size = itemsize(problem.accum_dtype)
         if self.m % (2 * self.thread_m) or self.n % self.thread_n or self.threads % 32:
             return False
@@ -75,7 +75,7 @@ class Pipelined(Tiling):
         is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
         return is_legal and super().fits(problem, target)
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         if target.is_cpu:  # barriers are slow there
             return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
         size = itemsize(problem.accum_dtype)
@@ -90,7 +90,7 @@ class Pipelined(Tiling):
         cycles = (self.k * step + moving) * self.threads / 128
         return self._microseconds(problem, target, cycles, self._resident(size), in_flight=1)
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         size, out = itemsize(problem.accum_dtype), operands.out
         vector_n = _read_width(self.thread_n, size)
         kernel = operands.kernel(
@@ -135,9 +135,8 @@ class Pipelined(Tiling):
 def tile_loader_macros(operands: Operands, vector: int) -> dict[str, int]:
     """For tile_loader.h."""
     macros = {"VEC_SIZE": vector}
-    for name, matrix, rows in zip(
-        "AB", (operands.x, operands.weight), operands.sizes, strict=False
-    ):
+    problem = operands.problem
+    for name, matrix, rows in (("A", operands.a, problem.M), ("B", operands.b, problem.N)):
         access = _ADJACENT if matrix.holds_vectors(1) else _SCATTERED
         if matrix.holds_vectors(vector) and (matrix.is_row_major or rows % vector == 0):
             access = _ALIGNED

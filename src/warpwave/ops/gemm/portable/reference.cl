@@ -1,6 +1,5 @@
-// A product in float64, to check the other kernels against. It shares their addressing, which
-// tests compare with NumPy's, but none of their arithmetic. `out` is float64 or complex128.
-#define HAS_OWN_EPILOGUE
+// A GEMM in float64, to check the other kernels against. It shares their addressing, which tests
+// compare with NumPy's, but none of their arithmetic. `out` is float64 or complex128.
 #include "../gemm.h"
 
 #define TILE 64
@@ -14,19 +13,39 @@
 #define PART(value, part) (double)(part ? 0 : (value))
 #endif
 
+WW_FUNCTION double exact_activation(double value) {
+#if ACTIVATION == 1
+  return WW_MAX(value, 0.0);
+#elif ACTIVATION == 2
+  return value * 0.5 * erfc(-value / sqrt(2.0));
+#elif ACTIVATION == 3
+  return value / (1.0 + exp(-value));
+#elif ACTIVATION == 4
+  const double inner = sqrt(2.0 / 3.141592653589793) * (value + 0.044715 * value * value * value);
+  return value / (1.0 + exp(-2.0 * inner));
+#else
+  return value;
+#endif
+}
+
 WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
-  WW_SHARED double left[PARTS][SIDE][TILE + 1], right[PARTS][SIDE][TILE + 1];
+  // The second of B's planes holds the imaginary parts or, if GATED, the up rows.
+  WW_SHARED double left[PARTS][SIDE][TILE + 1], right[PARTS + GATED][SIDE][TILE + 1];
   const Tile tile = tile_of_block(shape, TILE, TILE);
   const int tx = ww_thread() % SIDE, ty = ww_thread() / SIDE;
   OPEN_GEMM(p, tile.job);
 
-  double re[EACH * EACH] = {0.0}, im[EACH * EACH] = {0.0};
+  double re[EACH * EACH] = {0.0}, im[EACH * EACH] = {0.0}, up[EACH * EACH] = {0.0};
   for (int k = tx; k - tx < p.K; k += SIDE) {
     for (int i = ty; i < TILE; i += SIDE) {
+      const bool has_b = tile.n + i < p.N && k < p.K;
       const accum_t a_value = tile.m + i < p.M && k < p.K ? a_at(p, tile.m + i, k) : zero();
-      const accum_t b_value = tile.n + i < p.N && k < p.K ? b_at(p, tile.n + i, k) : zero();
+      const accum_t b_value = has_b ? b_at(p, tile.n + i, k) : zero();
       WW_UNROLLED(part, PARTS)
         left[part][tx][i] = PART(a_value, part), right[part][tx][i] = PART(b_value, part);
+#if GATED
+      right[1][tx][i] = has_b ? b_at(p, p.N + tile.n + i, k) : 0;
+#endif
     }
     ww_barrier();
     for (int step = 0; step < SIDE; ++step)
@@ -36,6 +55,8 @@ WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
 #if COMPLEX
         re[e] -= left[1][step][i] * right[1][step][j];
         im[e] += left[0][step][i] * right[1][step][j] + left[1][step][i] * right[0][step][j];
+#elif GATED
+        up[e] += left[0][step][i] * right[1][step][j];
 #endif
       }
     ww_barrier();
@@ -46,19 +67,14 @@ WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
   WW_UNROLLED(e, EACH * EACH) {
     const int m = tile.m + ty + e / EACH * SIDE, n = tile.n + tx + e % EACH * SIDE;
     if (m >= p.M || n >= p.N) continue;
-    const accum_t term =
-        HAS_ADDEND ? WW_WIDEN(INPUT, p.addend[m * p.addend_pitch + n * p.addend_step]) : zero();
+    const Bias stored = load_bias(p.epilogue, m, n);
+    const accum_t shift = WW_WIDEN(INPUT, stored.value), up_shift = WW_WIDEN(INPUT, stored.up);
+    const accum_t term = WW_WIDEN(RESIDUAL, load_residual(p.epilogue, m, n));
     const double term_re = PART(term, 0), term_im = PART(term, 1);
-    double value = alpha_re * re[e] - alpha_im * im[e] + beta_re * term_re - beta_im * term_im;
-#if ACTIVATION == 1
-    value = WW_MAX(value, 0.0);
-#elif ACTIVATION == 2
-    value *= 0.5 * erfc(-value / sqrt(2.0));
-#elif ACTIVATION == 3
-    value /= 1.0 + exp(-value);
-#endif
-    WW_GLOBAL double *const result = (WW_GLOBAL double *)(p.out + m * p.out_row_stride + n);
-    result[0] = value;
+    double value = exact_activation(alpha_re * re[e] - alpha_im * im[e] + PART(shift, 0));
+    if (GATED) value *= alpha_re * up[e] + PART(up_shift, 0);
+    WW_GLOBAL double *const result = (WW_GLOBAL double *)(out_row(p, m) + n);
+    result[0] = value + beta_re * term_re - beta_im * term_im;
     if (COMPLEX)
       result[1] = alpha_re * im[e] + alpha_im * re[e] + beta_re * term_im + beta_im * term_re;
   }

@@ -9,7 +9,7 @@ from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_
 from warpwave.core.dtypes import itemsize
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.operands import Operands
-from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.problem import Gemm
 
 # Multiply-adds per microsecond and compute unit. They only rank these among the other families.
 _GPU_RATE = 60_000
@@ -25,16 +25,16 @@ class _Simple(Family):
     def _kernel(self, operands: Operands) -> Kernel: ...
 
     @abstractmethod
-    def _blocks(self, problem: Product) -> int: ...
+    def _blocks(self, problem: Gemm) -> int: ...
 
     @abstractmethod
-    def _block_work(self, problem: Product) -> float:
+    def _block_work(self, problem: Gemm) -> float:
         """In the time of multiply-adds."""
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         rate = (_CPU_RATE if target.is_cpu else _GPU_RATE) * 4 / itemsize(problem.accum_dtype)
         return (
             5
@@ -43,7 +43,7 @@ class _Simple(Family):
             / rate
         )
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel, blocks = self._kernel(operands), self._blocks(problem)
         return Plan((Launch(kernel, blocks, self.threads, operands.arguments),))
 
@@ -57,17 +57,17 @@ class Naive(_Simple):
     coalesced: int = choice(0, 1)
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
-        return [cls(1)] if problem.batch > 1 or problem.weight_layout == "columns" else []
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
+        return [cls(1)] if problem.batch > 1 or problem.b.layout == "columns" else []
 
     def _kernel(self, operands: Operands) -> Kernel:
         return operands.kernel("portable/naive.cl", THREADS=self.threads, COALESCED=self.coalesced)
 
-    def _blocks(self, problem: Product) -> int:
+    def _blocks(self, problem: Gemm) -> int:
         return ceil_div(problem.batch * problem.M * problem.N, self.threads)
 
-    def _block_work(self, problem: Product) -> float:
-        is_coalesced = self.coalesced and problem.weight_layout == "columns"
+    def _block_work(self, problem: Gemm) -> float:
+        is_coalesced = self.coalesced and problem.b.layout == "columns"
         return self.threads * (60 + problem.K * (6 if is_coalesced else 24))
 
 
@@ -80,18 +80,18 @@ class Shared(_Simple):
     thread_m: int = choice(1, 4)
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         return [cls(1)] if problem.batch > 1 else []
 
     def _kernel(self, operands: Operands) -> Kernel:
         return operands.kernel("portable/shared.cl", THREAD_M=self.thread_m)
 
-    def _blocks(self, problem: Product) -> int:
+    def _blocks(self, problem: Gemm) -> int:
         return (
             problem.batch * ceil_div(problem.M, self.thread_m * _SIDE) * ceil_div(problem.N, _SIDE)
         )
 
-    def _block_work(self, problem: Product) -> float:
+    def _block_work(self, problem: Gemm) -> float:
         return _tile_work(self.thread_m * _SIDE, _SIDE, problem)
 
 
@@ -104,7 +104,7 @@ class Tiled(_Simple):
     m: int = choice(16, 64, 128)
     n: int = choice(64, 128)
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         size = itemsize(problem.accum_dtype)
         has_registers = self.m * self.n * size <= 2**16
         has_memory = (self.m + self.n + 2) * _SIDE * size <= target.shared_bytes
@@ -113,10 +113,10 @@ class Tiled(_Simple):
     def _kernel(self, operands: Operands) -> Kernel:
         return operands.kernel("portable/tiled.cl", BLOCK_M=self.m, BLOCK_N=self.n)
 
-    def _blocks(self, problem: Product) -> int:
+    def _blocks(self, problem: Gemm) -> int:
         return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
 
-    def _block_work(self, problem: Product) -> float:
+    def _block_work(self, problem: Gemm) -> float:
         return _tile_work(self.m, self.n, problem)
 
 
@@ -132,16 +132,16 @@ class Gemv(_Simple):
     def _kernel(self, operands: Operands) -> Kernel:
         return operands.kernel("portable/gemv.cl", BLOCK_M=self.m, THREADS=self.threads)
 
-    def _blocks(self, problem: Product) -> int:
+    def _blocks(self, problem: Gemm) -> int:
         return problem.batch * ceil_div(problem.M, self.m) * problem.N
 
-    def _block_work(self, problem: Product) -> float:
-        layouts = ((self.m, problem.x_layout), (1, problem.weight_layout))
+    def _block_work(self, problem: Gemm) -> float:
+        layouts = ((self.m, problem.a.layout), (1, problem.b.layout))
         loads = sum(count * (8 if layout == "columns" else 1) for count, layout in layouts)
         return 8 * loads * (problem.K + 6 * self.threads)
 
 
-def _tile_work(m: int, n: int, problem: Product) -> float:
+def _tile_work(m: int, n: int, problem: Gemm) -> float:
     # The sum stands for the loads of a step, which small tiles use less well.
     return (m * n * (1 + problem.is_complex) + 24 * (m + n)) * round_up(problem.K, _SIDE)
 

@@ -1,14 +1,24 @@
-// Adds up the sums that another kernel left for each part of K, always in the same order, and
-// finishes them. Each thread has one result.
+// Reduces the accumulators that another kernel left for each part of K, always in the same order,
+// and applies the epilogue. It also gates for the kernels that cannot. Each thread has one result.
 #include "../gemm.h"
 
-WW_KERNEL(THREADS) void gemm_splitk_reduce(GEMM_PARAMETERS, WW_ARRAY(const accum_t, partials), int split_k) {
+WW_FUNCTION accum_t reduce(WW_GLOBAL const accum_t *partial, int parts, ww_i64 stride) {
+  accum_t accum = partial[0];
+  for (int part = 1; part < parts; ++part) accum = add(accum, partial[part * stride]);
+  return accum;
+}
+
+WW_KERNEL(THREADS) void gemm_splitk_reduce(WW_ARRAY(const accum_t, partials), int parts,
+                                           GEMM_PARAMETERS) {
   WW_OPEN(partials);
-  const ww_i64 index = (ww_i64)ww_block() * THREADS + ww_thread();
-  if (index >= shape.split_stride) return;
+  const ww_i64 index = (ww_i64)ww_block() * THREADS + ww_thread(), results = shape.split_stride;
+  if (index >= results) return;
   const Element at = element_of(index, shape.M, shape.N);
   OPEN_GEMM(p, at.job);
-  accum_t accum = partials[index];
-  for (int part = 1; part < split_k; ++part) accum = add(accum, partials[index + part * shape.split_stride]);
-  store(p, at.major, at.minor, accum);
+  // A GATED row has N gates and then N ups.
+  partials += GATED ? 2 * index - at.minor : index;
+  const accum_t accum = reduce(partials, parts, (1 + GATED) * results);
+  const accum_t up = GATED ? reduce(partials + p.N, parts, 2 * results) : zero();
+  out_row(p, at.major)[at.minor * p.epilogue.out_col_stride] =
+      output_at(p.epilogue, at.major, at.minor, accum, up);
 }

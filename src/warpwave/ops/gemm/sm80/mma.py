@@ -23,12 +23,13 @@ from warpwave.core import (
 from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.family import SMALL_B, TensorCoreFamily
+from warpwave.ops.gemm.layouts import VECTOR
 from warpwave.ops.gemm.operands import Operands
-from warpwave.ops.gemm.problem import VECTOR, Product
+from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm90 import cost_model
 
 _WARP = 32
-_ITEM_BYTES = 2
+_ROW_BYTES = 128  # of a k-tile, as in mma_tile.h
 
 # The share of its time that a limit other than the tightest still adds.
 _EXPOSED = 0.08
@@ -68,20 +69,20 @@ class _MmaFamily(TensorCoreFamily):
     def runs_on(cls, target: Target) -> bool:
         return target.capability >= 80
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         in_grid = self.blocks(problem) < 2**31
         return problem.K > 0 and in_grid and self.shared_bytes <= target.shared_bytes
 
-    def blocks(self, problem: Product) -> int:
+    def blocks(self, problem: Gemm) -> int:
         return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
 
     def _microseconds(
-        self, problem: Product, target: Target, resident: int, trips: float, efficiency: float
+        self, problem: Gemm, target: Target, resident: int, trips: float, efficiency: float
     ) -> float:
         """An SM holds `resident` blocks, and each waits for memory `trips` times."""
         blocks, hardware = self.blocks(problem), hardware_of(target)
         blocks_per_sm = ceil_div(blocks, target.compute_units)
-        row_bytes = problem.K * _ITEM_BYTES
+        row_bytes = problem.b.nbytes(problem.K)
         block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
         limits = (
             problem.operand_bytes / (hardware.memory_bytes * target.compute_units),
@@ -95,18 +96,17 @@ class _MmaFamily(TensorCoreFamily):
     def _launch(
         self,
         kernel: Kernel,
-        problem: Product,
+        problem: Gemm,
         operands: Operands,
         target: Target,
         *settings: Argument,
     ) -> Plan:
-        x, weight = operands.x, operands.weight
+        a, b = operands.a, operands.b
         arguments: Arguments = (
-            *(x.pointer, Int64(x.row_stride), weight.pointer, Int64(weight.row_stride)),
-            *map(Int32, (problem.M, problem.N, problem.K)),
+            *(a.pointer, Int64(a.row_stride), b.pointer, Int64(b.row_stride)),
+            *map(Int32, (problem.M, problem.out_columns, problem.K)),
             *settings,
-            *operands.epilogue,
-            *(Int64(sum(one.items)) for one in (x, weight, operands.out) if self.batch_axes),
+            *operands.epilogue_arguments,
         )
         blocks, pdl = self.blocks(problem), target.has_pdl
         return Plan((Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, pdl=pdl),))
@@ -138,11 +138,11 @@ class MmaDirect(_MmaFamily):
     def shared_bytes(self) -> int:
         return self.warps * self.m * (self.n + 4) * 4  # each warp's accumulators, in padded rows
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         return (self.m, self.n) in _DIRECT_TILES and super().fits(problem, target)
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         if cls.most_rows < problem.M:
             return []
         pdl_trigger = _AFTER_WAIT if problem.N * problem.K < SMALL_B else _AFTER_MAINLOOP
@@ -152,7 +152,7 @@ class MmaDirect(_MmaFamily):
             if m < 2 * max(problem.M, VECTOR)
         ]
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         resident = REGISTERS_PER_SM // (self.threads * registers)
         rounds = ceil_div(problem.K, self.warps * steps * 32)
@@ -162,12 +162,12 @@ class MmaDirect(_MmaFamily):
         time = self._microseconds(problem, target, resident, rounds, efficiency=0.5)
         return time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         kernel = operands.kernel(
             "sm80/mma_direct.cu", BLOCK_M=self.m, BLOCK_N=self.n, STEPS=steps, REGISTERS=registers
         )
-        prefetch_bytes = min(self.l2_prefetch * 1024, round_up(problem.K, VECTOR) * _ITEM_BYTES)
+        prefetch_bytes = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
         settings = PdlOnly(prefetch_bytes), Int32(self.pdl_trigger)
         return self._launch(kernel, problem, operands, target, *settings)
 
@@ -190,7 +190,7 @@ class MmaTiled(_MmaFamily):
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (self.m + self.n) * self.block_k * _ITEM_BYTES
+        return self.stages * (self.m + self.n) * _ROW_BYTES
 
     @property
     def macros(self) -> dict[str, int]:
@@ -203,7 +203,7 @@ class MmaTiled(_MmaFamily):
         return 4 if self.m + self.n >= 256 else 2
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         # Where wgmma is faster, more would only lengthen the search.
         if target.arch == "sm_90a" and problem.batch == 1:
             return [cls(128, 128, 3)]
@@ -213,7 +213,7 @@ class MmaTiled(_MmaFamily):
             if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
         ]
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         # Filling the pipeline and storing the result are a trip each that nothing hides.
         trips = 2 + ceil_div(problem.K, self.block_k) / (self.stages - 1)
         # Small tiles spend more of their time reading shared memory.
@@ -223,9 +223,11 @@ class MmaTiled(_MmaFamily):
             problem, target, resident, trips, efficiency
         )
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel("sm80/mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)
-        return self._launch(kernel, problem, operands, target, Int32(operands.out.aligned))
+        batch_strides = (Int64(sum(one.items)) for one in (operands.a, operands.b))
+        settings = Int32(operands.out.aligned), *batch_strides
+        return self._launch(kernel, problem, operands, target, *settings)
 
 
 FAMILIES = (MmaDirect, MmaTiled)

@@ -1,10 +1,10 @@
-// For few rows of x, where all that counts is how soon the weights arrive.
+// 16-bit GEMM for small M, where the time is the latency of B's loads.
 //
-// A block computes BLOCK_M rows by BLOCK_N columns of the result. Its warps take turns along K, each
-// with STEPS steps of loads in flight, and add up through shared memory in a fixed order.
-// The weights fill the instruction's tall side and x its narrow side. Both go from global memory
+// A block multiplies BLOCK_M rows of A by BLOCK_N rows of B. Its warps split K, each with STEPS
+// steps of loads in flight, and reduce through shared memory in a fixed order. The operands are
+// swapped: B fills the instruction's 16 rows and A its 8 columns. Both go from global memory
 // straight to registers: a dot product is indifferent to the order of its terms, so a lane's 16
-// adjacent bytes can stand for whichever columns the instruction expects of that lane.
+// adjacent bytes can stand for whichever k the instruction expects of that lane.
 #include "../epilogue.h"
 #include "ptx/mma.h"
 
@@ -14,6 +14,7 @@ constexpr int WARP_K = STEPS * STEP_K;
 constexpr int A_LOADS = BLOCK_M / 8;
 constexpr int B_LOADS = BLOCK_N / 8;
 constexpr int B_MMAS = WW_CEIL_DIV(BLOCK_N, 16);
+constexpr int COLUMNS = OUT_COLUMNS(BLOCK_N);  // if GATED, the up rows follow this many gate rows
 constexpr int PARTIAL_PITCH = BLOCK_N + 4;  // spreads a warp's stores over all banks
 constexpr int PARTIAL_FLOATS = BLOCK_M * PARTIAL_PITCH;
 
@@ -22,13 +23,10 @@ enum PdlTrigger { AT_START, AFTER_WAIT, AFTER_MAINLOOP };
 
 typedef float Accum[B_MMAS][A_LOADS][4];
 
-// Rows past the end repeat the last one. Their sums are never stored.
-template <int LOADS>
-WW_FUNCTION void point_at_rows(const input_t *(&pointers)[LOADS], const input_t *matrix,
-                               ww_i64 row_stride, int first, int rows) {
-#pragma unroll
-  for (int i = 0; i < LOADS; ++i)
-    pointers[i] = computed_now(matrix + min(first + 8 * i, rows - 1) * row_stride);
+// Rows past the end repeat the last one. Their accumulators are never stored.
+WW_FUNCTION int b_row_of(int tile_row, int first_n, int N) {
+  if (!GATED) return min(first_n + tile_row, N - 1);
+  return tile_row / COLUMNS * N + min(first_n + tile_row % COLUMNS, N - 1);
 }
 
 template <int LOADS>
@@ -52,7 +50,7 @@ WW_FUNCTION void multiply_step(Accum &accum, const Vector (&b_tile)[B_LOADS],
     }
 }
 
-// Lays one warp's sums out like the result.
+// Lays one warp's accumulators out like the result.
 WW_FUNCTION void store_partial(float *partial, const Accum &accum) {
   float *corner = partial + threadIdx.x % 4 * 2 * PARTIAL_PITCH + threadIdx.x % WARP / 4;
 #pragma unroll
@@ -82,31 +80,40 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
   const int warps = blockDim.x / WARP, warp = threadIdx.x / WARP;
-  // Blocks that share weights are neighbours, so that only one of them waits for memory.
+  // Blocks that share rows of B are neighbours, so that only one of them waits for memory.
   const ww_u32 row_tiles = WW_CEIL_DIV(M, BLOCK_M);
-  const int first_m = blockIdx.x % row_tiles * BLOCK_M, first_n = blockIdx.x / row_tiles * BLOCK_N;
+  const int first_m = blockIdx.x % row_tiles * BLOCK_M, first_n = blockIdx.x / row_tiles * COLUMNS;
 
   // Addresses come first, while the kernel before this one still runs.
   const int lane_row = threadIdx.x % WARP / 4, lane_k = threadIdx.x % 4 * VECTOR;
   const int first_k = warp * WARP_K + lane_k, round_k = warps * WARP_K;
   const input_t *a_rows[A_LOADS], *b_rows[B_LOADS];
-  point_at_rows(a_rows, a + first_k, a_row_stride, first_m + lane_row, M);
-  point_at_rows(b_rows, b + first_k, b_row_stride, first_n + lane_row, N);
+  WW_UNROLLED(j, A_LOADS)
+    a_rows[j] = computed_now(a + first_k + min(first_m + lane_row + 8 * j, M - 1) * a_row_stride);
+  WW_UNROLLED(i, B_LOADS)
+    b_rows[i] = computed_now(b + first_k + b_row_of(lane_row + 8 * i, first_n, N) * b_row_stride);
 
-  const int tile_row = threadIdx.x / BLOCK_N, tile_column = threadIdx.x % BLOCK_N;
+  OPEN_EPILOGUE(epilogue, M, N);
+  const int tile_row = threadIdx.x / COLUMNS, tile_column = threadIdx.x % COLUMNS;
   const int column = first_n + tile_column, rows = column < N ? min(BLOCK_M, M - first_m) : 0;
-  output_t *result = computed_now(out + (first_m + tile_row) * out_row_stride + column);
+  output_t *result = computed_now(out + (first_m + tile_row) * epilogue.out_row_stride + column);
 
   if (prefetch_bytes && first_m == 0)
 #pragma unroll 1
-    for (int n = first_n + warp; n < min(first_n + BLOCK_N, N); n += warps)
+    for (int n = first_n + warp; n < min(first_n + COLUMNS, N); n += warps) {
       prefetch_span_to_l2(b + n * b_row_stride, prefetch_bytes);
+      if (GATED) prefetch_span_to_l2(b + (N + n) * b_row_stride, prefetch_bytes);
+    }
 
   pdl_wait();
   if (pdl_trigger == AFTER_WAIT) pdl_launch_dependents();
 
-  // Loaded now and first used at the end, so that it costs no trip to memory of its own.
-  const input_t stored_bias = HAS_ADDEND ? bias[min(column, N - 1) * bias_stride] : 0;
+  // Loaded now and first used at the end, so that they cost no trip to memory of their own.
+  const Bias own_bias = load_bias(epilogue, 0, min(column, N - 1));
+  const auto residual_of = [&](int row) {
+    return row < rows ? load_residual(epilogue, first_m + row, column) : residual_t{};
+  };
+  residual_t own_residual = residual_of(tile_row);
 
   Accum accum = {};
 #pragma unroll 1
@@ -122,7 +129,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
       for (int j = 0; j < A_LOADS; ++j)
         a_tile[step][j] = load_or_zero(a_rows[j] + step * STEP_K, inside);
     }
-    __syncwarp();  // or the assembler saves registers by holding loads back behind the products
+    __syncwarp();  // or the assembler saves registers by holding loads back behind the MMAs
     advance(b_rows, round_k);
     advance(a_rows, round_k);
 #pragma unroll
@@ -132,10 +139,13 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
 
   store_partial(partials + warp * PARTIAL_FLOATS, accum);
   ww_barrier();
-  const int pass_rows = blockDim.x / BLOCK_N;
+  const int pass_rows = blockDim.x / COLUMNS;
 #pragma unroll 1
-  for (int row = tile_row; row < rows; row += pass_rows, result += pass_rows * out_row_stride) {
-    const float sum = add_partials(partials + row * PARTIAL_PITCH + tile_column, warps);
-    *result = WW_NARROW(OUTPUT, finish(sum, WW_WIDEN(INPUT, stored_bias)));
+  for (int row = tile_row; row < rows; row += pass_rows, result += pass_rows * epilogue.out_row_stride) {
+    const residual_t next_residual = residual_of(row + pass_rows);
+    const float *const partial = partials + row * PARTIAL_PITCH + tile_column;
+    const float sum = add_partials(partial, warps), up = GATED ? add_partials(partial + COLUMNS, warps) : 0;
+    *result = WW_NARROW(OUTPUT, apply_epilogue(epilogue, sum, up, own_bias, own_residual));
+    own_residual = next_residual;
   }
 }

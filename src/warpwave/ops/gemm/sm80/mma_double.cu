@@ -96,7 +96,7 @@ struct Stage {
 WW_FUNCTION void store_pair(Gemm p, int m, int n, double left, double right) {
   if (!VECTOR_STORES) store(p, m, n, left), store(p, m, n + 1, right);
   else if (m < p.M && n < p.N)
-    *(double2 *)(p.out + m * p.out_row_stride + n) = {finished(p, m, n, left), finished(p, m, n + 1, right)};
+    *(double2 *)(out_row(p, m) + n) = {finished(p, m, n, left), finished(p, m, n + 1, right)};
 }
 #endif
 

@@ -8,7 +8,7 @@ from warpwave.core import Launch, Plan, Target, choice
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.operands import Operands
-from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.tiling import SPLITS, Tiling
 
 _SIDES = (16, 32, 48, 64, 96, 128)
@@ -51,7 +51,7 @@ class MmaDouble(Tiling):
         return target.capability >= 80
 
     @classmethod
-    def candidates(cls, problem: Product, target: Target) -> Iterable[Self]:
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         for m, n, k, *block in _TILES[problem.dtype]:
             yield from cls(m, n, k, 1, *block).with_splits(problem, target)
 
@@ -59,7 +59,7 @@ class MmaDouble(Tiling):
     def threads(self) -> int:
         return 32 * self.warps_m * self.warps_n
 
-    def fits(self, problem: Product, target: Target) -> bool:
+    def fits(self, problem: Gemm, target: Target) -> bool:
         if self.m % (self.warps_m * (8 if problem.is_complex else 16)) or self.n % (
             self.warps_n * 8
         ):
@@ -70,7 +70,7 @@ class MmaDouble(Tiling):
         has_registers = self._registers(problem) <= min(256, REGISTERS_PER_SM // self.threads)
         return has_room and has_registers and super().fits(problem, target)
 
-    def gemm_time(self, problem: Product, target: Target) -> float:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
         # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
         elements = (self.warps_n + 4) * self.m + (self.warps_m + 4) * self.n
@@ -79,8 +79,8 @@ class MmaDouble(Tiling):
         resident = self._resident(problem, target)
         return self._microseconds(problem, target, k_tile_cycles, resident, self.stages - 1)
 
-    def gemm_plan(self, problem: Product, operands: Operands, target: Target) -> Plan:
-        x, weight, vector = operands.x, operands.weight, 1 if problem.is_complex else 2
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        a, b, vector = operands.a, operands.b, 1 if problem.is_complex else 2
         out = operands.out
         kernel = operands.kernel(
             "sm80/mma_double.cu",
@@ -92,20 +92,20 @@ class MmaDouble(Tiling):
             STAGES=self.stages,
             CTAS_PER_SM=self._resident(problem, target),
             VECTOR_STORES=out.col_stride == 1 and out.holds_vectors(2) and problem.N % 2 == 0,
-            A_K_MAJOR=x.is_row_major,
-            A_VECTOR=vector if x.holds_vectors(vector) else 1,
-            B_K_MAJOR=weight.is_row_major,
-            B_VECTOR=vector if weight.holds_vectors(vector) else 1,
+            A_K_MAJOR=a.is_row_major,
+            A_VECTOR=vector if a.holds_vectors(vector) else 1,
+            B_K_MAJOR=b.is_row_major,
+            B_VECTOR=vector if b.holds_vectors(vector) else 1,
         )
         blocks, shared_bytes = self._blocks(problem), self._shared_bytes(problem)
         return Plan((Launch(kernel, blocks, self.threads, operands.arguments, shared_bytes),))
 
-    def _shared_bytes(self, problem: Product) -> int:
+    def _shared_bytes(self, problem: Gemm) -> int:
         """Enough for either layout: each row or each column has a gap of up to four elements."""
         elements = sum(side * self.k + 4 * max(side, self.k) for side in (self.m, self.n))
         return self.stages * elements * itemsize(problem.dtype)
 
-    def _registers(self, problem: Product) -> int:
+    def _registers(self, problem: Gemm) -> int:
         """The accumulators, the fragments of one step, and addresses."""
         accum = self.m * self.n * itemsize(problem.dtype) // 4 // self.threads
         return (
@@ -114,7 +114,7 @@ class MmaDouble(Tiling):
             + 16
         )
 
-    def _resident(self, problem: Product, target: Target) -> int:
+    def _resident(self, problem: Gemm, target: Target) -> int:
         by_registers = REGISTERS_PER_SM // self.threads // max(self._registers(problem), 128)
         return max(1, min(by_registers, target.shared_bytes // self._shared_bytes(problem)))
 

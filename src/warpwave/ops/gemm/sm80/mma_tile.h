@@ -1,8 +1,8 @@
-// One tile of a 16-bit product on the tensor cores of sm_80 and newer.
+// One tile of a 16-bit GEMM on the tensor cores of sm_80 and newer.
 //
-// A block computes BLOCK_M by BLOCK_N of the result, and its 2 by WARPS_N warps a rectangle each.
-// Slices of 64 columns of both operands pass through a ring of STAGES buffers in shared memory.
-// Copies run STAGES - 1 slices ahead of the products, and loads into registers one step ahead.
+// A block multiplies BLOCK_M rows of A by BLOCK_N rows of B, and its 2 by WARPS_N warps a rectangle
+// each. K-tiles of 64 columns pass through STAGES pipeline stages in shared memory. `cp.async` runs
+// STAGES - 1 k-tiles ahead of the MMAs, and `ldmatrix` one step ahead.
 #pragma once
 #include "ptx/async_copy.h"
 #include "../epilogue.h"
@@ -16,7 +16,7 @@ constexpr int STEPS = BLOCK_K / 16;
 constexpr int ROW_VECTORS = BLOCK_K / VECTOR;
 constexpr int ROW_BYTES = 16 * ROW_VECTORS;
 constexpr int PASS_ROWS = THREADS / ROW_VECTORS;  // that the block copies at once
-constexpr int A_BYTES = BLOCK_M * ROW_BYTES;  // a buffer holds x, then the weights
+constexpr int A_BYTES = BLOCK_M * ROW_BYTES;  // a stage holds A, then B
 constexpr int STAGE_BYTES = (BLOCK_M + BLOCK_N) * ROW_BYTES;
 constexpr int GROUP_M = 8;
 
@@ -31,13 +31,13 @@ struct Coord {
   int m, n;
 };
 
-// Blocks go down a band of tiles before they move right, so those that run together share both
-// operands in L2.
+// Grouped rasterisation: blocks go down GROUP_M tiles before they move right, so those that run
+// together share both operands in L2.
 WW_FUNCTION Coord tile_of_block(int block, int M, int N) {
-  const int group_blocks = GROUP_M * WW_CEIL_DIV(N, BLOCK_N);
+  const int group_blocks = GROUP_M * WW_CEIL_DIV(N, OUT_COLUMNS(BLOCK_N));
   const int top = block / group_blocks * GROUP_M, within = block % group_blocks;
   const int height = min(GROUP_M, WW_CEIL_DIV(M, BLOCK_M) - top);
-  return {(top + within % height) * BLOCK_M, within / height * BLOCK_N};
+  return {(top + within % height) * BLOCK_M, within / height * OUT_COLUMNS(BLOCK_N)};
 }
 
 // The same vector of 8 consecutive rows lands in 8 different groups of banks.
@@ -45,7 +45,7 @@ WW_FUNCTION ww_u32 swizzled(int row, int vector) {
   return row * ROW_BYTES + (vector ^ (row & 7)) * 16;
 }
 
-// `slice` points at the first element. What lies beyond `rows` or `columns` becomes zero.
+// `k_tile` points at the first element. What lies beyond `rows` or `columns` becomes zero.
 template <int ROWS>
 WW_FUNCTION void copy_k_tile(ww_u32 buffer, const input_t *k_tile, ww_i64 row_stride, int rows,
                              int columns) {
@@ -57,9 +57,22 @@ WW_FUNCTION void copy_k_tile(ww_u32 buffer, const input_t *k_tile, ww_i64 row_st
                  row + below < rows && vector * VECTOR < columns ? 16 : 0);
 }
 
+// The same for a GATED B. Groups of 8 gate rows and 8 up rows alternate in the stage, which puts a
+// gate and its up in one lane's accumulators.
+WW_FUNCTION void copy_gated_k_tile(ww_u32 buffer, const input_t *gates, ww_i64 row_stride, int N,
+                                   int rows, int columns) {
+  const int row = threadIdx.x / ROW_VECTORS, vector = threadIdx.x % ROW_VECTORS;
+  const int n = row / 16 * 8 + row % 8;
+  const input_t *source = gates + (row / 8 % 2 * N + n) * row_stride + vector * VECTOR;
+#pragma unroll
+  for (int below = 0; below < BLOCK_N; below += PASS_ROWS, source += PASS_ROWS / 2 * row_stride)
+    cp_async<16>(buffer + swizzled(row, vector) + below * ROW_BYTES, source,
+                 n + below / 2 < rows && vector * VECTOR < columns ? 16 : 0);
+}
+
 WW_FUNCTION void load_fragments(Fragments &into, ww_u32 buffer, Coord warp, int step) {
   const int lane = threadIdx.x % WARP;
-  // The four matrices of x go down first, as a0 to a3. The weights' go right first, as b0 and b1.
+  // The four matrices of A go down first, as a0 to a3. Those of B go right first, as b0 and b1.
   const ww_u32 a = buffer + swizzled(warp.m + lane % 16, 2 * step + lane / 16);
   const ww_u32 b =
       buffer + A_BYTES + swizzled(warp.n + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
@@ -85,24 +98,31 @@ struct alignas(2 * sizeof(output_t)) OutputPair {
 
 // `first` is where the warp's rectangle starts in the result. One that IS_WHOLE needs no checks.
 template <bool IS_WHOLE>
-WW_FUNCTION void store_accum(const Accum &accum, Coord first, int M, int N, bool out_aligned,
-                             EPILOGUE_PARAMETERS) {
+WW_FUNCTION void store_accum(const Epilogue &e, const Accum &accum, Coord first, bool out_aligned) {
   const int lane = threadIdx.x % WARP;
 #pragma unroll
-  for (int j = 0; j < WARP_N / 8; ++j) {
-    const int column = first.n + 8 * j + lane % 4 * 2;
-    if (!IS_WHOLE && column >= N) return;
-    const bool has_right = IS_WHOLE || column + 1 < N;
-    const float left_bias = bias_at(bias, bias_stride, column);
-    const float right_bias = bias_at(bias, bias_stride, column + has_right);
+  for (int j = 0; j < WARP_N / 8; j += 1 + GATED) {
+    const int column = first.n + OUT_COLUMNS(8 * j) + lane % 4 * 2;
+    if (!IS_WHOLE && column >= e.N) return;
+    const bool has_right = IS_WHOLE || column + 1 < e.N;
+    const Bias biases[2] = {load_bias(e, 0, column), load_bias(e, 0, column + has_right)};
+    // `out` may be the residual, so the compiler moves none of these loads ahead of a store.
+    residual_t residuals[WARP_M / 8][2];
+    WW_UNROLLED(i, WARP_M / 8) WW_UNROLLED(side, 2) {
+      const int row = first.m + 8 * i + lane / 4;
+      residuals[i][side] = load_residual(e, IS_WHOLE ? row : min(row, e.M - 1), column + (side && has_right));
+    }
 #pragma unroll
     for (int i = 0; i < WARP_M / 8; ++i) {
       const int row = first.m + 8 * i + lane / 4;
-      const float *sum = accum[i / 2][j] + i % 2 * 2;
-      const OutputPair pair = {WW_NARROW(OUTPUT, finish(sum[0], left_bias)),
-                               WW_NARROW(OUTPUT, finish(sum[1], right_bias))};
-      output_t *at = out + row * out_row_stride + column;
-      if (!IS_WHOLE && row >= M) continue;
+      const auto result = [&](int side) {
+        const int at = i % 2 * 2 + side;
+        return WW_NARROW(OUTPUT, apply_epilogue(e, accum[i / 2][j][at], accum[i / 2][j + GATED][at],
+                                                biases[side], residuals[i][side]));
+      };
+      const OutputPair pair = {result(0), result(1)};
+      output_t *at = e.out + row * e.out_row_stride + column;
+      if (!IS_WHOLE && row >= e.M) continue;
       if (IS_WHOLE || (out_aligned && has_right)) {
         *(OutputPair *)at = pair;
       } else {
@@ -113,11 +133,9 @@ WW_FUNCTION void store_accum(const Accum &accum, Coord first, int M, int N, bool
   }
 }
 
-// `copy(buffer, k)` starts this thread's copies of the slice from column k on. `out` and the rest
-// are those of the whole result.
+// `copy(buffer, k)` starts this thread's copies of the k-tile from column k on.
 template <class Copier>
-WW_FUNCTION void compute_tile(Coord tile, int M, int N, int K, Copier copy, bool out_aligned,
-                              EPILOGUE_PARAMETERS) {
+WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &epilogue, bool out_aligned) {
   extern __shared__ __align__(128) char stages[];
   const int warp_index = ww_thread() / WARP;
   const Coord warp = {warp_index / WARPS_N * WARP_M, warp_index % WARPS_N * WARP_N};
@@ -143,7 +161,7 @@ WW_FUNCTION void compute_tile(Coord tile, int M, int N, int K, Copier copy, bool
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
       if (step == STEPS - 1) {
-        // One barrier says both that the next slice is there and that all have read this one.
+        // One barrier says both that the next k-tile is there and that all have read this one.
         cp_async_wait<STAGES - 2>();
         ww_barrier();
         vacant = current;
@@ -156,9 +174,9 @@ WW_FUNCTION void compute_tile(Coord tile, int M, int N, int K, Copier copy, bool
     }
   }
   pdl_launch_dependents();
-  const Coord first = {tile.m + warp.m, tile.n + warp.n};
-  if (out_aligned && first.m + WARP_M <= M && first.n + WARP_N <= N)
-    store_accum<true>(accum, first, M, N, true, bias, bias_stride, out, out_row_stride);
+  const Coord first = {tile.m + warp.m, tile.n + OUT_COLUMNS(warp.n)};
+  if (out_aligned && first.m + WARP_M <= epilogue.M && first.n + OUT_COLUMNS(WARP_N) <= epilogue.N)
+    store_accum<true>(epilogue, accum, first, true);
   else
-    store_accum<false>(accum, first, M, N, out_aligned, bias, bias_stride, out, out_row_stride);
+    store_accum<false>(epilogue, accum, first, out_aligned);
 }

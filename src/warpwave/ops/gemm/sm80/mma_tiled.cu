@@ -1,18 +1,21 @@
-// 16-bit products on the tensor cores of sm_80 and newer, for any number of rows.
+// 16-bit GEMM on the tensor cores of sm_80 and newer, for any M, and for batches.
 #include "mma_tile.h"
 
 WW_KERNEL(THREADS)
 void gemm_mma_tiled(const input_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride,
-                    int M, int N, int K, int out_aligned, EPILOGUE_PARAMETERS, ww_i64 a_batch_stride,
-                       ww_i64 b_batch_stride, ww_i64 out_batch_stride) {
-  const int item_blocks = WW_CEIL_DIV(M, BLOCK_M) * WW_CEIL_DIV(N, BLOCK_N);
+                    int M, int N, int K, int out_aligned, ww_i64 a_batch_stride,
+                    ww_i64 b_batch_stride, EPILOGUE_PARAMETERS) {
+  const int item_blocks = WW_CEIL_DIV(M, BLOCK_M) * WW_CEIL_DIV(N, OUT_COLUMNS(BLOCK_N));
   const int item = BATCHED ? ww_block() / item_blocks : 0;
-  a += item * a_batch_stride, b += item * b_batch_stride, out += item * out_batch_stride;
+  a += item * a_batch_stride, b += item * b_batch_stride;
+  residual += item * layout.residual.batch[0], out += item * layout.out.batch[0];
+  OPEN_EPILOGUE(epilogue, M, N);
   const Coord tile = tile_of_block(ww_block() - item * item_blocks, M, N);
   const auto copy = [&](ww_u32 buffer, int k) {
     copy_k_tile<BLOCK_M>(buffer, a + tile.m * a_row_stride + k, a_row_stride, M - tile.m, K - k);
-    copy_k_tile<BLOCK_N>(buffer + A_BYTES, b + tile.n * b_row_stride + k, b_row_stride,
-                         N - tile.n, K - k);
+    const input_t *const b_tile = b + tile.n * b_row_stride + k;
+    if (GATED) copy_gated_k_tile(buffer + A_BYTES, b_tile, b_row_stride, N, N - tile.n, K - k);
+    else copy_k_tile<BLOCK_N>(buffer + A_BYTES, b_tile, b_row_stride, N - tile.n, K - k);
   };
-  compute_tile(tile, M, N, K, copy, out_aligned, bias, bias_stride, out, out_row_stride);
+  compute_tile(tile, K, copy, epilogue, out_aligned);
 }

@@ -7,7 +7,7 @@ The constants are least-squares fits to 15,000 timings of 400 problems, with a m
 from typing import NamedTuple
 
 from warpwave.core import Target, ceil_div
-from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.problem import Gemm
 
 # A cluster must fit within one GPC, so large ones leave some SMs idle. These are
 # the driver's counts for the 132 of an H100, by the blocks on each and the size of the cluster.
@@ -34,7 +34,7 @@ def clusters_at_once(size: int, resident: int, target: Target) -> int:
     return max(target.compute_units * _CLUSTERS[resident][size - 1] // 132, 1)
 
 
-def split_k(work: Work, problem: Product, target: Target) -> float:
+def split_k(work: Work, problem: Gemm, target: Target) -> float:
     tiles, area = work.tiles_m * work.tiles_n, work.mma_m * work.mma_n
     at_once = clusters_at_once(work.cluster, work.resident, target)
     waves, blocks_per_sm = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
@@ -48,7 +48,7 @@ def split_k(work: Work, problem: Product, target: Target) -> float:
     return start + _slowest(2, k_tiles, *traffic) + stores + waves * reduction * (work.cluster > 1)
 
 
-def persistent(work: Work, problem: Product, target: Target) -> float:
+def persistent(work: Work, problem: Gemm, target: Target) -> float:
     tiles, area = problem.batch * work.tiles_m * work.tiles_n, work.mma_m * work.mma_n
     waves = ceil_div(tiles, clusters_at_once(work.cluster, 1, target))
     loads = 4.86e-4 * (work.rows + work.columns)
@@ -62,26 +62,28 @@ def persistent(work: Work, problem: Product, target: Target) -> float:
 
 
 def direct(
-    problem: Product, target: Target, *, m: int, n: int, warps: int, rounds: int, resident: int
+    problem: Gemm, target: Target, *, m: int, n: int, warps: int, rounds: int, resident: int
 ) -> float:
     """For mma_direct, whose warps each go to memory `rounds` times for a tile of `m` by `n`."""
     blocks_per_sm = ceil_div(ceil_div(problem.M, m) * ceil_div(problem.N, n), target.compute_units)
     # Rows of A mostly come from L1.
-    loads = blocks_per_sm * 2 * problem.K * (0.322 * min(m, problem.M) + n) / 96.4e3
+    loads = blocks_per_sm * problem.b.nbytes(problem.K) * (0.322 * min(m, problem.M) + n) / 96.4e3
     waiting = ceil_div(blocks_per_sm, resident) * (0.463 * rounds + 0.198)
-    reads = 2 * problem.N * problem.K / 3.79e6
+    reads = problem.b.nbytes(problem.N * problem.K) / 3.79e6
     reduction = blocks_per_sm * warps * (9.1e-5 * m * n + 2.53e-4)
     return 0.9 + _slowest(1.34, loads, waiting, reads) + reduction
 
 
 def _traffic(
-    work: Work, problem: Product, l2: float, reads: float, writes: float
+    work: Work, problem: Gemm, l2: float, reads: float, writes: float
 ) -> tuple[float, ...]:
     """The times of three flows, given their bytes per microsecond."""
-    loaded = 2 * problem.K * (problem.M * work.tiles_n + problem.N * work.tiles_m)
+    a_bytes = problem.a.nbytes(problem.M * problem.K)
+    b_bytes = problem.b.nbytes(problem.N * problem.K)
+    loaded = a_bytes * work.tiles_n + b_bytes * work.tiles_m
     # A lone GEMM finds A in the cache.
-    cold = 2 * problem.K * (problem.N + problem.M * (problem.batch > 1))
-    times = loaded / l2, cold / reads, 2 * problem.M * problem.N / writes
+    cold = b_bytes + a_bytes * (problem.batch > 1)
+    times = loaded / l2, cold / reads, problem.a.nbytes(problem.M * problem.out_columns) / writes
     return tuple(problem.batch * time for time in times)
 
 

@@ -3,9 +3,10 @@
 import functools
 
 from warpwave.core import Target, Variant, round_up
-from warpwave.ops.gemm.problem import Product
+from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm80.mma import MmaDirect
-from warpwave.ops.gemm.sm90.wgmma import WgmmaPersistent, WgmmaSplitK
+from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
+from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 
 # Tiles (m, n), picked greedily to lose least on the timings behind cost_model.py. With the
 # kernel that repacks operands, a weight still needs fewer than 16 for all its M.
@@ -28,8 +29,8 @@ _WGMMA_START = 0.7
 
 
 @functools.lru_cache(maxsize=4096)
-def best_default(problem: Product, target: Target) -> Variant[Product] | None:
-    costs: dict[Variant[Product], float] = {}
+def best_default(problem: Gemm, target: Target) -> Variant[Gemm] | None:
+    costs: dict[Variant[Gemm], float] = {}
     for family, tiles in _DEFAULT_TILES.items():
         for variant in family.candidates(problem, target):
             n = round_up(variant.n, 64) if family is WgmmaSplitK else variant.n

@@ -1,0 +1,86 @@
+"""What the families for sm_90a share. They load by TMA and multiply with wgmma."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from warpwave.core import Arguments, PdlOnly, Target, TensorMap, round_up
+from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.family import TensorCoreFamily
+from warpwave.ops.gemm.layouts import VECTOR, Matrix
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import Gemm
+
+FOLDER = Path(__file__).parent
+# As in pipeline.h and ptx/wgmma.h.
+BLOCK_K = 64
+ROW_BYTES = 128
+BARRIER_BYTES = 1024
+BOX_ROWS = 64
+MAX_CLUSTER = 8
+# What the driver keeps of an SM's shared memory for each block.
+_RESERVED_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class HopperFamily(TensorCoreFamily):
+    """A block multiplies at most `m` rows of A by `n` rows of B. Both families also have:
+
+    `ctas_per_sm`: how many blocks fit on an SM. With two, the next launch can start early.
+    `l2_prefetch`: the MiB of B that are prefetched into L2 while our previous kernel still runs.
+    `pdl_trigger`: how many k-tiles before a block's last load the next launch may start.
+    """
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.arch == "sm_90a"
+
+
+def shared_room(ctas_per_sm: int, target: Target) -> int:
+    """The shared memory of each block, if an SM is to hold that many."""
+    return (target.shared_bytes + _RESERVED_BYTES) // ctas_per_sm - _RESERVED_BYTES
+
+
+def width_step(problem: Gemm) -> int:
+    """A tile has a multiple of this many rows of B, so that its results are whole vectors."""
+    return VECTOR * problem.rows_per_column
+
+
+def tensor_map(
+    matrix: Matrix, problem: Gemm, rows: int, tile_rows: int, sharers: int = 1
+) -> TensorMap:
+    """Each of the blocks that share a tile copies a part of it."""
+    if matrix.col_stride == 1:
+        shape, stride, box = (rows, problem.K), matrix.row_stride, (tile_rows // sharers, BLOCK_K)
+    else:
+        shape, stride, box = (problem.K, rows), matrix.col_stride, (BLOCK_K // sharers, BOX_ROWS)
+    if not matrix.items:
+        return TensorMap(matrix.name, matrix.dtype, shape, (stride,), box)
+    # An operand that all items share is a batch of one.
+    items, item_stride = (problem.batch, matrix.items[0]) if any(matrix.items) else (1, stride)
+    return TensorMap(matrix.name, matrix.dtype, (items, *shape), (item_stride, stride), (1, *box))
+
+
+def mainloop_arguments(
+    operands: Operands,
+    maps: tuple[TensorMap, TensorMap],
+    *,
+    stages: int,
+    prefetch_bytes: int,
+    pdl_trigger: int,
+) -> Arguments:
+    """For MAINLOOP_PARAMETERS of mainloop.h. The prefetch is shared out among the rows of B."""
+    problem, a, b = operands.problem, operands.a, operands.b
+    row_bytes = problem.b.nbytes(problem.K // VECTOR * VECTOR)
+    params = packed_struct(
+        FOLDER / "mainloop.h",
+        "MainloopParams",
+        b_row_stride=b.row_stride,
+        K=problem.K,
+        stages=stages,
+        pdl_trigger=pdl_trigger,
+        up_row=problem.out_columns,
+        a_batch_step=any(a.items),
+        b_batch_step=any(b.items),
+    )
+    prefetch = PdlOnly(min(round_up(prefetch_bytes // problem.N, 256), row_bytes))
+    return *maps, b.pointer, prefetch, params

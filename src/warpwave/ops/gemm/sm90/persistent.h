@@ -1,0 +1,100 @@
+// The persistent, warp-specialised GEMM, as a template over a mainloop, a scheduler and an epilogue.
+//
+// Each CTA stays on its SM and walks through the scheduler's tiles. Two producer threads load, and
+// each consumer warpgroup multiplies 64 rows. The epilogue of one tile overlaps the mainloop of the
+// next.
+#pragma once
+#include "mainloop.h"
+#include "scheduler.h"
+#include "stores.h"
+
+template <class Mainloop> struct PersistentLaunch {
+  // Two consumer warpgroups need more registers than a CTA starts with, and take them from a third.
+  static constexpr bool TRADES_REGISTERS = Mainloop::WARPS == 8;
+  static constexpr int PRODUCER_REGISTERS = 40, CONSUMER_REGISTERS = 232;
+  static constexpr int THREADS = 32 * Mainloop::WARPS + (TRADES_REGISTERS ? 128 : 64);
+  static constexpr int CTAS_PER_SM = !TRADES_REGISTERS && Mainloop::MMA_COLUMNS <= 128 ? 2 : 1;
+};
+
+#define PERSISTENT_KERNEL(Mainloop) \
+  WW_KERNEL_SHARING(PersistentLaunch<Mainloop>::THREADS, PersistentLaunch<Mainloop>::CTAS_PER_SM)
+
+template <class Mainloop, class Scheduler>
+WW_FUNCTION void produce_tiles(const Mainloop &mainloop, const Scheduler &scheduler, Pipeline pipeline,
+                               bool is_a, int k_tiles) {
+  const auto &schedule = scheduler.schedule;
+  // CTAs along N share A, and those along M share B.
+  OperandLoader loader = mainloop.loader(
+      pipeline, is_a, is_a ? schedule.tile_m : schedule.tile_n, is_a ? scheduler.rank_n() : scheduler.rank_m(),
+      is_a ? schedule.cluster_n_bits : schedule.cluster_m_bits, scheduler.multicast_mask(is_a));
+  const int trigger = max(k_tiles - mainloop.params.pdl_trigger, 1);
+  Tile tile = scheduler.tile(scheduler.first);
+  pdl_wait();
+  for (ww_u32 index = scheduler.first; scheduler.has(index);) {
+    const int row = is_a ? tile.rows.first : tile.columns.first;
+    index += scheduler.stride;
+    mainloop.load(loader, tile.item, row, 0, trigger);
+    if (!scheduler.has(index)) pdl_launch_dependents();
+    mainloop.load(loader, tile.item, row, trigger, k_tiles);
+    if (scheduler.has(index)) tile = scheduler.tile(index);
+  }
+  // The CTA must stay until the others have made their last arrival on these barriers.
+  if (scheduler.cluster_size() > 1) loader.producer.wait_until_all_empty();
+}
+
+template <class Mainloop, class Scheduler, class TileEpilogue>
+WW_FUNCTION void consume_tiles(const Mainloop &mainloop, const Scheduler &scheduler, TileEpilogue &epilogue,
+                               Pipeline pipeline, int warp, int k_tiles) {
+  char *const buffer = shared_memory + BARRIER_BYTES + pipeline.stages * Mainloop::STAGE_BYTES +
+                       warp * TileEpilogue::CHUNK_BYTES;
+  auto consumer = mainloop.consumer(pipeline, warp, scheduler.cluster_size());
+  typename Mainloop::Mma::Accum accum;
+  if (mainloop.prefetch_bytes) {
+    const Span columns = scheduler.tile(scheduler.first).columns;
+    const int column = scheduler.shared_out_column(threadIdx.x % 32 * Mainloop::WARPS + warp);
+    if (column < columns.size) mainloop.prefetch_b(columns.first + column, 0, mainloop.prefetch_bytes);
+  }
+  if (scheduler.cluster_size() > 1) cluster_wait();
+  pdl_wait();
+
+  for (ww_u32 index = scheduler.first; scheduler.has(index); index += scheduler.stride) {
+    consumer.first_k_tile(accum);
+    int k_tile = 1;
+#pragma unroll 1
+    while (epilogue.is_pending()) {
+      if (k_tile < k_tiles) consumer.next_k_tile(accum), ++k_tile;
+      epilogue.store_chunk(buffer);
+    }
+    epilogue.start_loads(scheduler.tile(index), warp);
+#pragma unroll 2
+    for (; k_tile < k_tiles; ++k_tile) consumer.next_k_tile(accum);
+    const Tile tile = scheduler.tile(index);
+    epilogue.locate(tile, warp);
+    consumer.finish(accum);
+    epilogue.apply(accum, tile, warp);
+  }
+  while (epilogue.is_pending()) epilogue.store_chunk(buffer);
+}
+
+template <class Mainloop, class Scheduler, class TileEpilogue>
+WW_FUNCTION void persistent_gemm(const Mainloop &mainloop, const Scheduler &scheduler, TileEpilogue &epilogue) {
+  typedef PersistentLaunch<Mainloop> Launch;
+  constexpr int WARPS = Mainloop::WARPS;
+  // A CTA starts only as the last launch's leaves, so all up to the first load is waited for.
+  const int warp = warp_index(), k_tiles = WW_CEIL_DIV(mainloop.params.K, BLOCK_K);
+  const Pipeline pipeline = {mainloop.params.stages, Mainloop::STAGE_BYTES};
+  if (warp == WARPS && elect_one_lane()) mainloop.prefetch_maps();
+  pipeline.init_barriers(WARPS / 4 * scheduler.cluster_size());
+  __syncthreads();
+  if (scheduler.cluster_size() > 1) cluster_arrive();
+
+  if (warp >= WARPS) {
+    if constexpr (Launch::TRADES_REGISTERS) setmaxnreg_dec<Launch::PRODUCER_REGISTERS>();
+    if (scheduler.cluster_size() > 1) cluster_wait();
+    if (warp > WARPS + 1 || !elect_one_lane()) return;
+    produce_tiles(mainloop, scheduler, pipeline, warp > WARPS, k_tiles);
+  } else {
+    if constexpr (Launch::TRADES_REGISTERS) setmaxnreg_inc<Launch::CONSUMER_REGISTERS>();
+    consume_tiles(mainloop, scheduler, epilogue, pipeline, warp, k_tiles);
+  }
+}

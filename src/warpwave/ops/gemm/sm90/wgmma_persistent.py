@@ -1,0 +1,202 @@
+"""The family for large M on Hopper."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from warpwave.core import (
+    Argument,
+    Int32,
+    Kernel,
+    Launch,
+    Plan,
+    Target,
+    TensorMap,
+    ceil_div,
+    choice,
+    round_up,
+)
+from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.layouts import Matrix
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
+from warpwave.ops.gemm.sm90 import cost_model
+from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
+from warpwave.ops.gemm.sm90.family import (
+    BARRIER_BYTES,
+    BLOCK_K,
+    BOX_ROWS,
+    FOLDER,
+    MAX_CLUSTER,
+    ROW_BYTES,
+    HopperFamily,
+    mainloop_arguments,
+    shared_room,
+    tensor_map,
+    width_step,
+)
+
+
+@dataclass(frozen=True)
+class WgmmaPersistent(HopperFamily):
+    """Persistent CTAs, in clusters of `cluster_m` by `cluster_n` that multicast their loads.
+
+    Only `m` and `n` select the compiled kernel.
+    """
+
+    family: ClassVar[str] = "wgmma_persistent"
+    batch_axes: ClassVar[int] = 1
+
+    m: int = choice(64, 128)
+    n: int = choice(*range(32, 257, 16))
+    cluster_m: int = choice(1, 2, 4)
+    cluster_n: int = choice(1, 2, 4)
+    group_m: int = choice(8, 16, 32)  # rows of tiles that are finished before the next ones start
+    ctas_per_sm: int = choice(1, 2)
+    l2_prefetch: int = choice(0, 2, 4, 8)
+    pdl_trigger: int = choice(4, 8, 16, 64)
+
+    @classmethod
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
+        if problem.M <= 32 and problem.batch == 1:
+            return
+        shapes = (cls.space()[name] for name in ("m", "n", "cluster_m", "cluster_n", "ctas_per_sm"))
+        for m, n, cluster_m, cluster_n, ctas_per_sm in itertools.product(*shapes):
+            if m * (cluster_m - 1) < problem.M and (n - 16) * cluster_n < max(problem.N, 32):
+                yield cls(m, n, cluster_m, cluster_n, 16, ctas_per_sm, 2, 8)
+
+    @property
+    def _cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    def _memory(self, target: Target) -> tuple[int, int]:
+        """The count of stages, and the bytes of shared memory."""
+        stage, fixed = (self.m + self.n) * ROW_BYTES, BARRIER_BYTES + self.m * ROW_BYTES
+        stages = (shared_room(self.ctas_per_sm, target) - fixed) // stage
+        return stages, fixed + stages * stage
+
+    def _tiles(self, problem: Gemm) -> tuple[int, int]:
+        """Along M and N, counting the tiles of one cluster as one."""
+        rows, columns = self.m * self.cluster_m, self.n * self.cluster_n
+        return ceil_div(problem.M, rows), ceil_div(problem.N, columns)
+
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        # Two large blocks lack the registers, and two in clusters vary by half from graph to graph.
+        if self.ctas_per_sm > 1 and (self.m > 64 or self.n > 128 or self._cluster > 1):
+            return False
+        if self.n % (2 * width_step(problem)):  # stmatrix takes two vectors of each row
+            return False
+        tiles_m, tiles_n = self._tiles(problem)
+        has_cluster = self._cluster <= min(MAX_CLUSTER, target.compute_units)
+        in_grid = has_cluster and problem.batch * tiles_m * tiles_n < 2**31
+        return problem.K > 0 and in_grid and self._memory(target)[0] >= 2
+
+    def fuses_gate(self, problem: Gemm) -> bool:
+        return not self._mn_major(problem)[1]
+
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
+        rows = {"a": problem.M, "b": problem.N}.get(role)
+        if rows and matrix.col_stride != 1 and self._mn_major(problem)[role == "b"]:
+            is_forward = matrix.col_stride >= rows and min(matrix.items, default=0) >= 0
+            return matrix.transposed().aligned and is_forward
+        return super().takes(role, matrix, problem)
+
+    def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
+        """Whether A and B are loaded as MN-major operands."""
+        is_whole = self.n % BOX_ROWS == 0
+        return problem.a.layout == "columns", problem.b.layout == "columns" and is_whole
+
+    def work(self, problem: Gemm, target: Target) -> Work:
+        tiles_m, tiles_n = self._tiles(problem)
+        a_mn_major, b_mn_major = self._mn_major(problem)
+        # Tiles of even size, of which each block of a cluster can load an equal part.
+        rows = round_up(ceil_div(problem.M, tiles_m * self.cluster_m), self.cluster_n)
+        columns = round_up(ceil_div(problem.N, tiles_n * self.cluster_n), width_step(problem))
+        return Work(
+            tiles_m=tiles_m,
+            tiles_n=tiles_n,
+            cluster=self._cluster,
+            resident=self.ctas_per_sm,
+            k_tiles=ceil_div(problem.K, BLOCK_K),
+            stages=self._memory(target)[0],
+            mma_m=self.m,
+            mma_n=self.n,
+            rows=self.m if a_mn_major else rows,
+            columns=self.n if b_mn_major else columns,
+        )
+
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
+        return cost_model.persistent(self.work(problem, target), problem, target)
+
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        a, b, work = operands.a, operands.b, self.work(problem, target)
+        kernel = operands.kernel(
+            "sm90/wgmma_persistent.cu",
+            BLOCK_M=self.m,
+            BLOCK_N=self.n,
+            BATCHED=problem.batch > 1,
+            A_MN_MAJOR=a.col_stride != 1,
+            B_MN_MAJOR=b.col_stride != 1,
+            RESIDUAL_PAIRS=_residual_has_pairs(operands),
+        )
+        maps = (
+            tensor_map(a, problem, problem.M, work.rows, self.cluster_n),
+            tensor_map(
+                b, problem, problem.N, work.columns // problem.rows_per_column, self.cluster_m
+            ),
+        )
+        return self.launch(kernel, operands, maps, target)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        operands: Operands,
+        maps: tuple[TensorMap, TensorMap],
+        target: Target,
+        *own_mainloop_arguments: Argument,
+    ) -> Plan:
+        """For any kernel that is built on persistent.h. A box is a block's part of a tile."""
+        problem = operands.problem
+        work, (stages, shared_bytes) = self.work(problem, target), self._memory(target)
+        can_prefetch = problem.batch == 1 and operands.b.col_stride == 1
+        mainloop = mainloop_arguments(
+            operands,
+            maps,
+            stages=stages,
+            prefetch_bytes=self.l2_prefetch * 2**20 * can_prefetch,
+            pdl_trigger=self.pdl_trigger,
+        )
+        tiles = problem.batch * work.tiles_m * work.tiles_n
+        group_m = min(ceil_div(self.group_m, self.cluster_m), work.tiles_m)
+        schedule = packed_struct(
+            FOLDER / "scheduler.h",
+            "PersistentSchedule",
+            item_tiles=work.tiles_m * work.tiles_n,
+            group_tiles=group_m * work.tiles_n,
+            group_m=group_m,
+            last_group_m=work.tiles_m % group_m or group_m,
+            tiles=tiles,
+            M=problem.M,
+            N=problem.out_columns,
+            tile_m=work.rows,
+            tile_n=work.columns // problem.rows_per_column,
+            cluster_m_bits=self.cluster_m.bit_length() - 1,
+            cluster_n_bits=self.cluster_n.bit_length() - 1,
+        )
+        arguments = (
+            *(*mainloop, *own_mainloop_arguments, schedule),
+            *(Int32(operands.out.aligned), *operands.epilogue_arguments),
+        )
+        waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
+        # No more blocks than the waves need: the rest would only share the power and the cache.
+        blocks, threads = ceil_div(tiles, waves) * self._cluster, 384 if self.m == 128 else 192
+        launch = Launch(kernel, blocks, threads, arguments, shared_bytes, self._cluster, pdl=True)
+        return Plan((launch,))
+
+
+def _residual_has_pairs(operands: Operands) -> bool:
+    residual = operands.residual
+    if residual is None or residual.dtype not in NARROW_TYPES or operands.problem.out_columns % 2:
+        return False
+    return residual.col_stride == 1 and residual.holds_vectors(2)

@@ -1,0 +1,180 @@
+"""The family for small and medium M on Hopper."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from warpwave.core import (
+    Int32,
+    Launch,
+    Plan,
+    Target,
+    TensorMap,
+    ceil_div,
+    choice,
+    round_up,
+)
+from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.family import SMALL_B
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import Gemm
+from warpwave.ops.gemm.sm90 import cost_model
+from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
+from warpwave.ops.gemm.sm90.family import (
+    BARRIER_BYTES,
+    BLOCK_K,
+    FOLDER,
+    MAX_CLUSTER,
+    ROW_BYTES,
+    HopperFamily,
+    mainloop_arguments,
+    shared_room,
+    tensor_map,
+    width_step,
+)
+
+_MAX_STAGES = 32
+_GATE_GROUP = 8  # as in SwappedMainloop
+
+
+@dataclass(frozen=True)
+class WgmmaSplitK(HopperFamily):
+    """A cluster of `split_k` blocks splits the K of each tile.
+
+    Only `m`, and whether `n` passes 64, select the compiled kernel.
+    """
+
+    family: ClassVar[str] = "wgmma_splitk"
+
+    m: int = choice(8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
+    n: int = choice(*range(8, 129, 8))
+    split_k: int = choice(*range(1, MAX_CLUSTER + 1))
+    ctas_per_sm: int = choice(1, 2)
+    l2_prefetch: int = choice(0, 2, 4, 8, 16)
+    pdl_trigger: int = choice(4, 8, 16, 64)
+
+    @classmethod
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
+        heights, step = cls.space()["m"], width_step(problem)
+        tallest = next((m for m in heights if m >= problem.M), heights[-1])
+        pdl_trigger = 64 if problem.N * problem.K < SMALL_B else 8
+        for m, split, ctas_per_sm in itertools.product(heights, cls.space()["split_k"], (1, 2)):
+            if not tallest // 16 <= m <= tallest:
+                continue
+            widths = {64, 128}
+            # The narrowest tiles that still leave one or two blocks for each SM.
+            for resident in range(1, ctas_per_sm + 1):
+                clusters = clusters_at_once(split, resident, target)
+                if columns := clusters // ceil_div(problem.M, m):
+                    widths.add(min(round_up(ceil_div(problem.N, columns), step), 128))
+            for n in sorted(widths):
+                if n < problem.N + step or n == min(widths):
+                    yield cls(m, n, split, ctas_per_sm, 4, pdl_trigger)
+
+    @property
+    def _warpgroups(self) -> int:
+        return ceil_div(self.n, 64)
+
+    def _tiles(self, problem: Gemm) -> tuple[int, int]:
+        return ceil_div(problem.M, self.m), ceil_div(problem.N, self.n)
+
+    def _k_tiles(self, problem: Gemm) -> int:
+        return ceil_div(problem.K, BLOCK_K * self.split_k)
+
+    def _memory(self, problem: Gemm, target: Target) -> tuple[int, int, int]:
+        """The stages, the DSMEM reduction buffer's offset, and the bytes of shared memory."""
+        room = shared_room(self.ctas_per_sm, target)
+        stage = (self._width(problem) + self.m) * ROW_BYTES
+        overread = max(64 * self._warpgroups * ROW_BYTES - stage, 0)
+        fragments = self._warpgroups * self.m // 2
+        buffer = round_up(fragments, self.split_k) * 512 if self.split_k > 1 else 0
+        # A large buffer takes the place of the stages instead of crowding them out.
+        own_buffer = buffer if buffer <= room // 6 else 0
+        free = room - BARRIER_BYTES - overread - own_buffer
+        stages = min(free // stage, self._k_tiles(problem), _MAX_STAGES)
+        end = BARRIER_BYTES + stages * stage + overread
+        start = end if own_buffer else BARRIER_BYTES
+        return stages, start, max(end, start + buffer)
+
+    def _width(self, problem: Gemm) -> int:
+        return min(self.n, round_up(problem.N, width_step(problem)))
+
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        tiles_m, tiles_n = self._tiles(problem)
+        if self.split_k > ceil_div(problem.K, BLOCK_K) or tiles_m * tiles_n * self.split_k >= 2**31:
+            return False
+        if self.ctas_per_sm > 1 and self.m > 128:  # two such blocks lack the registers
+            return False
+        if problem.epilogue.is_gated and (
+            self.n % (2 * _GATE_GROUP) or problem.N % (2 * _GATE_GROUP)
+        ):
+            return False
+        stages, _, nbytes = self._memory(problem, target)
+        return stages >= min(2, self._k_tiles(problem)) and nbytes <= target.shared_bytes
+
+    def work(self, problem: Gemm, target: Target) -> Work:
+        stages, reduction_offset, nbytes = self._memory(problem, target)
+        tiles_m, tiles_n = self._tiles(problem)
+        return Work(
+            tiles_m=tiles_m,
+            tiles_n=tiles_n,
+            cluster=self.split_k,
+            resident=2 if self.m <= 128 and nbytes <= shared_room(2, target) else 1,
+            k_tiles=self._k_tiles(problem),
+            stages=stages,
+            mma_m=64 * self._warpgroups,
+            mma_n=self.m,
+            rows=ceil_div(problem.M, tiles_m),
+            columns=self._width(problem),
+            reduces_in_stages=self.split_k > 1 and reduction_offset == BARRIER_BYTES,
+        )
+
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
+        return cost_model.split_k(self.work(problem, target), problem, target)
+
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        kernel = operands.kernel(
+            "sm90/wgmma_splitk.cu", BLOCK_M=self.m, WARPGROUPS=self._warpgroups
+        )
+        stages, reduction_offset, shared_bytes = self._memory(problem, target)
+        tiles_m, tiles_n = self._tiles(problem)
+        rows, width = ceil_div(problem.M, tiles_m), self._width(problem)
+        mainloop = mainloop_arguments(
+            operands,
+            (tensor_map(operands.a, problem, problem.M, rows), _b_map(operands, width)),
+            stages=stages,
+            prefetch_bytes=self.l2_prefetch * 2**20 // self.split_k,
+            pdl_trigger=self.pdl_trigger,
+        )
+        schedule = packed_struct(
+            FOLDER / "scheduler.h",
+            "SplitKSchedule",
+            split_k=self.split_k,
+            tiles_m=tiles_m,
+            M=problem.M,
+            N=problem.out_columns,
+            tile_m=rows,
+            tile_n=width // problem.rows_per_column,
+        )
+        arguments = (
+            *(*mainloop, schedule, Int32(reduction_offset)),
+            *(Int32(operands.out.aligned), *operands.epilogue_arguments),
+        )
+        blocks, threads = tiles_m * tiles_n * self.split_k, 128 * self._warpgroups + 64
+        return Plan((Launch(kernel, blocks, threads, arguments, shared_bytes, self.split_k, True),))
+
+
+def _b_map(operands: Operands, tile_rows: int) -> TensorMap:
+    problem, b = operands.problem, operands.b
+    if not problem.epilogue.is_gated:
+        return tensor_map(b, problem, problem.N, tile_rows)
+    # Groups of gate rows alternate with their groups of up rows.
+    gates, stride = problem.out_columns, b.row_stride
+    return TensorMap(
+        b.name,
+        b.dtype,
+        shape=(gates // _GATE_GROUP, 2, _GATE_GROUP, problem.K),
+        strides=(_GATE_GROUP * stride, gates * stride, stride),
+        box=(tile_rows // (2 * _GATE_GROUP), 2, _GATE_GROUP, BLOCK_K),
+    )
