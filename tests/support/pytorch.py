@@ -22,11 +22,16 @@ def operands(place, rows=(5,), n=24, k=32, dtype=torch.bfloat16, grad=False):
     return [t.to(dtype).requires_grad_(grad) for t in (x, weight, bias)]
 
 
-def exact(x, weight, bias=None, activation=None):
-    sums = x.double() @ weight.double().t()
+def exact(x, weight, bias=None, residual=None, *, activation=None, gated=False):
+    values = x.double() @ weight.double().t()
     if bias is not None:
-        sums = sums + bias.double()
-    return getattr(F, activation)(sums) if activation else sums
+        values = values + bias.double()
+    values, up = values.chunk(2, -1) if gated else (values, 1)
+    if activation == "gelu_tanh":
+        values = F.gelu(values, approximate="tanh")
+    elif activation:
+        values = getattr(F, activation)(values)
+    return values * up + (0 if residual is None else residual.double())
 
 
 def assert_rounded(result, expected):

@@ -32,7 +32,7 @@ def test_one_graph_serves_every_m_with_its_gradients(place, backend):
     for m in (5, 8, 19):
         inputs = operands(place, (m,), grad=True)
         result = compiled(*inputs)
-        assert_rounded(result, exact(*inputs, "silu"))
+        assert_rounded(result, exact(*inputs, activation="silu"))
         expected = torch.autograd.grad(layer(*inputs).sum(), inputs)
         torch.testing.assert_close(torch.autograd.grad(result.sum(), inputs), expected)
     assert (backend.frame_count, calls_of_ours(backend)) == (1, 1)

@@ -1,5 +1,6 @@
 """`ww.linear` inside PyTorch: autograd, autocast, the operator and tensor subclasses."""
 
+import functools
 import weakref
 
 import pytest
@@ -13,6 +14,7 @@ import warpwave as ww
 import warpwave.torch
 from tests.support.pytorch import assert_rounded, exact, operands
 from tests.support.pytorch import place as place
+from warpwave.ops.gemm.epilogue import ACTIVATIONS
 from warpwave.runtime import dispatch
 
 
@@ -20,23 +22,51 @@ def gradients(function, inputs, seed):
     return torch.autograd.grad(function(*inputs), [t for t in inputs if t.requires_grad], seed)
 
 
-def assert_gradients(inputs, activation=None, out_dtype=None):
-    def ours(*tensors):
-        return ww.linear(*tensors, activation=activation, out_dtype=out_dtype)
+def assert_gradients(inputs, out_dtype=None, wrap=lambda function: function, **options):
+    @wrap
+    def ours(x, weight, bias=None, residual=None):
+        return ww.linear(x, weight, bias, residual=residual, out_dtype=out_dtype, **options)
 
     seed = torch.randn_like(ours(*inputs))
     wide = [t.detach().double().requires_grad_(t.requires_grad) for t in inputs]
-    expected = gradients(lambda *t: exact(*t, activation=activation), wide, seed.double())
-    for found, wanted in zip(gradients(ours, inputs, seed), expected, strict=True):
-        assert found.dtype == inputs[0].dtype
+    expected = gradients(lambda *t: exact(*t, **options), wide, seed.double())
+    types = [t.dtype for t in inputs if t.requires_grad]
+    for found, wanted, dtype in zip(gradients(ours, inputs, seed), expected, types, strict=True):
+        assert found.dtype == dtype
         slack = torch.finfo(found.dtype).eps * wanted.abs().max().item()
         torch.testing.assert_close(found.double(), wanted, rtol=0, atol=slack)
 
 
 @pytest.mark.parametrize("out_dtype", [None, torch.float32])
-@pytest.mark.parametrize("activation", [None, "relu", "gelu", "silu"])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_gradients_match_float64(place, activation, out_dtype):
-    assert_gradients(operands(place, (2, 4), grad=True), activation, out_dtype)
+    assert_gradients(operands(place, (2, 4), grad=True), out_dtype, activation=activation)
+
+
+@pytest.mark.parametrize(
+    ("activation", "gated"), [("relu", False), *((name, True) for name in ACTIVATIONS)]
+)
+def test_gradients_through_a_gate_and_a_residual(place, activation, gated):
+    residual = torch.randn(2, 4, 12 if gated else 24, device=place, requires_grad=True)
+    inputs = [*operands(place, (2, 4), grad=True), residual]
+    assert_gradients(inputs, activation=activation, gated=gated)
+    assert_gradients([*(t.detach() for t in inputs[:3]), residual], gated=gated)
+
+
+def test_compiled_gradients_through_a_gate_and_a_residual(place):
+    torch.compiler.reset()
+    inputs = [*operands(place, grad=True), torch.randn(5, 12, device=place, requires_grad=True)]
+    compiled = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
+    assert_gradients(inputs, wrap=compiled, activation="silu", gated=True)
+
+
+def test_the_residual_is_not_saved_for_the_backward_pass(place):
+    x, weight, _ = operands(place, grad=True)
+    residual = x.new_ones(5, 24)
+    result = ww.linear(x, weight, residual=residual)
+    residual.zero_()
+    result.sum().backward()
+    assert_rounded(x.grad, weight.double().sum(0).expand_as(x))
 
 
 def test_gradients_of_unusual_operands(place):
@@ -130,6 +160,33 @@ def test_autocast_casts_as_for_torch(place, dtype, grad):
         result.sum().backward()
         expected = x.to(dtype).float().sum(0).expand_as(weight)
         torch.testing.assert_close(weight.grad, expected, rtol=2**-7, atol=1e-3)
+
+
+def test_autocast_leaves_a_float32_residual_unrounded(place):
+    x, weight, _ = operands(place, dtype=torch.float32)
+    stream = 1000 + torch.rand(5, 24, device=place)
+    expected = exact(x.bfloat16(), weight.bfloat16(), None, stream)
+    with torch.autocast(place.type, torch.bfloat16):
+        assert ww.linear(x, weight, residual=stream, out_dtype="float32", out=stream) is stream
+    torch.testing.assert_close(stream.double(), expected, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_warm_call_may_update_its_residual_but_not_overlap_it(place, compiled):
+    def update(x, weight, residual, out):
+        return ww.linear(x, weight, residual=residual, out=out)
+
+    x, weight, _ = operands(place)
+    memory = torch.randn(6, 24, device=place).bfloat16()
+    torch.compiler.reset()
+    call = torch.compile(update, backend="aot_eager", fullgraph=True) if compiled else update
+    for _ in range(2):
+        stream = memory[:5]
+        expected = exact(x, weight, None, stream)
+        call(x, weight, stream, stream)
+        assert_rounded(stream, expected)
+    with pytest.raises(ValueError, match="residual"):
+        update(x, weight, memory[1:], memory[:5])
 
 
 def test_autocast_leaves_float64_and_the_vendors_float32_alone(place):

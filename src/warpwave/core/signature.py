@@ -35,6 +35,7 @@ class Input:
     name: str
     optional: bool = False
     may_be_out: bool = False  # whether the very same array may be passed as `out`
+    follows_autocast: bool = False
 
     @property
     def default(self) -> Any:
@@ -76,10 +77,9 @@ class Signature:
         added: Sequence[Parameter] = (),
         outputs: tuple[str, ...] = ("out",),
         shape: ShapeRule,
-        follows_autocast: bool = False,
     ) -> None:
         self.released, self.added = (*positional, *keywords), tuple(added)
-        self.outputs, self._shape, self.follows_autocast = outputs, shape, follows_autocast
+        self.outputs, self._shape = outputs, shape
         parameters = (*self.released, *added)
         self.inputs = tuple(one for one in parameters if isinstance(one, Input))
         self.options = tuple(one for one in parameters if isinstance(one, Option))

@@ -20,9 +20,10 @@ def autocast_type(tensor: torch.Tensor) -> torch.dtype:
 
 
 def cast_inputs(op: AnyOp, arrays: Arrays) -> Arrays:
-    if not (op.signature.follows_autocast and is_any_autocast_enabled()):
+    if not is_any_autocast_enabled():
         return arrays
-    return tuple([array if array is None else cast(array) for array in arrays])
+    pairs = zip(op.signature.inputs, arrays, strict=True)
+    return tuple([cast(a) if a is not None and one.follows_autocast else a for one, a in pairs])
 
 
 def cast(tensor: torch.Tensor) -> Any:

@@ -1,7 +1,7 @@
 """The gradient formulas. An operation without one refuses arguments that need a gradient."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 import torch
@@ -14,13 +14,14 @@ Arguments = dict[str, Any]
 
 class Gradient(NamedTuple):
     # Takes the arguments, the result or None, its gradient and the names of the inputs that need
-    # one. Returns their gradients.
-    backward: Callable[[Arguments, Any, torch.Tensor, Collection[str]], dict[str, torch.Tensor]]
+    # one. Returns their gradients, which autograd converts to the inputs' types.
+    backward: Callable[[Arguments, Any, torch.Tensor, Set[str]], dict[str, torch.Tensor]]
     needs_result: Callable[[Arguments], bool]
+    saved: tuple[str, ...]  # the inputs that `backward` reads
 
 
 def _linear(
-    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Collection[str]
+    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
 ) -> dict[str, torch.Tensor]:
     x, weight, bias, activation = (arguments[n] for n in ("x", "weight", "bias", "activation"))
     m, n, k = math.prod(x.shape[:-1]), math.prod(weight.shape[:-1]), x.shape[-1]
@@ -31,12 +32,20 @@ def _linear(
     # A gradient of another type would lose range or precision as the operands' type.
     accumulator_type = torch.promote_types(x.dtype, torch.float32)
     working_type = x.dtype if grad.dtype == x.dtype else accumulator_type
-    if activation == "relu":
+    grads = {"residual": grad}
+    if needed == grads.keys():
+        return grads
+    if result is not None:
         grad = grad.masked_fill(result <= 0, 0)
-    elif activation:
+    elif activation or arguments["gated"]:
         # The forward pass never stores its accumulators, so recompute them.
         accumulators = linear(x, weight, bias, None, accumulator_type, *placement)
-        grad = grad * _slope(activation, accumulators)
+        if arguments["gated"]:
+            gate, up = accumulators.chunk(2, -1)
+            to_gate = _through(activation, gate, grad * up)
+            grad = torch.cat([to_gate, grad * _activated(activation, gate)], -1)
+        else:
+            grad = _through(activation, accumulators, grad)
     grad = grad.reshape(m, n)
 
     def matmul(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -45,7 +54,7 @@ def _linear(
         with no_autocast():
             return (left @ right.float()).to(x.dtype)
 
-    grads, rounded = {}, grad.to(working_type)
+    rounded = grad.to(working_type)
     if "x" in needed:
         grads["x"] = matmul(rounded, weight.reshape(n, k)).reshape(x.shape)
     if "weight" in needed:
@@ -55,13 +64,28 @@ def _linear(
     return grads
 
 
-def _slope(activation: str, values: torch.Tensor) -> torch.Tensor:
-    if activation in ("gelu", "gelu_tanh"):
-        form = "none" if activation == "gelu" else "tanh"
-        return torch.ops.aten.gelu_backward(torch.ones_like(values), values, approximate=form)
-    # Spelt out, because aten.silu_backward has no derivative of its own.
-    sigmoid = values.sigmoid()
-    return sigmoid * (1 + values * (1 - sigmoid))
+def _activated(activation: str | None, values: torch.Tensor) -> torch.Tensor:
+    if activation == "gelu_tanh":
+        return torch.nn.functional.gelu(values, approximate="tanh")
+    return getattr(torch.nn.functional, activation)(values) if activation else values
 
 
-GRADIENTS = {"linear": Gradient(_linear, lambda arguments: arguments["activation"] == "relu")}
+def _through(activation: str | None, values: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
+    """The gradient of `values`, given that of their activations."""
+    if activation == "relu":
+        return grad.masked_fill(values <= 0, 0)
+    if activation == "silu":  # spelt out, because aten.silu_backward has no derivative of its own
+        sigmoid = values.sigmoid()
+        return grad * sigmoid * (1 + values * (1 - sigmoid))
+    if activation:
+        form = {"gelu": "none", "gelu_tanh": "tanh"}[activation]
+        return torch.ops.aten.gelu_backward(grad.to(values.dtype), values, approximate=form)
+    return grad
+
+
+def _ends_in_relu(arguments: Arguments) -> bool:
+    is_last = not arguments["gated"] and arguments["residual"] is None
+    return arguments["activation"] == "relu" and is_last
+
+
+GRADIENTS = {"linear": Gradient(_linear, _ends_in_relu, saved=("x", "weight", "bias"))}

@@ -81,7 +81,8 @@ class Operator:
     def save(self, ctx: Any, arguments: Arguments, result: torch.Tensor) -> None:
         assert self.gradient
         kept = result if self.gradient.needs_result(arguments) else None
-        ctx.save_for_backward(kept, *map(arguments.pop, self.op.inputs))
+        inputs = {name: arguments.pop(name) for name in self.op.inputs}
+        ctx.save_for_backward(kept, *(inputs[name] for name in self.gradient.saved))
         ctx.other_arguments = arguments
 
     def differentiate(
@@ -90,7 +91,7 @@ class Operator:
         """`names` are those of the forward call's arguments, which may have left out the last."""
         assert self.gradient
         result, *arrays = ctx.saved_tensors
-        arguments = ctx.other_arguments | dict(zip(self.op.inputs, arrays, strict=True))
+        arguments = ctx.other_arguments | dict(zip(self.gradient.saved, arrays, strict=True))
         wanted = list(zip(names, ctx.needs_input_grad, strict=False))
         needed = {name for name, is_needed in wanted if is_needed}
         grads = self.gradient.backward(arguments, result, grad, needed)

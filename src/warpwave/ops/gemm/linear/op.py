@@ -82,9 +82,9 @@ class _Policy(GemmPolicy[LinearProblem]):
 class Linear(_Policy, GemmOp[LinearProblem]):
     name = "linear"
     signature = Signature(
-        Input("x"),
-        Input("weight"),
-        Input("bias", optional=True),
+        Input("x", follows_autocast=True),
+        Input("weight", follows_autocast=True),
+        Input("bias", optional=True, follows_autocast=True),
         keywords=(
             Option("activation", kinds.one_of(*ACTIVATIONS), None),
             Option("out_dtype", kinds.DTYPE, None),
@@ -94,7 +94,6 @@ class Linear(_Policy, GemmOp[LinearProblem]):
             Input("residual", optional=True, may_be_out=True),
         ),
         shape=_result,
-        follows_autocast=True,
     )
     typical = LinearProblem(16, 4096, 4096)
 
