@@ -7,6 +7,7 @@ import pytest
 from tests.support.cli import json_rows, warpwave
 from tests.support.shape_files import problems, read  # noqa: F401
 from warpwave.formats.shapes.reader import InputTime
+from warpwave.formats.tables.native import csv_text
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 
@@ -42,12 +43,30 @@ UNDERSTOOD = {
     "a_dtype=fp16 b_dtype=fp16 c_dtype=fp32": LinearProblem(*SIZES, "float16", "float32"),
     "Precision=FP32": LinearProblem(*SIZES, "float32"),
     "activation_type=relu": LinearProblem(*SIZES, activation="relu"),
+    "activation_type=gelu": LinearProblem(*SIZES, activation="gelu_tanh"),
+    "activation=gelu": LinearProblem(*SIZES, activation="gelu"),
+    "gated=yes activation=silu": LinearProblem(*SIZES, activation="silu", gated=True),
+    "Residual=1": LinearProblem(*SIZES, residual=True),
 }
 
 
 @pytest.mark.parametrize("columns", UNDERSTOOD)
 def test_a_column_that_changes_the_problem_is_read(read, columns):
     assert problems(read(listing(columns))) == [UNDERSTOOD[columns]]
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        LinearProblem(*SIZES, "float16", "float32", True, "relu", "strided", "columns", True, True),
+        GemmProblem(*SIZES, "complex64", "C", "R", 3, "beta"),
+    ],
+    ids=str,
+)
+def test_every_field_of_a_gemm_is_read(read, problem):
+    fields, defaults = problem.fields(), type(problem)(*SIZES).fields()
+    assert [name for name in fields if fields[name] == defaults[name]] == ["op", "M", "N", "K"]
+    assert problems(read(csv_text(list(fields), [fields]))) == [problem]
 
 
 REFUSED = {
@@ -60,6 +79,7 @@ REFUSED = {
     "B=4 batch=2": "given two ways",
     "op=linear batch=4": "linear does not take a batch of 4",
     "op=gemm activation=relu": "gemm does not take the activation relu",
+    "op=gemm gated=1 residual=1": "gemm does not take a gate, a residual",
     "op=gemm out_dtype=bf16": "gemm does not take a result of another type",
     "trans_a=T x_layout=rows": "contradict",
     "dtype=bf16 kernelName=a8w8_rowwise_64x16": "going by kernelName, this is a8w8",
@@ -70,7 +90,7 @@ REFUSED = {
 UNKNOWN = (
     "batch_size=8 BatchSize=8 quant=fp8 quantized=1 q_type=per_Token layout=NT lda=9000 a_t=false"
     " transposed=no groups=4 group_size=128 num_experts=8 top_k=2 x_scale=row w_bits=4 has_bias=1"
-    " act=gelu sparsity=0.5 type=fp8 kv_dtype=e3m2 zero_point=1 stride_b=0.5"
+    " act=gelu sparsity=0.5 type=fp8 kv_dtype=e3m2 zero_point=1 stride_b=0.5 is_gated=1"
 )
 for pair in UNKNOWN.split():
     REFUSED[pair] = f"{pair}: this seems to change the problem"

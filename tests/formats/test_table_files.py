@@ -10,7 +10,7 @@ import pytest
 import warpwave as ww
 from tests.support.cli import json_rows, result_for, warpwave
 from warpwave.formats.shapes.reader import InputTime, read_shapes
-from warpwave.formats.tables.aiter import aiter_text
+from warpwave.formats.tables.aiter import aiter_text, fits_aiter
 from warpwave.formats.tables.native import read_table, table_text
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results import shipped, store
@@ -68,6 +68,14 @@ def test_aiters_columns_hold_its_units(result):
     )
     (row,) = csv.DictReader(text.splitlines())
     assert [float(row[name]) for name in ("us", "tflops", "bw")] == [10, 10, 130]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"activation": "relu"}, {"gated": True}, {"residual": True}, {"x_layout": "columns"}]
+)
+def test_aiters_columns_take_no_problem_that_they_would_misstate(fields):
+    assert fits_aiter(LinearProblem(1, 2, 3, bias=True))
+    assert not fits_aiter(LinearProblem(1, 2, 3, **fields))
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", "\r\n=1"])
@@ -174,7 +182,7 @@ def test_a_table_cannot_name_a_library_of_its_own(cpu, result, table):
         (",11.0,", ",0,", "line 3, column own_us: '0'"),
         (",11.0,", ",nan,", "line 3, column own_us: 'nan'"),
         (",2\n", ",3\n", "a newer warpwave"),
-        (",format\n", ",other\n", "give it to `warpwave tune`"),
+        (",format\n", ",other\n", "use `warpwave tune`"),
     ],
 )
 def test_a_bad_table_stores_nothing(cpu, result, table, old, new, message):

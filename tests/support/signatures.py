@@ -2,7 +2,8 @@
 
 _PLACING = "out=None, device=None, variant=None"
 SIGNATURES = {
-    "linear": f"x, weight, bias=None, *, activation=None, out_dtype=None, {_PLACING}",
+    "linear": "x, weight, bias=None, *, activation=None, gated=False, residual=None,"
+    f" out_dtype=None, {_PLACING}",
     "matmul": f"a, b, *, {_PLACING}",
     "gemm": f"a, b, c=None, *, alpha=1, beta=0, trans_a='N', trans_b='N', {_PLACING}",
     "reduce": f"x, op='sum', axis=None, *, dtype=None, keepdims=False, {_PLACING}",

@@ -61,7 +61,8 @@ def blas_row(record: Record, op: str | None, is_request: bool = False) -> ShapeR
     types = read_types(record, default)
     leading = _count(record, "lda"), _count(record, "ldb")
     gemm = column_major((m, n, k), letters, leading, types.dtype, types.out_dtype)
-    gemm, refusals, remarks = with_options(record, gemm)
+    gemm, refusals = with_options(record, gemm)
+    remarks = []
     if gemm.batch > 1:
         refusals += _shared_operands(record)
         if "gemm" in name and not function["batched"]:

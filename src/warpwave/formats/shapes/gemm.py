@@ -42,6 +42,8 @@ class Gemm:
     epilogue: str = "plain"
     bias: bool = False
     activation: str | None = None
+    gated: bool = False
+    residual: bool = False
 
     def row(self, op: str, is_named: bool = False, times: tuple[InputTime, ...] = ()) -> ShapeRow:
         """A problem of `op`. If the row does not name that, of the other where only that fits."""
@@ -74,6 +76,8 @@ class Gemm:
         features = {
             "a bias": self.bias,
             f"the activation {self.activation}": self.activation is not None,
+            "a gate": self.gated,
+            "a residual": self.residual,
             f"a result of another type ({self.out_dtype})": self.out_dtype != self.dtype,
             "a strided layout": "strided" in (self.x.layout, self.weight.layout),
         }
@@ -83,7 +87,8 @@ class Gemm:
         sizes, x, weight = (self.M, self.N, self.K), self.x, self.weight
         if op == "linear":
             types, epilogue = (self.dtype, self.out_dtype), (self.bias, self.activation)
-            return LinearProblem(*sizes, *types, *epilogue, x.layout, weight.layout)
+            layouts = x.layout, weight.layout
+            return LinearProblem(*sizes, *types, *epilogue, *layouts, self.gated, self.residual)
         # gemm's second operand is K×N, the transpose of the weight.
         trans_a = ("TC" if x.layout == "columns" else "NR")[x.is_conjugate]
         trans_b = ("NR" if weight.layout == "columns" else "TC")[weight.is_conjugate]

@@ -66,7 +66,7 @@ def _gemm_row(record: Record, op: str, is_named: bool) -> ShapeRow:
     weight_default = "rows" if is_linear else "columns"
     weight, weight_refusal = _operand(record, "weight_layout", "trans_b", "TC", weight_default)
     gemm = Gemm(m, n, k, x, weight, types.dtype, types.out_dtype)
-    gemm, refusals, remarks = with_options(record, gemm)
+    gemm, refusals = with_options(record, gemm)
     row = gemm.row(op, is_named, times_in(record))
     refusals += unknown_columns(record, row.problem, _GEMM_KEYS)
     if refusals and not types.refusals and not names_a_type(record):
@@ -74,7 +74,7 @@ def _gemm_row(record: Record, op: str, is_named: bool) -> ShapeRow:
         gemm = replace(gemm, dtype="unknown", out_dtype="unknown")
         row = replace(row, problem=gemm.problem(row.problem.op))
     row = refused(row, *types.refusals, *refusals, *x_refusal, *weight_refusal)
-    return replace(row, remarks=(*row.remarks, *types.remarks, *remarks))
+    return replace(row, remarks=(*row.remarks, *types.remarks))
 
 
 def _operand(

@@ -30,17 +30,18 @@ _LACKING = {
 _OFF = ("0", "0.0", "-1", "false", "no", "none", "invalid", "non-supported type")
 OPTION_COLUMNS = (
     *(*_BATCH, *_BIAS, *_BIAS_TYPE, *_AITER_FLAGS, *_LACKING, "bias_source"),
-    *("activation", "activation_type", "epilogue", "alpha", "alphai", "beta", "betai"),
+    *("activation", "activation_type", "gated", "residual"),
+    *("epilogue", "alpha", "alphai", "beta", "betai"),
 )
-_TANH_REMARK = "hipBLASLt's gelu is the tanh approximation. Ours, which is tuned, uses erf."
+_HIPBLASLT_ACTIVATIONS = {"gelu": "gelu_tanh", "swish": "silu"}
 
 
 def is_on(record: Record, column: str) -> bool:
     return record.text(column).lower() not in ("", *_OFF)
 
 
-def with_options(record: Record, gemm: Gemm) -> tuple[Gemm, list[str], list[str]]:
-    """Also gives the refusals and the remarks."""
+def with_options(record: Record, gemm: Gemm) -> tuple[Gemm, list[str]]:
+    """Also gives the refusals."""
     refusals = [
         f"{record.column(column)}: {_AITER_FLAGS[column]} are not supported"
         for column in record.filled(*_AITER_FLAGS)
@@ -59,11 +60,16 @@ def with_options(record: Record, gemm: Gemm) -> tuple[Gemm, list[str], list[str]
         gemm,
         batch=max(batches.values(), default=1),
         epilogue=_epilogue(record),
-        bias=any(record.value(column, parse_flag) for column in record.filled(*_BIAS)),
+        bias=_any_flag(record, *_BIAS),
         activation=activation,
+        gated=_any_flag(record, "gated"),
+        residual=_any_flag(record, "residual"),
     )
-    remarks = [_TANH_REMARK] * (record.text("activation_type").lower() == "gelu")
-    return gemm, [*refusals, *refusal, *_other_addends(record, gemm)], remarks
+    return gemm, [*refusals, *refusal, *_other_addends(record, gemm)]
+
+
+def _any_flag(record: Record, *columns: str) -> bool:
+    return any(record.value(column, parse_flag) for column in record.filled(*columns))
 
 
 def _activation(record: Record) -> tuple[str | None, list[str]]:
@@ -71,7 +77,8 @@ def _activation(record: Record) -> tuple[str | None, list[str]]:
     ours = record.value("activation", parse) if record.text("activation") else None
     if not is_on(record, "activation_type"):
         return ours, []
-    theirs = record.text("activation_type").lower().replace("swish", "silu")
+    theirs = record.text("activation_type").lower()
+    theirs = _HIPBLASLT_ACTIVATIONS.get(theirs, theirs)
     if theirs not in ACTIVATIONS or ours not in (None, theirs):
         return ours, [f"{record.cited('activation_type')}: this activation is not supported"]
     return theirs, []

@@ -22,7 +22,7 @@ _KINDS: dict[Kind, str] = {
         r"(de)?quant(i[sz](ed|ation))?|q(type|scheme)|(block)?scal(es?|ed|ing)[a-d]*|w?bits|zp"
         r"|spars(e|ity)|batched|grouped|moe|layouts?|major|conj(ugated?)?|(b?pre)?shuffled?"
         r"|swizzle[ab]|alpha|beta|bias|act|activation|epilogue|residual|accumulate"
-        r"|relu|gelu|silu|swiglu|tf|xf"
+        r"|relu|gelu|silu|swiglu|geglu|gated|tf|xf"
     ),
     "transposition": r"trans|transposed?[ab]?|transposition",
     "count": r"n?batch(es|size|count)?|bs|bsz|groups?|experts?|topk|strides?|ld[a-exw]|pitch",

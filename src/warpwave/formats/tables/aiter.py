@@ -15,10 +15,10 @@ _COLUMNS = (
 
 
 def fits_aiter(problem: Problem) -> bool:
-    """Its columns have no place for another operation, an activation or a layout."""
+    """Its columns have no place for another operation, an epilogue beyond a bias, or a layout."""
     return (
         isinstance(problem, LinearProblem)
-        and problem.activation is None
+        and not (problem.activation or problem.gated or problem.residual)
         and problem.x_layout == problem.weight_layout == "rows"
     )
 
