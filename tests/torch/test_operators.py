@@ -24,6 +24,10 @@ LAPLACIAN = [[0, 1, 0], [1, -4.5, 1], [0, 1, 0]]
 # for the size that varies.
 CASES = {
     "linear": (functools.partial(ww.linear, activation="relu"), (None, 32), (24, 32), (24,)),
+    "linear, fused": (
+        lambda x, weight, last: ww.linear(x, weight, activation="silu", gated=True, residual=last),
+        *((None, 32), (48, 32), (None, 24)),
+    ),
     "matmul": (ww.matmul, (None, 4, 16), (16, 8)),
     "gemm": (
         functools.partial(ww.gemm, alpha=0.5, beta=2, trans_a="T"),
@@ -43,7 +47,9 @@ CASES = {
 }
 SIZE, OTHER_SIZE = 11, 14
 each_operation = pytest.mark.parametrize("name", CASES)
-without_gradient = pytest.mark.parametrize("name", sorted(CASES.keys() - {"linear", "life"}))
+without_gradient = pytest.mark.parametrize(
+    "name", sorted(n for n in CASES if not n.startswith(("linear", "life")))
+)
 
 
 class Watching(TorchDispatchMode):
@@ -81,6 +87,10 @@ def assert_same_layout(found, expected):
         assert (one.shape, one.stride(), one.dtype) == (other.shape, other.stride(), other.dtype)
 
 
+def operator_of(name):
+    return getattr(torch.ops.warpwave, name.partition(",")[0]).default
+
+
 def operators_in(graph):
     return [str(node.target) for node in graph.nodes if "warpwave" in str(node.target)]
 
@@ -93,7 +103,7 @@ def cold_and_warm(call, tensors):
 
 
 def test_every_operation_has_a_case():
-    assert CASES.keys() == {op.name for op in all_ops()}
+    assert CASES.keys() >= {op.name for op in all_ops()}
 
 
 @each_operation
@@ -102,7 +112,7 @@ def test_opcheck(place, name):
     with Watching() as mode:
         call(*tensors)
     ((operator, arguments),) = mode.calls
-    assert operator is getattr(torch.ops.warpwave, name).default
+    assert operator is operator_of(name)
     assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
@@ -115,7 +125,7 @@ def test_one_compiled_graph_serves_every_size(place, name):
         call, tensors = case(name, place, size)
         with torch._dynamo.config.patch(error_on_recompile=True):
             assert_same(compiled(*tensors), call(*tensors))
-    assert operators_in(backend.graphs[-1].graph) == [f"warpwave.{name}.default"]
+    assert operators_in(backend.graphs[-1].graph) == [str(operator_of(name))]
 
 
 @each_operation
@@ -126,7 +136,7 @@ def test_make_fx(place, name, mode):
     others = case(name, place, OTHER_SIZE if mode == "symbolic" else SIZE)[1]
     for _ in cold_and_warm(call, tensors):
         traced = make_fx(call, **options)(*tensors)
-        assert operators_in(traced.graph) == [f"warpwave.{name}.default"]
+        assert operators_in(traced.graph) == [str(operator_of(name))]
         assert_same(traced(*others), call(*others))
 
 
@@ -135,7 +145,7 @@ def test_a_tracer_never_records_a_result_as_a_constant(place, name):
     call, tensors = case(name, place)
     for _ in cold_and_warm(call, tensors):
         traced = make_fx(lambda: call(*tensors))()
-        assert operators_in(traced.graph) == [f"warpwave.{name}.default"]
+        assert operators_in(traced.graph) == [str(operator_of(name))]
 
 
 @each_operation
@@ -146,7 +156,7 @@ def test_export_with_a_dynamic_size(place, name, strict):
     dynamic = tuple({shape.index(None): size} if None in shape else {} for shape in CASES[name][1:])
     call(*tensors)
     program = torch.export.export(Module(call), tensors, dynamic_shapes=(dynamic,), strict=strict)
-    assert operators_in(program.graph) == [f"warpwave.{name}.default"]
+    assert operators_in(program.graph) == [str(operator_of(name))]
     others = case(name, place, OTHER_SIZE)[1]
     assert_same(program.module()(*others), call(*others))
 

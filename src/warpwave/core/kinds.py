@@ -79,7 +79,14 @@ def _complex(name: str, value: Any) -> complex:
     return number if number.imag else number.real
 
 
-FLAG = Kind(lambda name, value: bool(value), ("bool",))
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, numbers.Number | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{name}={value!r}: expected True or False")
+    return bool(value)
+
+
+FLAG = Kind(_flag, ("bool",))
+TRUTH = Kind(lambda name, value: bool(value), ("bool",))  # of any object, as NumPy's `keepdims`
 INTEGER = Kind(whole_number, ("int",))
 DTYPE = Kind(_dtype, ("ScalarType",))
 REAL = Kind(_real, ("Scalar",))

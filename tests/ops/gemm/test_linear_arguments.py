@@ -39,7 +39,10 @@ VALUE_ERRORS = [
     ({"weight": WEIGHT[None]}, "weight has shape (1, 6, 8): expected (N, K)"),
     ({"bias": BIAS[:5]}, "bias has shape (5,): expected (6,)"),
     ({"bias": OUT}, "bias has shape (4, 6): expected (6,)"),
-    ({"activation": "tanh"}, "activation='tanh': expected None, 'relu', 'gelu' or 'silu'"),
+    (
+        {"activation": "tanh"},
+        "activation='tanh': expected None, 'relu', 'gelu', 'silu' or 'gelu_tanh'",
+    ),
     ({"activation": ""}, "activation=''"),
     ({"activation": ["relu"]}, "activation=['relu']"),
     ({"out": OUT.T}, "out has shape (6, 4): expected (4, 6)"),

@@ -137,6 +137,7 @@ def test_tensor_cores_fuse_the_whole_epilogue(target):
         ({"residual": np.ones((4, 6), F32)}, ValueError, r"expected the result's, \(4, 3\)"),
         ({"residual": np.ones(3, F32)}, ValueError, r"residual has shape \(3,\)"),
         ({"residual": np.ones((4, 3))}, TypeError, "residual has dtype float64"),
+        ({"gated": "no"}, TypeError, "gated='no': expected True or False"),
         ({"activation": "swiglu"}, ValueError, "gelu_tanh"),
     ],
 )

@@ -23,6 +23,7 @@ SHAPES = ROOT / "benchmarks" / "llm_shapes.csv"
 PROBLEMS = [
     LinearProblem(16, 4096, 4096),
     LinearProblem(300, 293, 237, "float16", "float32", True, "gelu", "columns"),
+    LinearProblem(40, 136, 264, bias=True, activation="gelu_tanh", gated=True, residual=True),
 ]
 WEIGHTS = [(4096, 4096), (128, 2048), (128256, 4096), (2880, 2880), (7168, 256)]
 
@@ -46,21 +47,30 @@ def assert_launchable(variant, problem, target):
         pytest.param(target, family, id=f"{target.arch}-{family.family}")
         for target in (A100, H100, MI300)
         for family in LINEAR.families
-        if family in simple.FAMILIES or (family.runs_on(target) and family.serves(PROBLEMS[0]))
+        if family in simple.FAMILIES or (family.runs_on(target) and family.serves(PROBLEMS[0].gemm))
     ],
 )
 def test_a_family_compiles(target, family):
     assert family.runs_on(target)
     plans = [
         plan_of(variant, problem, target)
-        for problem, best in zip(PROBLEMS, (1, 0), strict=True)
+        for problem, best in zip(PROBLEMS, (1, 0, 0), strict=True)
         for variant in sample(problem, target, best, families=[family])
     ]
     assert_compile([kernel for plan in plans for kernel in plan.kernels], target)
 
 
 def test_the_float64_reference_compiles():
-    assert_compile(LINEAR.reference_plan(PROBLEMS[1], H100).kernels, H100)
+    plans = [LINEAR.reference_plan(problem, H100) for problem in PROBLEMS]
+    assert_compile([kernel for plan in plans for kernel in plan.kernels], H100)
+
+
+@pytest.mark.parametrize("change", [{"dtype": "float16"}, {"scale_block": (1, 128)}], ids=str)
+def test_no_family_takes_operands_that_it_would_misread(change):
+    gemm = PROBLEMS[0].gemm
+    assert any(family.serves(gemm) for family in LINEAR.families)
+    other = replace(gemm, b=replace(gemm.b, **change))
+    assert not any(family.serves(other) for family in LINEAR.families)
 
 
 @each(H100, A100, L4)
@@ -99,7 +109,7 @@ def test_a_few_kernels_serve_every_m_of_a_weight(monkeypatch, use_shipped, n, k)
         key = LINEAR.bucket(problem), problem.M in known and problem.M
         if key not in by_bucket:
             by_bucket[key] = lookup.choose(problem).variant
-        assert by_bucket[key].fits(problem, H100), problem
+        assert LINEAR.fits(by_bucket[key], problem, H100), problem
         kernels.update(plan_of(by_bucket[key], problem, H100).kernels)
     assert len(kernels) <= 16
 

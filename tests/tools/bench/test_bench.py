@@ -91,7 +91,7 @@ def test_rows_that_fail_are_reported_and_the_others_go_on(cpu, shapes):
 
 
 def test_a_kernel_that_writes_nothing_is_not_timed(cpu, monkeypatch):
-    monkeypatch.setattr(Tiled, "product", lambda *_: Plan(()))
+    monkeypatch.setattr(Tiled, "gemm_plan", lambda *_: Plan(()))
     document = bench_json(cpu, "--problem", SMALL, "--variant", "tiled-m16-n64", status=1)
     assert document["rows"][0]["reason"] == "wrong result: 128 of 128 elements"
     assert (document["summary"], document["worst"]) == ([], None)

@@ -37,7 +37,7 @@ def test_each_rung_is_compared_with_the_one_below_the_vendor_and_the_roofline(cp
 
 
 def test_a_wrong_rung_fails_and_the_others_are_printed_and_plotted(cpu, monkeypatch, tmp_path):
-    monkeypatch.setattr(Gemv, "product", lambda *_: Plan(()))
+    monkeypatch.setattr(Gemv, "gemm_plan", lambda *_: Plan(()))
     page = tmp_path / "ladder.html"
     result = run_ladder(cpu, "--html", str(page))
     assert result.exit_code == 1

@@ -78,7 +78,9 @@ WW_FUNCTION accum_t apply_epilogue(Epilogue e, accum_t accum, accum_t up, Bias b
   return value;
 }
 
+#ifndef STORES_FLOAT64  // the reference, whose output is wider than accum_t
 // The element (m, n) of the result, for a kernel that loads nothing early.
 WW_FUNCTION output_t output_at(Epilogue e, int m, int n, accum_t accum, accum_t up) {
   return WW_NARROW(OUTPUT, apply_epilogue(e, accum, up, load_bias(e, m, n), load_residual(e, m, n)));
 }
+#endif

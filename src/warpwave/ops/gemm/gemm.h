@@ -85,6 +85,7 @@ WW_FUNCTION WW_GLOBAL output_t *out_row(Gemm p, int m) {
   return p.epilogue.out + m * p.epilogue.out_row_stride;
 }
 
+#ifndef STORES_FLOAT64
 // These two are for a kernel that is not GATED.
 WW_FUNCTION output_t finished(Gemm p, int m, int n, accum_t accum) {
   return output_at(p.epilogue, m, n, accum, zero());
@@ -94,3 +95,4 @@ WW_FUNCTION output_t finished(Gemm p, int m, int n, accum_t accum) {
 WW_FUNCTION void store(Gemm p, int m, int n, accum_t accum) {
   if (m < p.M && n < p.N) out_row(p, m)[n * p.epilogue.out_col_stride] = finished(p, m, n, accum);
 }
+#endif

@@ -138,7 +138,7 @@ class Reduce(_Policy, LinesOp[ReduceProblem]):
         Input("x"),
         Option("op", kinds.one_of(*REDUCTIONS), "sum"),
         Option("axis", Kind(_axes, ("int", "int[]")), None),
-        keywords=(Option("dtype", kinds.DTYPE, None), Option("keepdims", kinds.FLAG, False)),
+        keywords=(Option("dtype", kinds.DTYPE, None), Option("keepdims", kinds.TRUTH, False)),
         shape=_result,
     )
     typical = ReduceProblem(2**26)

@@ -65,7 +65,7 @@ class Scan(_Policy, LinesOp[ScanProblem]):
         Input("x", may_be_out=True),
         Option("op", kinds.one_of(*SCANS), "sum"),
         Option("axis", kinds.INTEGER, None),
-        keywords=(Option("exclusive", kinds.FLAG, False), Option("dtype", kinds.DTYPE, None)),
+        keywords=(Option("exclusive", kinds.TRUTH, False), Option("dtype", kinds.DTYPE, None)),
         shape=_result,
     )
     typical = ScanProblem(2**26)

@@ -1,5 +1,6 @@
 // A GEMM in float64, to check the other kernels against. It shares their addressing, which tests
 // compare with NumPy's, but none of their arithmetic. `out` is float64 or complex128.
+#define STORES_FLOAT64
 #include "../gemm.h"
 
 #define TILE 64
