@@ -91,7 +91,7 @@ def test_record_tune_bench_run(device, tmp_path):
     for (call, *arguments), row in zip(CALLS.values(), rows, strict=True):
         explanation = ww.explain(call, *arguments, device=device)
         assert explanation.source == "tuned"
-        # NumPy is faster at these sizes, but only a product is left to the library.
+        # NumPy is faster at these sizes, but only a GEMM is left to the library.
         assert explanation.variant == row["own_variant"] or get_op(call).vendor_may_serve
     for before, after in zip(untuned, results(), strict=True):
         assert np.allclose(before, after, 2e-3, 1e-4)

@@ -9,7 +9,7 @@ from tests.support.small_cases import (
     problem_of,
 )
 
-PRODUCTS = [
+GEMMS = [
     "op=gemm,M=37,N=43,K=21,dtype=complex64,trans_a=C,batch=2,epilogue=beta",
     "op=gemm,M=68,N=132,K=40",
     "op=linear,M=5,N=43,K=70,bias=1,activation=silu",
@@ -18,7 +18,7 @@ PRODUCTS = [
     "op=linear,M=3,N=43,K=21,dtype=float64,activation=silu",
 ]
 ARCHES = ("gfx900", "gfx942", "gfx950", "gfx1100")
-PROBLEMS = [*PRODUCTS, *STREAMING_PROBLEMS, *GRID_PROBLEMS]
+PROBLEMS = [*GEMMS, *STREAMING_PROBLEMS, *GRID_PROBLEMS]
 # Each problem gets two of the targets.
 CASES = [(ARCHES[(at + turn) % 4], one) for at, one in enumerate(PROBLEMS) for turn in (0, 2)]
 

@@ -16,7 +16,7 @@ CASES = {
     PIPELINED.format(32, 32, 1, 4, 4, 4, 2): "M=36,N=44,K=28,batch=2",
     PIPELINED.format(48, 48, 2, 6, 6, 4, 1): "K=45,trans_a=T,trans_b=T,epilogue=beta",
     PIPELINED.format(16, 64, 1, 2, 4, 1, 2): "dtype=complex128,trans_a=R,trans_b=C",
-    # Four passes of packets along K, whose addresses NVRTC 13.0 can get wrong.
+    # Four passes of vectors along K, whose addresses NVRTC 13.0 can get wrong.
     "pipelined-m64-n128-k16-split_k1-thread_m8-thread_n8-vector4-stages2": "M=68,N=132,K=40",
     "mma_double-m32-n32-k16-split_k2-warps_m2-warps_n2-stages3": "dtype=float64,M=38,N=42,K=150",
     "mma_double-m32-n32-k16-split_k1-warps_m2-warps_n1-stages2": (

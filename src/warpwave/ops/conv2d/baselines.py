@@ -14,24 +14,24 @@ from warpwave.ops.conv2d.problem import Conv2dProblem
 
 
 def on_host(problem: Conv2dProblem, arrays: Mapping[str, Any], dtype: Any) -> NDArray[Any]:
-    """A matrix product for each place in the window."""
+    """One GEMM for each tap of the window."""
     p, sides = problem, problem.out_sides
     window, stride, dilation = map(Pair.of, (p.window, p.stride, p.dilation))
     margins = [(0, 0), (0, 0), *((margin, margin + 1) for margin in p.margin)]
     x = np.pad(arrays["x"].astype(dtype), margins)
     filters = (p.groups, p.filters // p.groups, p.group_channels)
     weight = arrays["weight"].astype(dtype).transpose(2, 3, 0, 1).reshape(*window, *filters)
-    sums = np.zeros((p.images, *filters[:2], sides.y * sides.x), dtype)
+    accum = np.zeros((p.images, *filters[:2], sides.y * sides.x), dtype)
     for i, j in np.ndindex(*window):
         seen = x[..., i * dilation.y :: stride.y, j * dilation.x :: stride.x]
         columns = seen[..., : sides.y, : sides.x].reshape(
-            p.images, p.groups, filters[2], sums.shape[3]
+            p.images, p.groups, filters[2], accum.shape[3]
         )
-        sums += np.ascontiguousarray(weight[i, j]) @ columns
-    sums = sums.reshape(p.images, p.filters, *sides)
+        accum += np.ascontiguousarray(weight[i, j]) @ columns
+    accum = accum.reshape(p.images, p.filters, *sides)
     if p.bias:
-        sums += arrays["bias"].astype(dtype)[:, None, None]
-    return sums
+        accum += arrays["bias"].astype(dtype)[:, None, None]
+    return accum
 
 
 class NumPyConv2d(Vendor[Conv2dProblem]):

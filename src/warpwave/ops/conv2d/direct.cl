@@ -16,11 +16,11 @@ typedef VECTOR_TYPE(input_t) Vector;
 
 WW_KERNEL(THREADS) void conv_direct(CONV_PARAMETERS(input_t)) {
   OPEN_CONV;
-  const ww_u32 index = (ww_u32)ww_block() * THREADS + ww_thread(), packets = c.groups * c.filters / VEC_SIZE;
+  const ww_u32 index = (ww_u32)ww_block() * THREADS + ww_thread(), vectors = c.groups * c.filters / VEC_SIZE;
   const ww_u32 tiles_n = WW_CEIL_DIV(c.out_width, PIXELS), tiles = c.images * c.out_height * tiles_n;
-  if (index >= packets * tiles) return;
-  const ww_u32 filter = (CHANNELS_LAST ? index % packets : index / tiles) * VEC_SIZE;
-  const ww_u32 tile = CHANNELS_LAST ? index / packets : index % tiles, line = tile / tiles_n;
+  if (index >= vectors * tiles) return;
+  const ww_u32 filter = (CHANNELS_LAST ? index % vectors : index / tiles) * VEC_SIZE;
+  const ww_u32 tile = CHANNELS_LAST ? index / vectors : index % tiles, line = tile / tiles_n;
   const int column = tile % tiles_n * PIXELS;
   const Pixel first = pixel_at(c, line / c.out_height, line % c.out_height, column);
   x += first.source + filter / c.filters * CHANNELS * c.x.channel;

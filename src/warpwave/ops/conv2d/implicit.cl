@@ -71,8 +71,8 @@ WW_KERNEL_SHARING(THREADS, THREADS > 128 ? 2 : 3) void conv_implicit(CONV_PARAME
         accum[i][j] = ww_fma(a[i / RUN].at[i % RUN], b[j / RUN].at[j % RUN], accum[i][j]);
     }
     ww_barrier();
-#define STORE_SHARED(k_tile, packets) \
-  k_tile[first_k + e][(pass * PASS_ROWS + row) / RUN].at[row % RUN] = WW_WIDEN(INPUT, packets[pass][e / VEC_SIZE].at[e % VEC_SIZE])
+#define STORE_SHARED(k_tile, vectors) \
+  k_tile[first_k + e][(pass * PASS_ROWS + row) / RUN].at[row % RUN] = WW_WIDEN(INPUT, vectors[pass][e / VEC_SIZE].at[e % VEC_SIZE])
     EACH_PASS(BLOCK_M) WW_UNROLLED(e, RUN) STORE_SHARED(xs, next_x);
     EACH_PASS(BLOCK_N) WW_UNROLLED(e, RUN) STORE_SHARED(weights, next_weights);
   }

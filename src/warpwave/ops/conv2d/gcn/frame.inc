@@ -26,8 +26,8 @@
 .set lane, 0
 .set spare, 1
 .set pixel_offsets, 4
-.set sums, 8          // FILTERS for each pixel
-.set values, sums + PIXELS * FILTERS
+.set accum, 8          // FILTERS for each pixel
+.set values, accum + PIXELS * FILTERS
 
 // Runs a macro with `p` for each pixel, or with `f` for some filters.
 .macro EACH_PIXEL body:vararg
@@ -57,7 +57,7 @@
 .endm
 .macro START_SUMS
   v_readlane_b32 s0, v[spare], f
-  EACH_PIXEL v_mov_b32 v[sums+p*FILTERS+f], s0
+  EACH_PIXEL v_mov_b32 v[accum+p*FILTERS+f], s0
 .endm
 
 // Afterwards the pointers and the counts start at this block's own pixels and filters.
@@ -115,17 +115,17 @@
 .endm
 .macro MULTIPLY from
   .irp c, 0, 1, 2, 3
-    EACH_PIXEL v_fma_f32 v[sums+p*FILTERS+f], v[\from+4*p+\c], s[weights+4*f+\c], v[sums+p*FILTERS+f]
+    EACH_PIXEL v_fma_f32 v[accum+p*FILTERS+f], v[\from+4*p+\c], s[weights+4*f+\c], v[accum+p*FILTERS+f]
   .endr
 .endm
 
 .macro STORE_ONE skip
   s_cmp_le_u32 s[filters], f
   s_cbranch_scc1 \skip
-  global_store_dword v[spare], v[sums+p*FILTERS+f], s[out:out+1] offset:4*f
+  global_store_dword v[spare], v[accum+p*FILTERS+f], s[out:out+1] offset:4*f
 .endm
 .macro STORE_FOUR
-  global_store_dwordx4 v[spare], v[sums+p*FILTERS+4*f:sums+p*FILTERS+4*f+3], s[out:out+1] offset:16*f
+  global_store_dwordx4 v[spare], v[accum+p*FILTERS+4*f:accum+p*FILTERS+4*f+3], s[out:out+1] offset:16*f
 .endm
 .macro STORE_PIXEL
   v_add_u32 v[spare], 64 * p, v[lane]

@@ -9,7 +9,7 @@ BEGIN_KERNEL conv_simple
   global_load_dword v[values], v[pixel_offsets], s[x:x+1]
   s_load_dword s[weights], s[weight:weight+1], 0
   s_waitcnt vmcnt(0) lgkmcnt(0)
-  v_fma_f32 v[sums], v[values], s[weights], v[sums]
+  v_fma_f32 v[accum], v[values], s[weights], v[accum]
   STEP x, 4
   STEP weight, 4
   s_sub_u32 s[channels], s[channels], 1
