@@ -30,6 +30,8 @@ op=linear,M=60,N=1000,K=520,dtype=float16,out_dtype=float32,bias=1,activation=ge
 op=linear,M=4096,N=4096,K=4096
 op=linear,M=2000,N=3000,K=1024,bias=1,activation=silu
 op=linear,M=16,N=1000,K=1001
+op=linear,M=16,N=14336,K=4096,activation=silu,gated=1
+op=linear,M=4096,N=4096,K=4096,residual=1
 op=gemm,M=1024,N=1024,K=512,dtype=bfloat16,trans_a=T,batch=4
 op=gemm,M=2048,N=2048,K=2048,dtype=float32,epilogue=beta
 op=gemm,M=4,N=200,K=8192,dtype=float64

@@ -22,17 +22,19 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("is_fused", [False, True], ids=["plain", "fused"])
 @pytest.mark.parametrize("family", CUDA_FAMILIES, ids=lambda family: family.family)
-def test_ragged_edges(cuda, family):
+def test_ragged_edges(cuda, family, is_fused):
     if not family.runs_on(cuda.target):
         pytest.skip(f"needs another GPU than {cuda.target.arch}")
     outcomes = {}
-    for size, sampling in CASES:
-        sampling = {"families": [family], **sampling}
-        for name in variant_names(*operands(*size), device=cuda, sampling=sampling):
+    for (m, n, k), sampling in CASES:
+        size, sampling = (m, n * (1 + is_fused), k), {"families": [family], **sampling}
+        fused = {"gated": True, "residual": operands(m, 1, n)[0]} if is_fused else {}
+        for name in variant_names(*operands(*size), device=cuda, sampling=sampling, **fused):
             # New values each time, since fresh memory may hold the last variant's result.
             arrays = operands(*size, seed=len(outcomes))
-            result = ww.linear(*arrays, device=cuda, variant=name)
-            outcomes[size, name] = mismatch(result, *reference(*arrays))
+            result = ww.linear(*arrays, device=cuda, variant=name, **fused)
+            outcomes[size, name] = mismatch(result, *reference(*arrays, **fused))
     assert {family_of(name) for _, name in outcomes} == {family.family}
     assert not {case: failure for case, failure in outcomes.items() if failure}
