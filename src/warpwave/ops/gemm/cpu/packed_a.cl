@@ -41,7 +41,7 @@ WW_FUNCTION void multiply_piece(reals *accum, __global const reals *panel, const
 // runs along those columns, and with one along the residual's rows, so that it is vectorised.
 WW_FUNCTION void store_block(Epilogue e, reals *totals, int height, int first_row, int rows,
                              int first_column, int columns) {
-  if (!HAS_RESIDUAL && (SCALED || HAS_BIAS || ACTIVATION))
+  if (!HAS_RESIDUAL)
     for (int column = 0; column < columns; ++column) {
       float *accum = (float *)(totals + column * height);
       const Bias bias = load_bias(e, 0, first_column + column);
