@@ -14,8 +14,13 @@ from warpwave.core.signature import REQUIRED
 
 _INTEGERS = (int, torch.SymInt)
 _REALS = (bool, int, float, torch.SymInt, torch.SymFloat)
-# A value that a slot cannot hold.
-_UNFIT = object()
+
+
+class _Unfit:
+    """For a value that a slot cannot hold. Dynamo 2.11 cannot apply `is` to a symbol and this."""
+
+
+_UNFIT = _Unfit()
 
 
 class Slot(NamedTuple):
@@ -56,7 +61,7 @@ class Schema:
                 value = waiting[slot.parameter]
                 if value is not None or slot.default is not None:
                     value = _converted(slot.type, value)
-            if value is _UNFIT:
+            if isinstance(value, _Unfit):
                 value = slot.default
             else:
                 del waiting[slot.parameter]
