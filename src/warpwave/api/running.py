@@ -29,12 +29,18 @@ def run(
 
             return traced_call(op, arrays, options, per_call, out, device, variant)
         if isinstance(arrays[0], torch.Tensor):
-            return _eager_call()(op, arrays, options, per_call, out, device, variant)
+            find, route = _eager_routes()
+            if not per_call:
+                if op.signature.has_integer_options:
+                    options = op.signature.parse_options(options)
+                if launcher := find((op, options, device, variant), arrays, out):
+                    return launcher(arrays, out)
+            return route(op, arrays, options, per_call, out, device, variant)
     return execute(dispatch.run, op, arrays, options, per_call, out, device, variant)
 
 
 @functools.cache
-def _eager_call() -> Callable[..., Any]:
-    from warpwave.torch.routing import eager_call
+def _eager_routes() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    from warpwave.torch import fast_path, routing
 
-    return eager_call
+    return fast_path.find, routing.route

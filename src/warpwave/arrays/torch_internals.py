@@ -1,5 +1,6 @@
 """Every private name of PyTorch that warpwave uses. Check this file against each new release."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ has_function_mode = _is_torch_function_mode_enabled
 dispatch_mode_count = _len_torch_dispatch_stack
 in_func_transform = _are_functorch_transforms_active
 is_func_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+forward_mode_level = functools.partial(getattr, forward_ad, "_current_level")
 # Context managers.
 no_autocast = torch._C._DisableAutocast
 no_function_modes = torch._C.DisableTorchFunction
@@ -29,15 +31,6 @@ no_function_modes = torch._C.DisableTorchFunction
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0  # type: ignore[no-any-return]
-
-
-def has_state_beyond_guards() -> Any:
-    """Whether something is active that `tensor_guard` does not compare."""
-    return (
-        _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or forward_ad._current_level >= 0
-    )
 
 
 def is_observed() -> Any:

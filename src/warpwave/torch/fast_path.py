@@ -11,8 +11,12 @@ from typing import Any
 
 from torch import is_grad_enabled
 
-from warpwave.arrays.torch_checks import PLAIN_TYPES, bytes_spanned
-from warpwave.arrays.torch_internals import has_state_beyond_guards, tensor_guard
+from warpwave.arrays.torch_checks import PLAIN_TYPES
+from warpwave.arrays.torch_internals import (
+    dispatch_mode_count,
+    forward_mode_level,
+    has_function_mode,
+)
 from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.core import Arrays, Options, Values
 from warpwave.core.tensor import FULL_ALIGNMENT
@@ -21,9 +25,10 @@ from warpwave.runtime import dispatch
 from warpwave.runtime.dispatch import guarded
 from warpwave.runtime.drivers import DRIVERS, execute
 from warpwave.runtime.launchers import Launcher
+from warpwave.torch.matchers import matcher
 
-# Calls with one key that differ otherwise, as in strides or types, are tried in turn.
-_MAX_ALIKE = 4
+# Calls with one key that differ otherwise, as in strides or in a bias, are tried in turn.
+_MAX_ALIKE = 8
 
 
 def find(name: Hashable, arrays: Arrays, out: Any) -> Launcher | None:
@@ -31,32 +36,16 @@ def find(name: Hashable, arrays: Arrays, out: Any) -> Launcher | None:
 
     `name` stands for all of the call but its arrays.
     """
-    if has_state_beyond_guards():
-        return None
-    try:  # `_key`, inline. A loop, because a comprehension is one more call before Python 3.12.
-        x = arrays[0]
-        key, tensors = [name, is_grad_enabled(), x.shape, out is None], [x]
-        for array in arrays[1:]:
-            if array is None:
-                key.append(None)
-            else:
-                key.append(array.numel())
-                tensors.append(array)
-        alike = guarded.get(tuple(key), ())
+    if has_function_mode() or dispatch_mode_count() or forward_mode_level() >= 0:
+        return None  # the guard does not see these
+    try:  # `_key`, inline
+        second = arrays[len(arrays) > 1]
+        key = name, is_grad_enabled(), arrays[0].shape, second is None or second.numel()
+        alike = guarded.get(key, ())
     except (AttributeError, TypeError, RuntimeError):  # no plain tensors, or an unhashable name
         return None
-    if out is not None:
-        tensors.append(out)
-    for guard, launcher, extents in alike:
-        if guard(*tensors):
-            # The guard sees neither addresses nor storage, which may be freed under a tensor.
-            for at, size, span in extents:
-                tensor = tensors[at]
-                if (
-                    tensor.data_ptr() % FULL_ALIGNMENT
-                    or tensor.untyped_storage().nbytes() < tensor.storage_offset() * size + span
-                ):
-                    return None
+    for matches, launcher in alike:
+        if matches(arrays, out):
             return launcher  # type: ignore[no-any-return]
     return None
 
@@ -108,20 +97,19 @@ def _with_extras(launcher: Launcher, extras: Arrays) -> Launcher:
     return launch if extras else launcher
 
 
-def _key(name: Hashable, arrays: Arrays, out: Any) -> Hashable:
-    """Beside the first shape, a count of elements says nearly as much as a shape, and sooner."""
-    counts = (None if array is None else array.numel() for array in arrays[1:])
-    return name, is_grad_enabled(), arrays[0].shape, out is None, *counts
+def _key(name: Hashable, arrays: Arrays) -> Hashable:
+    """Beside the first shape, the second array's size says nearly as much as all, and sooner."""
+    second = arrays[len(arrays) > 1]
+    return name, is_grad_enabled(), arrays[0].shape, second is None or second.numel()
 
 
 def _add(name: Hashable, arrays: Arrays, out: Any, launcher: Launcher) -> None:
     """For tensors that have just passed the gate."""
-    tensors = [tensor for tensor in (*arrays, out) if tensor is not None]
-    for tensor in tensors:
-        if tensor.data_ptr() % FULL_ALIGNMENT or type(tensor) not in PLAIN_TYPES:
+    for tensor in (*arrays, out):
+        if tensor is not None and (
+            tensor.data_ptr() % FULL_ALIGNMENT or type(tensor) not in PLAIN_TYPES
+        ):
             return
-    if not has_state_beyond_guards():
-        extents = tuple((at, t.itemsize, bytes_spanned(t)) for at, t in enumerate(tensors))
-        key = _key(name, arrays, out)
-        entry = (tensor_guard(*tensors), launcher, extents)
-        guarded[key] = (entry, *guarded.get(key, ()))[:_MAX_ALIKE]
+    if not (has_function_mode() or dispatch_mode_count() or forward_mode_level() >= 0):
+        key = _key(name, arrays)
+        guarded[key] = ((matcher(arrays, out), launcher), *guarded.get(key, ()))[:_MAX_ALIKE]

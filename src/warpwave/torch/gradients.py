@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from warpwave.arrays.torch_internals import no_autocast
+from warpwave.core import Options
 
 # A call's arguments by name, with `device` and `variant`.
 Arguments = dict[str, Any]
@@ -16,7 +17,7 @@ class Gradient(NamedTuple):
     # Takes the arguments, the result or None, its gradient and the names of the inputs that need
     # one. Returns their gradients, which autograd converts to the inputs' types.
     backward: Callable[[Arguments, Any, torch.Tensor, Set[str]], dict[str, torch.Tensor]]
-    needs_result: Callable[[Arguments], bool]
+    needs_result: Callable[..., bool]  # takes the options and then the inputs
     saved: tuple[str, ...]  # the inputs that `backward` reads
 
 
@@ -83,9 +84,8 @@ def _through(activation: str | None, values: torch.Tensor, grad: torch.Tensor) -
     return grad
 
 
-def _ends_in_relu(arguments: Arguments) -> bool:
-    is_last = not arguments["gated"] and arguments["residual"] is None
-    return arguments["activation"] == "relu" and is_last
+def _ends_in_relu(options: Options, x: Any, weight: Any, bias: Any, residual: Any) -> bool:
+    return options.activation == "relu" and not options.gated and residual is None
 
 
 GRADIENTS = {"linear": Gradient(_linear, _ends_in_relu, saved=("x", "weight", "bias"))}

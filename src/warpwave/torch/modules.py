@@ -29,6 +29,7 @@ _INPUT_TYPES = (torch.bfloat16, torch.float16)
 # The fast path keeps these calls apart from `ww.linear`'s, some of which a layer leaves to PyTorch.
 _CALL_NAME = "layer"
 _ARRAYS, _OPTIONS, _PER_CALL = LINEAR.signature.split(None, None)
+_OPTIONS = LINEAR.signature.parse_options(_OPTIONS)
 _AFTER_BIAS = _ARRAYS[3:]
 
 

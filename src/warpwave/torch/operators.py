@@ -1,5 +1,6 @@
 """Registers each operation as `torch.ops.warpwave.<name>`, from its signature."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +9,22 @@ import torch
 
 from warpwave.arrays.torch_checks import gradient_refusal
 from warpwave.arrays.torch_internals import example_value, no_autocast
-from warpwave.core import Tensor
+from warpwave.core import Arrays, Options, Tensor
 from warpwave.core.dtypes import numpy_dtype
 from warpwave.ops import AnyOp, all_ops
 from warpwave.torch import fast_path
 from warpwave.torch.gradients import GRADIENTS, Arguments
 from warpwave.torch.schema import Schema
 
+# All but a call's arrays: the operation, parsed options, per-call values, device and variant.
+Call = tuple[AnyOp, Options, tuple[Any, ...], object, str | None]
+
 
 class Operator:
     def __init__(self, op: AnyOp) -> None:
         self.op, self.schema, self.gradient = op, Schema(op.signature), GRADIENTS.get(op.name)
+        saved = self.gradient.saved if self.gradient else ()
+        self._is_saved = [one.name in saved for one in op.signature.inputs]
         # A result's layout may follow its input's, so Inductor must not change that.
         tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
         if any("Tensor" in one.kind.types for one in op.signature.per_call):
@@ -73,25 +79,29 @@ class Operator:
         if self.gradient is None:
             name = next(n for n, v in arguments.items() if getattr(v, "requires_grad", False))
             raise ValueError(gradient_refusal(name, self.op.name))
-        self.save(ctx, arguments, output)
+        arrays, options, per_call = self.op.signature.grouped(arguments)
+        options = self.op.signature.parse_options(options)
+        call = self.op, options, per_call, arguments["device"], arguments["variant"]
+        self.save(ctx, call, arrays, output)
 
     def _backward(self, ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return self.differentiate(ctx, [slot.name for slot in self.schema.slots], grad)
 
-    def save(self, ctx: Any, arguments: Arguments, result: torch.Tensor) -> None:
+    def save(self, ctx: Any, call: Call, arrays: Arrays, result: torch.Tensor) -> None:
         assert self.gradient
-        kept = result if self.gradient.needs_result(arguments) else None
-        inputs = {name: arguments.pop(name) for name in self.op.inputs}
-        ctx.save_for_backward(kept, *(inputs[name] for name in self.gradient.saved))
-        ctx.other_arguments = arguments
+        kept = result if self.gradient.needs_result(call[1], *arrays) else None
+        ctx.save_for_backward(kept, *itertools.compress(arrays, self._is_saved))
+        ctx.call = call
 
     def differentiate(
         self, ctx: Any, names: Sequence[str], grad: torch.Tensor
     ) -> tuple[torch.Tensor | None, ...]:
         """`names` are those of the forward call's arguments, which may have left out the last."""
         assert self.gradient
-        result, *arrays = ctx.saved_tensors
-        arguments = ctx.other_arguments | dict(zip(self.gradient.saved, arrays, strict=True))
+        (result, *saved), (op, options, per_call, device, variant) = ctx.saved_tensors, ctx.call
+        arrays = tuple(saved.pop(0) if is_saved else None for is_saved in self._is_saved)
+        arguments = op.signature.named(arrays, options, per_call)
+        arguments |= {"device": device and str(device), "variant": variant}
         wanted = list(zip(names, ctx.needs_input_grad, strict=False))
         needed = {name for name, is_needed in wanted if is_needed}
         grads = self.gradient.backward(arguments, result, grad, needed)
@@ -102,19 +112,17 @@ class FastPathFunction(torch.autograd.Function):  # type: ignore[misc]
     """Gives the fast path an operator's gradient, at a fraction of the dispatcher's cost."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *arrays: Any) -> torch.Tensor:
+    def forward(ctx: Any, call: Call, *arrays: Any) -> torch.Tensor:
         # Here gradients and autocast are off, so the call is like any other on plain tensors.
         op, options, per_call, device, variant = call
         result = fast_path.call(op, arrays, options, per_call, None, device, variant)
-        arguments = op.signature.named(arrays, options, per_call)
-        arguments["device"], arguments["variant"] = device and str(device), variant
-        ctx.operator = operator = OPERATORS[op.name]
-        operator.save(ctx, arguments, result)
+        OPERATORS[op.name].save(ctx, call, arrays, result)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        return ctx.operator.differentiate(ctx, ("call", *ctx.operator.op.inputs), grad)
+        op = ctx.call[0]
+        return OPERATORS[op.name].differentiate(ctx, ("call", *op.inputs), grad)
 
 
 def _dtype(tensor: torch.Tensor) -> str:

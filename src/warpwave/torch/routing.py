@@ -24,27 +24,8 @@ from warpwave.runtime.call import common_library
 from warpwave.runtime.drivers import execute
 from warpwave.torch import fast_path
 from warpwave.torch.autocast import cast_inputs
-from warpwave.torch.fast_path import find
 from warpwave.torch.gradients import GRADIENTS
 from warpwave.torch.operators import OPERATORS, FastPathFunction
-
-
-def eager_call(
-    op: AnyOp,
-    arrays: Arrays,
-    options: tuple[Any, ...],
-    per_call: tuple[Any, ...],
-    out: Any,
-    device: object,
-    variant: str | None,
-) -> Any:
-    """For every call outside Dynamo whose first array is a tensor."""
-    if not per_call:
-        if op.signature.has_integer_options:
-            options = op.signature.parse_options(options)
-        if launcher := find((op, options, device, variant), arrays, out):
-            return launcher(arrays, out)
-    return route(op, arrays, options, per_call, out, device, variant)
 
 
 def route(
@@ -57,7 +38,7 @@ def route(
     variant: str | None,
     name: Hashable = None,
 ) -> Any:
-    """For a call that `find` did not know. `name` is for a caller that asks it under its own."""
+    """For a call that `fast_path.find` did not know. A caller may ask that under its own `name`."""
     is_plain, needs_gradient = not (is_observed() or arrays[0].is_meta), False
     for array in (*arrays, out):
         if type(array) in PLAIN_TYPES:
@@ -80,6 +61,7 @@ def route(
         ):
             raise ValueError(reason)
         if needs_gradient and is_grad_enabled():
+            options = op.signature.parse_options(options)
             return FastPathFunction.apply((op, options, per_call, device, variant), *arrays)
     return fast_path.call(op, arrays, options, per_call, out, device, variant, name)
 
@@ -107,7 +89,7 @@ def traced_call(
 
 def _untraced(op: AnyOp, arrays: Arrays, *rest: Any) -> Any:
     if isinstance(arrays[0], torch.Tensor):
-        return eager_call(op, arrays, *rest)
+        return route(op, arrays, *rest)
     return execute(dispatch.run, op, arrays, *rest)
 
 

@@ -39,7 +39,7 @@ class PdlChain:
 
     def join(self, stream: int) -> bool:
         """Sets the arguments for the launches to come. True if a graph will capture them."""
-        tip = self._tip(stream)
+        tip = self._tip(stream) if stream else None  # the legacy default stream is never captured
         follows_pdl = tip is not None and tip == _our_tips.get(stream)
         if follows_pdl != self._follows_pdl:
             self._follows_pdl = follows_pdl
