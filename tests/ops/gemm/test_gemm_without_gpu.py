@@ -1,16 +1,20 @@
 """What can be known about the GPU kernels of `gemm` with only their compilers."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 from tests.support.gemm import variants_of
 from tests.support.linear import A100, H100
+from tests.support.machine_code import needs_compilers
 from tests.support.planning import MI300, assert_compile, each, plan_of
+from warpwave.compile.nvrtc import compile_cubin
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import GEMM
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.ops.gemm.problem import ALL_TYPES
+from warpwave.tools.isa import builds
 
 PROBLEMS = [
     GemmProblem(304, 296, 237, "bfloat16", "T", "N", 3, "beta"),
@@ -27,6 +31,19 @@ def test_each_family_compiles(target, problem):
     variants = [v for family in GEMM.families for v in variants_of(family, problem, target)[-1:]]
     assert len(variants) >= 5
     assert_compile([k for v in variants for k in plan_of(v, problem, target).kernels], target)
+
+
+@needs_compilers
+@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype)
+def test_no_family_reaches_global_memory_through_generic_addresses(problem):
+    variants = [v for family in GEMM.families for v in variants_of(family, problem, H100)[-1:]]
+    for kernel in {k for v in variants for k in plan_of(v, problem, H100).kernels}:
+        (code,) = builds._disassembled(compile_cubin(kernel, H100.arch))
+        opcodes = set(
+            re.findall(r"\b(?:LD|ST)G?(?=\.E)", " ".join(line.text for line in code.lines))
+        )
+        assert "STG" in opcodes, kernel.entry
+        assert opcodes <= {"LDG", "STG"}, kernel.entry
 
 
 @each(H100, MI300)
