@@ -133,6 +133,7 @@ def _script(*command):
 SECTIONS = {
     "cuda:0": {
         "linear": linear,
+        "fused": lambda: bench("fused", "cuda:0"),
         "gemm": lambda: bench("gemm", "cuda:0", _by_type),
         "resnet": lambda: bench("resnet50", "cuda:0", lambda problem: ["all"]),
         "grids": lambda: bench("grid", "cuda:0"),
