@@ -24,33 +24,29 @@ typedef struct {
   Epilogue epilogue;
 } Gemm;
 
-// A job's offsets into the arrays, and its share of K. If pointers passed through a struct here,
-// NVRTC would forget that they are global, and use the slower generic loads and stores.
-typedef struct { ww_i64 a, b, residual, out; int K; } Job;
-
-WW_FUNCTION Job find_job(Shape s, EpilogueLayout layout, ww_u32 index) {
-  Job job = {0, 0, 0, 0, WW_MIN(s.K, s.split_size)};
-  if (index == 0) return job;  // spares a lone GEMM the divisions
-  const ww_u32 item = index / s.split_k, rest = item / s.batch[2];
-  const ww_i64 part = index % s.split_k, first_k = WW_MIN(part * s.split_size, s.K);
+// In place. If a function returned the struct, NVRTC would forget that its pointers are global, and
+// use the slower generic loads and stores.
+WW_FUNCTION void move_to_job(Gemm *p, Shape s, EpilogueLayout layout, ww_u32 job) {
+  p->K = WW_MIN(s.K, s.split_size);
+  if (job == 0) return;  // spares a lone GEMM the divisions
+  const ww_u32 item = job / s.split_k, rest = item / s.batch[2];
+  const ww_i64 part = job % s.split_k, first_k = WW_MIN(part * s.split_size, s.K);
   const ww_i64 i = rest / s.batch[1], j = rest % s.batch[1], k = item % s.batch[2];
 #define BATCH_OFFSET(strides) (i * strides.batch[0] + j * strides.batch[1] + k * strides.batch[2])
-  job.a = BATCH_OFFSET(s.a) + first_k * s.a.col;
-  job.b = BATCH_OFFSET(s.b) + first_k * s.b.col;
-  job.residual = BATCH_OFFSET(layout.residual);
-  job.out = BATCH_OFFSET(layout.out) + part * s.split_stride;
-  job.K = (int)WW_MIN(s.K - first_k, s.split_size);
-  return job;
+  p->a += BATCH_OFFSET(s.a) + first_k * s.a.col;
+  p->b += BATCH_OFFSET(s.b) + first_k * s.b.col;
+  p->epilogue.residual += BATCH_OFFSET(layout.residual);
+  p->epilogue.out += BATCH_OFFSET(layout.out) + part * s.split_stride;
+  p->K = (int)WW_MIN(s.K - first_k, s.split_size);
 }
 
 // Declares `p`, from the kernel's parameters.
-#define OPEN_GEMM(p, index)                                                                  \
-  const Job own_job = find_job(shape, layout, index);                                        \
-  WW_OPEN(a); WW_OPEN(b);                                                                    \
-  OPEN_EPILOGUE(own_epilogue, shape.M, shape.N);                                             \
-  own_epilogue.residual += own_job.residual, own_epilogue.out += own_job.out;                \
-  const Gemm p = {a + own_job.a, b + own_job.b, shape.a.row, shape.a.col, shape.b.row,       \
-                  shape.b.col, shape.M, shape.N, own_job.K, own_epilogue}
+#define OPEN_GEMM(p, job)                                             \
+  WW_OPEN(a); WW_OPEN(b);                                             \
+  OPEN_EPILOGUE(first_epilogue, shape.M, shape.N);                    \
+  Gemm p = {a, b, shape.a.row, shape.a.col, shape.b.row, shape.b.col, \
+            shape.M, shape.N, shape.K, first_epilogue};               \
+  move_to_job(&p, shape, layout, job)
 
 // Where a thread works, in the kernels that give each result a thread of its own.
 typedef struct { ww_i64 job; int major, minor; } Element;
