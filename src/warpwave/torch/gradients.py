@@ -8,6 +8,7 @@ import torch
 
 from warpwave.arrays.torch_internals import no_autocast
 from warpwave.core import Options
+from warpwave.ops.gemm.linear.baselines import activated_by_torch
 
 # A call's arguments by name, with `device` and `variant`.
 Arguments = dict[str, Any]
@@ -37,14 +38,14 @@ def _linear(
     if needed == grads.keys():
         return grads
     if result is not None:
-        grad = grad.masked_fill(result <= 0, 0)
+        grad = _through("relu", result, grad)
     elif activation or arguments["gated"]:
         # The forward pass never stores its accumulators, so recompute them.
         accumulators = linear(x, weight, bias, None, accumulator_type, *placement)
         if arguments["gated"]:
             gate, up = accumulators.chunk(2, -1)
             to_gate = _through(activation, gate, grad * up)
-            grad = torch.cat([to_gate, grad * _activated(activation, gate)], -1)
+            grad = torch.cat([to_gate, grad * activated_by_torch(gate, activation)], -1)
         else:
             grad = _through(activation, accumulators, grad)
     grad = grad.reshape(m, n)
@@ -63,12 +64,6 @@ def _linear(
     if "bias" in needed:
         grads["bias"] = grad.sum(0, dtype=accumulator_type).sum_to_size(bias.shape).to(bias.dtype)
     return grads
-
-
-def _activated(activation: str | None, values: torch.Tensor) -> torch.Tensor:
-    if activation == "gelu_tanh":
-        return torch.nn.functional.gelu(values, approximate="tanh")
-    return getattr(torch.nn.functional, activation)(values) if activation else values
 
 
 def _through(activation: str | None, values: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:

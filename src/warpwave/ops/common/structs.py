@@ -12,45 +12,62 @@ from warpwave.core import Divisor, Scalar
 
 # In the codes of the struct module. Each is aligned to its own size.
 _CODES = {"int": "i", "ww_i64": "q", "Divisor": "Q"}
+_PADDING = "x"  # stands for four bytes, which are packed as an int
 _STRUCT = re.compile(r"typedef struct \{([^{}]*)\} (\w+);")
 _INCLUDE = re.compile(r'#include "([^"]+)"')
 _MEMBER = re.compile(r"(\w+)(?:\[(\d+)\])?")
 
 _Members = dict[str, tuple[str, int | None]]
-_Flat = list[tuple[str, int]]
 
 
 def packed_struct(header: Path, name: str, **members: Any) -> Scalar:
     """A nested struct is given as a mapping, an array as a sequence, and a Divisor as its value."""
-    flat = _flattened(header, name, members)
-    runs = itertools.groupby(code for code, _ in flat)
-    layout = "".join(f"{len(list(run))}{code}" for code, run in runs)
-    return Scalar(layout, tuple(value for _, value in flat))
+    numbers = iter(_numbers(_structs(header), name, members))
+    codes = _codes(header, name)
+    return Scalar(_format(codes), tuple(0 if c == _PADDING else next(numbers) for c in codes))
 
 
-def _flattened(header: Path, type_name: str, value: Any) -> _Flat:
+def _numbers(structs: dict[str, _Members], type_name: str, value: Any) -> list[int]:
+    """In the order of their declarations."""
     if type_name in _CODES:
         number = Divisor(value).value if type_name == "Divisor" else int(value)
         assert isinstance(number, int)
-        return [(_CODES[type_name], number)]
-    declared = _structs(header)[type_name]
+        return [number]
+    declared = structs[type_name]
     if value.keys() != declared.keys():
         raise TypeError(f"{type_name} has the members {list(declared)}, not {list(value)}")
-    flat: _Flat = []
+    numbers = []
     for name, (member_type, count) in declared.items():
         elements = [value[name]] if count is None else value[name]
         if len(elements) != (count or 1):
             raise TypeError(f"{type_name}.{name} has {count} elements, not {len(elements)}")
         for element in elements:
-            part = _flattened(header, member_type, element)
-            flat += _padding(flat, part) + part
-    return flat + _padding(flat, flat)
+            numbers += _numbers(structs, member_type, element)
+    return numbers
 
 
-def _padding(before: _Flat, aligned_like: _Flat) -> _Flat:
-    offset = sum(struct.calcsize(code) for code, _ in before)
-    alignment = max(struct.calcsize(code) for code, _ in aligned_like)
-    return [("i", 0)] * (-offset % alignment // 4)
+@functools.cache
+def _codes(header: Path, type_name: str) -> str:
+    """One for each number of that type, and for each word of its padding."""
+    if type_name in _CODES:
+        return _CODES[type_name]
+    codes = ""
+    for member_type, count in _structs(header)[type_name].values():
+        member = _codes(header, member_type)
+        codes += _padding(codes, member) + member * (count or 1)
+    return codes + _padding(codes, codes)
+
+
+def _padding(before: str, aligned_like: str) -> str:
+    offset = struct.calcsize(_format(before))
+    alignment = max(map(struct.calcsize, aligned_like))
+    return _PADDING * (-offset % alignment // 4)
+
+
+@functools.cache
+def _format(codes: str) -> str:
+    runs = itertools.groupby(codes.replace(_PADDING, "i"))
+    return "".join(f"{len(list(run))}{code}" for code, run in runs)
 
 
 @functools.cache

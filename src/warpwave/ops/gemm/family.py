@@ -114,13 +114,8 @@ class Family(Variant[Gemm]):
                 assert flat is not None
             matrices[role] = Matrix.of(name, flat, len(axes))
         bias_stride = tensors["bias"].strides[0] if problem.epilogue.bias else 0
-        a, b, out, residual = (
-            matrices["a"],
-            matrices["b"],
-            matrices["out"],
-            matrices.get("residual"),
-        )
-        operands = Operands(problem, axes, a, b, out, residual, bias_stride)
+        a, b, out = matrices["a"], matrices["b"], matrices["out"]
+        operands = Operands(problem, axes, a, b, out, matrices.get("residual"), bias_stride)
         multiply = self.gemm_plan if self.applies_epilogue(problem) else self._gemm_then_reduce
         return before + multiply(problem, operands, target) + after
 

@@ -55,7 +55,7 @@
   s_min_u32 s[filter_offsets+f], s1, f
   s_mul_i32 s[filter_offsets+f], s[filter_offsets+f], s0
 .endm
-.macro START_SUMS
+.macro START_ACCUM
   v_readlane_b32 s0, v[spare], f
   EACH_PIXEL v_mov_b32 v[accum+p*FILTERS+f], s0
 .endm
@@ -91,7 +91,7 @@
   global_load_dword v[spare], v[spare+1:spare+2], off
   s_waitcnt vmcnt(0)
 .Lbiased:
-  EACH_FILTER 0, FILTERS, START_SUMS
+  EACH_FILTER 0, FILTERS, START_ACCUM
 
   s_lshl_b32 s0, s[x_pitch], 2
   s_sub_u32 s1, s[pixels], 1

@@ -68,7 +68,7 @@ class Packed(Family):
             VECTORS=self.vectors,
             BLOCK_M=rows,
             PANELS_N=self.panels_n,
-            MAX_PANELS_M=self._maa_panels_m(problem, target),
+            MAX_PANELS_M=self._max_panels_m(problem, target),
             DEPTH=self.k,
             # Packing has seen to these.
             CONJUGATE_A=0,
@@ -90,7 +90,7 @@ class Packed(Family):
         rows, columns = self._tile(problem, target)
         return ceil_div(problem.M, rows), ceil_div(problem.N, columns)
 
-    def _maa_panels_m(self, problem: Gemm, target: Target) -> int:
+    def _max_panels_m(self, problem: Gemm, target: Target) -> int:
         rows, columns = self._tile(problem, target)
         return _MAX_ACCUM_BYTES // (self.panels_n * rows * columns * itemsize(problem.accum_dtype))
 
@@ -101,7 +101,7 @@ class Packed(Family):
             8 * target.compute_units, problem.batch * ceil_div(along_n, self.panels_n)
         )
         return ceil_div(
-            along_m, max(wanted, ceil_div(along_m, self._maa_panels_m(problem, target)))
+            along_m, max(wanted, ceil_div(along_m, self._max_panels_m(problem, target)))
         )
 
     def _blocks(self, problem: Gemm, target: Target) -> int:

@@ -57,11 +57,7 @@ class TorchLinear(TorchBaseline[LinearProblem]):
             accum = torch.mm(x.float(), weight.float())
         if bias is not None:
             accum += bias
-        result = accum[:, : problem.N]
-        if problem.activation == "gelu_tanh":
-            result = torch.nn.functional.gelu(result, approximate="tanh")
-        elif problem.activation:
-            result = getattr(torch.nn.functional, problem.activation)(result)
+        result = activated_by_torch(accum[:, : problem.N], problem.activation)
         if problem.gated:
             result = result * accum[:, problem.N :]
         if residual is not None:
@@ -85,6 +81,13 @@ class CuPyLinear(CuPyBaseline[LinearProblem]):
         if problem.residual:
             result += arrays["residual"].astype(wide, copy=False).reshape(result.shape)
         out[...] = result.reshape(out.shape)
+
+
+def activated_by_torch(values: Any, activation: str | None) -> Any:
+    functional = importlib.import_module("torch.nn.functional")
+    if activation == "gelu_tanh":
+        return functional.gelu(values, approximate="tanh")
+    return getattr(functional, activation)(values) if activation else values
 
 
 def _activated_by_cupy(values: Any, activation: str | None) -> Any:

@@ -130,11 +130,10 @@ class BlasGemm(_Reference, _Policy, GemmOp[GemmProblem]):
 class Matmul(BlasGemm):
     name = "matmul"
     signature = Signature(Input("a"), Input("b"), shape=_result)
-    extra_inputs = ("c",)
 
     def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
         (a, conjugates_a), (b, conjugates_b) = _applied("N", arrays[0]), _applied("N", arrays[1])
-        return (a, b, None), _Options("plain", (conjugates_a, conjugates_b), None), values
+        return (a, b), _Options("plain", (conjugates_a, conjugates_b), None), values
 
 
 def _applied(letter: str, array: Any) -> tuple[Any, bool]:
