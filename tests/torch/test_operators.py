@@ -103,7 +103,7 @@ def cold_and_warm(call, tensors):
 
 
 def test_every_operation_has_a_case():
-    assert CASES.keys() >= {op.name for op in all_ops()}
+    assert {name.partition(",")[0] for name in CASES} == {op.name for op in all_ops()}
 
 
 @each_operation

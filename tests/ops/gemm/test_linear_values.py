@@ -61,6 +61,7 @@ def test_more_tiles_than_multiprocessors(cuda):
         (BF16, BF16, False, "silu"),
         (F16, F16, True, "gelu"),
         (F16, F32, True, "silu"),
+        (F16, BF16, False, "relu"),
         (F16, BF16, False, "gelu_tanh"),
     ],
     ids=str,
