@@ -64,7 +64,9 @@ class MmaImplicit(ChannelsLast):
         return sum(side * abs(stride) for side, stride in axes) < _MAX_ELEMENTS
 
     def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
-        return self._tiles.gemm_time(_padded_gemm(problem), target) * (1 - self.cached / 100)
+        return self._tiles.gemm_cost(_padded_gemm(problem), target).microseconds * (
+            1 - self.cached / 100
+        )
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
         problem, tiles = operands.problem, self._tiles

@@ -70,7 +70,7 @@ class WgmmaImplicit(ChannelsLast):
         return all(size == 1 or 0 < stride < _MAX_ELEMENTS for size, stride in axes)
 
     def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
-        return self._tiles.gemm_time(_padded_gemm(problem), target)
+        return self._tiles.gemm_cost(_padded_gemm(problem), target).microseconds
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
         problem, gemm, tiles = operands.problem, _padded_gemm(operands.problem), self._tiles

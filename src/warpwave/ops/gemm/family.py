@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from warpwave.core import (
+    Cost,
     Int32,
     Launch,
     Plan,
@@ -49,7 +50,7 @@ class Family(Variant[Gemm]):
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan: ...
 
     @abstractmethod
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         """The estimate for `gemm_plan` alone."""
 
     @property
@@ -69,19 +70,18 @@ class Family(Variant[Gemm]):
         """Whether "a", "b", "residual" or "out" will do as it lies, without a dense copy."""
         return True
 
-    def estimate(self, problem: Gemm, target: Target) -> float:
-        time, hardware = self.gemm_time(problem, target), hardware_of(target)
+    def costs(self, problem: Gemm, target: Target) -> list[Cost]:
+        costs, hardware = [self.gemm_cost(problem, target)], hardware_of(target)
         for role, rows, operand in (("a", problem.M, problem.a), ("b", problem.N, problem.b)):
             strides = (1, rows) if operand.layout == "columns" else (problem.K, 1)
             matrix = Matrix(operand.name, operand.dtype, *strides)
             if operand.layout != "rows" and not self.takes(role, matrix, problem):
                 rate = hardware.strided_copy_bytes * target.compute_units
                 copied = operand.nbytes(problem.batch * rows * problem.K)
-                time += hardware.dependent_launch_us + copied / rate
+                costs.append(Cost.unfitted(hardware.dependent_launch_us + copied / rate))
         if not self.applies_epilogue(problem):
-            rate = hardware.reduction_bytes * target.compute_units
-            time += hardware.dependent_launch_us + 2 * self.partial_bytes(problem) / rate
-        return time
+            costs.append(reduction_cost(self.partial_bytes(problem), self.splits, target))
+        return costs
 
     def partial_bytes(self, problem: Gemm) -> int:
         return self.splits * problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
@@ -163,6 +163,16 @@ class TensorCoreFamily(NarrowFamily):
             return super().takes(role, matrix, problem)
         is_forward = matrix.row_stride >= problem.K and min(matrix.items, default=0) >= 0
         return matrix.aligned and is_forward and problem.K % VECTOR == 0
+
+
+def reduction_cost(partial_bytes: int, parts: int, target: Target) -> Cost:
+    """Of the kernel that adds up split-K's partial accumulators."""
+    hardware = hardware_of(target)
+    traffic = 2 * partial_bytes / (hardware.reduction_bytes * target.compute_units)
+    if target.is_cpu:
+        return Cost.unfitted(hardware.dependent_launch_us + traffic)
+    serial = {"start": 1.3, "parts": 0.02 * parts, "traffic": traffic / 2}
+    return Cost("splitk_reduce", serial)
 
 
 def _merged(view: Tensor, items: tuple[int, ...]) -> Tensor | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core import Cost, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM, STATIC_SHARED_BYTES
 from warpwave.ops.gemm.operands import Operands
@@ -75,9 +75,11 @@ class Pipelined(Tiling):
         is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
         return is_legal and super().fits(problem, target)
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         if target.is_cpu:  # barriers are slow there
-            return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
+            return Cost.unfitted(
+                20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
+            )
         size = itemsize(problem.accum_dtype)
         fmas = self.thread_m * self.thread_n * problem.multiply_adds
         fmas *= 2 if problem.accum_dtype in ("float64", "complex128") else 1
@@ -88,7 +90,9 @@ class Pipelined(Tiling):
         step = math.hypot(fmas + reads, 4 * reads)
         moving = self._passes * (3 + self.vector / 2) + (12 if self.stages > 1 else 60)
         cycles = (self.k * step + moving) * self.threads / 128
-        return self._microseconds(problem, target, cycles, self._resident(size), in_flight=1)
+        return Cost.unfitted(
+            self._microseconds(problem, target, cycles, self._resident(size), in_flight=1)
+        )
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         size, out = itemsize(problem.accum_dtype), operands.out

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core import Cost, Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.operands import Operands
@@ -34,9 +34,9 @@ class _Simple(Family):
     def fits(self, problem: Gemm, target: Target) -> bool:
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         rate = (_CPU_RATE if target.is_cpu else _GPU_RATE) * 4 / itemsize(problem.accum_dtype)
-        return (
+        return Cost.unfitted(
             5
             + ceil_div(self._blocks(problem), target.compute_units)
             * self._block_work(problem)

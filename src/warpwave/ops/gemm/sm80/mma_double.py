@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Launch, Plan, Target, choice
+from warpwave.core import Cost, Launch, Plan, Target, choice
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.operands import Operands
@@ -70,14 +70,16 @@ class MmaDouble(Tiling):
         has_registers = self._registers(problem) <= min(256, REGISTERS_PER_SM // self.threads)
         return has_room and has_registers and super().fits(problem, target)
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
         # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
         elements = (self.warps_n + 4) * self.m + (self.warps_m + 4) * self.n
         moving = elements * self.k * itemsize(problem.dtype) / 128
         k_tile_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
         resident = self._resident(problem, target)
-        return self._microseconds(problem, target, k_tile_cycles, resident, self.stages - 1)
+        return Cost.unfitted(
+            self._microseconds(problem, target, k_tile_cycles, resident, self.stages - 1)
+        )
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         a, b, vector = operands.a, operands.b, 1 if problem.is_complex else 2

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from warpwave.core import (
     Argument,
+    Cost,
     Int32,
     Kernel,
     Launch,
@@ -126,8 +127,8 @@ class WgmmaPersistent(HopperFamily):
             columns=self.n if b_mn_major else columns,
         )
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
-        return cost_model.persistent(self.work(problem, target), problem, target)
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+        return Cost.unfitted(cost_model.persistent(self.work(problem, target), problem, target))
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         a, b, work = operands.a, operands.b, self.work(problem, target)

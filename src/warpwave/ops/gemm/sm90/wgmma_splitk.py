@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.core import (
+    Cost,
     Int32,
     Launch,
     Plan,
@@ -130,8 +131,8 @@ class WgmmaSplitK(HopperFamily):
             reduces_in_stages=self.split_k > 1 and reduction_offset == BARRIER_BYTES,
         )
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
-        return cost_model.split_k(self.work(problem, target), problem, target)
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+        return Cost.unfitted(cost_model.split_k(self.work(problem, target), problem, target))
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(
