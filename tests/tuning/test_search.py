@@ -148,7 +148,9 @@ def test_the_time_without_pdl_breaks_only_a_near_tie(
 
     def scripted(harness, variant, pdl=True):
         us = times[type(variant)][pdl]
-        return SimpleNamespace(check=own(harness, variant).check, timer=lambda _: lambda: us)
+        return SimpleNamespace(
+            **vars(real := own(harness, variant)), check=real.check, timer=lambda _: lambda: us
+        )
 
     monkeypatch.setattr(trials, "own", scripted)
     monkeypatch.setattr("warpwave.tuning.search.config_for", lambda target: GPU_CONFIG)

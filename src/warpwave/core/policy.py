@@ -16,6 +16,8 @@ class TuningPolicy(Meaning[P]):
     vendors: Sequence[Vendor[P]] = ()
     # The operands that a timing keeps out of the caches; all of them if empty.
     cold: tuple[str, ...] = ()
+    # If so, the autotuner times it between the kernels of other layers, and not behind itself.
+    runs_in_models: bool = False
     vendor_may_serve: bool = True  # if not, its routine is only the baseline of reports
     # Besides the sizes, the fields in which problems may differ and still rank their kernels alike.
     minor_fields: tuple[str, ...] = ()

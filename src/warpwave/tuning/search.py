@@ -15,6 +15,7 @@ from warpwave.tuning.config import config_for
 from warpwave.tuning.job import Code, Job, Step
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.trials import AnyVariant, Candidate, CandidateFailed, Trials
+from warpwave.verify.neighbours import has_neighbours
 from warpwave.verify.routines import Timer, median_times
 from warpwave.verify.stability import LoadMonitor
 
@@ -177,7 +178,7 @@ class Search:
         """In a model few launches gain from PDL, and without it families can be a tenth apart."""
         trials = self._trials
         tied = self._family_leaders(candidates, self._config.tie_ratio)
-        if len(tied) == 1:
+        if len(tied) == 1 or has_neighbours(trials.harness):
             return tied[0]
         without_pdl = [trials.timer(trials.without_pdl(v, candidates[v]), calls) for v in tied]
         times = dict(

@@ -14,6 +14,7 @@ from warpwave.core import Kernel, Variant
 from warpwave.errors import DeviceError, Error, KernelFault
 from warpwave.tuning.job import HOST_SECONDS, Code, Job, Step
 from warpwave.verify.harness import Harness
+from warpwave.verify.neighbours import CYCLE_CALLS, has_neighbours, model_timer
 from warpwave.verify.routines import Routine, Timer, own
 
 AnyVariant = Variant[Any]
@@ -76,7 +77,8 @@ class Trials:
     def harness(self) -> Harness:
         self._announce(Step(HOST_SECONDS + _HANG_FACTOR * self.worst_case_seconds))
         harness = Harness(self._job.problem, self._device)
-        # Waits for the reference, and builds the timer, outside any candidate's time limit.
+        # Waits for the reference, and builds what timers need, outside any candidate's time limit.
+        has_neighbours(harness)
         self._device.timer(lambda: None, graph=False)()
         return harness
 
@@ -118,11 +120,11 @@ class Trials:
             return replace(candidate, routine=own(self.harness, variant, pdl=False))
 
     def timer(self, candidate: Candidate, calls: int) -> Timer:
-        step = Step(
-            self._hang_seconds + calls * candidate.call_seconds, candidate.name, candidate.code
-        )
+        most_calls = calls + CYCLE_CALLS * has_neighbours(candidate.routine.harness)
+        seconds = self._hang_seconds + most_calls * candidate.call_seconds
+        step = Step(seconds, candidate.name, candidate.code)
         with self.blamed(step):
-            timer = candidate.routine.timer(calls)
+            timer = model_timer(candidate.routine, calls)
 
         def measure() -> float:
             with self.blamed(step):

@@ -46,6 +46,7 @@ class _Policy(GemmPolicy[LinearProblem]):
     vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
     # In a model, the layer before has just written the activations.
     cold = ("weight",)
+    runs_in_models = True
     minor_fields = ("bias", "activation", "gated", "residual")
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
