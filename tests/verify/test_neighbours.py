@@ -123,7 +123,7 @@ def test_neighbours_give_way_to_a_lack_of_memory_and_go_with_their_harness(gpu):
 
 
 def test_only_cuda_has_neighbours_and_they_leave_its_operands_alone(device):
-    harness = Harness(LinearProblem(16, 512, 512), device, 2**20)
+    harness = Harness(LinearProblem(16, 512, 512), device, rotation=0)
     routine = own(harness, LINEAR.default(harness.problem, device.target))
     assert has_neighbours(harness) == (device.target.api == "cuda")
     assert routine.check().failure is None
