@@ -113,6 +113,42 @@ def test_the_untuned_choices_of_neighbours_are_timed_and_kept(search):
     assert outcome.result.untuned == (Attempt(Grid(5, 5).name, 280),)
 
 
+@dataclass(frozen=True)
+class Tiles(Grid):
+    """Its cost model does not see `idle`. Its plans differ in nothing else, and not past 4."""
+
+    family: ClassVar[str] = "grid"
+
+    @classmethod
+    def candidates(cls, problem, target):
+        return [cls(0, 0), cls(0, 1)]
+
+    def estimate(self, problem, target):
+        return 10 + self.across
+
+    def plan(self, problem, tensors, target):
+        return Sound(min(self.idle, 4)).plan(problem, tensors, target)
+
+
+def test_settings_are_tried_on_the_leaders_alone_and_an_equal_plan_only_once(search, doubling):  # noqa: F811
+    doubling.families = (Tiles,)
+    outcome, timed = search(
+        lambda v: 100 - 2 * min(v.idle, 4) + 50 * v.across, untuned=(Tiles(4, 0), Tiles(7, 0))
+    )
+    assert outcome.result.variant == Tiles(4, 0).name
+    assert timed == {Grid(0, 1), *(Grid(idle, 0) for idle in range(5))}
+    assert outcome.result.untuned == (Attempt(Tiles(7, 0).name, 92),)
+
+
+def test_the_twins_of_one_tile_do_not_crowd_another_out_of_the_final(search, doubling):  # noqa: F811
+    doubling.families, unlucky = (Tiles,), iter([105] * 3)
+    twins = tuple(Tiles(idle, 0) for idle in range(5))
+    outcome, _ = search(
+        lambda v: next(unlucky, 90) if v == Grid(0, 1) else 100 + 50 * v.across, untuned=twins
+    )
+    assert (outcome.result.variant, outcome.result.own_us) == (Tiles(0, 1).name, 90)
+
+
 def test_a_row_frees_its_buffers_without_the_cycle_collector(device, doubling, monkeypatch):  # noqa: F811
     harnesses = []
 

@@ -15,6 +15,7 @@ from warpwave.tuning.config import config_for
 from warpwave.tuning.job import Code, Job, Step
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.trials import AnyVariant, Candidate, CandidateFailed, Trials
+from warpwave.tuning.twins import Twins
 from warpwave.verify.neighbours import has_neighbours
 from warpwave.verify.routines import Timer, median_times
 from warpwave.verify.stability import LoadMonitor
@@ -25,10 +26,13 @@ class Search:
         self._job, self._device, self._target = job, device, device.target
         self._config = config_for(device.target)
         self._trials = Trials(job, device, announce)
+        self._twins = Twins(job, device.target, self._trials)
+        self._estimate = self._twins.estimate
         self._baseline = Baseline(job, device, self._trials)
         self._budget = Budget(job.budget, self._config)
         self._candidates = job.op.candidates(job.problem, device.target)
         self._times: dict[AnyVariant, float] = {}
+        self._originals: dict[AnyVariant, AnyVariant] = {}  # a timed twin with the same plan
         self._short_calls = 0
         self._is_ranking_suspect = False
 
@@ -38,6 +42,7 @@ class Search:
         # The disturbance has passed, but the candidates were ranked during it.
         if self._is_ranking_suspect and has_time:
             self._times.clear()
+            self._originals.clear()
             return self._search()
         return outcome
 
@@ -97,8 +102,12 @@ class Search:
             climbed.add(start)
             limit = config.prune_ratio * self._estimate(leaders[0])
             fitting = [v for v in start.neighbours() if self._job.op.fits(v, problem, self._target)]
+            # Other settings are tried only from a leader, and not on each of its neighbours.
+            eldest = self._twins.eldest
+            tried = set(map(eldest, self._times)) - {eldest(start)}
+            steps = [variant for variant in fitting if eldest(variant) not in tried]
             self._screen(
-                sorted((v for v in fitting if self._estimate(v) <= limit), key=self._estimate)
+                sorted((v for v in steps if self._estimate(v) <= limit), key=self._estimate)
             )
             gained = self._best_us() * config.gain_ratio < self._times[leaders[0]]
             stalled = 0 if gained else stalled + 1
@@ -108,6 +117,10 @@ class Search:
         for position, variant in enumerate(queue):
             if self._is_exhausted():
                 return
+            twins, plan = self._twins.of(variant, self._times), self._trials.plan
+            if same := [twin for twin in twins if plan(twin) == plan(variant)]:
+                self._originals[variant] = same[0]
+                continue
             with contextlib.suppress(CandidateFailed):
                 likely = self._likely_kernels(queue[position:])
                 self._times[variant] = self._short_timing(self._trials.prepare(variant, likely))
@@ -119,8 +132,8 @@ class Search:
             self._short_calls = clamped(config.short_us / us, config.short_calls)
         timer = self._trials.timer(candidate, self._short_calls)
         us = timer()
-        if us < config.single_replay_ratio * self._best_us() and not self._is_exhausted():
-            for _ in range(config.replays - 1):
+        for ratio in (config.single_replay_ratio, config.finalist_ratio):
+            if us < ratio * self._best_us() and not self._is_exhausted():
                 us = min(us, timer())
         return us
 
@@ -148,10 +161,15 @@ class Search:
         # A second check, since a race may pass one.
         candidates = {variant: trials.prepare(variant) for variant in finalists}
         timers = {v: trials.timer(candidate, calls) for v, candidate in candidates.items()}
+        if len(finalists) > config.last_finalists:
+            self._race(timers, calls * us, config.heat_rounds)
+            fastest = sorted(finalists, key=self._times.__getitem__)[: config.last_finalists]
+            finalists = list(
+                dict.fromkeys(fastest + self._family_leaders(finalists, config.tie_ratio))
+            )
         if len(finalists) > 1:
-            times = self._median_times(list(timers.values()), calls * us)
-            self._times.update(zip(finalists, times, strict=True))
-        winner = self._winner(candidates, calls)
+            self._race({v: timers[v] for v in finalists}, calls * us, config.rounds)
+        winner = self._winner({v: candidates[v] for v in finalists}, calls)
         in_ranking = monitor.disturbance()
         # The time that won is biased low, so the one to report is measured again.
         reported, baseline = self._baseline.time_against(
@@ -160,7 +178,8 @@ class Search:
         self._is_ranking_suspect = bool(in_ranking and not reported.disturbance)
         others = [variant for variant in self._ranking() if variant != winner]
         runners_up = [Attempt(v.name, self._times[v]) for v in others[: config.runners_up]]
-        untuned = [Attempt(v.name, self._times[v]) for v in others if v in self._job.untuned]
+        timed_as = {v: self._originals.get(v, v) for v in self._job.untuned if v != winner}
+        untuned = [Attempt(v.name, self._times[t]) for v, t in timed_as.items() if t in self._times]
         return Result(
             device=self._target.key,
             problem=problem,
@@ -175,19 +194,19 @@ class Search:
         )
 
     def _winner(self, candidates: dict[AnyVariant, Candidate], calls: int) -> AnyVariant:
-        """In a model few launches gain from PDL, and without it families can be a tenth apart."""
+        """Behind themselves launches gain most from PDL. Without it families are a tenth apart."""
         trials = self._trials
         tied = self._family_leaders(candidates, self._config.tie_ratio)
         if len(tied) == 1 or has_neighbours(trials.harness):
             return tied[0]
         without_pdl = [trials.timer(trials.without_pdl(v, candidates[v]), calls) for v in tied]
-        times = dict(
-            zip(tied, self._median_times(without_pdl, calls * self._best_us()), strict=True)
-        )
+        rounds = self._budget.rounds(calls * self._best_us() * len(tied))
+        times = dict(zip(tied, median_times(without_pdl, rounds), strict=True))
         return min(tied, key=lambda variant: self._times[variant] + times[variant])
 
-    def _median_times(self, timers: Sequence[Timer], replay_us: float) -> list[float]:
-        return median_times(timers, self._budget.rounds(replay_us * len(timers)))
+    def _race(self, timers: dict[AnyVariant, Timer], replay_us: float, most_rounds: int) -> None:
+        rounds = min(self._budget.rounds(replay_us * len(timers)), most_rounds)
+        self._times.update(zip(timers, median_times(list(timers.values()), rounds), strict=True))
 
     def _ranking(self) -> list[AnyVariant]:
         """The variants that have a time and no failure, fastest first."""
@@ -196,8 +215,12 @@ class Search:
         return sorted(self._times, key=self._times.__getitem__)
 
     def _leaders(self) -> list[AnyVariant]:
-        limit = self._config.finalist_ratio * self._best_us()
-        return [v for v in self._ranking()[: self._config.finalists] if self._times[v] <= limit]
+        """Of those close to the best: the fastest that are not twins, and then the fastest."""
+        config, ranking = self._config, self._ranking()
+        limit = config.finalist_ratio * self._best_us()
+        close = [variant for variant in ranking if self._times[variant] <= limit]
+        distinct = self._twins.firsts(close)[: config.finalists]
+        return list(dict.fromkeys(distinct + close[: config.last_finalists]))
 
     def _family_leaders(self, variants: Iterable[AnyVariant], ratio: float) -> list[AnyVariant]:
         """The fastest of each family that comes within that ratio of the fastest of all."""
@@ -213,9 +236,6 @@ class Search:
         failures = self._trials.failures
         fresh = (v for v in dict.fromkeys(variants) if v not in self._times)
         return [variant for variant in fresh if not (failures and variant.name in failures)]
-
-    def _estimate(self, variant: AnyVariant) -> float:
-        return self._job.op.estimate(variant, self._job.problem, self._target)
 
     def _is_exhausted(self) -> bool:
         """Never before one candidate has passed."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from warpwave.backends import Device
-from warpwave.core import Kernel, Variant
+from warpwave.core import Kernel, Plan, Variant
 from warpwave.errors import DeviceError, Error, KernelFault
 from warpwave.tuning.job import HOST_SECONDS, Code, Job, Step
 from warpwave.verify.harness import Harness
@@ -69,7 +69,7 @@ class Trials:
         self.failures = {fault.variant: str(fault.failure) for fault in job.faults}
         self._hang_seconds = float(os.environ.get("WARPWAVE_HANG_SECONDS") or 10)
         self._tensors = job.op.operands(job.problem)
-        self._codes: dict[AnyVariant, Code] = {}
+        self._plans: dict[AnyVariant, Plan] = {}
         work = job.op.flops(job.problem) + job.op.bytes_moved(job.problem)
         self.worst_case_seconds = work / (_WORST_CASE_RATE * device.target.compute_units)
 
@@ -82,16 +82,19 @@ class Trials:
         self._device.timer(lambda: None, graph=False)()
         return harness
 
-    def code(self, variant: AnyVariant) -> Code:
+    def plan(self, variant: AnyVariant) -> Plan:
         """Empty for a variant that cannot be planned: `prepare` will record why."""
-        if variant not in self._codes:
+        if variant not in self._plans:
             job = self._job
             try:
                 plan = job.op.plan(variant, job.problem, self._tensors, self._device.target)
-                self._codes[variant] = frozenset(plan.kernels)
             except Exception:
-                self._codes[variant] = frozenset()
-        return self._codes[variant]
+                plan = Plan(())
+            self._plans[variant] = plan
+        return self._plans[variant]
+
+    def code(self, variant: AnyVariant) -> Code:
+        return frozenset(self.plan(variant).kernels)
 
     def prepare(self, variant: AnyVariant, likely: Iterable[Kernel] = ()) -> Candidate:
         """Compiles and checks a variant. If it needs compiling, so are some `likely` kernels."""

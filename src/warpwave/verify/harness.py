@@ -74,6 +74,8 @@ class Harness:
         }
         sizes["exact"] = self._reals * self._exact_type.itemsize
         sizes["verdicts"] = 8 * self._blocks * _THREADS
+        # The host reads a verdict of each thread, after each candidate.
+        self._compare_blocks = min(ceil_div(self._reals, 16 * _THREADS) or 1, self._blocks // 4)
         sizes["flush_buffer"] = max(rotation // 2, 32)
         device.require_room(list(sizes.values()))
         self._sizes = sizes
@@ -112,9 +114,9 @@ class Harness:
     def check_output(self) -> Verdict:
         """Checks the first copy of "out", and the memory on both sides of it."""
         device, out = self.device, self.tensors["out"]
-        device.fill(self._base("verdicts"), 0, self._sizes["verdicts"])
+        verdicts = np.empty((self._compare_blocks * _THREADS, 2), np.float32)
+        device.fill(self._base("verdicts"), 0, verdicts.nbytes)
         self._compare([self.address("out"), *map(self._base, ("exact", "verdicts"))], device.stream)
-        verdicts = np.empty((self._blocks * _THREADS, 2), np.float32)
         device.download(verdicts, self._base("verdicts"))
         wrong = self._reals - int(verdicts[:, 0].sum(dtype=np.float64))
         error = float(verdicts[:, 1].max())
@@ -142,7 +144,8 @@ class Harness:
     def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, dtype: str = "") -> Any:
         element = dtype or self._checked_type
         kernel = Kernel.of(_SOURCE, entry, ELEMENT=element, EXACT=f"ww_{self._exact_type}")
-        launch = Launch(kernel, self._blocks, _THREADS, (*map(Pointer, names), *scalars))
+        blocks = self._compare_blocks if entry == "compare" else self._blocks
+        launch = Launch(kernel, blocks, _THREADS, (*map(Pointer, names), *scalars))
         return self.device.load(Plan((launch,)), names)
 
     def _load_comparison(self) -> Any:
