@@ -19,7 +19,6 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.ops.common.structs import packed_struct
-from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
 from warpwave.ops.gemm.sm90 import cost_model
@@ -96,15 +95,7 @@ class WgmmaPersistent(HopperFamily):
     def fuses_gate(self, problem: Gemm) -> bool:
         return not self._mn_major(problem)[1]
 
-    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
-        rows = {"a": problem.M, "b": problem.N}.get(role)
-        if rows and matrix.col_stride != 1 and self._mn_major(problem)[role == "b"]:
-            is_forward = matrix.col_stride >= rows and min(matrix.items, default=0) >= 0
-            return matrix.transposed().aligned and is_forward
-        return super().takes(role, matrix, problem)
-
     def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
-        """Whether A and B are loaded as MN-major operands."""
         is_whole = self.n % BOX_ROWS == 0
         return problem.a.layout == "columns", problem.b.layout == "columns" and is_whole
 
