@@ -27,6 +27,12 @@ def linear(rng: random.Random) -> Problem:
     return LinearProblem(*gemm_sizes(rng))
 
 
+def model_linear(rng: random.Random) -> Problem:
+    """As language models have them: large weights with round sizes."""
+    n, k = (round_up(log_uniform(rng, 768, 28672), 256) for _ in "nk")
+    return LinearProblem(2 ** rng.randrange(12), n, k)
+
+
 def gemm(dtype: str, layouts: tuple[str, ...], rng: random.Random) -> Problem:
     return GemmProblem(*gemm_sizes(rng), dtype, *rng.choice(layouts))
 
@@ -48,7 +54,7 @@ def conv2d(dtype: str, rng: random.Random) -> Problem:
 
 
 _EVERY_LAYOUT = ("NN", "NT", "TN", "TT")
-KINDS: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
+SWEEP: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
     "bf16-nt": (linear, GEMM_DRAWS),
     "bf16-other": (partial(gemm, "bfloat16", ("NN", "TN", "TT")), GEMM_DRAWS),
     "float32": (partial(gemm, "float32", _EVERY_LAYOUT), GEMM_DRAWS),
@@ -56,6 +62,8 @@ KINDS: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
     "conv2d-bf16": (partial(conv2d, "bfloat16"), CONV_DRAWS),
     "conv2d-float32": (partial(conv2d, "float32"), CONV_DRAWS),
 }
+# The cost models are fitted on these.
+KINDS = SWEEP | {"models": (model_linear, GEMM_DRAWS)}
 
 
 def draw(kind: str, seed: int, count: int | None = None) -> list[Problem]:
