@@ -9,6 +9,7 @@ file is one problem. Use seeds from 1000 on, so that the sweep's own stay unseen
 import argparse
 import collections
 import fcntl
+import importlib
 import itertools
 import json
 import multiprocessing.connection
@@ -92,12 +93,21 @@ def time_problem(problem, device, path):
     Path(f"{path}.{os.getpid()}").unlink()
 
 
+def load_libraries(device):
+    """This takes seconds, in which the GPU should be another process's."""
+    torch = importlib.import_module("torch")
+    for dtype in (torch.bfloat16, torch.float32):
+        x = torch.ones(8, 8, 8, 8, device=device, dtype=dtype)
+        torch.conv2d(x @ x, x)
+
+
 def work(queue, device, path):
+    load_libraries(device)
     for problem in iter(queue.get, None):
         time_problem(problem, get_device(device), path)
 
 
-def run(problems, device, path, processes, target=work):
+def run(problems, device, path, processes):
     """A kernel that crashes or hangs costs its process, and is named in a file beside `path`."""
     context = multiprocessing.get_context("spawn")
     queue = context.Queue()
@@ -105,7 +115,7 @@ def run(problems, device, path, processes, target=work):
         queue.put(item)
 
     def started():
-        process = context.Process(target=target, args=(queue, device, path), daemon=True)
+        process = context.Process(target=work, args=(queue, device, path), daemon=True)
         process.start()
         return process
 
@@ -127,7 +137,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--draws", type=int, default=150)
     parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--processes", type=int, default=8)
+    parser.add_argument("--processes", type=int, default=6)
     options = parser.parse_intermixed_args()
     drawn = (draw(kind, options.seed, options.draws) for kind in options.kinds or KINDS)
     problems = itertools.chain(*zip(*drawn, strict=True))

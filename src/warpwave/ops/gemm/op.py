@@ -33,6 +33,7 @@ from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm, GemmBased
 from warpwave.ops.gemm.sm80 import mma, mma_double, mma_unaligned
 from warpwave.ops.gemm.sm90.default_tiles import best_default
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
+from warpwave.ops.gemm.sm90.wgmma_persistent_splitk import WgmmaPersistentSplitK
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 
 P = TypeVar("P", bound=GemmBased)
@@ -51,6 +52,7 @@ _MODULES = (
 GEMM_FAMILIES: tuple[type[Family], ...] = (
     WgmmaSplitK,
     WgmmaPersistent,
+    WgmmaPersistentSplitK,
     *(family for module in _MODULES for family in module.FAMILIES),
 )
 # An error in a gate is multiplied by its up, and the reverse. Samples of both stay below this.

@@ -19,6 +19,7 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
 from warpwave.ops.gemm.sm90 import cost_model
@@ -130,7 +131,8 @@ class WgmmaPersistent(HopperFamily):
             BATCHED=problem.batch > 1,
             A_MN_MAJOR=a.col_stride != 1,
             B_MN_MAJOR=b.col_stride != 1,
-            RESIDUAL_PAIRS=_residual_has_pairs(operands),
+            RESIDUAL_PAIRS=_has_pairs(operands.residual, NARROW_TYPES, problem),
+            OUT_PAIRS=_has_pairs(operands.out, ("float32",), problem),
         )
         maps = (
             tensor_map(a, problem, problem.M, work.rows, self.cluster_n),
@@ -187,8 +189,7 @@ class WgmmaPersistent(HopperFamily):
         return Plan((launch,))
 
 
-def _residual_has_pairs(operands: Operands) -> bool:
-    residual = operands.residual
-    if residual is None or residual.dtype not in NARROW_TYPES or operands.problem.out_columns % 2:
+def _has_pairs(matrix: Matrix | None, dtypes: tuple[str, ...], problem: Gemm) -> bool:
+    if matrix is None or matrix.dtype not in dtypes or problem.out_columns % 2:
         return False
-    return residual.col_stride == 1 and residual.holds_vectors(2)
+    return matrix.col_stride == 1 and matrix.holds_vectors(2)
