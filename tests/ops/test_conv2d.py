@@ -23,8 +23,9 @@ torch = pytest.importorskip("torch")
 
 X = np.random.default_rng(0).standard_normal((2, 8, 9, 10)).astype(F32)
 WEIGHT = np.random.default_rng(1).standard_normal((6, 8, 3, 2)).astype(F32)
-# All that a GPU, or a CPU, is offered for 16-bit or float32 operands.
-FAMILIES = [f for f in CONV2D.families if f.family not in ("mma_double", "pipelined")]
+# All that a GPU, or a CPU, is offered for small 16-bit or float32 operands.
+NOT_OFFERED = ("mma_double", "pipelined", "skinny", "wgmma_persistent_splitk")
+FAMILIES = [f for f in CONV2D.families if f.family not in NOT_OFFERED]
 
 
 def by_pytorch(x, weight, bias=None, **settings):
