@@ -63,8 +63,16 @@ def test_those_for_pytorch():
     pytest.importorskip("torch")
     from warpwave import torch
 
-    assert torch.__all__ == ["Linear", "swap_linears"]
+    assert torch.__all__ == [
+        "Linear",
+        "Report",
+        "always_serve",
+        "report",
+        "restore",
+        "swap_linears",
+    ]
     assert spelled(torch.swap_linears) == "model, max_m=None"
+    assert spelled(torch.report) == spelled(torch.restore) == "model"
 
 
 def test_the_commands():

@@ -14,7 +14,7 @@ from tests.support.pytorch import operands
 from tests.support.pytorch import place as place
 from warpwave.arrays import get_library
 from warpwave.runtime import dispatch
-from warpwave.torch import modules, swap_linears
+from warpwave.torch import always_serve, policy, swap_linears
 
 
 def call_on(name, place):
@@ -95,6 +95,7 @@ def test_the_operator_itself_drops_no_tangent(place):
         torch.ops.warpwave.linear(forward_ad.make_dual(x, x.clone()), weight)
 
 
+@pytest.mark.filterwarnings("ignore:swap_linears serves none")
 @pytest.mark.parametrize("odd", ["float32", "one bias", "one row"])
 def test_a_direct_call_does_not_change_what_a_layer_does(place, monkeypatch, odd):
     dtype = torch.float32 if odd == "float32" else torch.bfloat16
@@ -106,7 +107,8 @@ def test_a_direct_call_does_not_change_what_a_layer_does(place, monkeypatch, odd
     x = operands(place, dtype=dtype)[0]
     ww.linear(x, layer.weight, layer.bias)
     monkeypatch.setattr(nn.functional, "linear", lambda *operands: "PyTorch's")
-    assert layer(x) == "PyTorch's"
+    with always_serve():
+        assert layer(x) == "PyTorch's"
 
 
 @pytest.mark.parametrize(
@@ -138,10 +140,10 @@ def test_masked_weights_do_not_lose_their_mask(cpu):
 def test_under_pytorch_for_rocm_cuda_means_hip(monkeypatch, request):
     asked = []
     monkeypatch.setattr(torch.version, "hip", "7.2")
-    monkeypatch.setattr(modules, "get_device", lambda name: asked.append(str(name)) or name)
-    modules._find_backend.cache_clear()
-    request.addfinalizer(modules._find_backend.cache_clear)
-    assert modules._has_backend(torch.device("cuda", 1))
+    monkeypatch.setattr(policy, "get_device", lambda name: asked.append(str(name)) or name)
+    policy.backend_of.cache_clear()
+    request.addfinalizer(policy.backend_of.cache_clear)
+    assert policy.backend_of(torch.device("cuda", 1)) == "hip:1"
     assert asked == ["hip:1"]
     assert get_library("torch").device_name(torch.device("cpu")) == "cpu"
     with pytest.raises(ww.DeviceError, match="no device hip:99"):

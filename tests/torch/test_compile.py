@@ -10,7 +10,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import warpwave as ww
 from tests.support.pytorch import assert_rounded, exact, operands
 from tests.support.pytorch import place as place
-from warpwave.torch import swap_linears
+from warpwave.torch import always_serve, swap_linears
 
 
 @pytest.fixture
@@ -60,17 +60,19 @@ def test_out_and_autocast(place, backend):
 
 def test_a_swapped_model_compiles_whole_and_is_recorded(place, backend, tmp_path):
     model = torch.nn.Sequential(torch.nn.Linear(32, 24), torch.nn.Linear(24, 8))
-    model = swap_linears(model).to(place, torch.bfloat16).requires_grad_(False)
+    model = swap_linears(model.to(place, torch.bfloat16)).requires_grad_(False)
     compiled = torch.compile(model, backend=backend, fullgraph=True)
     x = operands(place)[0]
-    assert torch.equal(compiled(x), model(x))
-    with ww.record(tmp_path / "shapes.csv"):
+    with always_serve():
+        assert torch.equal(compiled(x), model(x))
+    with always_serve(), ww.record(tmp_path / "shapes.csv"):
         compiled(x)
     rows = (tmp_path / "shapes.csv").read_text().splitlines()[1:]
     assert [row.split(",")[1:4] for row in rows] == [["5", "24", "32"], ["5", "8", "24"]]
     assert (backend.frame_count, calls_of_ours(backend)) == (1, 2)
     model.float()
-    assert torch.equal(compiled(x.float()), model(x.float()))
+    with always_serve():
+        assert torch.equal(compiled(x.float()), model(x.float()))
     assert calls_of_ours(backend) == 0
 
 

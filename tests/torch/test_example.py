@@ -7,7 +7,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.pytorch import place as place
 from warpwave.formats.shapes.reader import read_shapes
-from warpwave.torch import modules
+from warpwave.torch import Linear
 
 
 def decode(place, *arguments):
@@ -24,6 +24,6 @@ def test_every_layer_runs_through_us_and_the_logits_agree(place, tmp_path, capsy
 
 
 def test_a_wrong_product_fails_it(place, monkeypatch):
-    monkeypatch.setattr(modules.Linear, "forward", lambda self, x: x.roll(1, -1) @ self.weight.t())
+    monkeypatch.setattr(Linear, "forward", lambda self, x: x.roll(1, -1) @ self.weight.t())
     with pytest.raises(SystemExit, match="the logits differ"):
         decode(place)

@@ -13,7 +13,9 @@ from tests.support.pytorch import assert_rounded, exact, operands
 from tests.support.pytorch import place as place
 from warpwave.backends import get_device
 from warpwave.runtime import dispatch
-from warpwave.torch import modules, swap_linears
+from warpwave.torch import always_serve, policy, swap_linears
+
+pytestmark = pytest.mark.filterwarnings("ignore:swap_linears serves none")
 
 
 class Labelled(nn.Linear):
@@ -27,10 +29,11 @@ class Doubling(nn.Linear):
 
 @pytest.fixture
 def ran(monkeypatch):
-    """The problems that have reached us."""
+    """The problems that have reached us, which the policy does not hold back here."""
     problems = []
     monkeypatch.setattr(dispatch, "observers", [problems.append])
-    return problems
+    with always_serve():
+        yield problems
 
 
 def saved_and_loaded(model):
@@ -139,9 +142,9 @@ def test_a_device_without_a_back_end_falls_to_torch(monkeypatch, request, ran):
     def absent(device):
         raise ww.DeviceError("no runtime")
 
-    monkeypatch.setattr(modules, "get_device", absent)
-    modules._find_backend.cache_clear()
-    request.addfinalizer(modules._find_backend.cache_clear)
+    monkeypatch.setattr(policy, "get_device", absent)
+    policy.backend_of.cache_clear()
+    request.addfinalizer(policy.backend_of.cache_clear)
     layer, x = swap_linears(nn.Linear(32, 24, dtype=torch.bfloat16)), operands("cpu")[0]
     assert torch.equal(layer(x), nn.functional.linear(x, layer.weight, layer.bias))
     assert not ran
@@ -152,8 +155,9 @@ def test_nothing_compiles_after_max_m(place, monkeypatch):
     monkeypatch.setattr(device, "_kernels", {})
     layer = swap_linears(nn.Linear(32, 24, device=place, dtype=torch.bfloat16), max_m=20)
     prepared = set(device._kernels)
-    for m in range(1, 21):
-        layer(operands(place, (m,))[0])
+    with always_serve():
+        for m in range(1, 21):
+            layer(operands(place, (m,))[0])
     assert prepared and set(device._kernels) == prepared
 
 

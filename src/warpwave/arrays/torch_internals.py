@@ -1,7 +1,7 @@
 """Every private name of PyTorch that warpwave uses. Check this file against each new release."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -24,7 +24,9 @@ dispatch_mode_count = _len_torch_dispatch_stack
 in_func_transform = _are_functorch_transforms_active
 is_func_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 forward_mode_level = functools.partial(getattr, forward_ad, "_current_level")
+is_profiling = torch._C._autograd._profiler_enabled
 # Context managers.
+profiler_event = torch._C._profiler._RecordFunctionFast  # takes a name and the inputs
 no_autocast = torch._C._DisableAutocast
 no_function_modes = torch._C.DisableTorchFunction
 
@@ -39,11 +41,11 @@ def is_observed() -> Any:
         _len_torch_dispatch_stack()
         or _are_functorch_transforms_active()
         or _is_tracing()
-        or (_is_torch_function_mode_enabled() and not _only_sets_default_device())
+        or (_is_torch_function_mode_enabled() and not only_sets_default_device())
     )
 
 
-def _only_sets_default_device() -> bool:
+def only_sets_default_device() -> bool:
     modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
     return all(type(mode) is DeviceContext for mode in modes)
 
@@ -95,3 +97,38 @@ def constant_under_dynamo(function: _F) -> _F:
 def break_graph(reason: str) -> None:
     """With `fullgraph=True`, the reason becomes part of the error."""
     torch._dynamo.graph_break(msg=reason)
+
+
+def is_static(size: Any) -> bool:
+    """Under Dynamo, which takes a symbolic size for an `int`."""
+    return torch.fx.experimental.symbolic_shapes.has_static_value(size)  # type: ignore[no-any-return]
+
+
+def inductor_option(name: str) -> bool:
+    """A flag of the compilation that Dynamo is tracing for. False for any other back end.
+
+    `torch.compile` applies its `mode` and `options` only after the trace, so ask the back end.
+    """
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+    from torch._inductor import config
+
+    backend = InstructionTranslator.current_tx().output.compiler_fn
+    backend = getattr(backend, "_torchdynamo_orig_backend", backend)
+    if not isinstance(backend, torch._TorchCompileInductorWrapper):
+        return False
+    return bool(backend.config.get(name, functools.reduce(getattr, name.split("."), config)))
+
+
+def has_onednn_gemm(dtype: torch.dtype) -> bool:
+    """Whether PyTorch gives GEMMs of this 16-bit type to oneDNN on this CPU."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    name = "bf16" if dtype == torch.bfloat16 else "fp16"
+    return bool(getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
+
+
+def teach_active_flop_counters(formulas: Mapping[Any, Any]) -> None:
+    for mode in map(torch._C._get_dispatch_stack_at, range(_len_torch_dispatch_stack())):
+        if type(mode).__name__ == "_FlopCounterMode":
+            for operator, formula in formulas.items():
+                mode.counter.flop_registry.setdefault(operator, formula)

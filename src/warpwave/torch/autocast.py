@@ -10,10 +10,10 @@ from warpwave.core import Arrays
 from warpwave.ops import AnyOp
 
 
-def autocast_type(tensor: torch.Tensor) -> torch.dtype:
+def autocast_type(tensor: torch.Tensor, device: torch.device | None = None) -> torch.dtype:
     dtype = tensor.dtype
     if is_any_autocast_enabled() and dtype.is_floating_point and dtype != torch.float64:
-        kind = tensor.device.type
+        kind = (tensor.device if device is None else device).type
         if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
             return torch.get_autocast_dtype(kind)
     return dtype

@@ -16,6 +16,7 @@ from warpwave.arrays.torch_internals import (
     dispatch_mode_count,
     forward_mode_level,
     has_function_mode,
+    is_profiling,
 )
 from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.core import Arrays, Options, Values
@@ -31,11 +32,14 @@ from warpwave.torch.matchers import matcher
 _MAX_ALIKE = 8
 
 
-def find(name: Hashable, arrays: Arrays, out: Any) -> Launcher | None:
+def find(name: Hashable, arrays: Arrays, out: Any, has_event: bool = False) -> Launcher | None:
     """The launcher of an earlier call that was like this one in every way.
 
-    `name` stands for all of the call but its arrays.
+    `name` stands for all of the call but its arrays. The profiler has to see a call, so while it
+    runs, only a caller that has opened an event gets a launcher.
     """
+    if is_profiling() and not has_event:
+        return None
     if has_function_mode() or dispatch_mode_count() or forward_mode_level() >= 0:
         return None  # the guard does not see these
     try:  # `_key`, inline
@@ -65,7 +69,7 @@ def call(
         return execute(_run_bound, op, arrays, options, per_call, out, device, variant)
     options = op.signature.parse_options(options)
     name = name or (op, options, device, variant)
-    if launcher := find(name, arrays, out):
+    if launcher := find(name, arrays, out, has_event=True):
         return launcher(arrays, out)
     operands, options, _ = op.bind(arrays, options, NO_NUMBERS)
     launcher = dispatch.launcher_for(op, operands, options, out, device, variant)
@@ -84,7 +88,7 @@ def _run_bound(
     numbers: Values,
 ) -> Any:
     name = "bound", op, options, device, variant  # which no call matches before it is bound
-    if not (launcher := find(name, arrays, out)):
+    if not (launcher := find(name, arrays, out, has_event=True)):
         launcher = dispatch.launcher_for(op, arrays, options, out, device, variant)
         _add(name, arrays, out, launcher)
     return launcher(arrays, out, numbers)

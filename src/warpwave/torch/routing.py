@@ -14,15 +14,17 @@ from warpwave.arrays.torch_internals import (
     in_forward_mode,
     is_any_autocast_enabled,
     is_observed,
+    is_profiling,
     no_autocast,
     no_function_modes,
+    profiler_event,
 )
 from warpwave.core import Arrays
 from warpwave.ops import AnyOp
 from warpwave.runtime import dispatch, gate
 from warpwave.runtime.call import common_library
 from warpwave.runtime.drivers import execute
-from warpwave.torch import fast_path
+from warpwave.torch import fast_path, flops
 from warpwave.torch.autocast import cast_inputs
 from warpwave.torch.gradients import GRADIENTS
 from warpwave.torch.operators import OPERATORS, FastPathFunction
@@ -55,6 +57,24 @@ def route(
         # PyTorch's own routine may serve, and must compute in the operands' type.
         with no_autocast(), no_function_modes():
             return route(op, arrays, options, per_call, out, device, variant, name)
+    call = op, arrays, options, per_call, out, device, variant, name, needs_gradient
+    if is_profiling():  # under the operator's name, but without its cost
+        with profiler_event(f"warpwave::{op.name}", [one for one in arrays if one is not None]):
+            return _plain_call(*call)
+    return _plain_call(*call)
+
+
+def _plain_call(
+    op: AnyOp,
+    arrays: Arrays,
+    options: tuple[Any, ...],
+    per_call: tuple[Any, ...],
+    out: Any,
+    device: object,
+    variant: str | None,
+    name: Hashable,
+    needs_gradient: bool,
+) -> Any:
     if op.name in GRADIENTS and (needs_gradient or in_forward_mode()):  # the gate refuses others
         if (out is not None or in_forward_mode()) and (
             reason := _gradient_refusal(op, op.signature.named(arrays, options, per_call), out)
@@ -115,6 +135,7 @@ def _observed_call(
     encoded, unfit = _encode(op, arguments, device, variant)
     if unfit:
         raise TypeError(unfit)
+    flops.count_in_active_modes()
     return _call_operator(op, encoded, out)
 
 

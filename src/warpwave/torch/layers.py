@@ -1,0 +1,92 @@
+"""The classes of swapped layers. Each decides on every call, so it may be moved or cast later."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import nn
+from torch.jit import is_scripting
+
+from warpwave.torch.serving import serve
+
+
+class Linear(nn.Linear):  # type: ignore[misc]
+    """An `nn.Linear` whose calls run through `ww.linear` where that is faster."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not is_scripting():
+            weight, bias = _weight_and_bias(self)
+            result = serve(input, weight, bias, False)
+            return nn.functional.linear(input, weight, bias) if result is None else result
+        return nn.functional.linear(input, self.weight, self.bias)
+
+
+class Transposed(nn.Module):  # type: ignore[misc]
+    """Goes before a class whose weight is K×N, and leaves the other calls to it."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weight, bias = _weight_and_bias(self)
+        result = serve(x, weight, bias, True)
+        return super().forward(x) if result is None else result
+
+
+class _BiasApart(nn.Module):  # type: ignore[misc]
+    """Goes before a class that rounds the product before it adds the bias."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not is_scripting():
+            weight, bias = _weight_and_bias(self)
+            result = serve(input, weight, bias, False)
+            if result is not None:
+                return result
+        else:
+            weight, bias = self.weight, self.bias
+        product = nn.functional.linear(input, weight)
+        return product if bias is None else product + bias
+
+
+# Other libraries' layers, by the names of their `forward`, so that we need not import them.
+_FOREIGN = {
+    ("transformers.pytorch_utils", "Conv1D.forward"): Transposed,
+    ("transformers.models.falcon.modeling_falcon", "FalconLinear.forward"): _BiasApart,
+}
+# For each class that `swapped_class` has returned, the one that it stands for.
+ORIGINALS: dict[type, type] = {Linear: nn.Linear}
+
+
+def is_linear(kind: Any) -> bool:
+    """Whether we know that the `forward` of this unswapped class computes `F.linear`."""
+    is_torchs = issubclass(kind, nn.Linear) and kind.forward is nn.Linear.forward
+    return is_torchs or _forward_name(kind) in _FOREIGN
+
+
+@functools.cache
+def swapped_class(original: Any) -> type:
+    if original is nn.Linear:
+        return Linear
+
+    def reduce(layer: nn.Module, protocol: int) -> tuple[Any, ...]:
+        # Pickle cannot find a class that is made here by its name.
+        return _blank_layer, (original,), layer.__getstate__()
+
+    ours = _FOREIGN.get(_forward_name(original))
+    bases = (ours, original) if ours else (original, Linear)
+    swapped = type(original.__name__, bases, {"__reduce_ex__": reduce})
+    ORIGINALS[swapped] = original
+    return swapped
+
+
+def _weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
+    # `nn.Module.__getattr__` takes longer than our decision, so skipping it pays for that.
+    parameters = layer._parameters
+    if "weight" in parameters and "bias" in parameters:
+        return parameters["weight"], parameters["bias"]
+    return layer.weight, layer.bias  # pruned, parametrised or replicated
+
+
+def _forward_name(kind: Any) -> tuple[str, str]:
+    return getattr(kind.forward, "__module__", ""), getattr(kind.forward, "__qualname__", "")
+
+
+def _blank_layer(original: type) -> object:
+    return object.__new__(swapped_class(original))

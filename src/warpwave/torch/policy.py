@@ -1,0 +1,195 @@
+"""Which of a swapped layer's calls we take: only those that we expect to run faster than PyTorch.
+
+The answer depends on the call, the hardware and the stored results. It never depends on a timing in
+this process or on earlier calls, so a model gives the same bits on every run.
+"""
+
+import contextlib
+import functools
+import math
+from typing import NamedTuple
+
+import torch
+
+from warpwave.arrays import get_library
+from warpwave.arrays.torch_internals import has_onednn_gemm
+from warpwave.backends import Device, get_device
+from warpwave.core import Target, Tensor, ceil_div
+from warpwave.errors import DeviceError, StoreError
+from warpwave.ops.gemm.layouts import VECTOR, layout_of
+from warpwave.ops.gemm.linear.problem import LinearProblem
+from warpwave.results.store import stored_by_key
+
+SERVED_TYPES = (torch.bfloat16, torch.float16)
+
+# On a GPU, each new number of rows costs the host as much as a hundred calls gain. So past the
+# sizes of decoding we take only the round ones, which a padded batch repeats.
+_DECODING_ROWS = 16
+_ROUND_ROWS = 16
+# Beyond this, cuBLAS is as fast in a model. It was measured on Hopper, and on no other GPU.
+_MOST_HOPPER_ROWS = 256
+
+# A call through the CPU's OpenCL runtime takes this long, whatever its size.
+_CPU_CALL_US = 300
+# Without oneDNN, PyTorch computes one dot product at a time. That is as good as a GEMM for so few
+# rows, and it takes twice the time of our call for this many multiply-adds on each thread.
+_LEAST_CPU_ROWS = 4
+_LEAST_CPU_WORK = 3 * 2**20
+# For a weight that is stored as K×N it falls back to scalar code on one thread.
+_LEAST_CPU_WORK_IN_COLUMNS = 2**20
+# Autocast keeps its cast of a weight for the next call, and on the CPU we cannot.
+_LEAST_CPU_ROWS_WITH_CAST = 32
+
+# A tuned result speaks for this factor of rows on either side.
+_TUNED_REACH = 2
+
+
+class Weight(NamedTuple):
+    """All that decides about a layer's calls, but their rows."""
+
+    shape: tuple[int, ...]  # (N, K)
+    strides: tuple[int, ...]
+    dtype: torch.dtype  # that the GEMM runs in
+    device: torch.device
+    is_cast: bool  # by autocast
+
+
+class Rule(NamedTuple):
+    """We take calls of `least` to `most` rows, unless a tuned result nearby says otherwise."""
+
+    least: int = 1
+    most: float = 0
+    step: int = 1  # past the sizes of decoding, only its multiples
+    tuned: tuple[tuple[int, bool], ...] = ()  # the rows of each result, and whether we won
+    refusal: str = ""  # why it takes nothing, if so
+
+    def takes(self, rows: int) -> bool:
+        least, most, step, tuned, _ = self
+        if tuned and rows:
+            factor, has_won = min([(max(rows / m, m / rows), won) for m, won in tuned])
+            if factor <= _TUNED_REACH:
+                return has_won
+        return least <= rows <= most and (rows <= _DECODING_ROWS or not rows % step)
+
+    @property
+    def takes_any(self) -> bool:
+        edges = [ceil_div(m, _TUNED_REACH) for m, _ in self.tuned]
+        beyond = [_TUNED_REACH * m + at for m, _ in self.tuned for at in range(1, self.step + 1)]
+        candidates = (self.least, *(m for m, _ in self.tuned), *(m - 1 for m in edges), *beyond)
+        return any(map(self.takes, candidates))
+
+    def __str__(self) -> str:
+        if not self.most:
+            rows = "no calls"
+        elif self.most == math.inf:
+            rows = f"calls of {self.least:,} or more rows"
+        else:
+            rows = f"calls of up to {_DECODING_ROWS} rows"
+            if self.most > _DECODING_ROWS:
+                rows += f", or of a multiple of {self.step} up to {self.most}"
+        for verb, outcome in (("won", True), ("lost", False)):
+            if sizes := [f"{m:,}" for m, won in self.tuned if won == outcome]:
+                rows += f"; tuned, we {verb} near {', '.join(sizes)} rows"
+        return rows
+
+
+def rule_for(weight: Weight) -> Rule:
+    """For eager calls, and for compiled ones in the modes that `pays_when_compiled` allows."""
+    if refusal := inability(weight):
+        return Rule(refusal=refusal)
+    device = backend_of(weight.device)
+    assert isinstance(device, Device)
+    target, (n, k), dtype = device.target, weight.shape, _name(weight.dtype)
+    layout = layout_of(Tensor(weight.shape, weight.strides, dtype))
+    problem = LinearProblem(1, n, k, dtype, weight_layout=layout)
+    if target.is_cpu:
+        rule = _cpu_rule(problem, device, weight)
+    elif weight.is_cast:
+        return Rule(refusal="under autocast, a GPU's calls stay with PyTorch, which casts faster")
+    else:
+        rule = _gpu_rule(problem, target)
+    rule = rule._replace(tuned=_tuned(problem, target))
+    if rule.takes_any:
+        return rule._replace(refusal="")
+    return rule._replace(refusal=rule.refusal or "PyTorch was faster when they were tuned")
+
+
+def pays_when_compiled(is_gpu: bool, has_cuda_graphs: bool, tunes_gemms: bool) -> bool:
+    """Inductor calls a custom operator through Python, which only a CUDA graph hides on a GPU.
+
+    When it tunes GEMMs of its own, it also fuses them with their neighbours.
+    """
+    return not tunes_gemms and (has_cuda_graphs or not is_gpu)
+
+
+def inability(weight: Weight) -> str | None:
+    """Why a layer could not run through us, however fast that were."""
+    if weight.dtype not in SERVED_TYPES:
+        return (
+            f"the weights are {_name(weight.dtype)}, and layers are served in bfloat16 or float16"
+        )
+    if len(weight.shape) != 2 or 0 in weight.shape:
+        return "the weights are empty, or not matrices"
+    device = backend_of(weight.device)
+    return device if isinstance(device, str) else None
+
+
+@functools.cache
+def backend_of(device: torch.device) -> Device | str:
+    """Or why there is none."""
+    if device.type not in ("cpu", "cuda"):
+        return f"the weights are on the device {device.type}"
+    try:
+        return get_device(get_library("torch").device_name(device))
+    except DeviceError as error:
+        return str(error)
+
+
+def _gpu_rule(problem: LinearProblem, target: Target) -> Rule:
+    if not target.has_tensor_cores:
+        return Rule(refusal=f"we have no tensor-core kernel for {target.arch}")
+    pitch = {"rows": problem.K, "columns": problem.N}.get(problem.weight_layout)
+    if pitch is None or pitch % VECTOR or problem.K % VECTOR:
+        return Rule(
+            refusal="the rows of the weights or inputs do not start at multiples of 16 bytes"
+        )
+    most = _MOST_HOPPER_ROWS if target.capability == 90 else _DECODING_ROWS
+    return Rule(1, most, _ROUND_ROWS)
+
+
+def _cpu_rule(problem: LinearProblem, device: Device, weight: Weight) -> Rule:
+    if has_onednn_gemm(weight.dtype):
+        return Rule(refusal=f"PyTorch has oneDNN's {problem.dtype} kernels for this CPU")
+    if not device.is_proven or device.target.vector_floats < 8:
+        return Rule(refusal="our kernels have been measured only with AVX2 and Intel's runtime")
+    if problem.weight_layout == "columns":
+        rows, work = 1, _LEAST_CPU_WORK_IN_COLUMNS
+    else:
+        rows = _LEAST_CPU_ROWS_WITH_CAST if weight.is_cast else _LEAST_CPU_ROWS
+        work = _LEAST_CPU_WORK * torch.get_num_threads()
+    return Rule(max(rows, ceil_div(work, problem.N * problem.K)), math.inf)
+
+
+def _tuned(problem: LinearProblem, target: Target) -> tuple[tuple[int, bool], ...]:
+    """The user's races against PyTorch on this weight and device. A loss outweighs a win."""
+    outcomes: dict[int, bool] = {}
+    call_us = _CPU_CALL_US if target.is_cpu else 0
+    with contextlib.suppress(StoreError):  # the look-up of a kernel warns of it
+        for result in stored_by_key(problem, target):
+            raced, baseline = result.problem, result.baseline
+            assert isinstance(raced, LinearProblem)
+            is_plain = not (raced.activation or raced.gated or raced.residual)
+            if (
+                baseline
+                and (baseline.library, result.device) == ("torch", target.key)
+                and raced.dtype == raced.out_dtype == problem.dtype
+                and is_plain
+                and not result.disturbance
+            ):
+                has_won = result.own_us + call_us < baseline.us
+                outcomes[raced.M] = has_won and outcomes.get(raced.M, True)
+    return tuple(sorted(outcomes.items()))
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

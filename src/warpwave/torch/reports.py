@@ -1,0 +1,134 @@
+"""How much of a model we serve, and why not the rest."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
+from torch.nn.utils.parametrize import is_parametrized
+
+from warpwave.torch import hooks, layers, policy
+from warpwave.torch.policy import Rule, Weight
+from warpwave.torch.serving import described, is_dense
+
+_ELSEWHERE = {
+    "cpu": "calls that torch.compile traces with dynamic sizes or with max-autotune",
+    "cuda": "calls under autocast, calls that need a gradient, and compiled calls unless their"
+    ' sizes are static and the mode is "reduce-overhead"',
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """Counts the elements of the weights that a model multiplies by, so not of its embeddings."""
+
+    served: dict[str, int]  # by the calls that we take
+    left: dict[str, int]  # by the reason why PyTorch keeps all their calls
+    exceptions: tuple[str, ...] = ()  # the calls of served layers that PyTorch keeps, at any size
+
+    @property
+    def share(self) -> float:
+        """Of the matrix weights, those in layers of which we take at least some calls."""
+        return sum(self.served.values()) / self._total
+
+    @property
+    def _total(self) -> int:
+        return max(sum(self.served.values()) + sum(self.left.values()), 1)
+
+    def __str__(self) -> str:
+        lines = [f"warpwave serves {self.share:.1%} of the matrix weights."]
+        for title, counts in (("Served", self.served), ("Left to PyTorch", self.left)):
+            if counts:
+                lines.append(f"{title}:")
+                lines += [f"  {n / self._total:6.1%}  {text}" for text, n in counts.items()]
+        for calls in self.exceptions:
+            lines.append(f"PyTorch keeps the served layers' other sizes, and also {calls}.")
+        return "\n".join(lines)
+
+
+def report(model: nn.Module) -> Report:
+    """What we serve of the model as it stands, with the present threads and autocast."""
+    require_module(model)
+    swapped, rule_for = swapped_weights(model), functools.cache(policy.rule_for)
+    # By identity. A tied weight counts once, as served if any of its layers is.
+    rules: dict[int, tuple[int, Rule]] = {}
+    bypassed = _bypassed(model)
+    for module in model.modules():
+        for name, weight in module.named_parameters(recurse=False):
+            if _is_matrix(module, weight):
+                rule = _rule(module, swapped if name.startswith("weight") else {}, rule_for)
+                rule = Rule(refusal=bypassed[module]) if module in bypassed else rule
+                if id(weight) not in rules or not rule.refusal:
+                    rules[id(weight)] = weight.numel(), rule
+    served, left = Counter[str](), Counter[str]()
+    for size, rule in rules.values():
+        (left if rule.refusal else served)[rule.refusal or str(rule)] += size
+    places = {weight.device.type for weight in swapped.values() if not rule_for(weight).refusal}
+    exceptions = tuple(_ELSEWHERE[place] for place in sorted(places))
+    return Report(dict(served.most_common()), dict(left.most_common()), exceptions)
+
+
+def require_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is of type {type(model).__name__}: expected a torch.nn.Module")
+
+
+def obstacle(layer: nn.Module) -> str | None:
+    """Why a layer of a class that we know must not be swapped."""
+    if not hooks.runs_its_class(layer):
+        return "the layers' forward has been replaced"
+    if isinstance(layer, LazyModuleMixin) or is_parametrized(layer):
+        return "the layers are lazy or parametrised, and so change their own class"
+    return None
+
+
+def swapped_weights(model: nn.Module) -> dict[nn.Module, Weight]:
+    """Those of the layers whose calls reach us."""
+    devices = hooks.execution_devices(model)
+    return {
+        layer: described(layer.weight, isinstance(layer, layers.Transposed), devices.get(layer))
+        for layer in model.modules()
+        if type(layer) in layers.ORIGINALS
+        and hooks.runs_its_class(layer)
+        and is_dense(layer.weight)
+    }
+
+
+def _rule(
+    module: nn.Module, swapped: dict[nn.Module, Weight], rule_for: Callable[[Weight], Rule]
+) -> Rule:
+    if module in swapped:
+        return rule_for(swapped[module])
+    kind = type(module)
+    if kind not in layers.ORIGINALS and not layers.is_linear(kind):
+        what = "has a forward of its own" if isinstance(module, nn.Linear) else "is no linear layer"
+        return Rule(refusal=f"{kind.__name__} {what}")
+    if reason := obstacle(module):
+        return Rule(refusal=reason)
+    if kind not in layers.ORIGINALS:
+        return Rule(refusal="the layers have not been swapped")
+    return Rule(refusal="the weights are sparse, or a tensor subclass such as a quantised one")
+
+
+def _bypassed(model: nn.Module) -> dict[nn.Module, str]:
+    """The modules that hold a weight for another one, which multiplies by it."""
+    reasons: dict[nn.Module, str] = {}
+    for module in model.modules():
+        if isinstance(module, nn.MultiheadAttention):
+            reason = f"{type(module).__name__} multiplies by its weights without calling a layer"
+            reasons |= dict.fromkeys(module.modules(), reason)
+        elif is_parametrized(module):
+            reasons |= dict.fromkeys(
+                module.parametrizations.modules(), "the weights are parametrised"
+            )
+    return reasons
+
+
+def _is_matrix(module: nn.Module, weight: torch.Tensor) -> bool:
+    if isinstance(module, nn.Embedding | nn.EmbeddingBag) or is_lazy(weight):
+        return False
+    return bool(weight.ndim >= 2)

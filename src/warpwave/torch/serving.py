@@ -1,0 +1,197 @@
+"""Runs a swapped layer's call if the policy takes it, and otherwise says so in under a microsecond.
+
+The tests come in the order of their cost, and what the policy says about a weight is remembered.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, get_num_threads, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
+
+from warpwave.arrays.torch_checks import PLAIN_TYPES
+from warpwave.arrays.torch_internals import (
+    constant_under_dynamo,
+    has_function_mode,
+    in_forward_mode,
+    in_func_transform,
+    inductor_option,
+    is_any_autocast_enabled,
+    is_jit_tracing,
+    is_static,
+    no_function_modes,
+    only_sets_default_device,
+)
+from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops import LINEAR
+from warpwave.runtime import dispatch
+from warpwave.runtime.dispatch import guarded
+from warpwave.torch import policy
+from warpwave.torch.autocast import autocast_type
+from warpwave.torch.fast_path import find
+from warpwave.torch.policy import SERVED_TYPES, Rule, Weight
+from warpwave.torch.routing import route, traced_call
+
+# The fast path keeps these calls apart from `ww.linear`'s, some of which a layer leaves to PyTorch.
+_CALL_NAME = "layer"
+_ARRAYS, _OPTIONS, _PER_CALL = LINEAR.signature.split(None, None)
+_OPTIONS = LINEAR.signature.parse_options(_OPTIONS)
+_AFTER_BIAS = _ARRAYS[3:]
+_INDUCTOR_TUNING = ("max_autotune", "max_autotune_gemm", "coordinate_descent_tuning")
+# One entry for each open `always_serve` block. Dynamo guards the length of a list.
+_overrides: list[None] = []
+
+
+@contextlib.contextmanager
+def always_serve() -> Iterator[None]:
+    """Swapped layers run every call that they can through warpwave, on all threads, fast or not."""
+    _overrides.append(None)
+    try:
+        yield
+    finally:
+        _overrides.pop()
+
+
+def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
+    """The layer's result, or None if the call stays with PyTorch. A transposed weight is K×N."""
+    if _overrides or dispatch.observers:  # a recording has to see what tuning could make us win
+        return _checked_call(x, weight, bias, is_transposed)
+    if type(x) not in PLAIN_TYPES or type(weight) not in PLAIN_TYPES:
+        return None
+    if is_dynamo_compiling():
+        return _compiled_call(x, weight, bias, is_transposed)
+    if has_function_mode():  # which would be called for every attribute that we read
+        if not only_sets_default_device() or not (bias is None or type(bias) in PLAIN_TYPES):
+            return None
+        with no_function_modes():
+            return serve(x, weight, bias, is_transposed)
+    dtype = weight.dtype
+    if is_any_autocast_enabled():
+        if weight.is_cuda:
+            return None
+        dtype = autocast_type(weight)
+    if dtype not in SERVED_TYPES or is_jit_tracing():
+        return None
+    if not weight.is_cuda:
+        setting = get_num_threads(), dtype
+    elif is_grad_enabled() and (weight.requires_grad or x.requires_grad):
+        return None  # autograd records PyTorch's call in C++, and ours in Python
+    else:
+        setting = weight.get_device()
+    try:
+        key = weight.shape, weight.stride(), weight.dtype, weight.is_cpu, setting, is_transposed
+    except RuntimeError:  # sparse or nested
+        return None
+    # Kept with the warm calls, so that a new tuned result makes both be looked up again.
+    known = guarded.get(key)
+    if known is None:
+        known = guarded[key] = _rule_and_width(weight, is_transposed)
+    rule, k = known
+    if not rule.takes(x.numel() // k):
+        return None
+    arrays = (x, weight.t() if is_transposed else weight, bias, *_AFTER_BIAS)
+    if launcher := find(_CALL_NAME, arrays, None):
+        return launcher(arrays, None)
+    if weight.is_cuda and not _may_become_warm(x, weight, bias):
+        return None
+    return _checked_call(x, weight, bias, is_transposed)
+
+
+def described(weight: Tensor, is_transposed: bool, device: torch.device | None = None) -> Weight:
+    """As it would enter the GEMM now, on its own device or on the one that it is loaded to."""
+    order, device = -1 if is_transposed else 1, weight.device if device is None else device
+    dtype = autocast_type(weight, device)
+    shape, strides = tuple(weight.shape)[::order], weight.stride()[::order]
+    return Weight(shape, strides, dtype, device, dtype != weight.dtype)
+
+
+def is_dense(tensor: Any) -> bool:
+    return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _rule_and_width(weight: Tensor, is_transposed: bool) -> tuple[Rule, int]:
+    if not is_dense(weight) or weight.ndim != 2 or not weight.numel():
+        return Rule(), 1
+    description = described(weight, is_transposed)
+    return policy.rule_for(description), description.shape[1]
+
+
+def _may_become_warm(x: Tensor, weight: Tensor, bias: Any) -> bool:
+    """Any other call would take the slow way through `route` each time."""
+    if in_func_transform() or not is_dense(x) or not (bias is None or is_dense(bias)):
+        return False
+    tensors = (x, weight) if bias is None else (x, weight, bias)
+    return not any(
+        tensor.data_ptr() % FULL_ALIGNMENT or (tensor.requires_grad and is_grad_enabled())
+        for tensor in tensors
+    )
+
+
+def _compiled_call(x: Tensor, weight: Tensor, bias: Any, is_transposed: bool) -> Tensor | None:
+    """Asks nothing about a symbolic size, because the answer would become a guard."""
+    if not is_dense(x) or not is_dense(weight) or weight.ndim != 2:
+        return None
+    sizes = (*x.shape, *weight.shape, *weight.stride())
+    if not all([is_static(size) for size in sizes]):  # noqa: C419, for Dynamo
+        return None
+    needs_gradient = (
+        weight.requires_grad or x.requires_grad or getattr(bias, "requires_grad", False)
+    )
+    if weight.is_cuda and (is_any_autocast_enabled() or (needs_gradient and is_grad_enabled())):
+        return None
+    shape, strides, *rest = described(weight, is_transposed)
+    sizes = tuple([int(size) for size in (*shape, *strides)])
+    if not _takes_compiled(int(x.numel()), sizes, *rest):
+        return None
+    return _checked_call(x, weight, bias, is_transposed)
+
+
+@constant_under_dynamo
+def _takes_compiled(elements: int, sizes: tuple[int, ...], *rest: Any) -> bool:
+    weight = Weight(sizes[:2], sizes[2:], *rest)
+    has_cuda_graphs = inductor_option("triton.cudagraphs")
+    tunes_gemms = any(map(inductor_option, _INDUCTOR_TUNING))
+    if not policy.pays_when_compiled(weight.device.type == "cuda", has_cuda_graphs, tunes_gemms):
+        return False
+    return policy.rule_for(weight).takes(elements // max(weight.shape[1], 1))
+
+
+def _checked_call(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
+    if not is_dense(x) or not is_dense(weight) or weight.ndim != 2:
+        return None
+    arrays = (x, weight.t() if is_transposed else weight, bias, *_AFTER_BIAS)
+    is_traced = is_dynamo_compiling()
+    if not is_traced and (launcher := find(_CALL_NAME, arrays, None)):
+        return launcher(arrays, None)
+    if not _can_serve(*arrays[:3]):
+        return None
+    if is_traced:
+        return traced_call(LINEAR, arrays, _OPTIONS, _PER_CALL, None, None, None)
+    return route(LINEAR, arrays, _OPTIONS, _PER_CALL, None, None, None, _CALL_NAME)
+
+
+def _can_serve(x: Tensor, weight: Tensor, bias: Any) -> bool:
+    dtype, device, shape = autocast_type(x), x.device, weight.shape
+    return (
+        dtype in SERVED_TYPES
+        and (autocast_type(weight), weight.device) == (dtype, device)
+        and x.ndim > 0
+        and x.shape[-1] == shape[1]
+        and (
+            bias is None
+            or (
+                is_dense(bias)
+                and (autocast_type(bias), bias.device, bias.shape) == (dtype, device, shape[:1])
+            )
+        )
+        and not in_forward_mode()
+        and not in_func_transform()
+        and _has_backend(device)
+    )
+
+
+@constant_under_dynamo
+def _has_backend(device: torch.device) -> bool:
+    return not isinstance(policy.backend_of(device), str)
