@@ -12,7 +12,6 @@
 #define FORWARD_Z (FZ - 1 - RADIUS_Z)
 #define HALO_X (WW_CEIL_DIV(TIME_STEPS * RADIUS_X, VEC_SIZE) * VEC_SIZE)
 #define HALO_Y (TIME_STEPS * RADIUS_Y)
-#define RADIUS_VECTORS WW_CEIL_DIV(RADIUS_X, VEC_SIZE)  // on each side of a thread
 #define PITCH (THREADS_X + 2 * RADIUS_VECTORS)
 #define PLANE_VECTORS ((THREADS_Y * ROWS + 2 * RADIUS_Y) * PITCH)
 #define EACH_CELL(r, e) WW_UNROLLED(r, ROWS) WW_UNROLLED(e, VEC_SIZE)
@@ -95,8 +94,8 @@ WW_KERNEL(THREADS) void window_march(WINDOW_PARAMETERS) {
   // A bit for each cell that no step changes: the shell of a FIXED grid, or a constant ghost cell.
   ww_u32 frozen = 0;
   EACH_CELL(r, e) {
-    const bool is_outside = !from.has_row[r] || from.columns[e] < 0;
-    frozen |= (ww_u32)(MODE == FIXED ? is_fixed(g, RADIUS_Z, top + r, left + e) : is_outside) << (r * VEC_SIZE + e);
+    const bool is_ghost = !from.has_row[r] || from.columns[e] < 0;
+    frozen |= (ww_u32)(MODE == FIXED ? is_fixed(g, RADIUS_Z, top + r, left + e) : is_ghost) << (r * VEC_SIZE + e);
   }
 
   out += OFFSET(g.target, 0, top, left);

@@ -23,6 +23,7 @@ typedef WW_TYPE(REAL) real_t;
 #define RADIUS_Z (FZ / 2)
 #define RADIUS_Y (FY / 2)
 #define RADIUS_X (FX / 2)
+#define RADIUS_VECTORS WW_CEIL_DIV(RADIUS_X, VEC_SIZE)  // on each side of a thread
 #define TAPS (FZ * FY * FX)
 #define TAP(j, i, k) (((j) * FY + (i)) * FX + (k))
 #define QUOTED_(word) #word
@@ -64,9 +65,25 @@ WW_FUNCTION int boundary_index(int at, int size) {
   return phase < (ww_u32)size ? phase : period - repeats_edge - phase;
 }
 
+// Like boundary_index, for a grid longer than the window's radius, but with no branch to delay the
+// loads. A ghost cell of a CONSTANT grid is loaded from inside the grid, and then replaced.
+WW_FUNCTION ww_u32 branchless_boundary_index(int at, int size) {
+  const int edge = MODE == REFLECT, past = at - size;
+  if (MODE == WRAP) at = at < 0 ? at + size : past < 0 ? at : past;
+  if (MODE == REFLECT || MODE == MIRROR) at = at < 0 ? -at - edge : past < 0 ? at : size - 2 + edge - past;
+  return WW_MIN(WW_MAX(at, 0), size - 1);
+}
+
 WW_FUNCTION real_t value_at(WW_GLOBAL const input_t *x, Grid g, real_t fill_value, int z, int y, int column) {
   z = boundary_index(z, g.size.z), y = boundary_index(y, g.size.y), column = boundary_index(column, g.size.x);
   return (z | y | column) < 0 ? fill_value : x[OFFSET(g.source, z, y, column)];
+}
+
+WW_FUNCTION bool is_outside(int at, int size) { return (ww_u32)at >= (ww_u32)size; }
+
+// Whether `count` cells from `first` on are inside an axis, with a margin on both sides.
+WW_FUNCTION bool has_margin(int first, int count, int margin, int size) {
+  return first >= margin && first <= size - count - margin;
 }
 
 WW_FUNCTION bool is_near_edge(int at, int radius, int size) { return at < radius || at >= size - radius; }
