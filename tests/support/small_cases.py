@@ -35,6 +35,8 @@ GRID_PROBLEMS = [
     "op=life,depth=5,height=9,width=37,steps=2,birth=4x5",
     "op=life,depth=64,height=1,width=3",
     f"{_CONV},channels=72,filters=40,window=3,stride=1x2,padding=1,dtype=bfloat16,layout=nhwc",
+    f"{_CONV},channels=17,filters=5,window=3,padding=1,bias=1",
+    f"{_CONV},channels=11,filters=9,window=3x1,dtype=float16,bias=1",
 ]
 
 

@@ -98,7 +98,8 @@ WW_KERNEL(THREADS) void conv_depthwise(CONV_PARAMETERS(input_t), Tiling t) {
   if (IS_STAGED) {
     EACH_STAGED {
       const ww_u32 index = pass * THREADS + ww_thread();
-      if (index < MAX_LANES * VEC_SIZE * TAPS) ((WW_LOCAL float *)staged[index % TAPS])[index / TAPS] = WW_WIDEN(INPUT, fetched[pass]);
+      if (index < MAX_LANES * VEC_SIZE * TAPS)
+        staged[index % TAPS][index / TAPS / VEC_SIZE].at[index / TAPS % VEC_SIZE] = WW_WIDEN(INPUT, fetched[pass]);
     }
     ww_barrier();
     if (!is_active) return;

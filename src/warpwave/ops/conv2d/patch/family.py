@@ -63,6 +63,7 @@ class Patch(FittedOnNvidia):
     warps_n: int = choice(1, 2, 4, 8)
     split_k: int = choice(1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
     stages: int = choice(1, 2)
+    early: int = choice(0, 1)  # whether the next launch may start before the mainloop, or after
 
     @classmethod
     def serves(cls, problem: Conv2dProblem) -> bool:
@@ -74,7 +75,7 @@ class Patch(FittedOnNvidia):
             return
         space = cls.space()
         for m, n, warps_m, warps_n in itertools.product(*list(space.values())[:4]):
-            whole = cls(m, n, warps_m, warps_n, 1, 1)
+            whole = cls(m, n, warps_m, warps_n, 1, 1, 0)
             if not whole._is_snug(problem) or not (work := _work(whole, problem, target)):
                 continue
             # The splits that give each SM about one block, or two.
@@ -86,6 +87,8 @@ class Patch(FittedOnNvidia):
                 single = replace(whole, split_k=split_k)
                 if work := _work(single, problem, target):
                     yield single
+                    if target.has_pdl and work.blocks <= 2 * target.compute_units:
+                        yield replace(single, early=1)
                     if work.chunks > 1 and work.is_async:
                         yield replace(single, stages=2)
 
@@ -138,7 +141,7 @@ class Patch(FittedOnNvidia):
             PIECE=piece,
             PIECE_BYTES=piece * size,
             UNIT_STRIDE=all(one.strides[1] == 1 for one in loaded),
-            SHARED_VECTORS=0 if dynamic else static // VECTOR_BYTES,
+            SHARED_BYTES=0 if dynamic else static,
         )
         partials = used.out.pointer if self.split_k > 1 else NULL
         arguments = (*given.arguments[:-1], used.geometry, partials, self._tiling(work, used))
@@ -199,6 +202,7 @@ class Patch(FittedOnNvidia):
             warp_bits_m=self.warps_m.bit_length() - 1,
             warp_bits_n=self.warps_n.bit_length() - 1,
             group_bits=(self.warps_n // memory.groups).bit_length() - 1,
+            triggers_early=self.early,
             lookahead=self.stages - 1,
             stage_size=memory.stage_size,
             tap_table=tables["taps"],

@@ -18,6 +18,7 @@ typedef struct WW_ALIGNED(16) { input_t at[16 / sizeof(input_t)]; } Channels;
 typedef struct WW_ALIGNED(16) { ww_u64 source; int channel, target; } Column;
 
 // Places are counted in vectors from the start of shared memory, or for `start`, of a stage.
+#define TABLE(type, place) ((WW_LOCAL type *)(shared + 16 * (place)))
 typedef struct {
   Radix inner;  // the rows if neighbouring threads take neighbouring rows, else the columns
   int is_by_rows, rows, columns, pitch, start, row_table, column_table;
@@ -26,11 +27,11 @@ typedef struct {
 // `count` of its channels exist.
 typedef struct { WW_GLOBAL const input_t *source; ww_i64 step; int count, target; } Move;
 
-WW_FUNCTION Move move_at(WW_LOCAL const Channels *shared, Gather g, int index, WW_GLOBAL const input_t *first,
+WW_FUNCTION Move move_at(WW_LOCAL const char *shared, Gather g, int index, WW_GLOBAL const input_t *first,
                          ww_i64 channel_stride, int channels) {
   const int inner = take_digit(&index, g.inner), row = g.is_by_rows ? inner : index;
-  const ww_u64 source = ((WW_LOCAL const ww_u64 *)(shared + g.row_table))[row];
-  const Column column = ((WW_LOCAL const Column *)(shared + g.column_table))[g.is_by_rows ? index : inner];
+  const ww_u64 source = TABLE(const ww_u64, g.row_table)[row];
+  const Column column = TABLE(const Column, g.column_table)[g.is_by_rows ? index : inner];
   const ww_i64 bytes = (source + column.source) * sizeof(input_t);
   const Move move = {(WW_GLOBAL const input_t *)((WW_GLOBAL const char *)first + bytes),
                      UNIT_STRIDE ? 1 : channel_stride, source == OUTSIDE ? 0 : channels - column.channel,
@@ -40,7 +41,7 @@ WW_FUNCTION Move move_at(WW_LOCAL const Channels *shared, Gather g, int index, W
 
 // `x` and `weight` point at the first of the `channels` that are left. What lies past them becomes zero.
 #define GATHER_PARAMETERS                                                                  \
-  WW_LOCAL Channels *shared, int stage, Conv c, Gather patch, Gather filters,              \
+  WW_LOCAL char *shared, int stage, Conv c, Gather patch, Gather filters,              \
       WW_GLOBAL const input_t *x, WW_GLOBAL const input_t *weight, int channels
 
 #if IS_ASYNC
@@ -54,10 +55,10 @@ WW_FUNCTION void start_copy(Channels *stage, Move move) {
 WW_FUNCTION void start_gathering(GATHER_PARAMETERS) {
 #pragma unroll 2
   for (int index = ww_thread(); index < filters.rows * filters.columns; index += THREADS)
-    start_copy(shared + stage, move_at(shared, filters, index, weight, c.weight.channel, channels));
+    start_copy(TABLE(Channels, stage), move_at(shared, filters, index, weight, c.weight.channel, channels));
 #pragma unroll 2
   for (int index = ww_thread(); index < patch.rows * patch.columns; index += THREADS)
-    start_copy(shared + stage, move_at(shared, patch, index, x, c.x.channel, channels));
+    start_copy(TABLE(Channels, stage), move_at(shared, patch, index, x, c.x.channel, channels));
 }
 
 // Waits for this thread's copies, but for the newest gather if that is one `ahead`.
@@ -97,7 +98,7 @@ WW_FUNCTION void start_gathering(GATHER_PARAMETERS) {
     WW_UNROLLED(i, BATCH) {
       Channels vector;
       WW_UNROLLED(e, LENGTH) vector.at[e] = pieces[i][e / PIECE].at[e % PIECE];
-      if (moves[i].target >= 0) shared[stage + moves[i].target] = vector;
+      if (moves[i].target >= 0) *TABLE(Channels, stage + moves[i].target) = vector;
     }
   }
 }

@@ -40,7 +40,7 @@ typedef struct { float at[THREAD_M][THREAD_N]; } Accum;
 
 // Takes every `step`-th of the vectors from `k` to `end`. `taps[k]` leads from a window's corner to one.
 #define MULTIPLY_PARAMETERS \
-  Accum *accum, WW_LOCAL const Channels *stage, Reads reads, WW_LOCAL const int *taps, int k, int step, int end
+  Accum *accum, WW_LOCAL const char *stage, Reads reads, WW_LOCAL const int *taps, int k, int step, int end
 
 #if TENSOR_CORES
 
@@ -78,13 +78,12 @@ WW_FUNCTION void multiply(MULTIPLY_PARAMETERS) {
 #else
 
 WW_FUNCTION void multiply(MULTIPLY_PARAMETERS) {
-  WW_LOCAL const char *const bytes = (WW_LOCAL const char *)stage;
-  WW_LOCAL const char *filter = bytes + reads.filter + 16 * k;
+  WW_LOCAL const char *filter = stage + reads.filter + 16 * k;
   int tap = taps[k];
 #pragma unroll 1
   for (; k < end; k += step, filter += 16 * step) {
     Channels a[THREAD_M];
-    WW_UNROLLED(i, THREAD_M) a[i] = *(WW_LOCAL const Channels *)(bytes + tap + reads.windows[i]);
+    WW_UNROLLED(i, THREAD_M) a[i] = *(WW_LOCAL const Channels *)(stage + tap + reads.windows[i]);
     tap = taps[k + step];
     WW_UNROLLED(j, THREAD_N) {
       const Channels b = *(WW_LOCAL const Channels *)(filter + j * reads.filter_step);

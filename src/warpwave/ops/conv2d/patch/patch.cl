@@ -26,7 +26,7 @@ typedef struct {
   int panel_filters;              // of each of a block's groups
   int channels, split_channels;   // of a group, and of one part of K
   int warp_bits_m, warp_bits_n, group_bits;  // the low `group_bits` of a warp's column lie within a group
-  int lookahead, stage_size, tap_table, out_table;
+  int triggers_early, lookahead, stage_size, tap_table, out_table;
   int out_pitch, out_vectors, is_out_by_rows, is_out_aligned;
 } Tiling;
 
@@ -47,10 +47,9 @@ WW_FUNCTION Corner corner_of(Conv c, Tiling t) {
   return at;
 }
 
-#define TABLE(type, place) ((WW_LOCAL type *)(shared + place))
 #define SHARED_OUT(index, count) _Pragma("unroll 1") for (int index = ww_thread(); index < (count); index += THREADS)
 
-WW_FUNCTION void fill_tables(WW_LOCAL Channels *shared, Conv c, Tiling t, Corner at) {
+WW_FUNCTION void fill_tables(WW_LOCAL char *shared, Conv c, Tiling t, Corner at) {
   SHARED_OUT(row, t.patch.rows) {
     int rest = row;
     const int in_phase = take_digit(&rest, t.phase_width), phase = take_digit(&rest, t.phases);
@@ -118,7 +117,7 @@ typedef VECTOR_TYPE(float) Sums;
 typedef VECTOR_TYPE(output_t) Results;
 
 // Adds up the slices of K, which lie in shared memory with a row for each pixel.
-WW_FUNCTION void store_tile(WW_LOCAL const Channels *shared, Conv c, Tiling t, Corner at, int slices,
+WW_FUNCTION void store_tile(WW_LOCAL const char *shared, Conv c, Tiling t, Corner at, int slices,
                             WW_GLOBAL const input_t *bias, WW_GLOBAL output_t *out, WW_GLOBAL float *partials) {
   // Where a pixel's results go out one by one, neighbouring threads take neighbouring filters.
   const bool is_spread = !t.is_out_aligned && !t.is_out_by_rows;
@@ -153,10 +152,10 @@ WW_FUNCTION void store_tile(WW_LOCAL const Channels *shared, Conv c, Tiling t, C
 
 WW_KERNEL_SHARING(THREADS, CTAS_PER_SM)
 void conv_patch(CONV_PARAMETERS(input_t), WW_ARRAY(float, partials), Tiling t) {
-#if SHARED_VECTORS
-  WW_SHARED Channels shared[SHARED_VECTORS];
+#if SHARED_BYTES
+  WW_SHARED char shared[SHARED_BYTES] WW_ALIGNED(16);
 #else
-  extern __shared__ Channels shared[];
+  extern __shared__ __align__(16) char shared[];
 #endif
   OPEN_OPERANDS;
   WW_OPEN(partials);
@@ -169,6 +168,7 @@ void conv_patch(CONV_PARAMETERS(input_t), WW_ARRAY(float, partials), Tiling t) {
   Accum accum = {{{0}}};
   ww_barrier();
   pdl_wait();
+  if (t.triggers_early) pdl_launch_dependents();
 
   // With a lookahead of 1, the next chunk arrives in a second stage while this one is multiplied.
   const int chunk = t.vectors.value * LENGTH, first = at.split * t.split_channels;
@@ -184,7 +184,7 @@ void conv_patch(CONV_PARAMETERS(input_t), WW_ARRAY(float, partials), Tiling t) {
     ww_barrier();
     const int vectors = WW_CEIL_DIV(WW_MIN(end - channel, chunk), LENGTH);
     if (has_work)
-      multiply(&accum, shared + stage, reads, TABLE(const int, t.tap_table), K_STEP * warp.slice, K_STEP * slices,
+      multiply(&accum, TABLE(const char, stage), reads, TABLE(const int, t.tap_table), K_STEP * warp.slice, K_STEP * slices,
                vectors * t.taps);
     ww_barrier();
   }
