@@ -12,6 +12,7 @@ from warpwave.ops.common.axes import Access, access
 from warpwave.ops.common.streaming import launched
 from warpwave.ops.conv2d import costs
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements, padded_sides
+from warpwave.ops.conv2d.im2col import Im2col
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.gemm.layouts import VECTOR
@@ -20,6 +21,8 @@ from warpwave.ops.gemm.sm80.mma import MmaTiled
 
 # What an `Origin` of mma.cu holds.
 _MAX_WINDOW, _MAX_ELEMENTS = 15, 2**31 * VECTOR
+# With fewer, most of a k-tile of wgmma.cu is padding.
+_FEW_CHANNELS = 32
 
 
 class _WideWarps(MmaTiled):
@@ -47,7 +50,13 @@ class MmaImplicit(ChannelsLast):
 
     @classmethod
     def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        # Where wgmma is faster, more would only lengthen the search.
+        has_wgmma = Im2col.runs_on(target)
+        if has_wgmma and Im2col.serves(problem) and problem.channels >= _FEW_CHANNELS:
+            return
         for m, n, stages, cached in itertools.product(*cls.space().values()):
+            if has_wgmma and (stages, cached) != (3, problem.taps > 1):
+                continue
             if n < 2 * max(problem.N, 64) and (problem.taps > 1 or not cached):
                 yield cls(m, n, stages, cached)
 

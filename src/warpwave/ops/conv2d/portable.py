@@ -1,9 +1,9 @@
 """The families of `conv2d` that run on every device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from warpwave.core import Cost, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
@@ -13,8 +13,11 @@ from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.axes import Access, access
 from warpwave.ops.common.streaming import MAX_BLOCKS, launched
 from warpwave.ops.conv2d import costs
+from warpwave.ops.conv2d.depthwise import Depthwise
 from warpwave.ops.conv2d.operands import Operands
+from warpwave.ops.conv2d.patch import SMALLEST_PATCH, Patch
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem
+from warpwave.ops.gemm.problem import NARROW_TYPES
 
 # The instructions of one thread that a CPU's core gets through in a microsecond.
 _CPU_RATE = 8_000
@@ -81,6 +84,16 @@ class Direct(Variant[Conv2dProblem]):
     pixels: int = choice(1, 2, 4, 7, 8)
     filters: int = choice(1, 2, 4, 8)
 
+    @classmethod
+    def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        if target.api != "cuda":
+            return super().candidates(problem, target)
+        # There `patch` and `depthwise` are faster, unless a group is tiny or a window huge.
+        if Depthwise.serves(problem) and Depthwise(1, 1, 1).fits(problem, target):
+            return []
+        is_tiny = min(problem.N, problem.group_channels) <= 4
+        return super().candidates(problem, target) if is_tiny else []
+
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         is_depthwise = problem.groups == problem.channels == problem.filters
         has_vectors = (
@@ -146,6 +159,15 @@ class Implicit(Variant[Conv2dProblem]):
 
     m: int = choice(64, 128)
     n: int = choice(64, 128)
+
+    @classmethod
+    def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        # On NVIDIA, `patch` has the narrow tiles and the tensor cores.
+        has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_tensor_cores
+        is_outdone = target.api == "cuda" and (has_tensor_cores or problem.N <= 32)
+        if is_outdone and Patch.serves(problem) and SMALLEST_PATCH.fits(problem, target):
+            return []
+        return super().candidates(problem, target)
 
     @property
     def threads(self) -> int:

@@ -229,6 +229,9 @@ class Patch(FittedOnNvidia):
         return launched(kernel, ceil_div(size, THREADS), THREADS, target, *arguments)
 
 
+SMALLEST_PATCH = Patch(32, 8, 1, 1, 1, 1, 0)
+
+
 @functools.lru_cache(maxsize=4096)
 def _work(tile: Patch, problem: Conv2dProblem, target: Target) -> Work | None:
     """None if the variant cannot run this problem."""
