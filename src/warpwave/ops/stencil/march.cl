@@ -84,7 +84,8 @@ WW_KERNEL(THREADS) void window_march(WINDOW_PARAMETERS) {
   const int end_x = (int)WW_MIN(origin.x + g.tile.x, g.size.x), end_y = (int)WW_MIN(origin.y + g.tile.y, g.size.y);
   const int end_z = (int)WW_MIN(origin.z + g.tile.z, g.size.z);
   SourceMap from;
-  WW_UNROLLED(e, VEC_SIZE) from.columns[e] = boundary_index(left + e, g.size.x);
+  // A thread past the halo loads nothing, and need not fold its way back into a narrow grid.
+  WW_UNROLLED(e, VEC_SIZE) from.columns[e] = boundary_index(WW_MIN(left, end_x + HALO_X) + e, g.size.x);
   from.is_whole = X_ACCESS == ALIGNED && from.columns[0] % VEC_SIZE == 0;
   WW_UNROLLED(e, VEC_SIZE) from.is_whole &= from.columns[e] == from.columns[0] + e;
   WW_UNROLLED(r, ROWS) {

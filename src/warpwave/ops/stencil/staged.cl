@@ -26,14 +26,13 @@
 
 typedef VECTOR_TYPE(real_t) Vector;
 
-WW_FUNCTION WW_LOCAL real_t *cells_of(WW_LOCAL Vector *tile, int line) {
-  return (WW_LOCAL real_t *)(tile + line * PITCH + RADIUS_VECTORS);
-}
+// The tile's first column in that line.
+WW_FUNCTION WW_LOCAL real_t *cells_of(WW_LOCAL real_t *tile, int line) { return tile + line * PITCH * VEC_SIZE + HALO_X; }
 
 // Warps take the lines in turn. The tile has `width` columns inside the grid, and the right halo
 // follows them. A thread with nothing to load repeats the load of another, because a condition would
 // delay the loads behind it.
-WW_FUNCTION void stage(WW_LOCAL Vector *tile, WW_GLOBAL const input_t *x, Grid g, real_t fill_value, Cell origin,
+WW_FUNCTION void stage(WW_LOCAL real_t *tile, WW_GLOBAL const input_t *x, Grid g, real_t fill_value, Cell origin,
                        int width, int warp, int lane) {
   const bool has_ghosts = !(has_margin(origin.y, WARPS * ROWS, RADIUS_Y, g.size.y) & has_margin(origin.x, WIDTH, RADIUS_X, g.size.x));
   const int top = origin.y - RADIUS_Y + warp;
@@ -69,7 +68,7 @@ WW_FUNCTION void stage(WW_LOCAL Vector *tile, WW_GLOBAL const input_t *x, Grid g
     WW_UNROLLED(e, VEC_SIZE) if (COLUMN(0, lane, e) < width)
       WW_UNROLLED(n, LINES_PER_WARP) cells_of(tile, n * WARPS + warp)[COLUMN(0, lane, e)] = bodies[n].at[e];
   } else if (COLUMN(1, lane, 0) < width) {
-    WW_UNROLLED(n, LINES_PER_WARP) tile[(n * WARPS + warp) * PITCH + RADIUS_VECTORS + lane] = bodies[n];
+    WW_UNROLLED(n, LINES_PER_WARP) ((WW_LOCAL Vector *)cells_of(tile, n * WARPS + warp))[lane] = bodies[n];
   }
   if (lane < FX - 1) WW_UNROLLED(n, LINES_PER_WARP) cells_of(tile, n * WARPS + warp)[halo] = halos[n];
 }
@@ -93,7 +92,8 @@ WW_FUNCTION void accumulate(Vector *accum, WW_LOCAL const Vector *corner, WW_LOC
 }
 
 WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void window_staged(WINDOW_PARAMETERS) {
-  WW_SHARED Vector tile[LINES_PER_WARP * WARPS * PITCH], shared_weights[FY * WEIGHTS_PITCH];
+  WW_SHARED real_t tile[LINES_PER_WARP * WARPS * PITCH * VEC_SIZE] WW_ALIGNED(16);
+  WW_SHARED real_t shared_weights[FY * WEIGHTS_PITCH * VEC_SIZE] WW_ALIGNED(16);
   const Cell origin = tile_origin(g);
   OPEN_WINDOW;
   const int lane = (ww_u32)ww_thread() % LANES, warp = (ww_u32)ww_thread() / LANES;
@@ -104,12 +104,12 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void window_staged(WINDOW_PARAMETERS) {
     fetched[n] = weights[TAP(0, WW_MIN(n * WARPS + warp, FY - 1), WW_MIN(lane, FX - 1))];
   stage(tile, x, g, fill_value, origin, width, warp, lane);
   WW_UNROLLED(n, WW_CEIL_DIV(FY, WARPS)) if (n * WARPS + warp < FY && lane < WEIGHTS_PITCH * VEC_SIZE)
-    ((WW_LOCAL real_t *)(shared_weights + (n * WARPS + warp) * WEIGHTS_PITCH))[lane] = fetched[n];
+    shared_weights[(n * WARPS + warp) * WEIGHTS_PITCH * VEC_SIZE + lane] = fetched[n];
   ww_barrier();
 
   Vector accum[ROWS];
-  WW_LOCAL Vector *corner = tile + warp * ROWS * PITCH + lane;
-  accumulate(accum, corner, shared_weights);
+  WW_LOCAL Vector *corner = (WW_LOCAL Vector *)tile + warp * ROWS * PITCH + lane;
+  accumulate(accum, corner, (WW_LOCAL const Vector *)shared_weights);
   if (MODE == FIXED && !(has_margin(top, ROWS, RADIUS_Y, g.size.y) & has_margin(origin.x, WIDTH, RADIUS_X, g.size.x)))
     WW_UNROLLED(r, ROWS) WW_UNROLLED(e, VEC_SIZE) if (is_fixed(g, 0, top + r, origin.x + COLUMN(1, lane, e)))
       accum[r].at[e] = cells_of(tile, warp * ROWS + r + RADIUS_Y)[COLUMN(1, lane, e)];
