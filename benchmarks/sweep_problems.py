@@ -93,11 +93,13 @@ SWEEP: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
     "float64": (partial(gemm, "float64", _EVERY_LAYOUT), GEMM_DRAWS),
     "conv2d-bf16": (partial(conv2d, "bfloat16"), CONV_DRAWS),
     "conv2d-float32": (partial(conv2d, "float32"), CONV_DRAWS),
+}
+# The cost models are fitted on these.
+KINDS = SWEEP | {
+    "models": (model_linear, GEMM_DRAWS),
     "filters": (image_filter, GRID_DRAWS),
     "stencils": (stencil, GRID_DRAWS),
 }
-# The cost models are fitted on these.
-KINDS = SWEEP | {"models": (model_linear, GEMM_DRAWS)}
 
 
 def draw(kind: str, seed: int, count: int | None = None) -> list[Problem]:
