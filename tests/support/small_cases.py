@@ -49,7 +49,8 @@ def one_of_each_family(problem, target):
     return list({variant.family: variant for variant in reversed(ranked)}.values())
 
 
-def check_in_exact_buffers(problem, device, variants=None):
+def check_in_exact_buffers(problem, device, variants=None, target=None):
+    """`target` may promise less than the device has."""
     op = get_op(problem.op)
     tensors, tolerance = op.operands(problem), op.tolerance(problem)
     inputs = {name: op.sample_input(problem, name) for name in tensors if name != "out"}
@@ -61,7 +62,7 @@ def check_in_exact_buffers(problem, device, variants=None):
         stored[name] = inputs[name].transpose(tensors[name].memory_order).copy()
     exact = op.reference(problem, inputs).ravel()
     for variant in variants or one_of_each_family(problem, device.target):
-        plan = op.plan(variant, problem, tensors, device.target)
+        plan = op.plan(variant, problem, tensors, target or device.target)
         memory = stored | {"out": np.ones(exact.size, numpy_dtype(tensors["out"].dtype))}
         sizes = {name: values.nbytes for name, values in memory.items()} | dict(plan.scratch)
         buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
