@@ -20,7 +20,8 @@ from warpwave.tools.bench.counters import LaunchFigures
 ERRORS = ("Error", "DeviceError", "CompileError", "KernelFault", "StoreError")
 COMMANDS = {
     "devices": "--json",
-    "tune": "shapes --device --budget --retune --dry-run --out --format --scheduler --json --html",
+    "tune": "shapes --device --budget --retune --dry-run --out --format --scheduler --json --html"
+    " --every-size",
     "import": "table --replace --json",
     "bench": "op --device --shapes --problem --variant --ladder --json --html",
     "profile": "op --problem --variant --device --out -o --json",
@@ -101,7 +102,7 @@ def test_what_calls_return_and_commands_print(cpu, tmp_path):
         return " ".join(row).removeprefix(" ".join(get_op("linear").typical.fields()) + " ")
 
     tuned = document_of("tune", shapes, "--device=cpu", "--out", table)
-    assert keys(tuned["summary"]) == "tuned cached failed planned speedups unstable"
+    assert keys(tuned["summary"]) == "tuned cached failed planned speedups unstable grouped"
     (row,) = tuned["rows"]
     assert keys(row) == f"status device {TUNING} reason failed_candidates input_times"
     assert row.items() >= tuning.items()

@@ -30,7 +30,10 @@ from warpwave.runtime.dispatch import observers
 
 def run(*sizes):
     for size in sizes:
-        observers[0](LinearProblem(size, 8, 8))
+        observers[0](LinearProblem(size, 8, 8), "numpy")
+
+def run_gemm():
+    observers[0](GEMM.typical, "numpy")
 
 def begin():
     blocks.enter_context(ww.record("shapes.csv"))
@@ -70,7 +73,7 @@ def start():
 def run(*sizes):
     for size in sizes:
         for observe in dispatch.observers:
-            observe(LinearProblem(size, 8, 8))
+            observe(LinearProblem(size, 8, 8), "numpy")
 
 
 def record(*sizes):
@@ -103,7 +106,7 @@ def test_ranks_that_write_at_once_leave_each_row_once_and_replace_an_earlier_run
     for rank in ranks:
         rank.do("begin()")
     for at, rank in enumerate(ranks):
-        widening = "observers[0](GEMM.typical)" if at == 1 else "pass"
+        widening = "run_gemm()" if at == 1 else "pass"
         rank.tell(f"run(*range(1, 200)); {widening}; run(*range(200 + {at}, 500, 3)); end()")
     for rank in ranks:
         rank.wait_for_it()
@@ -148,7 +151,7 @@ def test_forked_children_add_their_rows_even_after_the_parent_has_ended(start):
     parent = start()
     parent.do("begin(); run(1); gate, opener = os.pipe()")
     parent.do("os.fork() or (run(2), end(), os._exit(0)); os.wait()")
-    parent.do("os.fork() or (os.read(gate, 1), observers[0](GEMM.typical), run(4), os._exit(0))")
+    parent.do("os.fork() or (os.read(gate, 1), run_gemm(), run(4), os._exit(0))")
     parent.do("run(3); end(); os.write(opener, b'.'); os.wait()")
     assert (sizes(), files()) == ([1, 2, 3, 4], [PATH.name])
 
@@ -210,7 +213,7 @@ def test_a_disk_that_fills_up_cuts_no_row(room):
     assert (len(said), files()) == (1, [PATH.name])
     assert 1 < len(found := read_shapes(PATH)) < 20
     assert [row.problem for row in found] == [LinearProblem(m, 8, 8) for m in sizes()]
-    assert PATH.read_text().endswith("rows,rows,False,False\n")
+    assert PATH.read_text().endswith("rows,rows,False,False,numpy\n")
 
 
 def test_rows_that_found_no_room_are_written_when_there_is():

@@ -165,7 +165,7 @@ def test_a_launch_waits_for_the_kernel_that_reads_what_it_writes(gpu, m):
 
 def test_compiled_with_cuda_graphs(gpu, monkeypatch):
     ran = []
-    monkeypatch.setattr(dispatch, "observers", [ran.append])
+    monkeypatch.setattr(dispatch, "observers", [lambda problem, _: ran.append(problem)])
     torch.compiler.reset()
     layer = swap_linears(torch.nn.Linear(256, 512, device=gpu, dtype=torch.bfloat16))
     compiled = torch.compile(layer, mode="reduce-overhead", fullgraph=True)

@@ -93,8 +93,8 @@ def test_another_operation_widens_the_table(cpu, tmp_path):
 
     with ww.record(tmp_path / "shapes.csv"):
         ww.linear(*operands("cpu"))
-        dispatch.observers[0](Count(7))
-        dispatch.observers[0](Count(8))
+        dispatch.observers[0](Count(7), "torch")
+        dispatch.observers[0](Count(8), "torch")
     header, *rows = (line.split(",") for line in (tmp_path / "shapes.csv").read_text().split())
     assert header[-1] == "length"
     assert [(row[0], row[1], row[-1]) for row in rows] == [

@@ -31,7 +31,7 @@ class Doubling(nn.Linear):
 def ran(monkeypatch):
     """The problems that have reached us, which the policy does not hold back here."""
     problems = []
-    monkeypatch.setattr(dispatch, "observers", [problems.append])
+    monkeypatch.setattr(dispatch, "observers", [lambda problem, _: problems.append(problem)])
     with always_serve():
         yield problems
 

@@ -137,7 +137,9 @@ def test_rows_are_spread_over_workers_and_leave_one_that_is_lost(cpu):
     ):
         first, second = renamed(*a.new_workers(), "first"), renamed(*b.new_workers(), "second")
         a._new_workers = [dataclasses.replace(first, tune=broken), first, second]
-        outcomes = list(Coordinator(a, None, False, False).run(map(DoublingProblem, range(1, 5))))
+        outcomes = list(
+            Coordinator(a, None, False, False, {}).run(map(DoublingProblem, range(1, 5)))
+        )
     assert sorted((o.problem.count, o.status) for o in outcomes) == [
         (n, "tuned") for n in range(1, 5)
     ]

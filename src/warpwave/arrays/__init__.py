@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from warpwave.arrays.base import Library
 
-__all__ = ["Library", "get_library", "library_of"]
+__all__ = ["LIBRARY_NAMES", "Library", "get_library", "library_of"]
 
+LIBRARY_NAMES = ("numpy", "torch", "cupy", "pyopencl", "jax")
 # By the package that defines the arrays' class.
-_NAMES = {name: name for name in ("numpy", "torch", "cupy", "pyopencl", "jax")} | {"jaxlib": "jax"}
+_NAMES = {name: name for name in LIBRARY_NAMES} | {"jaxlib": "jax"}
 
 
 @functools.cache

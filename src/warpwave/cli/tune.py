@@ -2,7 +2,7 @@
 
 import contextlib
 import enum
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -20,12 +20,14 @@ from warpwave.cli.common import (
 )
 from warpwave.cli.outputs import require_writable, write_output, write_report
 from warpwave.cli.tune_display import json_document, print_rows
+from warpwave.core import Problem
 from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
 from warpwave.formats.tables.aiter import aiter_text, fits_aiter
 from warpwave.formats.tables.native import shipped_text, table_text
 from warpwave.tools.report.rows import Row, counted
+from warpwave.tuning.grouping import grouped
 from warpwave.tuning.outcome import Outcome
-from warpwave.tuning.run import tune_problems
+from warpwave.tuning.run import Recorded, tune_problems
 
 _RESUME = "Interrupted. The finished rows are stored: run the same command again to resume."
 _RESUME_RETUNE = (
@@ -79,6 +81,9 @@ def tune(
     ] = None,
     as_json: JsonFlag = False,
     html: HtmlOption = None,
+    every_size: Annotated[
+        bool, typer.Option("--every-size", help="Tune each M of a recording, and not a few.")
+    ] = False,
 ) -> None:
     """Find, check and store the fastest kernel for each problem of a shape file."""
     with exit_on_error(_RESUME_RETUNE if retune else _RESUME):
@@ -92,15 +97,21 @@ def tune(
             note(remark)
         if not wanted:
             note(f"{shapes} lists no problems, so there is nothing to tune.")
+        libraries = {shape.problem: shape.recorded_from for shape in wanted if not shape.refusal}
+        groups = {} if every_size else grouped(one for one in libraries if libraries[one])
+        stand_ins = {other: tuned for tuned, group in groups.items() for other in group}
+        problems = [problem for problem in libraries if problem not in stand_ins]
         outcomes = tune_problems(
-            [shape.problem for shape in wanted if not shape.refusal],
+            problems,
             devices=device or (),
             budget=budget,
             retune=retune,
             dry_run=dry_run,
             scheduler=scheduler,
+            recorded={one: Recorded(libraries[one], groups.get(one, ())) for one in problems},
         )
-        rows = _in_file_order(wanted, outcomes)
+        finished = _finished(outcomes, len(problems))
+        rows = [_row(shape, finished, stand_ins) for shape in wanted]
         # The files come first: a reader such as `head` may end the command while it prints.
         remarks = []
         if out and dry_run:
@@ -112,28 +123,35 @@ def tune(
         if as_json:
             print_json(json_document(rows))
         else:
-            print_rows(rows)
+            print_rows(rows, groups)
         for remark in remarks:
             (note if as_json else say)(remark)
     if any(row.status == "failed" for row in rows):
         raise typer.Exit(SOME_FAILED)
 
 
-def _in_file_order(
-    wanted: Sequence[ShapeRow], outcomes: Generator[Outcome, None, None]
-) -> list[Row]:
+def _finished(outcomes: Generator[Outcome, None, None], total: int) -> dict[Problem, Outcome]:
     finished = {}
-    total = sum(not shape.refusal for shape in wanted)
     with contextlib.closing(outcomes), progress("Tuning", total) as advance:
         for outcome in outcomes:
             finished[outcome.problem] = outcome
             advance()
-    return [
-        Row(shape.problem, "failed", reason=shape.refusal, input_times=shape.input_times)
-        if shape.refusal
-        else Row.of(finished[shape.problem], shape.input_times)
-        for shape in wanted
-    ]
+    return finished
+
+
+def _row(
+    shape: ShapeRow, finished: Mapping[Problem, Outcome], stand_ins: Mapping[Problem, Problem]
+) -> Row:
+    problem, times = shape.problem, shape.input_times
+    if shape.refusal:
+        return Row(problem, "failed", reason=shape.refusal, input_times=times)
+    if problem not in stand_ins:
+        return Row.of(finished[problem], times)
+    outcome = finished[stand_ins[problem]]
+    status, reason = "grouped", f"grouped with {outcome.problem}"
+    if outcome.status == "failed":
+        status, reason = "failed", f"{reason}, which failed"
+    return Row(problem, status, outcome.device, reason=reason, input_times=times)
 
 
 def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> list[str]:
@@ -144,7 +162,8 @@ def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> 
     stable = [r for r in results if table_format is TableFormat.WARPWAVE or not r.disturbance]
     fitting = [result for result in stable if not as_aiter or fits_aiter(result.problem)]
     left_out = {
-        "failed": len(rows) - len(results),
+        "failed": sum(row.status == "failed" for row in rows),
+        "had no search of their own": sum(row.status == "grouped" for row in rows),
         "had unstable times": len(results) - len(stable),
         "aiter's columns cannot express": len(stable) - len(fitting),
     }

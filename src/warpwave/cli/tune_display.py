@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from warpwave.cli.common import MAX_PRINTED_ROWS, say
 from warpwave.cli.tables import print_table
+from warpwave.ops import get_op
 from warpwave.tools.report.rows import (
     Row,
     comparisons,
@@ -18,6 +19,7 @@ from warpwave.tools.report.rows import (
     status_counts,
     unstable_remark,
 )
+from warpwave.tuning.grouping import Groups, length_of
 from warpwave.tuning.outcome import Tuning
 
 
@@ -27,6 +29,7 @@ def json_document(rows: Sequence[Row]) -> dict[str, object]:
         **{status: counts[status] for status in ("tuned", "cached", "failed", "planned")},
         "speedups": [dataclasses.asdict(comparison) for comparison in comparisons(rows)],
         "unstable": sum(bool(row.disturbance) for row in rows),
+        "grouped": counts["grouped"],
     }
     return {"rows": list(map(_json_row, rows)), "summary": summary}
 
@@ -47,10 +50,11 @@ def _json_row(row: Row) -> dict[str, object]:
     }
 
 
-def print_rows(rows: Sequence[Row]) -> None:
+def print_rows(rows: Sequence[Row], groups: Groups | None = None) -> None:
     if rows:
-        _print_table(rows)
+        _print_table([row for row in rows if row.status != "grouped"])
         say()
+    _print_groups(groups or {})
     failed = [row for row in rows if row.status == "failed"]
     for row in failed[:MAX_PRINTED_ROWS]:
         say(f"{row.problem} failed: {row.reason}", style="red")
@@ -69,6 +73,16 @@ def print_rows(rows: Sequence[Row]) -> None:
         )
     if remark := unstable_remark(row.disturbance for row in rows):
         say(remark, style="yellow")
+
+
+def _print_groups(groups: Groups) -> None:
+    filled = [(tuned, group) for tuned, group in groups.items() if group]
+    for tuned, group in filled[:MAX_PRINTED_ROWS]:
+        ends = " to ".join(dict.fromkeys(str(length_of(one)) for one in (group[0], group[-1])))
+        field = get_op(tuned.op).length_field
+        say(f"{tuned} stands for {counted(len(group), 'more recorded size')}: {field}={ends}.")
+    if filled:
+        say("To tune each recorded size, add --every-size.")
 
 
 def _print_table(rows: Sequence[Row]) -> None:

@@ -21,6 +21,8 @@ class TuningPolicy(Meaning[P]):
     vendor_may_serve: bool = True  # if not, its routine is only the baseline of reports
     # Besides the sizes, the fields in which problems may differ and still rank their kernels alike.
     minor_fields: tuple[str, ...] = ()
+    # The size that follows the length of a model's input. Of a recording's many, a few are tuned.
+    length_field: str | None = None
 
     def plan(self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target) -> Plan:
         return variant.plan(self.kernel_problem(problem), tensors, target)

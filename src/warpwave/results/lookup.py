@@ -142,9 +142,12 @@ class Lookup:
         return None
 
     def _similar_winner(self, problem: Problem, untuned: Choice) -> Variant[Any] | None:
-        """The one that is fastest relative to the untuned choice. A measured one comes first."""
+        """The one that is fastest relative to the untuned choice. A measured one comes first.
+
+        It is that choice itself where a search timed it, and its winner is no faster at this size.
+        """
         op, bucket, other = self._op, self._op.bucket(problem), untuned.variant
-        ratios, ends = [], op.bucket_ends(problem)
+        ratios, ends, timed = [], op.bucket_ends(problem), []
         for result in self._stored:
             distance = op.distance(bucket, result.problem, self._target)
             if (
@@ -153,6 +156,7 @@ class Lookup:
                 or not op.is_similar(bucket, result.problem)
             ):
                 continue
+            timed += [result] if result.time_of(other.name) else []
             if not (variant := self._legal(result, bucket)):
                 continue
             ratio = max(self._estimated_ratio(variant, other, end) for end in ends)
@@ -162,7 +166,9 @@ class Lookup:
             if correction or may_guess or variant == other:
                 ratios.append(((not correction, ratio * (correction or 1), distance), variant))
         faster = [(rank, variant) for rank, variant in ratios if rank[1] <= 1]
-        return min(faster, key=lambda entry: entry[0])[1] if faster else None
+        if faster:
+            return min(faster, key=lambda entry: entry[0])[1]
+        return other if any(map(self._times_hold, timed)) else None
 
     def _correction(
         self, result: Result, winner: Variant[Any], other: Variant[Any]
@@ -171,10 +177,13 @@ class Lookup:
         us = result.time_of(other.name)
         if not (us and self._op.variant(other.name, result.problem, self._target)):
             return None
-        if result.disturbance or not is_current(result, self._target):
+        if not self._times_hold(result):
             return None
         # The winner won the search, whatever its fresh timing says.
         return min(result.own_us / us, 1) / self._estimated_ratio(winner, other, result.problem)
+
+    def _times_hold(self, result: Result) -> bool:
+        return not result.disturbance and is_current(result, self._target)
 
     def _estimated_ratio(self, one: Variant[Any], other: Variant[Any], problem: Problem) -> float:
         op, target = self._op, self._target

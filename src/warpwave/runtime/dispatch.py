@@ -25,8 +25,8 @@ guarded: dict[Hashable, tuple[Any, ...]] = {}
 # What the tables said when those calls were looked up, by problem and device.
 _choices: dict[tuple[Problem, str], Choice] = {}
 _inherited: list[list[Launcher]] = []
-# Each is told the problem of every call that is not warm.
-observers: list[Callable[[Problem], None]] = []
+# Each is told the problem, and the arrays' library, of every call that is not warm.
+observers: list[Callable[[Problem, str], None]] = []
 
 
 def run(
@@ -145,7 +145,7 @@ def _followed_by(launcher: Launcher, change: Callable[[Any], Any]) -> Launcher:
 def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
     if not call.problem.is_empty:
         for observe in observers:
-            observe(call.problem)
+            observe(call.problem, call.library.name)
     if pinned := pinned_variant(call, variant):
         return own_launcher(call, pinned, like)
     vendor = call.vendor

@@ -17,7 +17,7 @@ from warpwave.core import Problem
 from warpwave.core.arguments import as_path
 from warpwave.runtime import dispatch, recording_peers
 from warpwave.runtime.recording_log import Log
-from warpwave.runtime.recording_table import Row, Table
+from warpwave.runtime.recording_table import LIBRARY_COLUMN, Row, Table
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _lock = threading.RLock()
@@ -58,10 +58,10 @@ def _observing(path: Path) -> Iterator["_Recording"]:
                 dispatch.observers.remove(_note)
 
 
-def _note(problem: Problem) -> None:
+def _note(problem: Problem, library: str) -> None:
     with _lock:
         for recording in list(_recordings.values()):
-            recording.note(problem)
+            recording.note(problem, library)
 
 
 def _after_fork() -> None:
@@ -79,7 +79,7 @@ class _Recording:
     def __init__(self, path: Path) -> None:
         self.log, self.users = Log(path), 0
         self._path, self._table = path, Table(path)
-        self._seen: set[Problem] = set()
+        self._seen: set[tuple[Problem, str]] = set()
         self._unwritten: list[Row] = []
         self._has_warned = False
 
@@ -97,12 +97,12 @@ class _Recording:
                 if name in self.log.blocks:
                     self._end(name, ended_well)
 
-    def note(self, problem: Problem) -> None:
-        if problem in self._seen:
+    def note(self, problem: Problem, library: str) -> None:
+        if (problem, library) in self._seen:
             return
         is_first = not self._seen
-        self._seen.add(problem)
-        self._unwritten.append(problem.fields())
+        self._seen.add((problem, library))
+        self._unwritten.append({**problem.fields(), LIBRARY_COLUMN: library})
         with self._warning_on_failure(), self._locked():
             self._add(self._unwritten[-1])
             self._unwritten.pop()

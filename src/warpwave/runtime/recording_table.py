@@ -13,6 +13,8 @@ from warpwave.core.problem import Value
 from warpwave.ops import LINEAR, all_ops
 
 Row = Mapping[str, Value]
+# Names the library of a call's arrays. It also tells a recorded row from one that was typed.
+LIBRARY_COLUMN = "recorded_from"
 
 
 class Table:
@@ -65,7 +67,8 @@ class Table:
                 lines = filter(None, csv.reader(file))
                 header = next(lines, ["op"])
                 ops = all_ops() if "op" in header else [LINEAR]
-                if not set(header) <= {name for op in ops for name in op.typical.fields()}:
+                fields = {name for op in ops for name in op.typical.fields()}
+                if not set(header) <= {*fields, LIBRARY_COLUMN}:
                     return None
                 return [{"op": "linear"} | dict(zip(header, one, strict=True)) for one in lines]
         except FileNotFoundError:

@@ -28,7 +28,7 @@ class Baseline:
             return
         with contextlib.suppress(CandidateFailed), trials.blamed(Step(HOST_SECONDS, VENDOR)):
             if job.library == DEFAULT_LIBRARY:
-                vendor = routines.default_vendor(job.op, device)
+                vendor = routines.default_vendor(job.op, device, job.recorded_from)
             else:
                 vendor = job.op.vendor(job.library)
             if vendor:

@@ -25,6 +25,7 @@ class Job:
     op: AnyOp
     problem: Problem
     library: str | None = DEFAULT_LIBRARY  # whose routine is the baseline
+    recorded_from: str | None = None  # the default library, if the worker can race it
     budget: float | None = None
     seeds: tuple[Variant[Any], ...] = ()  # tried first: what serves now, and similar winners
     untuned: tuple[Variant[Any], ...] = ()  # what it and its neighbours would run without results

@@ -8,8 +8,8 @@ import queue
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from warpwave.backends.base import format_bytes
 from warpwave.core import Problem, Target, UnsupportedError
@@ -22,11 +22,20 @@ from warpwave.tuning.job import Job
 from warpwave.tuning.keeping import finished_result, keep
 from warpwave.tuning.outcome import Outcome
 from warpwave.tuning.pool import LocalPool, Worker, WorkerPool
+from warpwave.verify.routines import may_race
 
 _LOOKAHEAD_ROWS = 24
 _POLL_SECONDS = 0.25
 # A row that has been on this many workers when they were lost is taken for the cause.
 _MAX_LOSSES = 3
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What a recording knows of a problem."""
+
+    library: str | None = None
+    group: Sequence[Problem] = ()  # the others that its result is to serve
 
 
 def tune_problems(
@@ -37,6 +46,7 @@ def tune_problems(
     retune: bool = False,
     dry_run: bool = False,
     scheduler: str | None = None,
+    recorded: Mapping[Problem, Recorded] | None = None,
 ) -> Generator[Outcome, None, None]:
     """One outcome for each problem, as they finish. A result is stored before it is yielded.
 
@@ -46,7 +56,7 @@ def tune_problems(
     if not dry_run:
         store.require_writable()
     with contextlib.closing(_pool(devices, scheduler)) as pool:
-        yield from Coordinator(pool, budget, retune, dry_run).run(problems)
+        yield from Coordinator(pool, budget, retune, dry_run, recorded or {}).run(problems)
 
 
 def require_budget(budget: object) -> None:
@@ -54,16 +64,26 @@ def require_budget(budget: object) -> None:
         raise ValueError(f"budget={budget!r}: expected a positive number of seconds")
 
 
-def job_for(problem: Problem, target: Target, budget: float | None) -> Job:
+def job_for(
+    problem: Problem, target: Target, budget: float | None, group: Iterable[Problem] = ()
+) -> Job:
     """The search starts with what serves now, so that no budget is too small to do as well."""
     op, lookup = get_op(problem.op), Lookup(problem, target)
+    served = dict.fromkeys((problem, *map(op.bucket, group), *op.neighbours(problem)))
     try:
-        choices = [lookup.untuned(one).variant for one in (problem, *op.neighbours(problem))]
+        choices = [lookup.untuned(one).variant for one in served]
     except (IndexError, DeviceError):  # it has no candidate, which its search will report
         return Job(op, problem, budget=budget)
     untuned = [v for v in dict.fromkeys(choices) if op.variant(v.name, problem, target)]
     seeds = (lookup.choose(problem).variant, *untuned[:1], *lookup.nearest(problem))
     return Job(op, problem, budget=budget, seeds=seeds, untuned=tuple(untuned))
+
+
+def _raced_another(result: Result, library: str | None, target: Target) -> bool:
+    """Then it cannot say whether the routine of the recorded library should serve."""
+    if not (library and result.baseline) or result.baseline.library == library:
+        return False
+    return may_race(get_op(result.problem.op), library, target)
 
 
 def _pool(devices: Sequence[str], scheduler: str | None) -> WorkerPool:
@@ -77,7 +97,15 @@ def _pool(devices: Sequence[str], scheduler: str | None) -> WorkerPool:
 
 
 class Coordinator:
-    def __init__(self, pool: WorkerPool, budget: float | None, retune: bool, dry_run: bool) -> None:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        budget: float | None,
+        retune: bool,
+        dry_run: bool,
+        recorded: Mapping[Problem, Recorded],
+    ) -> None:
+        self._recorded = recorded
         self._pool, self._budget, self._retune, self._dry_run = pool, budget, retune, dry_run
         self._waiting: deque[Problem] = deque()
         self._idle: deque[Worker] = deque()
@@ -113,9 +141,10 @@ class Coordinator:
             op.require_supported(problem)
         except UnsupportedError as error:
             return Outcome(problem, "failed", reason=str(error))
-        unstable = None
+        unstable, recorded = None, self._recorded.get(problem, Recorded())
         for target, name in () if self._retune else self._kinds.items():
-            if result := finished_result(problem, target):
+            result = finished_result(problem, target)
+            if result and not _raced_another(result, recorded.library, target):
                 if not self._may_improve(result):
                     return Outcome(problem, "cached", name, result)
                 unstable = result
@@ -133,7 +162,8 @@ class Coordinator:
             return Outcome(problem, "planned", worker.name)
         upcoming = itertools.islice(self._waiting, _LOOKAHEAD_ROWS)
         job = replace(
-            job_for(problem, worker.target, self._budget),
+            job_for(problem, worker.target, self._budget, recorded.group),
+            recorded_from=recorded.library,
             unstable=unstable,
             upcoming=tuple(other for other in upcoming if other.op == problem.op),
         )

@@ -68,7 +68,7 @@ class Search:
             limit = self._config.prune_ratio * min(map(self._estimate, seeds + ranked[:1]))
             seeds = [seed for seed in seeds if self._estimate(seed) <= limit]
             untuned = [variant for variant in self._job.untuned if self._estimate(variant) <= limit]
-            self._screen(seeds[: self._config.seeds] + self._shortlist(ranked, limit) + untuned)
+            self._screen(seeds[: self._config.seeds] + untuned + self._shortlist(ranked, limit))
         return True
 
     def _shortlist(self, ranked: Sequence[AnyVariant], limit: float) -> list[AnyVariant]:

@@ -81,14 +81,26 @@ def own(harness: Harness, variant: Variant[Any], pdl: bool = True) -> Routine:
     return Routine(harness, enqueue)
 
 
-def default_vendor(op: AnyOp, device: Device) -> Vendor[Any] | None:
+def default_vendor(op: AnyOp, device: Device, preferred: str | None = None) -> Vendor[Any] | None:
     """The baseline on a device when no arrays say which library the user has."""
-    if device.target.is_cpu:
-        return op.vendor("numpy")
-    api, has_torch = device.target.api, importlib.util.find_spec("torch")
-    if api != "opencl" and has_torch and getattr(importlib.import_module("torch").version, api):
-        return op.vendor("torch")
-    return op.vendor("cupy") if api == "cuda" and importlib.util.find_spec("cupy") else None
+    target = device.target
+    for library in (preferred, *(("numpy",) if target.is_cpu else ("torch", "cupy"))):
+        if not (library and may_race(op, library, target)):
+            continue
+        needs_gpu_build = library == "torch" and not target.is_cpu
+        if not needs_gpu_build or getattr(importlib.import_module("torch").version, target.api):
+            return op.vendor(library)
+    return None
+
+
+def may_race(op: AnyOp, library: str, target: Target) -> bool:
+    """Whether it is installed, has the operation and can hold such a device's memory."""
+    reaches = {
+        "numpy": target.is_cpu,
+        "torch": target.is_cpu or target.api != "opencl",
+        "cupy": target.api == "cuda",
+    }
+    return bool(reaches.get(library) and importlib.util.find_spec(library) and op.vendor(library))
 
 
 def vendor_baseline(harness: Harness, vendor: Vendor[Any]) -> Routine:

@@ -2,17 +2,28 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from warpwave.arrays import LIBRARY_NAMES
 from warpwave.core import Problem, UnsupportedError
+from warpwave.core.problem import parse_choice
 from warpwave.formats.shapes.blas import is_blas
 from warpwave.formats.shapes.blas_log import is_log, read_log
 from warpwave.formats.shapes.header import find_header
 from warpwave.formats.shapes.named_columns import list_row
 from warpwave.formats.shapes.row import InputTime, ShapeRow
-from warpwave.formats.shapes.sheet import FileError, Sheet, first_lines, read_records, read_text
+from warpwave.formats.shapes.sheet import (
+    FileError,
+    Record,
+    Sheet,
+    first_lines,
+    read_records,
+    read_text,
+)
 from warpwave.formats.shapes.tunableop import read_tunableop, tunableop_start
 from warpwave.ops import get_op
+from warpwave.runtime.recording_table import LIBRARY_COLUMN
 
 __all__ = ["FileError", "InputTime", "ShapeRow", "read_shapes", "remarks_on"]
 
@@ -30,7 +41,7 @@ def read_shapes(path: str | os.PathLike[str], op: str | None = None) -> list[Sha
         return _distinct(read_tunableop(path, text, *start))
     if not _is_list(path, text) and is_log(text) and (rows := read_log(path, text, op)):
         return _distinct(rows)
-    return _distinct(list_row(record, op) for record in read_records(path, text))
+    return _distinct(_with_library(list_row(one, op), one) for one in read_records(path, text))
 
 
 def remarks_on(rows: Iterable[ShapeRow]) -> list[str]:
@@ -47,6 +58,12 @@ def _is_list(path: Path, text: str) -> bool:
     return not (is_blas(sheet) or sheet.has_any("rocblas-Gflops", "hipblaslt-Gflops"))
 
 
+def _with_library(row: ShapeRow, record: Record) -> ShapeRow:
+    if not record.text(LIBRARY_COLUMN):
+        return row
+    return replace(row, recorded_from=record.value(LIBRARY_COLUMN, parse_choice(*LIBRARY_NAMES)))
+
+
 def _distinct(rows: Iterable[ShapeRow]) -> list[ShapeRow]:
     # A row that we must refuse stays apart from the dense problem of its sizes, which we can tune.
     by_problem: dict[tuple[Problem, str | None], list[ShapeRow]] = {}
@@ -58,9 +75,16 @@ def _distinct(rows: Iterable[ShapeRow]) -> list[ShapeRow]:
             refusal or unsupported(problem),
             _best(duplicates),
             tuple(remarks_on(duplicates)),
+            _library(duplicates),
         )
         for (problem, refusal), duplicates in by_problem.items()
     ]
+
+
+def _library(rows: Iterable[ShapeRow]) -> str | None:
+    """A result has one baseline. NumPy's is the default, so another that was recorded is taken."""
+    recorded = [row.recorded_from for row in rows if row.recorded_from]
+    return min(recorded, key=lambda library: library == "numpy", default=None)
 
 
 def _best(rows: Iterable[ShapeRow]) -> tuple[InputTime, ...]:

@@ -26,6 +26,7 @@ class ShapeRow:
     refusal: str | None = None  # what the row asks for that we lack
     input_times: tuple[InputTime, ...] = ()  # the best of each hardware
     remarks: tuple[str, ...] = ()  # what we took the file to mean, where it does not say
+    recorded_from: str | None = None  # the library of the call's arrays, if `ww.record` wrote it
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ class _Policy(GemmPolicy[LinearProblem]):
     # In a model, the layer before has just written the activations.
     cold = ("weight",)
     runs_in_models = True
+    length_field = "M"
     minor_fields = ("bias", "activation", "gated", "residual")
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
