@@ -3,8 +3,8 @@
     warpwave tune benchmarks/llm_shapes.csv
     python benchmarks/search_quality.py benchmarks/llm_shapes.csv --rows 30
 
-Every candidate gets a short timing. The best few are checked and timed round-robin, and the best of
-those is then timed again beside the stored winner.
+Every candidate gets a short timing, between the same neighbours as in the tuner. The best few are
+checked and timed round-robin, and the best of those is then timed again beside the stored winner.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from warpwave.ops import get_op
 from warpwave.results.lookup import current_result
 from warpwave.tuning.config import config_for
 from warpwave.verify.harness import Harness
+from warpwave.verify.neighbours import model_timer
 from warpwave.verify.routines import median_times, own
 
 FINALISTS = 6
@@ -53,7 +54,7 @@ def exhaustive_best(
     times = {}
     for variant in variants:
         try:
-            timer = own(harness, variant).timer(calls)
+            timer = model_timer(own(harness, variant), calls)
             times[variant] = timer()
             if times[variant] < 2 * min(times.values()):
                 times[variant] = min(times[variant], timer())
@@ -70,7 +71,7 @@ def exhaustive_best(
 def long_times(harness: Harness, variants: Sequence[Variant[Any]], stored_us: float) -> list[float]:
     config = config_for(harness.device.target)
     calls = max(1, min(int(config.long_us / stored_us), max(config.long_calls, harness.copies)))
-    return median_times([own(harness, variant).timer(calls) for variant in variants], ROUNDS)
+    return median_times([model_timer(own(harness, variant), calls) for variant in variants], ROUNDS)
 
 
 def gap(problem: Problem, device: Device, variants: Sequence[Variant[Any]]) -> float:
