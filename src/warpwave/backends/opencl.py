@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import os
 import struct
 import threading
 import time
@@ -25,9 +26,11 @@ from warpwave.backends.base import (
     format_bytes,
     made_once,
 )
+from warpwave.backends.caller import caller
 from warpwave.backends.forks import in_call
 from warpwave.backends.opencl_files import kernels_of_file
 from warpwave.backends.opencl_loader import new_kernel, platforms
+from warpwave.backends.opencl_threads import InlineQueue, pool
 from warpwave.backends.user_kernel import UserKernel, require_suffix
 from warpwave.compile.opencl import build_program
 from warpwave.core import NULL, Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
@@ -100,9 +103,11 @@ class OpenCLDevice(Device):
         self.handle = handle
         self.is_proven = handle.platform.name in _PROVEN_PLATFORMS
         self.survives_fork = handle.platform.name == _INTEL_CPU_PLATFORM
+        self._can_limit_threads = handle.platform.name == _INTEL_CPU_PLATFORM and os.name == "posix"
         self.borrowing_limit = handle.max_mem_alloc_size - mmap.PAGESIZE
         self._given_context = context
         self._launching = threading.Lock()  # arguments are state of the kernel object
+        self._idle_queues: list[InlineQueue] = []
 
     @made_once
     def stream(self) -> Any:
@@ -200,17 +205,44 @@ class OpenCLDevice(Device):
         except cl.Error as error:
             raise DeviceError(f"{self} failed: {error}") from None
 
+    @contextlib.contextmanager
+    def _inline_queue(self) -> Iterator[InlineQueue]:
+        """One that no other thread is using."""
+        try:
+            queue = self._idle_queues.pop()
+        except IndexError:
+            queue = InlineQueue(self.context, self.handle)
+        try:
+            yield queue
+        finally:
+            self._idle_queues.append(queue)
+
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
         step_of = functools.cache(lambda launch: _Step(launch, self.kernel(launch.kernel), names))
         steps = list(map(step_of, plan.launches))  # a simulation repeats a few launches many times
 
-        def run(
-            addresses: Sequence[BufferAddress], stream: Any, numbers: Numbers = NO_NUMBERS
-        ) -> None:
-            with in_call, self._launching, self._reporting():
+        def enqueue(addresses: Sequence[BufferAddress], stream: Any, numbers: Numbers) -> None:
+            with self._launching:
                 event = None
                 for step in steps:
                     event = step.enqueue(addresses, numbers, stream, event)
+
+        def run(
+            addresses: Sequence[BufferAddress], stream: Any, numbers: Numbers = NO_NUMBERS
+        ) -> None:
+            threads = caller.threads if self._can_limit_threads else None
+            with in_call, self._reporting():
+                if threads is None or threads >= self.target.compute_units:
+                    pool.lift_limit()
+                    enqueue(addresses, stream, numbers)
+                elif threads == 1:
+                    with self._inline_queue() as queue:
+                        for step in steps:
+                            step.run_on(queue, addresses, numbers)
+                else:
+                    with pool.limited_to(threads):
+                        enqueue(addresses, stream, numbers)
+                        stream.finish()
 
         return run
 
@@ -226,13 +258,14 @@ class OpenCLDevice(Device):
 
     def _load_kernel(self, kernel: Kernel) -> "_SharedKernel":
         program = build_program(kernel, self.context, self.handle)
-        return _SharedKernel(new_kernel(program, kernel.entry))
+        return _SharedKernel(program, new_kernel(program, kernel.entry))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _SharedKernel:
     """One for all plans: a kernel object takes kilobytes, and each new one is slower to create."""
 
+    program: Any
     handle: Any
     last_step: "_Step | None" = None  # whose scalars it holds
 
@@ -266,7 +299,25 @@ class _Step:
     def enqueue(
         self, addresses: Sequence[BufferAddress], numbers: Numbers, queue: Any, after: Any
     ) -> Any:
-        kernel = self._kernel
+        self._set_arguments(self._kernel, addresses, numbers)
+        # A user's queue may be out of order.
+        wait_for = None if after is None else [after]
+        return cl.enqueue_nd_range_kernel(queue, self._kernel.handle, *self._sizes, None, wait_for)
+
+    def run_on(
+        self, queue: InlineQueue, addresses: Sequence[BufferAddress], numbers: Numbers
+    ) -> None:
+        shared = self._kernel
+        if (own := queue.kernels.get(shared)) is None:
+            handle = new_kernel(shared.program, shared.handle.function_name)
+            own = queue.kernels[shared] = _SharedKernel(shared.program, handle)
+        self._set_arguments(own, addresses, numbers)
+        (work_items,), (group_size,) = self._sizes
+        queue.run(own.handle, work_items, group_size)
+
+    def _set_arguments(
+        self, kernel: _SharedKernel, addresses: Sequence[BufferAddress], numbers: Numbers
+    ) -> None:
         set_arg = kernel.handle.set_arg
         if kernel.last_step is not self:
             kernel.last_step = None  # in case Ctrl-C leaves only some of them set
@@ -279,6 +330,3 @@ class _Step:
             address = addresses[slot]
             set_arg(position, address.buffer if address else None)
             set_arg(position + 1, _pack_offset(address.offset if address else 0))
-        # A user's queue may be out of order.
-        wait_for = None if after is None else [after]
-        return cl.enqueue_nd_range_kernel(queue, kernel.handle, *self._sizes, None, wait_for)

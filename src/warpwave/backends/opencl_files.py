@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from warpwave.backends.opencl_loader import new_kernel
 from warpwave.backends.opencl_slices import as_buffers
+from warpwave.backends.opencl_threads import pool
 from warpwave.backends.user_kernel import Geometry, Parameter, UserKernel, read_source
 from warpwave.compile.opencl import build_user_program
 from warpwave.errors import CompileError, DeviceError
@@ -113,6 +114,7 @@ def _launch(
                     kernel, at, *((at, cl.LocalMemory(shared)) if is_local else next(given))
                 )
             threads = tuple(blocks * size for blocks, size in zip(grid, block, strict=True))
+            pool.lift_limit()
             cl.enqueue_nd_range_kernel(queue, kernel, threads, block)
     except cl.Error as error:
         raise DeviceError(f"{name} did not start: {error}") from None

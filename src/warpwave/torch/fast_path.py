@@ -9,7 +9,7 @@ import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from torch import is_grad_enabled
+from torch import get_num_threads, is_grad_enabled
 
 from warpwave.arrays.torch_checks import PLAIN_TYPES
 from warpwave.arrays.torch_internals import (
@@ -19,6 +19,7 @@ from warpwave.arrays.torch_internals import (
     is_profiling,
 )
 from warpwave.backends import NO_NUMBERS, Numbers
+from warpwave.backends.caller import caller
 from warpwave.core import Arrays, Options, Values
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops import AnyOp
@@ -72,7 +73,7 @@ def call(
     if launcher := find(name, arrays, out, has_event=True):
         return launcher(arrays, out)
     operands, options, _ = op.bind(arrays, options, NO_NUMBERS)
-    launcher = dispatch.launcher_for(op, operands, options, out, device, variant)
+    launcher = _launcher_for(op, operands, options, out, device, variant)
     if all(map(operator.is_, arrays, operands)):  # or else `bind` has to make its views each time
         _add(name, arrays, out, _with_extras(launcher, operands[len(arrays) :]))
     return launcher(operands, out)
@@ -89,9 +90,22 @@ def _run_bound(
 ) -> Any:
     name = "bound", op, options, device, variant  # which no call matches before it is bound
     if not (launcher := find(name, arrays, out, has_event=True)):
-        launcher = dispatch.launcher_for(op, arrays, options, out, device, variant)
+        launcher = _launcher_for(op, arrays, options, out, device, variant)
         _add(name, arrays, out, launcher)
     return launcher(arrays, out, numbers)
+
+
+def _launcher_for(op: AnyOp, arrays: Arrays, *rest: Any) -> Launcher:
+    launcher = dispatch.launcher_for(op, arrays, *rest)
+
+    def on_torchs_threads(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        caller.threads = get_num_threads()
+        try:
+            return launcher(arrays, out, numbers)
+        finally:
+            caller.threads = None
+
+    return on_torchs_threads if arrays[0].is_cpu else launcher
 
 
 def _with_extras(launcher: Launcher, extras: Arrays) -> Launcher:
