@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from warpwave.torch import policy
+
 
 @pytest.fixture
 def place(device):
@@ -13,6 +15,24 @@ def place(device):
         pytest.skip(f"PyTorch has no tensors on {device}")
     torch.manual_seed(0)
     return torch.device(name)
+
+
+@pytest.fixture
+def without_onednn(monkeypatch, place):
+    """The policy of a CPU on which PyTorch has no 16-bit GEMM, whichever this one is."""
+    device = policy.backend_of(place)
+    if place.type == "cpu" and not (device.is_proven and device.target.vector_floats >= 8):
+        pytest.skip("needs AVX2 and Intel's OpenCL runtime")
+    if place.type == "cuda" and not device.target.has_tensor_cores:
+        pytest.skip("needs tensor cores")
+    monkeypatch.setattr(policy, "has_onednn_gemm", lambda dtype: False)
+
+
+def events_of(work):
+    """The names of what the profiler sees of us."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        work()
+    return [event.name for event in profile.events() if event.name.startswith("warpwave::")]
 
 
 def operands(place, rows=(5,), n=24, k=32, dtype=torch.bfloat16, grad=False):

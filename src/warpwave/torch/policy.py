@@ -98,7 +98,7 @@ def rule_for(weight: Weight) -> Rule:
     if refusal := inability(weight):
         return Rule(refusal=refusal)
     device = backend_of(weight.device)
-    assert isinstance(device, Device)
+    assert not isinstance(device, str)
     target, (n, k), dtype = device.target, weight.shape, _name(weight.dtype)
     layout = layout_of(Tensor(weight.shape, weight.strides, dtype))
     problem = LinearProblem(1, n, k, dtype, weight_layout=layout)
