@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from tests.support.pytorch import assert_rounded, exact, operands
 from tests.support.pytorch import place as place
 from warpwave.ops.gemm.epilogue import ACTIVATIONS
 from warpwave.runtime import dispatch
+from warpwave.torch.operators import OPERATORS
 
 
 def gradients(function, inputs, seed):
@@ -211,12 +213,14 @@ def test_opcheck(place, with_bias, activation, out_dtype):
 
 def test_the_plain_call_goes_round_the_dispatcher(place):
     x, weight, _ = operands(place)
-    with torch.autograd.profiler.profile() as plain:
+    schema = OPERATORS["linear"].schema  # which decodes whatever the dispatcher passes on
+    with mock.patch.object(schema, "decode", wraps=schema.decode) as decode:
         ww.linear(x, weight)
-    with torch.autograd.profiler.profile() as registered:
+        with torch.autograd.profiler.profile():
+            ww.linear(x, weight)
+        assert not decode.called
         torch.ops.warpwave.linear(x, weight)
-    assert "warpwave::linear" not in {event.name for event in plain.function_events}
-    assert "warpwave::linear" in {event.name for event in registered.function_events}
+        assert decode.called
 
 
 def test_meta_and_fake_tensors_give_the_shape():
