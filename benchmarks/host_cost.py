@@ -52,12 +52,15 @@ def report_host_cost():
         ]
         workloads = ([(linear, one) for one in operands] for linear in (F.linear, ww.linear))
         compare(f"linear, M={m}{', bias' * bias}", *workloads)
-    make_layer, x = functools.partial(torch.nn.Linear, K, N, False), torch.randn(16, K, **PLACE)
-    plain = [(make_layer(**PLACE), (x,)) for _ in range(COPIES)]
-    swapped = [(swap_linears(make_layer(**PLACE)), (x,)) for _ in range(COPIES)]
-    with torch.no_grad():
-        compare("nn.Linear, M=16", plain, swapped)
-    compare("nn.Linear, M=16, with grad", plain, swapped)
+    make_layer = functools.partial(torch.nn.Linear, K, N, False)
+    plain = [make_layer(**PLACE) for _ in range(COPIES)]
+    swapped = [swap_linears(make_layer(**PLACE)) for _ in range(COPIES)]
+    # We take the first of these calls, and leave the others to PyTorch.
+    for m, with_grad in [(16, False), (17, False), (16, True)]:
+        x = torch.randn(m, K, **PLACE)
+        workloads = ([(layer, (x,)) for layer in layers] for layers in (plain, swapped))
+        with torch.set_grad_enabled(with_grad):
+            compare(f"nn.Linear, M={m}{', with grad' * with_grad}", *workloads)
 
 
 def report_sweep(prepared):
