@@ -103,7 +103,7 @@ def test_a_cpu_needs_more_rows_for_a_smaller_weight_more_threads_or_a_cast(monke
     small = least((256, 256))
     assert 1 == least(strides=(1, 4096)) < least() < least(is_cast=True) < small
     with with_threads("torch", 8):
-        assert least((256, 256)) == 4 * small
+        assert least((256, 256)) > 4 * small
 
 
 def test_a_race_against_pytorch_decides_for_the_sizes_near_it(monkeypatch):
@@ -191,7 +191,8 @@ def test_tracers_and_function_modes_see_pytorchs_call(place, layer):
     if hasattr(torch.jit, "trace"):
         graphs.append(torch.jit.trace(layer, x, check_trace=False).graph)
     assert all("linear" in str(graph) and "warpwave::" not in str(graph) for graph in graphs)
-    assert "ops.warpwave" not in str(exported.graph)
+    for program in (exported, torch.export.export(layer, (x,), strict=True)):
+        assert "ops.warpwave" not in str(program.graph)
 
 
 @torch.no_grad()
@@ -249,3 +250,11 @@ def test_the_mode_of_inductor_decides(place, layer, monkeypatch, mode, places):
     assert policy.pays_when_compiled(True, mode != "default", mode == "max-autotune") == (
         "cuda" in places
     )
+
+
+@torch.no_grad()
+def test_a_gpu_leaves_what_could_never_become_a_warm_call(place, layer):
+    if place.type != "cuda":
+        pytest.skip("needs a GPU")
+    x = rows(place, TAKEN + 1).flatten()[1 : 1 + TAKEN * WIDTH].view(TAKEN, WIDTH)
+    assert not is_taken(layer, x) and is_taken(layer, x.clone())

@@ -111,6 +111,17 @@ def test_a_weight_that_is_computed_after_the_swap_is_used_and_restored(place):
     assert type(parametrize.remove_parametrizations(normed, "weight")) is nn.Linear
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_lazy_scripted_and_sparse_layers_do_not_stop_it(place):
+    model = nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 8)]).to(place, torch.bfloat16)
+    model[1].weight = nn.Parameter(model[1].weight.detach().to_sparse())
+    model.append(nn.LazyLinear(8))
+    assert report(swap_linears(model, max_m=1)).share == 0.5
+    if hasattr(torch.jit, "script"):
+        model.append(torch.jit.script(nn.Linear(16, 8)))
+        assert report(swap_linears(model)).share == 0.25
+
+
 @pytest.mark.parametrize("function", [report, restore])
 def test_only_a_module_is_taken(function):
     with pytest.raises(TypeError, match="model is of type list"):

@@ -22,12 +22,15 @@ class Linear(nn.Linear):  # type: ignore[misc]
 
 
 class Transposed(nn.Module):  # type: ignore[misc]
-    """Goes before a class whose weight is K×N, and leaves the other calls to it."""
+    """Goes before `Conv1D`, whose weight is K×N and whose `nf` is N."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         weight, bias = _weight_and_bias(self)
         result = serve(x, weight, bias, True)
-        return super().forward(x) if result is None else result
+        if result is not None:
+            return result
+        shape = x.shape
+        return torch.addmm(bias, x.view(-1, shape[-1]), weight).view(*shape[:-1], self.nf)
 
 
 class _BiasApart(nn.Module):  # type: ignore[misc]
@@ -85,7 +88,8 @@ def _weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
 
 
 def _forward_name(kind: Any) -> tuple[str, str]:
-    return getattr(kind.forward, "__module__", ""), getattr(kind.forward, "__qualname__", "")
+    forward = getattr(kind, "forward", None)  # a scripted module's class has none
+    return getattr(forward, "__module__", ""), getattr(forward, "__qualname__", "")
 
 
 def _blank_layer(original: type) -> object:

@@ -30,7 +30,9 @@ def swap_linears(model: _M, max_m: int | None = None) -> _M:
             hooks.change_class(layer, layers.swapped_class(kind))
     if not (summary := reports.report(model)).share:
         reasons = "; ".join(summary.left) or "the model has no linear layers"
-        warnings.warn(f"swap_linears serves none of this model: {reasons}", stacklevel=2)
+        warnings.warn(
+            f"swap_linears serves none of this model as it stands: {reasons}", stacklevel=2
+        )
     if max_m is not None:
         _prepare(model, max_m)
     return model

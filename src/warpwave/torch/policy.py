@@ -32,11 +32,14 @@ _MOST_HOPPER_ROWS = 256
 # A call through the CPU's OpenCL runtime takes this long, whatever its size.
 _CPU_CALL_US = 300
 # Without oneDNN, PyTorch computes one dot product at a time. That is as good as a GEMM for so few
-# rows, and it takes twice the time of our call for this many multiply-adds on each thread.
+# rows.
 _LEAST_CPU_ROWS = 4
-_LEAST_CPU_WORK = 3 * 2**20
-# For a weight that is stored as K×N it falls back to scalar code on one thread.
-_LEAST_CPU_WORK_IN_COLUMNS = 2**20
+# The multiply-adds that each of its threads does in the time that our call spends on waking one
+# thread, with a margin. For a weight that is stored as K×N, it runs scalar code on one thread.
+_WORK_PER_WAKING, _SCALAR_WORK_PER_WAKING = 2**20, 2**18
+# With fewer columns that code stays in the cache, and our vectors are partly empty.
+_LEAST_SCALAR_COLUMNS = 32
+_WAKINGS_PER_CALL = 3  # what the rest of the call costs
 # Autocast keeps its cast of a weight for the next call, and on the CPU we cannot.
 _LEAST_CPU_ROWS_WITH_CAST = 32
 
@@ -162,11 +165,15 @@ def _cpu_rule(problem: LinearProblem, device: Device, weight: Weight) -> Rule:
         return Rule(refusal=f"PyTorch has oneDNN's {problem.dtype} kernels for this CPU")
     if not device.is_proven or device.target.vector_floats < 8:
         return Rule(refusal="our kernels have been measured only with AVX2 and Intel's runtime")
-    if problem.weight_layout == "columns":
-        rows, work = 1, _LEAST_CPU_WORK_IN_COLUMNS
+    if problem.weight_layout not in ("rows", "columns"):
+        return Rule(refusal="the weights are not contiguous")
+    threads = torch.get_num_threads()
+    wakings = _WAKINGS_PER_CALL + threads
+    if problem.weight_layout == "columns" and problem.N >= _LEAST_SCALAR_COLUMNS:
+        rows, work = 1, _SCALAR_WORK_PER_WAKING * wakings
     else:
         rows = _LEAST_CPU_ROWS_WITH_CAST if weight.is_cast else _LEAST_CPU_ROWS
-        work = _LEAST_CPU_WORK * torch.get_num_threads()
+        work = _WORK_PER_WAKING * wakings * threads
     return Rule(max(rows, ceil_div(work, problem.N * problem.K)), math.inf)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from warpwave.arrays.torch_checks import PLAIN_TYPES
 from warpwave.arrays.torch_internals import (
@@ -67,21 +67,20 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
             return None
         with no_function_modes():
             return serve(x, weight, bias, is_transposed)
-    dtype = weight.dtype
+    dtype = stored_type = weight.dtype
+    is_gpu = weight.is_cuda
+    if is_gpu and is_grad_enabled() and (weight.requires_grad or x.requires_grad):
+        return None  # autograd records PyTorch's call in C++, and ours in Python
     if is_any_autocast_enabled():
-        if weight.is_cuda:
+        if is_gpu:
             return None
         dtype = autocast_type(weight)
     if dtype not in SERVED_TYPES or is_jit_tracing():
         return None
-    if not weight.is_cuda:
-        setting = get_num_threads(), dtype
-    elif is_grad_enabled() and (weight.requires_grad or x.requires_grad):
-        return None  # autograd records PyTorch's call in C++, and ours in Python
-    else:
-        setting = weight.get_device()
+    place = weight.get_device() if is_gpu else (weight.is_cpu, get_num_threads(), dtype)
     try:
-        key = weight.shape, weight.stride(), weight.dtype, weight.is_cpu, setting, is_transposed
+        layout = weight.is_contiguous() or weight.stride()
+        key = weight.shape, layout, stored_type, place, is_transposed
     except RuntimeError:  # sparse or nested
         return None
     # Kept with the warm calls, so that a new tuned result makes both be looked up again.
@@ -94,7 +93,7 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
     arrays = (x, weight.t() if is_transposed else weight, bias, *_AFTER_BIAS)
     if launcher := find(_CALL_NAME, arrays, None):
         return launcher(arrays, None)
-    if weight.is_cuda and not _may_become_warm(x, weight, bias):
+    if is_gpu and not _may_become_warm(x, weight, bias):
         return None
     return _checked_call(x, weight, bias, is_transposed)
 
@@ -122,39 +121,45 @@ def _may_become_warm(x: Tensor, weight: Tensor, bias: Any) -> bool:
     """Any other call would take the slow way through `route` each time."""
     if in_func_transform() or not is_dense(x) or not (bias is None or is_dense(bias)):
         return False
-    tensors = (x, weight) if bias is None else (x, weight, bias)
-    return not any(
-        tensor.data_ptr() % FULL_ALIGNMENT or (tensor.requires_grad and is_grad_enabled())
-        for tensor in tensors
-    )
+    addresses = x.data_ptr() | weight.data_ptr() | (0 if bias is None else bias.data_ptr())
+    return not addresses % FULL_ALIGNMENT and not _needs_gradient(x, weight, bias)
 
 
 def _compiled_call(x: Tensor, weight: Tensor, bias: Any, is_transposed: bool) -> Tensor | None:
     """Asks nothing about a symbolic size, because the answer would become a guard."""
+    if weight.is_cuda and (is_any_autocast_enabled() or _needs_gradient(x, weight, bias)):
+        return None
+    if not _compiler_suits(weight.is_cuda):
+        return None
     if not is_dense(x) or not is_dense(weight) or weight.ndim != 2:
         return None
-    sizes = (*x.shape, *weight.shape, *weight.stride())
-    if not all([is_static(size) for size in sizes]):  # noqa: C419, for Dynamo
-        return None
-    needs_gradient = (
-        weight.requires_grad or x.requires_grad or getattr(bias, "requires_grad", False)
-    )
-    if weight.is_cuda and (is_any_autocast_enabled() or (needs_gradient and is_grad_enabled())):
-        return None
+    for size in (*x.shape, *weight.shape, *weight.stride()):
+        if not is_static(size):
+            return None
     shape, strides, *rest = described(weight, is_transposed)
     sizes = tuple([int(size) for size in (*shape, *strides)])
-    if not _takes_compiled(int(x.numel()), sizes, *rest):
+    if not _policy_takes(int(x.numel()), sizes, *rest):
         return None
     return _checked_call(x, weight, bias, is_transposed)
 
 
+def _needs_gradient(x: Tensor, weight: Tensor, bias: Any) -> Any:
+    return is_grad_enabled() and (
+        weight.requires_grad or x.requires_grad or (bias is not None and bias.requires_grad)
+    )
+
+
 @constant_under_dynamo
-def _takes_compiled(elements: int, sizes: tuple[int, ...], *rest: Any) -> bool:
-    weight = Weight(sizes[:2], sizes[2:], *rest)
-    has_cuda_graphs = inductor_option("triton.cudagraphs")
-    tunes_gemms = any(map(inductor_option, _INDUCTOR_TUNING))
-    if not policy.pays_when_compiled(weight.device.type == "cuda", has_cuda_graphs, tunes_gemms):
+def _compiler_suits(is_gpu: bool) -> bool:
+    if is_exporting():  # asked here, because Dynamo 2.11 would trace it as always true
         return False
+    tunes_gemms = any(map(inductor_option, _INDUCTOR_TUNING))
+    return policy.pays_when_compiled(is_gpu, inductor_option("triton.cudagraphs"), tunes_gemms)
+
+
+@constant_under_dynamo
+def _policy_takes(elements: int, sizes: tuple[int, ...], *rest: Any) -> bool:
+    weight = Weight(sizes[:2], sizes[2:], *rest)
     return policy.rule_for(weight).takes(elements // max(weight.shape[1], 1))
 
 
