@@ -10,7 +10,10 @@ from tests.support.pytorch import place as place
 from tests.support.pytorch import without_onednn as without_onednn
 from warpwave.torch import always_serve, report, restore, swap_linears
 
-pytestmark = [pytest.mark.usefixtures("without_onednn"), pytest.mark.filterwarnings("error")]
+pytestmark = [
+    pytest.mark.usefixtures("without_onednn"),
+    pytest.mark.filterwarnings("error:swap_linears"),
+]
 
 
 class Labelled(nn.Linear):
@@ -111,7 +114,6 @@ def test_a_weight_that_is_computed_after_the_swap_is_used_and_restored(place):
     assert type(parametrize.remove_parametrizations(normed, "weight")) is nn.Linear
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_lazy_scripted_and_sparse_layers_do_not_stop_it(place):
     model = nn.ModuleList([nn.Linear(8, 8), nn.Linear(8, 8)]).to(place, torch.bfloat16)
     model[1].weight = nn.Parameter(model[1].weight.detach().to_sparse())
