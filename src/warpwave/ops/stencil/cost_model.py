@@ -1,5 +1,6 @@
 """The cost model of the GPU kernels of `correlate` and `stencil`. Each family has its own fit."""
 
+import math
 from typing import NamedTuple
 
 from warpwave.core import Target, ceil_div
@@ -10,12 +11,14 @@ from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.stencil.window import Window
 
 WARP = 32
-# Of an H100's SM, as are the four below.
+# Of an H100's SM, as are its schedulers and limits.
 _CYCLES_PER_US = 1755
 _SCHEDULERS = 4
 _MAX_THREADS, _MAX_BLOCKS = 2048, 32
 # Two grids of this size together stay in its L2 cache from one pass to the next.
 _CACHED_BYTES = 24 * 2**20
+# DRAM is fastest when read in order. It loses this share for each doubling of a block's planes.
+_DISORDER = 0.025
 
 
 class Work(NamedTuple):
@@ -31,6 +34,7 @@ class Work(NamedTuple):
     round_trips: float  # to memory, one after the other
     # Of one block:
     cells_read: float
+    planes: int  # or the rows of a 2-D grid: the distant parts of memory that it visits
     scattered_stores: float = 0  # cells stored in partial sectors
     tile: str = ""
 
@@ -49,14 +53,16 @@ def passes_cost(family: str, work: Work, passes: int, problem: Window, target: T
     waiting_us = work.round_trips * hardware.load_latency_us
     nbytes = 2 * problem.cells * size
     uncached_share = 1 / max(passes, 1) if nbytes <= _CACHED_BYTES else 1
+    dram_us = uncached_share * nbytes / (hardware.memory_bytes * target.compute_units)
     serial = {
         "start": hardware.pdl_launch_us if target.has_pdl else hardware.launch_us,
         # Nothing hides the first block's loads, nor the last block's arithmetic.
         "first_loads": waiting_us / 2,
         "last_block": warp_us,
+        "dram_order": dram_us * _DISORDER * math.log2(max(work.planes, 1)),
     }
     limits = {
-        "dram": uncached_share * nbytes / (hardware.memory_bytes * target.compute_units),
+        "dram": dram_us,
         "l2": per_sm * (work.cells_read + work.scattered_stores) * size / hardware.l2_bytes,
         "l1": per_sm * warps * work.l1_cycles / _CYCLES_PER_US,
         COMPUTE: per_sm * warps * warp_us / _SCHEDULERS,

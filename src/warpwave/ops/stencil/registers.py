@@ -95,6 +95,7 @@ class March(GpuVariant):
             l1_cycles=marched * self.rows * 8 * accesses + updates * (4 * exchanged + 2 * weights),
             round_trips=2 + marched / self.prefetch,
             cells_read=marched * self.threads * self.rows * vec_size,
+            planes=tile.z,
             scattered_stores=math.prod(tile) * (accesses - 1),
         )
 
@@ -169,14 +170,18 @@ class Direct(GpuVariant):
         extent, tile = self.oriented(problem.extent, problem), self._tile(problem)
         vec_size, accesses = vec_size_of(problem), _accesses(problem)
         planes = self.planes + extent.z - 1
-        lines, is_box = planes * extent.y, problem.taps == math.prod(extent)
-        if not is_box:  # a star, for which only the thread's own row has neighbours along x
-            lines = planes + self.planes * (extent.y - 1)
+        lines = wide_lines = planes * extent.y
+        if problem.taps < math.prod(extent):  # as a star, with neighbours along x in one row only
+            lines, wide_lines = planes + self.planes * (extent.y - 1), self.planes
         sideways = 2 * ceil_div(extent.x // 2, vec_size) if accesses == 1 else extent.x - 1
-        loads = lines * accesses + (lines if is_box else self.planes) * sideways
+        loads = lines * accesses + wide_lines * sideways
         edge_share = min(2 * WARP * vec_size / max(problem.sides.x, 1), 1)
         addressing = 3 * lines + edge_share * (8 * lines + 4 * loads)
-        stores = self.planes * accesses
+        stores, words = self.planes * accesses, itemsize(problem.dtype) // 4
+        # The loads in flight get the registers that weights, accumulators and addresses leave.
+        registers = REGISTERS_PER_SM // (self._resident(problem) * self.threads)
+        spare = max(registers - problem.taps * words - 4 * self.planes - 20, 8)
+        loaded = words * (lines * vec_size + wide_lines * (extent.x - 1))
         return Work(
             self._blocks(problem),
             self.threads,
@@ -184,8 +189,9 @@ class Direct(GpuVariant):
             fmas=problem.taps * self.planes * vec_size,
             other_instructions=100 + problem.taps + addressing + loads + stores + 6 * self.planes,
             l1_cycles=problem.taps + 4 * (loads + stores),
-            round_trips=1 + loads / accesses / 16,
+            round_trips=1 + loaded / spare,
             cells_read=planes * (tile.y + extent.y - 1) * (tile.x + 4 * vec_size),
+            planes=self.planes,
             scattered_stores=math.prod(tile) * (accesses - 1),
             tile=f"planes{self.planes}",
         )

@@ -57,6 +57,7 @@ class Staged(GpuVariant):
             l1_cycles=12 * staged + 4 * vectors + 2 * weights + self.rows * (4 if is_whole else 16),
             round_trips=2,
             cells_read=self._lines(problem) * (WARP * vec_size + 4 * vec_size),
+            planes=self.warps * self.rows,
             tile=f"rows{self.rows}" + "-unrolled" * _is_unrolled(problem),
         )
 

@@ -58,6 +58,7 @@ class Naive(GpuVariant):
             l1_cycles=weights + 2 * problem.taps,
             round_trips=1 + problem.extent.z * problem.extent.y + weights / 8,
             cells_read=problem.extent.z * _plane_cells(problem),
+            planes=_THREADS_Y,
         )
 
     def step(self, step: Step, target: Target) -> Plan:
@@ -95,6 +96,7 @@ class Tile(GpuVariant):
             l1_cycles=3 * loads + 2 * planes * weights,
             round_trips=1 + loads,
             cells_read=loaded * _plane_cells(problem),
+            planes=max(planes, _THREADS_Y),
         )
 
     def step(self, step: Step, target: Target) -> Plan:
