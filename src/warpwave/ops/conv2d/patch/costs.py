@@ -41,8 +41,12 @@ def _convolution(work: Work, problem: Conv2dProblem, target: Target) -> Cost:
         step = (length * work.warp_m * work.warp_n / 32 + 3 * reads + 6) / WARP_INSTRUCTIONS
     stores = per_sm * box.pixels * memory.out_vectors / 32
     is_vector = not is_planar and memory.filters % 4 == 0
+    compute = per_sm * WARPS * steps * step
     serial = {
         "start": costs.start_us(target),
+        # The next launch's tables hide behind this one, but its blocks may land unevenly.
+        "late_trigger": 0.5 * (not work.triggers_early and work.split_k == 1),
+        "early_trigger": 0.2 * compute * work.triggers_early,
         "waves": 0.4 * waves,
         "tables": per_sm * (WARPS * 250 + box.patch_pixels * 2) / WARP_INSTRUCTIONS,
         "latency": waves * waits * latency,
@@ -54,7 +58,7 @@ def _convolution(work: Work, problem: Conv2dProblem, target: Target) -> Cost:
         "step_latency": waves * steps * 0.02,
     }
     limits = {
-        "compute": per_sm * WARPS * steps * step,
+        "compute": compute,
         "memory": costs.memory_us(costs.least_bytes(problem), target),
         "l2": costs.l2_us(work.blocks * work.chunks * vectors * VECTOR_BYTES, target),
     }

@@ -266,5 +266,5 @@ def _work(tile: Patch, problem: Conv2dProblem, target: Target) -> Work | None:
     resident = min(most_resident, whole // (memory.nbytes + _RESERVED_BYTES))
     return Work(
         *(tile.m, tile.n, memory, blocks, panels, tile.split_k, split_vectors),
-        *(resident, most_resident, on_tensor_cores, is_async),
+        *(resident, most_resident, on_tensor_cores, is_async, bool(tile.early)),
     )

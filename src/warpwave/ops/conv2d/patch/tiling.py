@@ -163,6 +163,7 @@ class Work(NamedTuple):
     most_resident: int  # that its registers allow
     on_tensor_cores: bool
     is_async: bool  # whether dense operands come by cp.async
+    triggers_early: bool
 
     @property
     def chunks(self) -> int:
