@@ -150,7 +150,7 @@ def layer_calls(model, case, inputs):
 
 
 def served_calls(step):
-    """For a step's first run, which no CUDA graph replays yet."""
+    """In the first run, which no CUDA graph replays yet. Decoding counts a prompt and a step."""
     calls, call = [], fast_path.call
     with (
         mock.patch.object(serving, "find", lambda *_: None),

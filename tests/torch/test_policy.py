@@ -258,3 +258,18 @@ def test_a_gpu_leaves_what_could_never_become_a_warm_call(place, layer):
         pytest.skip("needs a GPU")
     x = rows(place, TAKEN + 1).flatten()[1 : 1 + TAKEN * WIDTH].view(TAKEN, WIDTH)
     assert not is_taken(layer, x) and is_taken(layer, x.clone())
+
+
+@torch.no_grad()
+def test_what_we_know_of_a_weight_ends_with_its_storage(place, layer):
+    x = rows(place, TAKEN)
+    for _ in range(3):  # in which the allocator hands out the same addresses again
+        assert is_taken(layer.bfloat16(), x) and not is_taken(layer.float(), x.float())
+    known = len(dispatch.guarded)
+    for _ in range(20):
+        layer.weight = nn.Parameter(layer.weight.clone())
+        layer(x.float())
+    assert len(dispatch.guarded) == known
+    torch.utils.swap_tensors(layer.weight, nn.Parameter(layer.weight.bfloat16()))
+    layer.bias = None
+    assert is_taken(layer, x)

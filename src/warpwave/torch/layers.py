@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.jit import is_scripting
+from torch.nn import functional
 
 from warpwave.torch.serving import serve
 
@@ -15,10 +16,14 @@ class Linear(nn.Linear):  # type: ignore[misc]
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not is_scripting():
-            weight, bias = _weight_and_bias(self)
+            parameters = self._parameters  # `_weight_and_bias`, inline
+            if "weight" in parameters and "bias" in parameters:
+                weight, bias = parameters["weight"], parameters["bias"]
+            else:
+                weight, bias = self.weight, self.bias
             result = serve(input, weight, bias, False)
-            return nn.functional.linear(input, weight, bias) if result is None else result
-        return nn.functional.linear(input, self.weight, self.bias)
+            return functional.linear(input, weight, bias) if result is None else result
+        return functional.linear(input, self.weight, self.bias)
 
 
 class Transposed(nn.Module):  # type: ignore[misc]
@@ -44,7 +49,7 @@ class _BiasApart(nn.Module):  # type: ignore[misc]
                 return result
         else:
             weight, bias = self.weight, self.bias
-        product = nn.functional.linear(input, weight)
+        product = functional.linear(input, weight)
         return product if bias is None else product + bias
 
 

@@ -1,15 +1,19 @@
-"""Runs a swapped layer's call if the policy takes it, and otherwise says so in under a microsecond.
+"""Runs a swapped layer's call if the policy takes it, and otherwise says so at next to no cost.
 
-The tests come in the order of their cost, and what the policy says about a weight is remembered.
+Between a model's operators the caches are cold, and each question to PyTorch takes several times
+as long as in a loop. So a weight is recognised by its address, and the cheapest answers come first.
 """
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import weakref
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
 from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.nn import Parameter
 
 from warpwave.arrays.torch_checks import PLAIN_TYPES
 from warpwave.arrays.torch_internals import (
@@ -40,8 +44,14 @@ _ARRAYS, _OPTIONS, _PER_CALL = LINEAR.signature.split(None, None)
 _OPTIONS = LINEAR.signature.parse_options(_OPTIONS)
 _AFTER_BIAS = _ARRAYS[3:]
 _INDUCTOR_TUNING = ("max_autotune", "max_autotune_gemm", "coordinate_descent_tuning")
+_MAX_SIZES = 8192
 # One entry for each open `always_serve` block. Dynamo guards the length of a list.
 _overrides: list[None] = []
+
+
+# For a weight: the numbers of elements of the inputs that we have left to PyTorch, its rule, its K,
+# and what ends this entry. Weights that are alike share the set. A named tuple is slower to read.
+_Known = tuple[set[int], Rule, int, object]
 
 
 @contextlib.contextmanager
@@ -58,38 +68,28 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
     """The layer's result, or None if the call stays with PyTorch. A transposed weight is K×N."""
     if _overrides or dispatch.observers:  # a recording has to see what tuning could make us win
         return _checked_call(x, weight, bias, is_transposed)
-    if type(x) not in PLAIN_TYPES or type(weight) not in PLAIN_TYPES:
+    if type(x) is not Tensor or (type(weight) is not Parameter and type(weight) is not Tensor):
         return None
     if is_dynamo_compiling():
         return _compiled_call(x, weight, bias, is_transposed)
-    if has_function_mode():  # which would be called for every attribute that we read
-        if not only_sets_default_device() or not (bias is None or type(bias) in PLAIN_TYPES):
-            return None
-        with no_function_modes():
-            return serve(x, weight, bias, is_transposed)
-    dtype = stored_type = weight.dtype
+    if has_function_mode():
+        return _call_under_mode(x, weight, bias, is_transposed)
+    cast = is_any_autocast_enabled() and (weight.is_cuda or autocast_type(weight))
+    try:
+        key = id(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
+    except RuntimeError:  # it has no storage of its own, being sparse or under `torch.func`
+        return None
+    left, rule, k, _ = guarded.get(key) or _learn(key, weight, is_transposed)
+    if (elements := x.numel()) in left or is_jit_tracing():
+        return None
+    if not rule.takes(elements // k):
+        if len(left) >= _MAX_SIZES:
+            left.clear()
+        left.add(elements)
+        return None
     is_gpu = weight.is_cuda
     if is_gpu and is_grad_enabled() and (weight.requires_grad or x.requires_grad):
         return None  # autograd records PyTorch's call in C++, and ours in Python
-    if is_any_autocast_enabled():
-        if is_gpu:
-            return None
-        dtype = autocast_type(weight)
-    if dtype not in SERVED_TYPES or is_jit_tracing():
-        return None
-    place = weight.get_device() if is_gpu else (weight.is_cpu, get_num_threads(), dtype)
-    try:
-        layout = weight.is_contiguous() or weight.stride()
-        key = weight.shape, layout, stored_type, place, is_transposed
-    except RuntimeError:  # sparse or nested
-        return None
-    # Kept with the warm calls, so that a new tuned result makes both be looked up again.
-    known = guarded.get(key)
-    if known is None:
-        known = guarded[key] = _rule_and_width(weight, is_transposed)
-    rule, k = known
-    if not rule.takes(x.numel() // k):
-        return None
     arrays = (x, weight.t() if is_transposed else weight, bias, *_AFTER_BIAS)
     if launcher := find(_CALL_NAME, arrays, None):
         return launcher(arrays, None)
@@ -110,11 +110,27 @@ def is_dense(tensor: Any) -> bool:
     return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
 
 
-def _rule_and_width(weight: Tensor, is_transposed: bool) -> tuple[Rule, int]:
-    if not is_dense(weight) or weight.ndim != 2 or not weight.numel():
-        return Rule(), 1
-    description = described(weight, is_transposed)
-    return policy.rule_for(description), description.shape[1]
+def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
+    """Keeps it with the warm calls, so that a new tuned result makes both be looked up again."""
+    if is_jit_tracing() or not is_dense(weight) or weight.ndim != 2 or not weight.numel():
+        return set(), Rule(), 1, None
+    description, threads = described(weight, is_transposed), get_num_threads()
+    if weight.is_cuda and is_any_autocast_enabled():
+        shared = guarded.setdefault("autocast", (set(), Rule()))
+    elif not (shared := guarded.get((description, threads), ())):
+        shared = guarded[description, threads] = set(), policy.rule_for(description)
+    # Another weight may get the same id and address, but only after this storage is freed.
+    lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
+    known = guarded[key] = shared[0], shared[1], description.shape[1], lease
+    return known
+
+
+def _call_under_mode(x: Tensor, weight: Tensor, bias: Any, is_transposed: bool) -> Tensor | None:
+    """A function mode expects `F.linear`, and would be called for every attribute that we read."""
+    if not only_sets_default_device() or not (bias is None or type(bias) in PLAIN_TYPES):
+        return None
+    with no_function_modes():
+        return serve(x, weight, bias, is_transposed)
 
 
 def _may_become_warm(x: Tensor, weight: Tensor, bias: Any) -> bool:
