@@ -87,6 +87,7 @@ def test_hopper_gets_few_sizes_and_unmeasured_gpus_only_those_of_decoding(monkey
         (TARGETS["sm_90a"], {"is_cast": True}, "autocast"),
         (TARGETS["sm_90a"], {"shape": (512, 1001)}, "16 bytes"),
         (TARGETS["sm_90a"], {"strides": (8192, 2)}, "16 bytes"),
+        (TARGETS["gfx942"], {"strides": (1, 4096)}, "would copy"),
         (TARGETS["cpu-16"], {"onednn": True}, "oneDNN"),
         (Target("opencl", "cpu-4", vector_floats=4), {}, "AVX2"),
     ],

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
@@ -30,7 +31,16 @@ MODELS = {
 }
 
 
+def skip_where_conv1d_is_left(place):
+    layer = transformers.Conv1D(1024, 1024).to(place, torch.bfloat16)
+    with warnings.catch_warnings(action="ignore"):
+        if any("would copy" in reason for reason in report(swap_linears(layer)).left):
+            pytest.skip(f"needs kernels that read Conv1D's weights in place on {place}")
+
+
 def tiny(name, place):
+    if name == "gpt2":
+        skip_where_conv1d_is_left(place)
     kind, options, _ = MODELS[name]
     kind = getattr(transformers, kind)
     model = kind(kind.config_class(**SIZES, **options)).to(place, torch.bfloat16).eval()
@@ -100,6 +110,7 @@ def test_gradients_copies_and_compilation(place, name):
 
 @torch.no_grad()
 def test_a_square_conv1d_is_not_taken_for_a_linear_of_its_shape(place):
+    skip_where_conv1d_is_left(place)
     place_and_type = {"device": place, "dtype": torch.bfloat16}
     conv = swap_linears(transformers.Conv1D(1024, 1024).to(**place_and_type))
     linear = swap_linears(nn.Linear(1024, 1024, **place_and_type))

@@ -42,6 +42,8 @@ def explain(op: object, *args: Any, variant: str | None = None, **kwargs: Any) -
     """Which variant this call runs, and where that choice comes from."""
     call = call_of(op, *args, **kwargs)
     choice = dispatch.look_up(call)
+    if choice.source == "tuned":  # swapped layers then reconsider the calls that they leave
+        dispatch.guarded.clear()
     own = dispatch.pinned_variant(call, variant) or choice.variant
     is_vendor = variant == "vendor" or (variant is None and dispatch.vendor_serves(call, choice))
     name = "vendor" if is_vendor else own.name

@@ -16,6 +16,7 @@ from warpwave.arrays.torch_internals import has_onednn_gemm
 from warpwave.backends import Device, get_device
 from warpwave.core import Target, Tensor, ceil_div
 from warpwave.errors import DeviceError, StoreError
+from warpwave.ops import LINEAR
 from warpwave.ops.gemm.layouts import VECTOR, layout_of
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results.store import stored_by_key
@@ -156,6 +157,9 @@ def _gpu_rule(problem: LinearProblem, target: Target) -> Rule:
         return Rule(
             refusal="the rows of the weights or inputs do not start at multiples of 16 bytes"
         )
+    plan = LINEAR.plan(LINEAR.default(problem, target), problem, LINEAR.operands(problem), target)
+    if "packed_b" in dict(plan.scratch):
+        return Rule(refusal="our kernels for this GPU would copy the weights in every call")
     most = _MOST_HOPPER_ROWS if target.capability == 90 else _DECODING_ROWS
     return Rule(1, most, _ROUND_ROWS)
 
