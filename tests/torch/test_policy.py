@@ -128,6 +128,8 @@ def test_a_win_on_a_cpu_has_to_pay_for_the_call_too(monkeypatch):
     save_race(target, 16, 1000, 5000)
     rule = rule_on(monkeypatch, target, onednn=True)
     assert not rule.refusal and taken_rows(rule) == list(range(8, 33))
+    save_race(target, 16, 1, 5000, n=256)  # 2**20 multiply-adds
+    assert taken_rows(rule_on(monkeypatch, target, (256, 256), onednn=True)) == list(range(16, 33))
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -135,9 +137,11 @@ def test_a_win_on_a_cpu_has_to_pay_for_the_call_too(monkeypatch):
     least=st.integers(1, 60),
     limits=st.sampled_from([(0, 1), (16, 16), (64, 16), (math.inf, 1)]),
     tuned=st.dictionaries(st.integers(1, 60), st.booleans(), max_size=5),
+    floor=st.integers(1, 60),
 )
-def test_a_rule_knows_whether_it_takes_anything(least, limits, tuned):
-    rule = Rule(least if limits[0] == math.inf else 1, *limits, tuple(tuned.items()))
+def test_a_rule_knows_whether_it_takes_anything(least, limits, tuned, floor):
+    least, floor = (least, min(floor, least)) if limits[1] == 1 else (1, 1)  # as for a CPU, a GPU
+    rule = Rule(least, *limits, tuple(tuned.items()), floor)
     assert rule.takes_any == bool(taken_rows(rule, 200))
 
 

@@ -8,7 +8,10 @@ from torch import nn
 from torch.jit import is_scripting
 from torch.nn import functional
 
-from warpwave.torch.serving import serve
+from warpwave.torch.serving import is_too_small, serve
+
+# The most elements of a tiny model's weight. Larger layers would only pay for a further test.
+_TINY = 2**18
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
@@ -21,6 +24,9 @@ class Linear(nn.Linear):  # type: ignore[misc]
                 weight, bias = parameters["weight"], parameters["bias"]
             else:
                 weight, bias = self.weight, self.bias
+            n = self.out_features
+            if n * self.in_features <= _TINY and is_too_small(input, n):
+                return functional.linear(input, weight, bias)
             result = serve(input, weight, bias, False)
             return functional.linear(input, weight, bias) if result is None else result
         return functional.linear(input, self.weight, self.bias)

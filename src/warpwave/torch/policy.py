@@ -32,6 +32,8 @@ _MOST_HOPPER_ROWS = 256
 
 # A call through the CPU's OpenCL runtime takes this long, whatever its size.
 _CPU_CALL_US = 300
+# So we take no call with fewer multiply-adds, even after tuning.
+LEAST_CPU_WORK = 2**20
 # Without oneDNN, PyTorch computes one dot product at a time. That is as good as a GEMM for so few
 # rows.
 _LEAST_CPU_ROWS = 4
@@ -65,11 +67,14 @@ class Rule(NamedTuple):
     most: float = 0
     step: int = 1  # past the sizes of decoding, only its multiples
     tuned: tuple[tuple[int, bool], ...] = ()  # the rows of each result, and whether we won
+    floor: int = 1  # not even a tuned result makes us take fewer rows
     refusal: str = ""  # why it takes nothing, if so
 
     def takes(self, rows: int) -> bool:
-        least, most, step, tuned, _ = self
-        if tuned and rows:
+        least, most, step, tuned, floor, _ = self
+        if rows < floor:
+            return False
+        if tuned:
             factor, has_won = min([(max(rows / m, m / rows), won) for m, won in tuned])
             if factor <= _TUNED_REACH:
                 return has_won
@@ -79,7 +84,13 @@ class Rule(NamedTuple):
     def takes_any(self) -> bool:
         edges = [ceil_div(m, _TUNED_REACH) for m, _ in self.tuned]
         beyond = [_TUNED_REACH * m + at for m, _ in self.tuned for at in range(1, self.step + 1)]
-        candidates = (self.least, *(m for m, _ in self.tuned), *(m - 1 for m in edges), *beyond)
+        candidates = (
+            self.least,
+            self.floor,
+            *(m for m, _ in self.tuned),
+            *(m - 1 for m in edges),
+            *beyond,
+        )
         return any(map(self.takes, candidates))
 
     def __str__(self) -> str:
@@ -107,7 +118,7 @@ def rule_for(weight: Weight) -> Rule:
     layout = layout_of(Tensor(weight.shape, weight.strides, dtype))
     problem = LinearProblem(1, n, k, dtype, weight_layout=layout)
     if target.is_cpu:
-        rule = _cpu_rule(problem, device, weight)
+        rule = _cpu_rule(problem, device, weight)._replace(floor=ceil_div(LEAST_CPU_WORK, n * k))
     elif weight.is_cast:
         return Rule(refusal="under autocast, a GPU's calls stay with PyTorch, which casts faster")
     else:

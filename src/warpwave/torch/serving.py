@@ -35,7 +35,7 @@ from warpwave.runtime.dispatch import guarded
 from warpwave.torch import policy
 from warpwave.torch.autocast import autocast_type
 from warpwave.torch.fast_path import find
-from warpwave.torch.policy import SERVED_TYPES, Rule, Weight
+from warpwave.torch.policy import LEAST_CPU_WORK, SERVED_TYPES, Rule, Weight
 from warpwave.torch.routing import route, traced_call
 
 # The fast path keeps these calls apart from `ww.linear`'s, some of which a layer leaves to PyTorch.
@@ -62,6 +62,17 @@ def always_serve() -> Iterator[None]:
         yield
     finally:
         _overrides.pop()
+
+
+def is_too_small(x: Any, n: int) -> Any:
+    """For a CPU. This says so sooner than `serve`, which counts in a tiny model."""
+    return (
+        type(x) is Tensor
+        and not (is_dynamo_compiling() or has_function_mode() or is_jit_tracing())
+        and x.is_cpu
+        and x.numel() * n < LEAST_CPU_WORK
+        and not (_overrides or dispatch.observers)
+    )
 
 
 def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
