@@ -74,24 +74,3 @@ def test_the_default_splits_a_thin_problem_and_not_a_large_one(dtype):
 @each(*TYPICAL_TARGETS)
 def test_the_ladder_has_its_six_rungs(target):
     assert len(GEMM.ladder(GEMM.typical, target)) == 6
-
-
-@each(H100, A100)
-@pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
-@pytest.mark.parametrize(
-    "size", [(8, 10792, 7048), (16, 4096, 4096), (4, 546, 8996), (34, 3511, 4169)], ids=str
-)
-def test_few_rows_never_cost_a_copy_of_the_weight(target, trans, size):
-    problem = GemmProblem(*size, "bfloat16", *trans)
-    plan = plan_of(GEMM.default(problem, target), problem, target)
-    assert "packed_b" not in dict(plan.scratch)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
-@pytest.mark.parametrize("size", [(1, 8192, 8192), (8192, 1, 8192)], ids=str)
-def test_a_gemv_gets_a_kernel_that_fills_the_gpu(dtype, trans, size):
-    problem = GemmProblem(*size, dtype, *trans)
-    variant = GEMM.default(problem, H100)
-    assert variant.family == "skinny"
-    assert plan_of(variant, problem, H100).launches[0].blocks >= 0.9 * H100.compute_units

@@ -5,14 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from warpwave.core import Cost, Int32, Plan, Target, Tensor, ceil_div, choice, round_up
-from warpwave.core.hardware import hardware_of
+from warpwave.core import Int32, Plan, Target, Tensor, choice, round_up
 from warpwave.core.problem import Pair
 from warpwave.ops.common.axes import Access, access
 from warpwave.ops.common.streaming import launched
-from warpwave.ops.conv2d import costs
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements, padded_sides
-from warpwave.ops.conv2d.im2col import Im2col
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.gemm.layouts import VECTOR
@@ -21,8 +18,6 @@ from warpwave.ops.gemm.sm80.mma import MmaTiled
 
 # What an `Origin` of mma.cu holds.
 _MAX_WINDOW, _MAX_ELEMENTS = 15, 2**31 * VECTOR
-# With fewer, most of a k-tile of wgmma.cu is padding.
-_FEW_CHANNELS = 32
 
 
 class _WideWarps(MmaTiled):
@@ -50,13 +45,7 @@ class MmaImplicit(ChannelsLast):
 
     @classmethod
     def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
-        # Where wgmma is faster, more would only lengthen the search.
-        has_wgmma = Im2col.runs_on(target)
-        if has_wgmma and Im2col.serves(problem) and problem.channels >= _FEW_CHANNELS:
-            return
         for m, n, stages, cached in itertools.product(*cls.space().values()):
-            if has_wgmma and (stages, cached) != (3, problem.taps > 1):
-                continue
             if n < 2 * max(problem.N, 64) and (problem.taps > 1 or not cached):
                 yield cls(m, n, stages, cached)
 
@@ -74,30 +63,8 @@ class MmaImplicit(ChannelsLast):
         axes = zip(padded_sides(problem), (image, *pixel), strict=True)
         return sum(side * abs(stride) for side, stride in axes) < _MAX_ELEMENTS
 
-    def convolve_cost(self, problem: Conv2dProblem, target: Target) -> Cost:
-        gemm, tiles, hardware = _padded_gemm(problem), self._tiles, hardware_of(target)
-        blocks, k_tiles = tiles.blocks(gemm), ceil_div(gemm.K, tiles.block_k)
-        per_sm, area = ceil_div(blocks, target.compute_units), self.m * self.n
-        by_registers = 2 if area < 128 * 256 else 1
-        resident = min(target.shared_bytes // tiles.shared_bytes, by_registers + 2 * (area <= 8192))
-        waves = ceil_div(per_sm, resident)
-        # Through L1, the taps of a row of the window share their pixels.
-        pixels = self.m / (Pair.of(problem.window).x if self.cached else 1)
-        serial = {
-            "start": costs.start_us(target),
-            "waves": waves * 2 * hardware.load_latency_us,
-            "stores": per_sm * area * 5e-5,
-        }
-        # Small tiles spend more of their time reading shared memory.
-        fmas = hardware.tensor_core_fmas / (0.75 + 24 / self.m + 24 / self.n)
-        limits = {
-            "compute": per_sm * area * k_tiles * tiles.block_k / fmas,
-            "latency": waves * k_tiles * hardware.load_latency_us / (self.stages - 1),
-            "issue": waves * k_tiles * 0.2,
-            "l2": costs.l2_us(blocks * (pixels + min(self.n, gemm.N)) * gemm.K, target),
-            "memory": costs.memory_us(costs.least_bytes(problem), target),
-        }
-        return Cost("conv_mma", serial, limits, f"{self.m}x{self.n}")
+    def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
+        return self._tiles.gemm_time(_padded_gemm(problem), target) * (1 - self.cached / 100)
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
         problem, tiles = operands.problem, self._tiles

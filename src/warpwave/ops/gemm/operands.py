@@ -26,7 +26,6 @@ class Operands:
     bias_stride: int = 0
     split_k: int = 1  # the accumulators of each part of K follow those of the one before
     split_size: int = 0  # the columns of K in a part
-    pdl_trigger: int = 1  # as in gemm.h
 
     @property
     def jobs(self) -> int:
@@ -84,7 +83,6 @@ class Operands:
             split_size=self.split_size or problem.K,
             split_k=self.split_k,
             batch=_padded(self.items, 1),
-            pdl_trigger=self.pdl_trigger,
         )
         return self.a.pointer, self.b.pointer, shape, *self.epilogue_arguments
 

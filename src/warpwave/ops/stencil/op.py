@@ -131,8 +131,7 @@ class _Reference(WindowReference[StencilProblem]):
 
 class _Policy(WindowPolicy[StencilProblem]):
     vendors = (_SciPyStencil("numpy"), _SciPyStencil("cupy"), _TorchStencil("torch", False))
-    minor_fields = ("depth", "steps", "boundary")
-    key_mode = "fixed"
+    minor_fields = ("depth", "steps")
 
     def ladder(
         self, problem: StencilProblem, target: Target

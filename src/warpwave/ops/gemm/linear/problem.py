@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from warpwave.core import Options, Tensor, Tensors
 from warpwave.core.arguments import requested_dtype
-from warpwave.core.dtypes import dtype_name
+from warpwave.core.dtypes import dtype_name, itemsize
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
 from warpwave.core.tensor import require_dtype_of
 from warpwave.ops.gemm.epilogue import ACTIVATIONS, Epilogue
@@ -66,6 +66,11 @@ class LinearProblem(GemmBased):
 
 def output_types(dtype: str) -> tuple[str, ...]:
     return (*NARROW_TYPES, "float32") if dtype in NARROW_TYPES else (dtype,)
+
+
+def matrix_in_layout(rows: int, columns: int, dtype: str, layout: str) -> Tensor:
+    strides = {"columns": (1, rows), "strided": (2 * columns, 2)}.get(layout, (columns, 1))
+    return Tensor((rows, columns), strides, dtype, itemsize(dtype) * (layout == "unaligned"))
 
 
 def result_shape(tensors: Tensors, options: Options) -> tuple[int, ...]:

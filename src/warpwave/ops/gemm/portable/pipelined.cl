@@ -33,7 +33,6 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
   const int row = (thread % 2 + thread / (2 * THREADS_N) * 2) * VECTOR_M;
   const int column = thread / 2 % THREADS_N * VECTOR_N;
 
-  begin_mainloop(shape);
   LOAD_RESIDUE_TILE(stages);
   ww_barrier();
 
@@ -64,7 +63,6 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
       }
     }
   }
-  end_mainloop(shape);
 
   WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N / VECTOR_N) {
     const int m = tile.m + row + i / VECTOR_M * THREADS_M * VECTOR_M + i % VECTOR_M;

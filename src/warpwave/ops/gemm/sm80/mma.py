@@ -9,7 +9,6 @@ from typing import ClassVar, Self
 from warpwave.core import (
     Argument,
     Arguments,
-    Cost,
     Int32,
     Int64,
     Kernel,
@@ -153,17 +152,15 @@ class MmaDirect(_MmaFamily):
             if m < 2 * max(problem.M, VECTOR)
         ]
 
-    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         resident = REGISTERS_PER_SM // (self.threads * registers)
         rounds = ceil_div(problem.K, self.warps * steps * 32)
         if target.arch == "sm_90a":
             shape = {"m": self.m, "n": self.n, "warps": self.warps}
-            return Cost.unfitted(
-                cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
-            )
+            return cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
         time = self._microseconds(problem, target, resident, rounds, efficiency=0.5)
-        return Cost.unfitted(time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2)
+        return time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
@@ -216,15 +213,14 @@ class MmaTiled(_MmaFamily):
             if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
         ]
 
-    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         # Filling the pipeline and storing the result are a trip each that nothing hides.
         trips = 2 + ceil_div(problem.K, self.block_k) / (self.stages - 1)
         # Small tiles spend more of their time reading shared memory.
         efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
         resident = target.shared_bytes // self.shared_bytes
-        return Cost.unfitted(
-            hardware_of(target).load_latency_us
-            + self._microseconds(problem, target, resident, trips, efficiency)
+        return hardware_of(target).load_latency_us + self._microseconds(
+            problem, target, resident, trips, efficiency
         )
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Cost, Plan, Target, choice
+from warpwave.core import Launch, Plan, Target, choice
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.operands import Operands
@@ -20,9 +20,7 @@ _TILES = {
         *((128, 64, 16, 2, 2, 3), (128, 64, 16, 4, 2, 3), (64, 128, 16, 2, 4, 3)),
         *((128, 64, 32, 4, 2, 3), (96, 128, 16, 2, 4, 4), (96, 64, 16, 2, 2, 3)),
         *((64, 64, 16, 2, 2, 3), (32, 32, 16, 2, 2, 3), (16, 64, 32, 1, 4, 3)),
-        *((64, 16, 32, 4, 1, 3), (32, 64, 16, 2, 2, 4), (64, 32, 16, 2, 2, 4)),
-        *((32, 32, 32, 2, 2, 4), (16, 32, 32, 1, 4, 4), (32, 128, 16, 1, 4, 3)),
-        *((48, 64, 16, 1, 4, 4), (64, 64, 16, 2, 4, 4), (64, 128, 16, 2, 2, 3)),
+        (64, 16, 32, 4, 1, 3),
     ),
     "complex128": (
         *((128, 64, 8, 4, 2, 4), (64, 64, 8, 2, 2, 4)),
@@ -72,14 +70,14 @@ class MmaDouble(Tiling):
         has_registers = self._registers(problem) <= min(256, REGISTERS_PER_SM // self.threads)
         return has_room and has_registers and super().fits(problem, target)
 
-    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
         cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
         # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
         elements = (self.warps_n + 4) * self.m + (self.warps_m + 4) * self.n
         moving = elements * self.k * itemsize(problem.dtype) / 128
         k_tile_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
         resident = self._resident(problem, target)
-        return self._cost(problem, target, k_tile_cycles, resident, self.stages - 1)
+        return self._microseconds(problem, target, k_tile_cycles, resident, self.stages - 1)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         a, b, vector = operands.a, operands.b, 1 if problem.is_complex else 2
@@ -99,7 +97,8 @@ class MmaDouble(Tiling):
             B_K_MAJOR=b.is_row_major,
             B_VECTOR=vector if b.holds_vectors(vector) else 1,
         )
-        return self._launch(kernel, operands, target, self._shared_bytes(problem))
+        blocks, shared_bytes = self._blocks(problem), self._shared_bytes(problem)
+        return Plan((Launch(kernel, blocks, self.threads, operands.arguments, shared_bytes),))
 
     def _shared_bytes(self, problem: Gemm) -> int:
         """Enough for either layout: each row or each column has a gap of up to four elements."""

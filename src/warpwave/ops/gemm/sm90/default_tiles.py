@@ -5,7 +5,6 @@ import functools
 from warpwave.core import Target, Variant, round_up
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm80.mma import MmaDirect
-from warpwave.ops.gemm.sm80.mma_unaligned import MmaUnaligned
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 
@@ -38,7 +37,4 @@ def best_default(problem: Gemm, target: Target) -> Variant[Gemm] | None:
             if (variant.m, n) in tiles and variant.fits(problem, target):
                 start = 0 if family is MmaDirect else _WGMMA_START
                 costs[variant] = start + variant.estimate(problem, target)
-    for unaligned in MmaUnaligned.candidates(problem, target):
-        if unaligned.fits(problem, target):
-            costs[unaligned] = unaligned.estimate(problem, target)
     return min(costs, key=costs.__getitem__, default=None)

@@ -1,6 +1,5 @@
 """What the families for sm_90a share. They load by TMA and multiply with wgmma."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,17 +33,6 @@ class HopperFamily(TensorCoreFamily):
     @classmethod
     def runs_on(cls, target: Target) -> bool:
         return target.arch == "sm_90a"
-
-    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
-        rows = {"a": problem.M, "b": problem.N}.get(role)
-        if rows and matrix.col_stride != 1 and self._mn_major(problem)[role == "b"]:
-            is_forward = matrix.col_stride >= rows and min(matrix.items, default=0) >= 0
-            return matrix.transposed().aligned and is_forward
-        return super().takes(role, matrix, problem)
-
-    @abstractmethod
-    def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
-        """Whether A and B are loaded as MN-major operands."""
 
 
 def shared_room(ctas_per_sm: int, target: Target) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.core import (
-    Cost,
     Int32,
     Launch,
     Plan,
@@ -25,7 +24,6 @@ from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
 from warpwave.ops.gemm.sm90.family import (
     BARRIER_BYTES,
     BLOCK_K,
-    BOX_ROWS,
     FOLDER,
     MAX_CLUSTER,
     ROW_BYTES,
@@ -71,7 +69,7 @@ class WgmmaSplitK(HopperFamily):
                 if columns := clusters // ceil_div(problem.M, m):
                     widths.add(min(round_up(ceil_div(problem.N, columns), step), 128))
             for n in sorted(widths):
-                if n < problem.N + step or n in (min(widths), BOX_ROWS):
+                if n < problem.N + step or n == min(widths):
                     yield cls(m, n, split, ctas_per_sm, 4, pdl_trigger)
 
     @property
@@ -99,13 +97,7 @@ class WgmmaSplitK(HopperFamily):
         start = end if own_buffer else BARRIER_BYTES
         return stages, start, max(end, start + buffer)
 
-    def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
-        is_whole = self.n % BOX_ROWS == 0 and not problem.epilogue.is_gated
-        return False, problem.b.layout == "columns" and is_whole
-
     def _width(self, problem: Gemm) -> int:
-        if self._mn_major(problem)[1]:
-            return self.n
         return min(self.n, round_up(problem.N, width_step(problem)))
 
     def fits(self, problem: Gemm, target: Target) -> bool:
@@ -138,15 +130,12 @@ class WgmmaSplitK(HopperFamily):
             reduces_in_stages=self.split_k > 1 and reduction_offset == BARRIER_BYTES,
         )
 
-    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        return Cost.unfitted(cost_model.split_k(self.work(problem, target), problem, target))
+    def gemm_time(self, problem: Gemm, target: Target) -> float:
+        return cost_model.split_k(self.work(problem, target), problem, target)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(
-            "sm90/wgmma_splitk.cu",
-            BLOCK_M=self.m,
-            WARPGROUPS=self._warpgroups,
-            B_MN_MAJOR=operands.b.col_stride != 1,
+            "sm90/wgmma_splitk.cu", BLOCK_M=self.m, WARPGROUPS=self._warpgroups
         )
         stages, reduction_offset, shared_bytes = self._memory(problem, target)
         tiles_m, tiles_n = self._tiles(problem)
