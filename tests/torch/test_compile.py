@@ -24,6 +24,21 @@ def calls_of_ours(backend):
     return sum("warpwave" in str(node.target) for node in backend.graphs[-1].graph.nodes)
 
 
+def test_dynamo_does_not_walk_the_imported_modules(place):
+    """Its own imports can change that dictionary while it does."""
+    guarded = []
+
+    def keep_all(guards):
+        guarded.extend(guard.name for guard in guards)
+        return [True] * len(guards)
+
+    torch.compiler.reset()
+    x, weight, _ = operands(place, (4,), 16, 16)
+    options = {"guard_filter_fn": keep_all}
+    torch.compile(ww.linear, backend="eager", fullgraph=True, options=options)(x, weight)
+    assert guarded and not [name for name in guarded if ".modules" in name]
+
+
 def test_one_graph_serves_every_m_with_its_gradients(place, backend):
     def layer(x, weight, bias):
         return ww.linear(x, weight, bias, activation="silu", out_dtype="bfloat16")

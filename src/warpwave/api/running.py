@@ -1,10 +1,10 @@
 """The way from a public function to the runtime, through PyTorch if the call is one of its."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from warpwave.arrays import is_torch_imported
 from warpwave.core import Arrays
 from warpwave.ops import AnyOp
 from warpwave.runtime import dispatch
@@ -21,8 +21,9 @@ def run(
     variant: str | None,
 ) -> Any:
     """Each of the three tuples is in the order of the operation's signature."""
-    torch = sys.modules.get("torch")
-    if torch is not None:
+    if is_torch_imported():
+        import torch
+
         if torch.compiler.is_dynamo_compiling():
             # Dynamo follows an import, even in the first call ever, but warns of a cache.
             from warpwave.torch.routing import traced_call

@@ -2,11 +2,12 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 
 from warpwave.arrays.base import Library
 
-__all__ = ["LIBRARY_NAMES", "Library", "get_library", "library_of"]
+__all__ = ["LIBRARY_NAMES", "Library", "get_library", "is_torch_imported", "library_of"]
 
 LIBRARY_NAMES = ("numpy", "torch", "cupy", "pyopencl", "jax")
 # By the package that defines the arrays' class.
@@ -17,6 +18,15 @@ _NAMES = {name: name for name in LIBRARY_NAMES} | {"jaxlib": "jax"}
 def get_library(name: str) -> Library:
     library: Library = importlib.import_module(f"{__name__}.{name}_arrays").LIBRARY
     return library
+
+
+def is_torch_imported() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# Dynamo 2.11 would copy `sys.modules` while its own imports change it, and fail. This is
+# `torch_internals.constant_under_dynamo`, which would import PyTorch.
+is_torch_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _find_library(array_type: type) -> Library | None:

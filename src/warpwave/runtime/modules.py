@@ -4,12 +4,11 @@ import functools
 import math
 import operator
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from warpwave.arrays import get_library
+from warpwave.arrays import get_library, is_torch_imported
 from warpwave.backends import Device, default_device, get_device
 from warpwave.backends.forks import in_call
 from warpwave.backends.user_kernel import Geometry, UserKernel
@@ -96,8 +95,11 @@ class Function:
 
         On the emulator it returns the counts of what ran.
         """
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self.launch)(grid, block, *arguments, shared=shared)
+        if is_torch_imported():
+            import torch
+
+            if torch.compiler.is_dynamo_compiling():
+                return torch.compiler.disable(self.launch)(grid, block, *arguments, shared=shared)
         if not is_whole(shared) or shared < 0:
             raise ValueError(f"shared={shared!r}: expected a count of bytes")
         geometry = Geometry(_sides("grid", grid), _sides("block", block), operator.index(shared))
