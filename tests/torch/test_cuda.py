@@ -1,6 +1,7 @@
 """Streams, graphs and overlapping launches, which only a real GPU can get wrong."""
 
 import functools
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -39,9 +40,28 @@ def one_of_each_family(x, weight, **options):
 
 def captured(work):
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = work()
-    return graph, result
+    gc.disable()  # PyTorch spoils a capture if it frees an earlier test's graph during it
+    try:
+        with torch.cuda.graph(graph):
+            return graph, work()
+    finally:
+        gc.enable()
+
+
+def test_releasing_what_we_own_does_not_spoil_a_capture(gpu, cuda):
+    x, weight, _ = operands(gpu, (8,), WIDTH, WIDTH)
+    expected, buffer = ww.linear(x, weight), cuda.allocate(2**24)
+    owned = [buffer, cuda.timer(functools.partial(cuda.fill, buffer.address, 0, 16))]
+    del buffer
+
+    def work():
+        first = ww.linear(x, weight)
+        owned.clear()
+        return first, ww.linear(x, weight)
+
+    graph, results = captured(work)
+    graph.replay()
+    assert all(torch.equal(result, expected) for result in results)
 
 
 @pytest.mark.parametrize("k", [256, 250])  # the second needs scratch memory
