@@ -72,11 +72,9 @@ def save_race(target, m, own_us, their_us, library="torch", n=4096, **fields):
     store.save(Result(target.key, problem, "any", own_us, baseline=baseline))
 
 
-def test_hopper_gets_few_sizes_and_unmeasured_gpus_only_those_of_decoding(monkeypatch):
-    decoding = list(range(1, 17))
-    assert taken_rows(rule_on(monkeypatch, TARGETS["sm_90a"])) == [*decoding, *range(32, 257, 16)]
-    for arch in ("sm_80", "gfx942"):
-        assert taken_rows(rule_on(monkeypatch, TARGETS[arch])) == decoding
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80", "gfx942"])
+def test_a_gpu_gets_only_the_sizes_of_decoding(monkeypatch, arch):
+    assert taken_rows(rule_on(monkeypatch, TARGETS[arch])) == list(range(1, 17))
 
 
 @pytest.mark.parametrize(
@@ -112,12 +110,12 @@ def test_a_race_against_pytorch_decides_for_the_sizes_near_it(monkeypatch):
     save_race(target, 4, 11, 10)
     save_race(target, 1000, 9, 10)
     # None of these says anything about such a layer.
-    save_race(target, 64, 11, 10, library="cupy")
-    save_race(target, 128, 11, 10, activation="relu")
-    save_race(target, 256, 11, 10, dtype="float16")
-    save_race(dataclasses.replace(target, name="another card"), 32, 11, 10)
+    save_race(target, 64, 9, 10, library="cupy")
+    save_race(target, 128, 9, 10, activation="relu")
+    save_race(target, 256, 9, 10, dtype="float16")
+    save_race(dataclasses.replace(target, name="another card"), 32, 9, 10)
     rule = rule_on(monkeypatch, target)
-    assert taken_rows(rule) == [1, *range(9, 17), *range(32, 257, 16), *range(500, 2001)]
+    assert taken_rows(rule) == [1, *range(9, 17), *range(500, 2001)]
     assert "we won near 1,000 rows" in str(rule) and "we lost near 4 rows" in str(rule)
 
 
@@ -135,13 +133,13 @@ def test_a_win_on_a_cpu_has_to_pay_for_the_call_too(monkeypatch):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(
     least=st.integers(1, 60),
-    limits=st.sampled_from([(0, 1), (16, 16), (64, 16), (math.inf, 1)]),
+    most=st.sampled_from([0, 16, math.inf]),
     tuned=st.dictionaries(st.integers(1, 60), st.booleans(), max_size=5),
     floor=st.integers(1, 60),
 )
-def test_a_rule_knows_whether_it_takes_anything(least, limits, tuned, floor):
-    least, floor = (least, min(floor, least)) if limits[1] == 1 else (1, 1)  # as for a CPU, a GPU
-    rule = Rule(least, *limits, tuple(tuned.items()), floor)
+def test_a_rule_knows_whether_it_takes_anything(least, most, tuned, floor):
+    least, floor = (least, min(floor, least)) if most != 16 else (1, 1)  # as for a CPU, a GPU
+    rule = Rule(least, most, tuple(tuned.items()), floor)
     assert rule.takes_any == bool(taken_rows(rule, 200))
 
 

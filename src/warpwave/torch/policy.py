@@ -23,12 +23,8 @@ from warpwave.results.store import stored_by_key
 
 SERVED_TYPES = (torch.bfloat16, torch.float16)
 
-# On a GPU, each new number of rows costs the host as much as a hundred calls gain. So past the
-# sizes of decoding we take only the round ones, which a padded batch repeats.
-_DECODING_ROWS = 16
-_ROUND_ROWS = 16
-# Beyond this, cuBLAS is as fast in a model. It was measured on Hopper, and on no other GPU.
-_MOST_HOPPER_ROWS = 256
+# With more rows, a third of the GEMMs lose over 3% to cuBLAS between a model's other kernels.
+_MOST_GPU_ROWS = 16
 
 # A call through the CPU's OpenCL runtime takes this long, whatever its size.
 _CPU_CALL_US = 300
@@ -65,25 +61,24 @@ class Rule(NamedTuple):
 
     least: int = 1
     most: float = 0
-    step: int = 1  # past the sizes of decoding, only its multiples
     tuned: tuple[tuple[int, bool], ...] = ()  # the rows of each result, and whether we won
     floor: int = 1  # not even a tuned result makes us take fewer rows
     refusal: str = ""  # why it takes nothing, if so
 
     def takes(self, rows: int) -> bool:
-        least, most, step, tuned, floor, _ = self
+        least, most, tuned, floor, _ = self
         if rows < floor:
             return False
         if tuned:
             factor, has_won = min([(max(rows / m, m / rows), won) for m, won in tuned])
             if factor <= _TUNED_REACH:
                 return has_won
-        return least <= rows <= most and (rows <= _DECODING_ROWS or not rows % step)
+        return least <= rows <= most
 
     @property
     def takes_any(self) -> bool:
         edges = [ceil_div(m, _TUNED_REACH) for m, _ in self.tuned]
-        beyond = [_TUNED_REACH * m + at for m, _ in self.tuned for at in range(1, self.step + 1)]
+        beyond = [_TUNED_REACH * m + 1 for m, _ in self.tuned]
         candidates = (
             self.least,
             self.floor,
@@ -99,9 +94,7 @@ class Rule(NamedTuple):
         elif self.most == math.inf:
             rows = f"calls of {self.least:,} or more rows"
         else:
-            rows = f"calls of up to {_DECODING_ROWS} rows"
-            if self.most > _DECODING_ROWS:
-                rows += f", or of a multiple of {self.step} up to {self.most}"
+            rows = f"calls of up to {self.most} rows"
         for verb, outcome in (("won", True), ("lost", False)):
             if sizes := [f"{m:,}" for m, won in self.tuned if won == outcome]:
                 rows += f"; tuned, we {verb} near {', '.join(sizes)} rows"
@@ -171,8 +164,7 @@ def _gpu_rule(problem: LinearProblem, target: Target) -> Rule:
     plan = LINEAR.plan(LINEAR.default(problem, target), problem, LINEAR.operands(problem), target)
     if "packed_b" in dict(plan.scratch):
         return Rule(refusal="our kernels for this GPU would copy the weights in every call")
-    most = _MOST_HOPPER_ROWS if target.capability == 90 else _DECODING_ROWS
-    return Rule(1, most, _ROUND_ROWS)
+    return Rule(1, _MOST_GPU_ROWS)
 
 
 def _cpu_rule(problem: LinearProblem, device: Device, weight: Weight) -> Rule:

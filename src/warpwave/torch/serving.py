@@ -49,9 +49,9 @@ _MAX_SIZES = 8192
 _overrides: list[None] = []
 
 
-# For a weight: the numbers of elements of the inputs that we have left to PyTorch, its rule, its K,
-# and what ends this entry. Weights that are alike share the set. A named tuple is slower to read.
-_Known = tuple[set[int], Rule, int, object]
+# For a weight: whether we take an input of so many elements, its rule, its K, and what ends this
+# entry. Weights that are alike share the first two. A named tuple is slower to read.
+_Known = tuple[dict[int, bool], Rule, int, object]
 
 
 @contextlib.contextmanager
@@ -90,21 +90,19 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
         key = id(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
     except RuntimeError:  # it has no storage of its own, being sparse or under `torch.func`
         return None
-    left, rule, k, _ = guarded.get(key) or _learn(key, weight, is_transposed)
-    if (elements := x.numel()) in left or is_jit_tracing():
+    taken, rule, k, _ = guarded.get(key) or _learn(key, weight, is_transposed)
+    if (is_taken := taken.get(elements := x.numel())) is None and not is_jit_tracing():
+        if len(taken) >= _MAX_SIZES:
+            taken.clear()
+        is_taken = taken[elements] = rule.takes(elements // k)
+    if not is_taken:
         return None
-    if not rule.takes(elements // k):
-        if len(left) >= _MAX_SIZES:
-            left.clear()
-        left.add(elements)
-        return None
-    is_gpu = weight.is_cuda
-    if is_gpu and is_grad_enabled() and (weight.requires_grad or x.requires_grad):
+    if is_grad_enabled() and weight.is_cuda and (weight.requires_grad or x.requires_grad):
         return None  # autograd records PyTorch's call in C++, and ours in Python
-    arrays = (x, weight.t() if is_transposed else weight, bias, *_AFTER_BIAS)
+    arrays = (x, weight.t() if is_transposed else weight, bias, None)  # no residual
     if launcher := find(_CALL_NAME, arrays, None):
         return launcher(arrays, None)
-    if is_gpu and not _may_become_warm(x, weight, bias):
+    if is_jit_tracing() or (weight.is_cuda and not _may_become_warm(x, weight, bias)):
         return None
     return _checked_call(x, weight, bias, is_transposed)
 
@@ -124,12 +122,12 @@ def is_dense(tensor: Any) -> bool:
 def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
     """Keeps it with the warm calls, so that a new tuned result makes both be looked up again."""
     if is_jit_tracing() or not is_dense(weight) or weight.ndim != 2 or not weight.numel():
-        return set(), Rule(), 1, None
+        return {}, Rule(), 1, None
     description, threads = described(weight, is_transposed), get_num_threads()
     if weight.is_cuda and is_any_autocast_enabled():
-        shared = guarded.setdefault("autocast", (set(), Rule()))
+        shared = guarded.setdefault("autocast", ({}, Rule()))
     elif not (shared := guarded.get((description, threads), ())):
-        shared = guarded[description, threads] = set(), policy.rule_for(description)
+        shared = guarded[description, threads] = {}, policy.rule_for(description)
     # Another weight may get the same id and address, but only after this storage is freed.
     lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
     known = guarded[key] = shared[0], shared[1], description.shape[1], lease
