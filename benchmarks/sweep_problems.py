@@ -7,10 +7,12 @@ from functools import partial
 
 from warpwave.core import Problem, round_up
 from warpwave.ops.conv2d.problem import Conv2dProblem
+from warpwave.ops.correlate.problem import IMAGE_MODES, CorrelateProblem
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.matmul.problem import GemmProblem
+from warpwave.ops.stencil.problem import BOUNDARIES, StencilProblem
 
-GEMM_DRAWS, CONV_DRAWS = 40, 24
+GEMM_DRAWS, CONV_DRAWS, GRID_DRAWS = 40, 24, 20
 
 
 def log_uniform(rng: random.Random, low: int, high: int) -> int:
@@ -27,6 +29,12 @@ def linear(rng: random.Random) -> Problem:
     return LinearProblem(*gemm_sizes(rng))
 
 
+def model_linear(rng: random.Random) -> Problem:
+    """As language models have them: large weights with round sizes."""
+    n, k = (round_up(log_uniform(rng, 768, 28672), 256) for _ in "nk")
+    return LinearProblem(2 ** rng.randrange(12), n, k)
+
+
 def gemm(dtype: str, layouts: tuple[str, ...], rng: random.Random) -> Problem:
     return GemmProblem(*gemm_sizes(rng), dtype, *rng.choice(layouts))
 
@@ -34,6 +42,9 @@ def gemm(dtype: str, layouts: tuple[str, ...], rng: random.Random) -> Problem:
 def conv2d(dtype: str, rng: random.Random) -> Problem:
     channels, filters = (round_up(log_uniform(rng, 32, 512), 8) for _ in "cf")
     side, window = log_uniform(rng, 7, 56), rng.choice((1, 3, 5))
+    if rng.random() < 0.5:  # the sizes of real networks, at which cuDNN is far better
+        channels, filters = (2 ** rng.randint(5, 9) for _ in "cf")
+        side = rng.choice((7, 14, 28, 56))
     groups = rng.choice((1, 1, 8, channels))
     return Conv2dProblem(
         *(rng.choice((1, 8, 32)), channels, side, side),
@@ -47,6 +58,36 @@ def conv2d(dtype: str, rng: random.Random) -> Problem:
     )
 
 
+def grid_sides(rng: random.Random, rank: int, low: int, high: int) -> list[int]:
+    step = 8 if rng.random() < 0.6 else 1
+    return [round_up(log_uniform(rng, low, high), step) for _ in range(rank)]
+
+
+def grid_dtype(rng: random.Random) -> str:
+    return "float32" if rng.random() < 0.7 else "float64"
+
+
+def image_filter(rng: random.Random) -> Problem:
+    rows, columns = (log_uniform(rng, 1, 31) for _ in "yx")
+    if rng.random() < 0.75:
+        rows = columns = rng.choice((3, 3, 5, 5, 7, 9, 11, 15, 21, 31))
+    sides = grid_sides(rng, 2, 300, 8192)
+    return CorrelateProblem(*sides, f"{rows}x{columns}", grid_dtype(rng), rng.choice(IMAGE_MODES))
+
+
+def stencil(rng: random.Random) -> Problem:
+    rank = rng.choice((2, 3, 3))
+    sides = [*grid_sides(rng, 2, 300, 8192), 1] if rank == 2 else grid_sides(rng, 3, 48, 512)
+    return StencilProblem(
+        *sides,
+        window="x".join(rng.choice("3359" if rank == 2 else "3335") * rank),
+        points=rng.choice(("star", "star", "box")),
+        steps=rng.choice((1, 1, 4, 12)),
+        boundary=rng.choice(list(BOUNDARIES)),
+        dtype=grid_dtype(rng),
+    )
+
+
 _EVERY_LAYOUT = ("NN", "NT", "TN", "TT")
 SWEEP: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
     "bf16-nt": (linear, GEMM_DRAWS),
@@ -56,9 +97,15 @@ SWEEP: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
     "conv2d-bf16": (partial(conv2d, "bfloat16"), CONV_DRAWS),
     "conv2d-float32": (partial(conv2d, "float32"), CONV_DRAWS),
 }
+# The cost models are fitted on these.
+KINDS = SWEEP | {
+    "models": (model_linear, GEMM_DRAWS),
+    "filters": (image_filter, GRID_DRAWS),
+    "stencils": (stencil, GRID_DRAWS),
+}
 
 
-def draw(kind: str, seed: int) -> list[Problem]:
-    make, draws = SWEEP[kind]
+def draw(kind: str, seed: int, count: int | None = None) -> list[Problem]:
+    make, draws = KINDS[kind]
     rng = random.Random(f"{kind} {seed}")
-    return [make(rng) for _ in range(draws)]
+    return [make(rng) for _ in range(count or draws)]

@@ -16,6 +16,7 @@ from tests.support.streaming import (
 from warpwave.arrays import library_of
 from warpwave.ops import CONV2D
 from warpwave.ops.conv2d.problem import in_layout
+from warpwave.ops.conv2d.winograd import Winograd
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.op import GEMM_FAMILIES
 
@@ -23,8 +24,9 @@ torch = pytest.importorskip("torch")
 
 X = np.random.default_rng(0).standard_normal((2, 8, 9, 10)).astype(F32)
 WEIGHT = np.random.default_rng(1).standard_normal((6, 8, 3, 2)).astype(F32)
-# All that a GPU, or a CPU, is offered for 16-bit or float32 operands.
-FAMILIES = [f for f in CONV2D.families if f.family not in ("mma_double", "pipelined")]
+# All that a GPU, or a CPU, is offered for small 16-bit or float32 operands.
+NOT_OFFERED = ("mma_double", "pipelined", "skinny", "wgmma_persistent_splitk")
+FAMILIES = [f for f in CONV2D.families if f.family not in NOT_OFFERED]
 
 
 def by_pytorch(x, weight, bias=None, **settings):
@@ -49,12 +51,20 @@ def channels_last(values):
     return np.ascontiguousarray(np.moveaxis(values, -3, -1)).swapaxes(-1, -2).swapaxes(-2, -3)
 
 
-def drawn_call(draw, is_pointwise):
+def drawn_call(draw, family):
     """The shapes of x and weight, and the settings."""
     images, height, width = draw.choice((1, 1, 3)), *draw.choices((1, 2, 7, 12, 19), k=2)
     channels, filters = draw.choices((1, 3, 8, 20, 64, 72), k=2)
-    if is_pointwise:
+    if issubclass(family, Family):
         return (images, channels, height, width), (filters, channels, 1, 1), {}
+    if family is Winograd:
+        side = draw.choice((3, 5))
+        padding = [side // 2 + draw.randrange(2) for _ in "yx"]
+        return (
+            (images, channels, height, width),
+            (filters, channels, side, side),
+            {"padding": padding},
+        )
     groups = draw.choice((1, 1, 2, 24))
     if groups == 24:
         channels, filters = 1, draw.choice((1, 1, 2))
@@ -78,9 +88,9 @@ def drawn_call(draw, is_pointwise):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.family)
 def test_seeded_calls_match_pytorch(device, family):
-    is_pointwise = issubclass(family, Family)
-    for draw, pick in seeded_calls(family, device, 4 if is_pointwise else 12):
-        *shapes, settings = drawn_call(draw, is_pointwise)
+    is_built_on_gemm = issubclass(family, Family | Winograd)
+    for draw, pick in seeded_calls(family, device, 4 if is_built_on_gemm else 12):
+        *shapes, settings = drawn_call(draw, family)
         dtype, is_last = draw.choice((F32, BF16, F16)), draw.random() < 0.5
 
         def place(values, draw=draw, is_last=is_last):

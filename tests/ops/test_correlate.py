@@ -17,6 +17,8 @@ from tests.support.streaming import (
 )
 from warpwave.arrays import library_of
 from warpwave.ops import CORRELATE
+from warpwave.ops.stencil.registers import Direct
+from warpwave.ops.stencil.staged import Staged
 
 ndimage = pytest.importorskip("scipy.ndimage")
 
@@ -49,6 +51,20 @@ def test_seeded_calls_match_scipy(device, family):
         if variant := pick(ww.correlate, x.array, given, **options):
             result = result_of(ww.correlate, x, out, given, variant=variant, **options)
             assert_filtered(result, functools.partial(by_scipy, **options), image, weights)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("width", [264, 387])
+def test_the_interior_meets_the_edges(device, mode, width):
+    """Large enough for warps and blocks that skip the boundary condition."""
+    image = np.random.default_rng(1).standard_normal((23, width)).astype(np.float32)
+    image[10, 130] = np.nan
+    cases = [((3, 4), Direct(64, 1, 4)), ((4, 7), Staged(2, 4)), ((8, 10), Staged(4, 2))]
+    for window, variant in cases:
+        weights = np.arange(np.prod(window), dtype=np.float32).reshape(window)
+        options = {"mode": mode, "cval": 2}
+        result = ww.correlate(image, weights, device=device, variant=variant.name, **options)
+        assert_filtered(result, functools.partial(by_scipy, **options), image, weights)
 
 
 @pytest.mark.parametrize("mode", MODES)

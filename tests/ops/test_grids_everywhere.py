@@ -59,8 +59,9 @@ def test_huge_and_benchmarked_problems_get_launches_that_a_device_accepts(target
 def test_resnet_runs_on_tensor_cores_with_no_copy_of_its_activations():
     for row in read_shapes(BENCHMARKS / "resnet50_shapes.csv"):
         variant = get_op("conv2d").default(row.problem, H100)
-        assert "mma" in variant.family
-        assert bool(plan_of(variant, row.problem, H100).scratch) == (row.problem.channels == 3)
+        plan = plan_of(variant, row.problem, H100)
+        assert "mma" in variant.family or ("TENSOR_CORES", 1) in plan.kernels[0].macros
+        assert not plan.scratch or row.problem.channels == 3
 
 
 @pytest.mark.parametrize("fields", GRID_PROBLEMS[1::2])

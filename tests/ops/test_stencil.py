@@ -17,7 +17,8 @@ from tests.support.streaming import (
 )
 from warpwave.arrays import library_of
 from warpwave.ops import STENCIL
-from warpwave.ops.stencil.registers import March
+from warpwave.ops.stencil.registers import Direct, March
+from warpwave.ops.stencil.staged import Staged
 
 ndimage = pytest.importorskip("scipy.ndimage")
 
@@ -69,6 +70,20 @@ def test_temporal_blocking(device, boundary):
             grid, weights, 7, boundary=boundary, device=device, variant=variant.name
         )
         assert_stepped(result, grid, weights, 7, boundary)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+def test_the_interior_meets_the_edges(device, boundary):
+    """Large enough for warps and blocks that skip the boundary condition."""
+    values = GRID.ravel()
+    cases = [
+        (values[: 6 * 5 * 264].reshape(6, 5, 264), SEVEN_POINTS, Direct(32, 2, 2)),
+        (values[: 23 * 264].reshape(23, 264), SEVEN_POINTS[1], Staged(2, 4)),
+        (values[: 23 * 387].reshape(23, 387), GRID[0, :5, :3], Staged(4, 2)),
+    ]
+    for grid, weights, variant in cases:
+        result = ww.stencil(grid, weights, boundary=boundary, device=device, variant=variant.name)
+        assert_stepped(result, grid, weights, boundary=boundary)
 
 
 def test_other_weights_of_one_pattern_compile_nothing(device):

@@ -35,6 +35,16 @@ CASES = {
     ),
     "mfma_float-m128-n128-split_k2-k8": "M=131,K=77,trans_a=T,epilogue=beta",
     "mfma_float-m64-n64-split_k1-k16": "dtype=float64,M=66,N=70,K=50,batch=2",
+    "skinny-m4-n16-k512-split_k1": "M=3,N=44,K=600,trans_b=T,epilogue=beta",
+    "skinny-m8-n32-k256-split_k3": "M=11,K=301,trans_a=T,batch=2",
+    "skinny-m1-n4-k1024-split_k1": "dtype=float64,N=1,K=1029",
+    "skinny-m16-n128-k32-split_k10": "dtype=complex64,M=17,N=130,K=330,trans_a=C,trans_b=R",
+    "mma_unaligned-m8-n32-k128-split_k1": "dtype=bfloat16,M=5,K=659,trans_b=T,epilogue=beta",
+    "mma_unaligned-m48-n64-k128-split_k2": "dtype=float16,N=67,K=803,trans_a=T,batch=2",
+    "mma_unaligned-m64-n64-k64-split_k1": "dtype=bfloat16,M=69,N=70,K=330,trans_b=T",
+    "wgmma_splitk-m16-n128-split_k3-ctas_per_sm2-l2_prefetch4-pdl_trigger8": (
+        "dtype=bfloat16,M=21,N=152,K=459"
+    ),
     "mma_tiled-m32-n64-stages2": "dtype=bfloat16,K=200,trans_b=T,batch=3",
     "wgmma_persistent-m64-n64-cluster_m2-cluster_n2-group_m8"
     "-ctas_per_sm1-l2_prefetch2-pdl_trigger8": (

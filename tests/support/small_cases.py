@@ -35,6 +35,8 @@ GRID_PROBLEMS = [
     "op=life,depth=5,height=9,width=37,steps=2,birth=4x5",
     "op=life,depth=64,height=1,width=3",
     f"{_CONV},channels=72,filters=40,window=3,stride=1x2,padding=1,dtype=bfloat16,layout=nhwc",
+    f"{_CONV},channels=17,filters=5,window=3,padding=1,bias=1",
+    f"{_CONV},channels=11,filters=9,window=3x1,dtype=float16,bias=1",
 ]
 
 
@@ -47,7 +49,8 @@ def one_of_each_family(problem, target):
     return list({variant.family: variant for variant in reversed(ranked)}.values())
 
 
-def check_in_exact_buffers(problem, device):
+def check_in_exact_buffers(problem, device, variants=None, target=None):
+    """`target` may promise less than the device has."""
     op = get_op(problem.op)
     tensors, tolerance = op.operands(problem), op.tolerance(problem)
     inputs = {name: op.sample_input(problem, name) for name in tensors if name != "out"}
@@ -58,8 +61,8 @@ def check_in_exact_buffers(problem, device):
         inputs[name] = pairs.view(numpy_dtype(tensors[name].dtype))[..., 0]
         stored[name] = inputs[name].transpose(tensors[name].memory_order).copy()
     exact = op.reference(problem, inputs).ravel()
-    for variant in one_of_each_family(problem, device.target):
-        plan = op.plan(variant, problem, tensors, device.target)
+    for variant in variants or one_of_each_family(problem, device.target):
+        plan = op.plan(variant, problem, tensors, target or device.target)
         memory = stored | {"out": np.ones(exact.size, numpy_dtype(tensors["out"].dtype))}
         sizes = {name: values.nbytes for name, values in memory.items()} | dict(plan.scratch)
         buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}

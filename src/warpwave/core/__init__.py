@@ -1,5 +1,6 @@
 """The plain data that every other layer speaks: no device API is known here."""
 
+from warpwave.core.cost import Cost
 from warpwave.core.meaning import Arrays, Bound, Meaning
 from warpwave.core.op import Op
 from warpwave.core.plan import (
@@ -35,6 +36,7 @@ __all__ = [
     "Arguments",
     "Arrays",
     "Bound",
+    "Cost",
     "Divisor",
     "FieldError",
     "Im2colMap",

@@ -117,6 +117,7 @@ class Launch:
     cluster: int = 1
     # Programmatic dependent launch: the kernel itself waits for the one before it.
     pdl: bool = False
+    needs_l1: bool = False  # for its loads in flight
 
 
 @dataclass(frozen=True)

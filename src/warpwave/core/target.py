@@ -6,6 +6,8 @@ from typing import Literal
 # What a kernel may declare without asking for more, and the registers of an SM.
 STATIC_SHARED_BYTES = 48 * 1024
 REGISTERS_PER_SM = 65536
+# What NVIDIA's driver keeps of an SM's shared memory for each block.
+_RESERVED_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class Target:
     def has_pdl(self) -> bool:
         """Whether a launch can start while the one before it still runs."""
         return self.capability >= 90
+
+    def shared_room(self, blocks: int) -> int:
+        """The most shared memory of each block, if an SM is to hold that many."""
+        return (self.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
+
+    def blocks_with(self, shared_bytes: int) -> int:
+        """How many blocks with so much shared memory an SM has room for."""
+        return (self.shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES)
 
     @property
     def kind(self) -> str:

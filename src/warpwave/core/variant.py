@@ -4,10 +4,11 @@ import dataclasses
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from warpwave.core.cost import Cost
 from warpwave.core.plan import Plan
 from warpwave.core.problem import Problem
 from warpwave.core.target import Target
@@ -67,7 +68,11 @@ class Variant(ABC, Generic[P_contra]):
 
     def estimate(self, problem: P_contra, target: Target) -> float:
         """Expected microseconds. Ranks defaults and prunes the search; never reported."""
-        return 1.0
+        return sum(cost.microseconds for cost in self.costs(problem, target))
+
+    def costs(self, problem: P_contra, target: Target) -> Sequence[Cost]:
+        """One for each launch. A family whose model is not fitted may override `estimate`."""
+        return [Cost.unfitted(1)]
 
     def neighbours(self) -> Iterable[Self]:
         """Variants one step away in one parameter, where the search goes from a good one."""

@@ -26,6 +26,8 @@ _SAME_SIZES = 0.02
 _MAX_DISTANCE = 1 + _SAME_SIZES
 # No shipped winner is estimated at this many times its problem's default. Past it, trust the model.
 _MODEL_ERROR = 1.5
+# The usual error of the models that are fitted for CUDA. A winner of other sizes gets no more.
+_FITTED_ERROR = 1.06
 
 
 @dataclass(frozen=True)
@@ -101,8 +103,10 @@ class Lookup:
         # Going by the bucket keeps the kernels of one weight few, and lets `prepare` list them.
         bucket = op.bucket(problem)
         default = op.default(bucket, target)
+        has_own_sizes = any(self._is_same_size(bucket, one.problem) for one in self._shipped)
+        limit = _MODEL_ERROR if has_own_sizes or target.api != "cuda" else _FITTED_ERROR
         for variant in () if bucket.is_empty else self._ranked(self._shipped, bucket):
-            if self._estimated_ratio(variant, default, bucket) <= _MODEL_ERROR:
+            if self._estimated_ratio(variant, default, bucket) <= limit:
                 return Choice(variant, "nearest")
         return Choice(default, "default")
 
@@ -120,6 +124,10 @@ class Lookup:
                 cost = estimate if distance >= _SAME_SIZES else 0
                 ranked.append(((cost, distance, winner.device != self._target.key), variant))
         return list(dict.fromkeys(variant for _, variant in sorted(ranked, key=lambda r: r[0])))
+
+    def _is_same_size(self, problem: Problem, other: Problem) -> bool:
+        distance = None if problem.is_empty else self._op.distance(problem, other, self._target)
+        return distance is not None and distance < _SAME_SIZES
 
     def _stale_winner(self, result: Result, untuned: Choice) -> Variant[Any] | None:
         """This very problem's winner on this model of device, tuned with an older source."""

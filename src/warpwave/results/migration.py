@@ -1,7 +1,8 @@
 """The migration of stored results from format 1, which warpwave 0.1.0 wrote, to format 2.
 
 Format 2 has new names for variants and columns, keeps defaults out of a problem's key, and adds
-the columns `untuned` and `disturbance`. Lookup keys are the same in both.
+the columns `untuned` and `disturbance`. Lookup keys are the same in both, except that those of
+`correlate` and `stencil` no longer tell boundary modes apart.
 """
 
 import dataclasses
@@ -12,6 +13,8 @@ from collections.abc import Iterator
 
 from warpwave.core import Problem
 from warpwave.ops import get_op, parse_problem
+from warpwave.ops.stencil.window import MODES
+from warpwave.ops.stencil.window_op import WindowPolicy
 from warpwave.results.result import Attempt, Result
 from warpwave.results.rows import Row, problem_key
 
@@ -98,12 +101,22 @@ def select_migrated(
     # A key of format 1 starts with the sizes, which spares converting the rows of other sizes.
     sizes = {name: getattr(problem, name) for name in problem.size_names()}
     start = json.dumps({"op": problem.op, **sizes}).removesuffix("}") if is_exact else ""
+    keys = _keys_of_format_1(problem)
     found = connection.execute(
-        f"{_SELECT} WHERE op = ? AND kin = ? AND instr(problem, ?) = 1",
-        (problem.op, get_op(problem.op).lookup_key(problem), start),
+        f"{_SELECT} WHERE op = ? AND kin IN ({', '.join('?' * len(keys))})"
+        " AND instr(problem, ?) = 1",
+        (problem.op, *keys, start),
     )
     rows, key = (_migrated_row(Row(*cells)) for cells in found), problem_key(problem)
     return (row for row in rows if not is_exact or row.problem == key)
+
+
+def _keys_of_format_1(problem: Problem) -> list[str]:
+    op = get_op(problem.op)
+    key = op.lookup_key(problem)
+    if isinstance(op, WindowPolicy):
+        return [key.replace(op.key_mode, mode) for mode in MODES]
+    return [key]
 
 
 def _migrated_row(row: Row) -> Row:
@@ -111,8 +124,10 @@ def _migrated_row(row: Row) -> Row:
         baseline, attempts = json.loads(row.baseline), json.loads(row.attempts)
         if baseline:
             baseline["strict_us"] = baseline.pop("yardstick_us", None)
+        problem = parse_problem({**json.loads(row.problem)})
         return row._replace(
-            problem=problem_key(parse_problem({**json.loads(row.problem)})),
+            lookup_key=get_op(problem.op).lookup_key(problem),
+            problem=problem_key(problem),
             variant=migrated_variant(row.variant),
             baseline=json.dumps(baseline),
             attempts=json.dumps(

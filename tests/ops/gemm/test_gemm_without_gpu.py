@@ -14,6 +14,7 @@ from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import GEMM
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.ops.gemm.problem import ALL_TYPES
+from warpwave.ops.gemm.sm80.mma_double import MmaDouble
 from warpwave.tools.isa import builds
 
 PROBLEMS = [
@@ -74,3 +75,41 @@ def test_the_default_splits_a_thin_problem_and_not_a_large_one(dtype):
 @each(*TYPICAL_TARGETS)
 def test_the_ladder_has_its_six_rungs(target):
     assert len(GEMM.ladder(GEMM.typical, target)) == 6
+
+
+@each(H100, A100)
+@pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize(
+    "size", [(8, 10792, 7048), (16, 4096, 4096), (4, 546, 8996), (34, 3511, 4169)], ids=str
+)
+def test_few_rows_never_cost_a_copy_of_the_weight(target, trans, size):
+    problem = GemmProblem(*size, "bfloat16", *trans)
+    plan = plan_of(GEMM.default(problem, target), problem, target)
+    assert "packed_b" not in dict(plan.scratch)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize("size", [(1, 8192, 8192), (8192, 1, 8192)], ids=str)
+def test_a_gemv_gets_a_kernel_that_fills_the_gpu(dtype, trans, size):
+    problem = GemmProblem(*size, dtype, *trans)
+    variant = GEMM.default(problem, H100)
+    assert min(variant.m, variant.n) <= 16
+    assert plan_of(variant, problem, H100).launches[0].blocks >= 0.9 * H100.compute_units
+
+
+@pytest.mark.parametrize(("dtype", "warps_m"), [("float64", 1), ("complex128", 2)])
+def test_no_warp_has_a_single_fp64_accumulator(dtype, warps_m):
+    problem, single = GemmProblem(512, 512, 512, dtype), MmaDouble(16, 32, 32, 1, warps_m, 4, 4)
+    assert not GEMM.fits(single, problem, H100)
+    assert GEMM.fits(replace(single, n=64), problem, H100)
+
+
+@pytest.mark.parametrize("per_sm", [1, 2])
+def test_an_sm_has_room_only_for_its_share_of_a_small_grid(per_sm):
+    problem = GemmProblem(32 * 130 * per_sm, 32, 4096, "float64")
+    variant = MmaDouble(32, 32, 16, 1, 2, 2, 3)
+    (launch,) = plan_of(variant, problem, H100).launches
+    assert H100.blocks_with(launch.shared_bytes) == per_sm
+    (without_pdl,) = plan_of(variant, problem, A100).launches
+    assert A100.blocks_with(without_pdl.shared_bytes) > 3

@@ -17,6 +17,9 @@ from warpwave.core import NULL, Argument, Launch, Number, PdlOnly, Pointer, Scal
 
 # The size of a CUtensorMap, and the alignment that cuda.h declares for it.
 _MAP_BYTES = 128
+# In percent. An SM divides its storage between L1 and shared memory only while it is idle, which
+# under PDL it never is. Unasked, it would keep a wgmma kernel's tiny L1 for all launches after it.
+_SMALL_CARVEOUT = 20
 _pointer = ctypes.c_void_p.from_param
 
 
@@ -134,6 +137,11 @@ def _configuration(launch: Launch) -> Any:
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         attributes.append(early)
+    if launch.pdl and launch.needs_l1:
+        share = driver.CUlaunchAttribute()
+        share.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        share.value.sharedMemCarveout = _SMALL_CARVEOUT
+        attributes.append(share)
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1

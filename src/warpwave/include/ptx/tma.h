@@ -9,6 +9,11 @@ WW_FUNCTION void tma_prefetch_map(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// A box of a matrix, into L2.
+WW_FUNCTION void tma_prefetch(const TensorMap &map, int inner, int outer) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(inner), "r"(outer));
+}
+
 #define TMA_LOAD(rank, modifiers, operands, ...)                                      \
   asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global" modifiers     \
                " [%0], [%1, " operands ";"                                            \

@@ -1,21 +1,44 @@
-// Copies between two strided views of four axes, one element per thread in a grid-stride loop.
-// Columns from `valid` on are written as zeros.
-#include "portable/portable.h"
+// Copies between two strided views of four axes. Columns from `valid` on are written as zeros.
+//
+// A thread gathers a vector of 16 bytes in each of ROWS rows. A block is 2^lane_bits vectors wide.
+// To transpose, it is narrow, so that a warp still reads and writes whole sectors.
+#include "portable/vector_access.h"
 
-WW_KERNEL(THREADS) void repack(
-    WW_ARRAY(const ELEMENT, source), WW_ARRAY(ELEMENT, target), ww_i64 source_start,
-    ww_i64 target_start, ww_i64 count, ww_i64 valid,
-    ww_i64 size0, ww_i64 from0, ww_i64 to0, ww_i64 size1, ww_i64 from1, ww_i64 to1,
-    ww_i64 size2, ww_i64 from2, ww_i64 to2, ww_i64 columns, ww_i64 from3, ww_i64 to3) {
+#define VEC_SIZE (16 / (int)sizeof(ELEMENT))
+
+typedef struct { ww_i64 size, source, target; } Axis;
+typedef struct {
+  Axis outer, inner, rows, columns;
+  ww_i64 source_start, target_start, valid;
+  int row_tiles, column_tiles, lane_bits, stores_vectors;
+} Repack;
+
+typedef VECTOR_TYPE(ELEMENT) Vector;
+
+WW_KERNEL(THREADS) void repack(WW_ARRAY(const ELEMENT, source), WW_ARRAY(ELEMENT, target), Repack r) {
   WW_OPEN(source);
   WW_OPEN(target);
-  const ww_i64 step = (ww_i64)ww_blocks() * THREADS;
-  for (ww_i64 at = (ww_i64)ww_block() * THREADS + ww_thread(); at < count; at += step) {
-    const ww_i64 row = at / columns, column = at - row * columns;
-    const ww_i64 plane = row / size2, i2 = row - plane * size2;
-    const ww_i64 i0 = plane / size1, i1 = plane - i0 * size1;
-    const ww_i64 from = source_start + i0 * from0 + i1 * from1 + i2 * from2 + column * from3;
-    target[target_start + i0 * to0 + i1 * to1 + i2 * to2 + column * to3] =
-        column < valid ? source[from] : 0;
+  const ww_u32 block = ww_block(), strip = block / r.column_tiles, plane = strip / r.row_tiles;
+  const ww_u32 outer = plane / (ww_u32)r.inner.size, inner = plane % (ww_u32)r.inner.size;
+  const int height = THREADS >> r.lane_bits, lane = ww_thread() & ((1 << r.lane_bits) - 1);
+  const ww_i64 row = (ww_i64)(strip % r.row_tiles) * height * ROWS + (ww_thread() >> r.lane_bits);
+  const ww_i64 column = (((ww_i64)(block % r.column_tiles) << r.lane_bits) + lane) * VEC_SIZE;
+  const int readable = (int)WW_MIN(r.valid - column, VEC_SIZE);
+  const int writable = (int)WW_MIN(r.columns.size - column, VEC_SIZE);
+#define OFFSET(side) (outer * r.outer.side + inner * r.inner.side + row * r.rows.side + column * r.columns.side)
+  source += r.source_start + OFFSET(source), target += r.target_start + OFFSET(target);
+  pdl_wait();
+  pdl_launch_dependents();
+
+  Vector vectors[ROWS];
+  WW_UNROLLED(i, ROWS) {
+    const int count = row + i * height < r.rows.size ? readable : 0;
+    WW_GLOBAL const ELEMENT *from = source + i * height * r.rows.source;
+    WW_UNROLLED(e, VEC_SIZE) vectors[i].at[e] = e < count ? from[e * r.columns.source] : 0;
+  }
+  WW_UNROLLED(i, ROWS) if (row + i * height < r.rows.size && writable > 0) {
+    WW_GLOBAL ELEMENT *to = target + i * height * r.rows.target;
+    if (r.stores_vectors) store_aligned((WW_GLOBAL Vector *)to, vectors[i]);
+    else WW_UNROLLED(e, VEC_SIZE) if (e < writable) to[e * r.columns.target] = vectors[i].at[e];
   }
 }

@@ -16,12 +16,14 @@ from warpwave.core import (
     Target,
     Tensor,
     Vendor,
+    ceil_div,
 )
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
 from warpwave.core.hardware import hardware_of
 from warpwave.core.variant import P
 
 MAX_BLOCKS = 2**31 - 1
+_SHARED_GRANULE = 128  # an SM hands out its shared memory in these
 # The block sizes. A CPU runs a block on one core, where more than one thread only costs time.
 THREAD_COUNTS = (1, 128, 256, 512)
 
@@ -65,6 +67,18 @@ def launched(
     """A plan of one launch, with PDL where the target has it. The kernel must call `pdl_wait`."""
     launch = Launch(kernel, blocks, threads, arguments, shared)
     return Plan((replace(launch, pdl=target.has_pdl),) if blocks else ())
+
+
+def spreading_bytes(blocks: int, resident: int, target: Target) -> int:
+    """The shared memory that keeps an SM from taking more than its share of the blocks.
+
+    Under PDL, blocks go to the SMs that the kernel before has left. If `resident` of them fit on
+    each, those SMs fill up while others stay idle, which can double the time.
+    """
+    per_sm = ceil_div(blocks, target.compute_units)
+    if not target.has_pdl or not 0 < per_sm < resident:
+        return 0
+    return target.shared_room(per_sm + 1) + _SHARED_GRANULE
 
 
 def random_values(tensor: Tensor, scale: float = 1) -> NDArray[Any]:

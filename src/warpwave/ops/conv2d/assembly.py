@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from warpwave.core import Kernel, Launch, Plan, Pointer, Scalar, Target, ceil_div, choice
+from warpwave.core import Cost, Kernel, Launch, Plan, Pointer, Scalar, Target, ceil_div, choice
 from warpwave.ops.common import gcn
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.layouts import Matrix
@@ -44,9 +44,9 @@ class Assembly(Family):
     def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
         return matrix.col_stride == 1 and 0 <= matrix.row_stride < _MAX_PITCH
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
-        compiled = Pipelined.of(problem, 128, 128, 8, 8, 8).gemm_time(problem, target)
-        return gcn.UNTIMED * compiled * (10, 1.2, 1)[self.rung]
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+        compiled = Pipelined.of(problem, 128, 128, 8, 8, 8).gemm_cost(problem, target).microseconds
+        return Cost.unfitted(gcn.UNTIMED * compiled * (10, 1.2, 1)[self.rung])
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         name, _, filters = RUNGS[self.rung]

@@ -2,13 +2,14 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
-from warpwave.core import Plan, Target, Tensor, Tensors, Variant, round_up
-from warpwave.ops.common.axes import Access, Operand, access
-from warpwave.ops.common.repack import repack
-from warpwave.ops.common.streaming import passes_us
-from warpwave.ops.conv2d.operands import Operands
+from warpwave.core import Cost, Plan, Target, Tensor, Tensors, Variant, round_up
+from warpwave.ops.common.axes import Access, Operand
+from warpwave.ops.conv2d import costs, pack
+from warpwave.ops.conv2d.operands import Operands, channel_access
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem, in_layout
 from warpwave.ops.gemm.layouts import VECTOR, as_matrix
 from warpwave.ops.gemm.problem import NARROW_TYPES
@@ -18,47 +19,63 @@ from warpwave.ops.transpose.variants import strided_copy
 class ChannelsLast(Variant[Conv2dProblem]):
     """Operands in another layout are copied to channels-last and back."""
 
+    # Whether the kernel can write a dense NCHW result itself.
+    stores_planes: ClassVar[bool] = False
+
     @classmethod
     def serves(cls, problem: Conv2dProblem) -> bool:
-        return problem.dtype in NARROW_TYPES
+        return problem.dtype in NARROW_TYPES and pack.fits(problem)
 
     @abstractmethod
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
-        """Channels lie in whole vectors and filters are dense. `result` has a row for a pixel."""
+        """Channels lie in whole vectors and filters are dense. `result` has a row for a pixel.
+
+        Where the family `stores_planes`, its columns may lie a plane apart.
+        """
 
     @abstractmethod
-    def convolve_time(self, problem: Conv2dProblem, target: Target) -> float: ...
+    def convolve_cost(self, problem: Conv2dProblem, target: Target) -> Cost: ...
 
     @abstractmethod
     def reaches(self, x: Tensor, problem: Conv2dProblem) -> bool:
         """Whether the kernel can address an image with these strides."""
 
-    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
-        time = self.convolve_time(problem, target)
-        if problem.layout != "nhwc" or problem.group_channels % VECTOR:
-            time += passes_us(2, 2 * padded_elements(problem), 256, target)
-        if problem.layout != "nhwc":
-            time += passes_us(2, 2 * problem.M * problem.filters, 256, target)
-        return time
+    def costs(self, problem: Conv2dProblem, target: Target) -> Sequence[Cost]:
+        launches, is_last = [self.convolve_cost(problem, target)], problem.layout == "nhwc"
+        if not is_last or problem.group_channels % VECTOR:
+            launches.insert(0, pack.cost(problem, target))
+        if not (is_last or self.stores_planes):
+            traffic = costs.memory_us(4 * problem.M * problem.filters, target)
+            launches.append(Cost("conv_to_planes", {"start": 2, "memory": traffic}))
+        return launches
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
-        given, before, after = Operands.of(problem, tensors), Plan(()), Plan(())
-        x, weight, out = given.x, given.weight, given.out
+        given = Operands.of(problem, tensors)
+        x, weight, out, after = given.x.tensor, given.weight.tensor, given.out, Plan(())
         is_whole = problem.group_channels % VECTOR == 0
-        if not (is_whole and _has_vectors(x.tensor) and self.reaches(x.tensor, problem)):
-            before, x = _in_vectors(x, problem.groups, target)
-        rows = in_layout(weight.tensor.shape, problem.dtype, True).broadcast_to(weight.tensor.shape)
-        if not is_whole or weight.tensor != rows:
-            copy, weight = _in_vectors(weight, 1, target)
-            before += copy
+        has_vectors = is_whole and channel_access(x, VECTOR) == Access.ALIGNED
+        before, packed = pack.packed(
+            given,
+            target,
+            copies_x=not (has_vectors and self.reaches(x, problem)),
+            copies_weight=not (is_whole and weight == _dense(weight, True)),
+        )
         result = as_matrix(out.tensor.permuted(CHANNELS_LAST))
         if result is None or result.strides[1] != 1:
-            out = Operand("packed_out", in_layout(out.tensor.shape, problem.dtype, True))
-            after = out.as_scratch + strided_copy(out, given.out, target)
             result = Tensor.dense((problem.M, problem.filters), problem.dtype)
+            plane = math.prod(problem.out_sides)
+            is_planar = plane > 1 and out.tensor.strides == _dense(out.tensor, False).strides
+            if self.stores_planes and is_planar:
+                result = replace(result, strides=(1, plane))
+            else:
+                out = Operand("packed_out", in_layout(out.tensor.shape, problem.dtype, True))
+                after = out.as_scratch + strided_copy(out, given.out, target)
         out = Operand(out.name, replace(out.tensor, strides=(0, 1, 0, result.strides[0])))
-        operands = replace(given, x=x, weight=weight, out=out)
-        return before + self.convolve(operands, result, target) + after
+        return before + self.convolve(replace(packed, out=out), result, target) + after
+
+
+def _dense(like: Tensor, channels_last: bool) -> Tensor:
+    return in_layout(like.shape, like.dtype, channels_last).broadcast_to(like.shape)
 
 
 def padded_sides(problem: Conv2dProblem) -> tuple[int, ...]:
@@ -72,25 +89,3 @@ def padded_sides(problem: Conv2dProblem) -> tuple[int, ...]:
 def padded_elements(problem: Conv2dProblem) -> int:
     channels = problem.groups * round_up(problem.group_channels, VECTOR)
     return channels * math.prod(padded_sides(problem))
-
-
-def _has_vectors(x: Tensor) -> bool:
-    image, channel, *pixel = x.strides
-    return access(x, VECTOR, channel, (image, *pixel)) == Access.ALIGNED
-
-
-def _in_vectors(operand: Operand, groups: int, target: Target) -> tuple[Plan, Operand]:
-    """A channels-last copy, in which zeros fill each group's channels up to whole vectors."""
-    (items, channels, height, width), (item, step, *pixel) = (
-        operand.tensor.shape,
-        operand.tensor.strides,
-    )
-    own, padded = channels // groups, round_up(channels // groups, VECTOR)
-    stored = in_layout((items, groups * padded, height, width), operand.tensor.dtype, True)
-    copy = Operand(f"packed_{operand.name}", stored)
-    if own == padded:
-        return copy.as_scratch + strided_copy(operand, copy, target), copy
-    outer = (items, height, width, groups)
-    source = replace(operand.tensor, shape=(*outer, own), strides=(item, *pixel, own * step, step))
-    destination = Tensor.dense((*outer, padded), stored.dtype)
-    return copy.as_scratch + repack((operand.name, source), (copy.name, destination), target), copy

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from warpwave.core import Int32, Plan, Target, Tensor, choice, round_up
+from warpwave.core import Cost, Int32, Plan, Target, Tensor, ceil_div, choice, round_up
+from warpwave.core.hardware import hardware_of
 from warpwave.core.problem import Pair
 from warpwave.ops.common.axes import Access, access
-from warpwave.ops.common.streaming import launched
+from warpwave.ops.common.streaming import launched, spreading_bytes
+from warpwave.ops.conv2d import costs
 from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements, padded_sides
+from warpwave.ops.conv2d.im2col import Im2col
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.gemm.layouts import VECTOR
@@ -18,6 +21,8 @@ from warpwave.ops.gemm.sm80.mma import MmaTiled
 
 # What an `Origin` of mma.cu holds.
 _MAX_WINDOW, _MAX_ELEMENTS = 15, 2**31 * VECTOR
+# With fewer, most of a k-tile of wgmma.cu is padding.
+_FEW_CHANNELS = 32
 
 
 class _WideWarps(MmaTiled):
@@ -45,7 +50,13 @@ class MmaImplicit(ChannelsLast):
 
     @classmethod
     def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        # Where wgmma is faster, more would only lengthen the search.
+        has_wgmma = Im2col.runs_on(target)
+        if has_wgmma and Im2col.serves(problem) and problem.channels >= _FEW_CHANNELS:
+            return
         for m, n, stages, cached in itertools.product(*cls.space().values()):
+            if has_wgmma and (stages, cached) != (3, problem.taps > 1):
+                continue
             if n < 2 * max(problem.N, 64) and (problem.taps > 1 or not cached):
                 yield cls(m, n, stages, cached)
 
@@ -63,16 +74,42 @@ class MmaImplicit(ChannelsLast):
         axes = zip(padded_sides(problem), (image, *pixel), strict=True)
         return sum(side * abs(stride) for side, stride in axes) < _MAX_ELEMENTS
 
-    def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
-        return self._tiles.gemm_time(_padded_gemm(problem), target) * (1 - self.cached / 100)
+    def convolve_cost(self, problem: Conv2dProblem, target: Target) -> Cost:
+        gemm, tiles, hardware = _padded_gemm(problem), self._tiles, hardware_of(target)
+        blocks, k_tiles = tiles.blocks(gemm), ceil_div(gemm.K, tiles.block_k)
+        per_sm, area = ceil_div(blocks, target.compute_units), self.m * self.n
+        waves = ceil_div(per_sm, self._resident(target))
+        # Through L1, the taps of a row of the window share their pixels.
+        pixels = self.m / (Pair.of(problem.window).x if self.cached else 1)
+        serial = {
+            "start": costs.start_us(target),
+            "waves": waves * 2 * hardware.load_latency_us,
+            "stores": per_sm * area * 5e-5,
+        }
+        # Small tiles spend more of their time reading shared memory.
+        fmas = hardware.tensor_core_fmas / (0.75 + 24 / self.m + 24 / self.n)
+        limits = {
+            "compute": per_sm * area * k_tiles * tiles.block_k / fmas,
+            "latency": waves * k_tiles * hardware.load_latency_us / (self.stages - 1),
+            "issue": waves * k_tiles * 0.2,
+            "l2": costs.l2_us(blocks * (pixels + min(self.n, gemm.N)) * gemm.K, target),
+            "memory": costs.memory_us(costs.least_bytes(problem), target),
+        }
+        return Cost("conv_mma", serial, limits, f"{self.m}x{self.n}")
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
         problem, tiles = operands.problem, self._tiles
         starts = (result.strides[0], problem.N * (problem.groups > 1))
         arguments = (*operands.arguments, Int32(access(result, 2, 1, starts) == Access.ALIGNED))
         kernel = operands.kernel("mma.cu", THROUGH_L1=self.cached, **tiles.macros)
-        geometry = (tiles.blocks(problem.gemm), tiles.threads)
-        return launched(kernel, *geometry, target, *arguments, shared=tiles.shared_bytes)
+        blocks = tiles.blocks(problem.gemm)
+        shared = max(tiles.shared_bytes, spreading_bytes(blocks, self._resident(target), target))
+        return launched(kernel, blocks, tiles.threads, target, *arguments, shared=shared)
+
+    def _resident(self, target: Target) -> int:
+        area = self.m * self.n
+        by_registers = 4 if area <= 64 * 128 else 2 if area < 128 * 256 else 1
+        return min(target.blocks_with(self._tiles.shared_bytes), by_registers)
 
 
 def _padded_gemm(problem: Conv2dProblem) -> Gemm:

@@ -26,13 +26,27 @@ from warpwave.ops.conv2d import arguments
 from warpwave.ops.conv2d.assembly import Assembly
 from warpwave.ops.conv2d.baselines import NumPyConv2d, TorchConv2d, on_host
 from warpwave.ops.conv2d.cpu import Cpu
+from warpwave.ops.conv2d.depthwise import Depthwise
 from warpwave.ops.conv2d.mma import MmaImplicit
+from warpwave.ops.conv2d.patch import Patch
 from warpwave.ops.conv2d.portable import Direct, Implicit, Naive
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
-from warpwave.ops.conv2d.wgmma import WgmmaImplicit
+from warpwave.ops.conv2d.wgmma import WgmmaImplicit, WgmmaImplicitSplitK
+from warpwave.ops.conv2d.winograd import Winograd
 from warpwave.ops.gemm.op import GEMM_FAMILIES, GemmOp, GemmPolicy, GemmReference
 
-_FAMILIES = (WgmmaImplicit, MmaImplicit, Implicit, Cpu, Direct, Naive)
+_FAMILIES = (
+    WgmmaImplicit,
+    WgmmaImplicitSplitK,
+    MmaImplicit,
+    Patch,
+    Depthwise,
+    Winograd,
+    Implicit,
+    Cpu,
+    Direct,
+    Naive,
+)
 _POINTWISE: tuple[type[Variant[Any]], ...] = (*GEMM_FAMILIES, Assembly)
 # So that a place in a padded image, and a few strides past it, fit in 32 bits.
 _MAX_SIDE, _MAX_SETTING = 2**30, 2**20

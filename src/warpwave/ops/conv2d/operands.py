@@ -1,4 +1,4 @@
-"""A convolution's operands as conv.h describes them."""
+"""A convolution's operands as operands.h describes them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Self
 
 from warpwave.core import Arguments, Kernel, Plan, Pointer, Scalar, Target, Tensor, Tensors
 from warpwave.core.problem import Pair
-from warpwave.ops.common.axes import Operand
+from warpwave.ops.common.axes import Access, Operand, access
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.transpose.variants import strided_copy
@@ -43,10 +43,16 @@ class Operands:
         return plan, replace(self, weight=turned)
 
     def kernel(self, file: str, **macros: int | str) -> Kernel:
-        problem, result = self.problem, self.out.tensor.dtype
+        """One that includes conv.h, and so is compiled for this shape of filter."""
         for name in ("window", "stride", "dilation"):
-            pair = Pair.of(getattr(problem, name))
+            pair = Pair.of(getattr(self.problem, name))
             macros |= {f"{name.upper()}_Y": pair.y, f"{name.upper()}_X": pair.x}
+        channels, is_last = self.weight.tensor.shape[1], self.problem.layout == "nhwc"
+        return self.general_kernel(file, CHANNELS=channels, CHANNELS_LAST=is_last, **macros)
+
+    def general_kernel(self, file: str, **macros: int | str) -> Kernel:
+        """One that serves every size."""
+        problem, result = self.problem, self.out.tensor.dtype
         return Kernel.of(
             _FOLDER / file,
             f"conv_{Path(file).stem}",
@@ -55,22 +61,18 @@ class Operands:
             REAL="float64" if result == "float64" else "float32",
             RESIDUAL=problem.dtype,
             COMPLEX=False,
-            CHANNELS=self.weight.tensor.shape[1],
-            CHANNELS_LAST=problem.layout == "nhwc",
             **problem.gemm.epilogue.macros | macros,
         )
 
     @property
     def geometry(self) -> Scalar:
         p, sides = self.problem, self.problem.out_sides
-        strides = {
-            name: dict(zip(("item", "channel", "y", "x"), one.tensor.strides, strict=True))
-            for name, one in (("x", self.x), ("weight", self.weight), ("out", self.out))
-        }
         return packed_struct(
-            _FOLDER / "conv.h",
+            _FOLDER / "operands.h",
             "Conv",
-            **strides,
+            x=named_strides(self.x.tensor),
+            weight=named_strides(self.weight.tensor),
+            out=named_strides(self.out.tensor),
             bias_stride=self.bias_stride,
             images=p.images,
             height=p.height,
@@ -88,3 +90,14 @@ class Operands:
     def arguments(self) -> Arguments:
         """For CONV_PARAMETERS."""
         return self.x.pointer, self.weight.pointer, Pointer("bias"), self.out.pointer, self.geometry
+
+
+def channel_access(tensor: Tensor, vector: int, *starts: int) -> Access:
+    """For vectors of channels that start at any pixel, and at multiples of `starts` channels."""
+    item, channel, *pixel = tensor.strides
+    return access(tensor, vector, channel, (item, *pixel, *starts))
+
+
+def named_strides(tensor: Tensor) -> dict[str, int]:
+    """Its `ImageStrides`."""
+    return dict(zip(("item", "channel", "y", "x"), tensor.strides, strict=True))

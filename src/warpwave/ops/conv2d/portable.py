@@ -1,30 +1,50 @@
 """The families of `conv2d` that run on every device."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
-from warpwave.core import Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
+from warpwave.core import Cost, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.core.problem import Pair
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.axes import Access, access
 from warpwave.ops.common.streaming import MAX_BLOCKS, launched
+from warpwave.ops.conv2d import costs
+from warpwave.ops.conv2d.depthwise import Depthwise
 from warpwave.ops.conv2d.operands import Operands
+from warpwave.ops.conv2d.patch import SMALLEST_PATCH, Patch
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem
+from warpwave.ops.gemm.problem import NARROW_TYPES
 
-# For estimates: the instructions of one thread that a compute unit gets through in a microsecond.
-_GPU_RATE = 200_000
+# The instructions of one thread that a CPU's core gets through in a microsecond.
 _CPU_RATE = 8_000
+_TURNING = Cost("conv_turn_weights", {"start": 2})
 
 
-def _microseconds(instructions: float, blocks: int, target: Target) -> float:
-    """For so many in each block."""
-    rate = _CPU_RATE if target.is_cpu else _GPU_RATE
-    return (
-        hardware_of(target).launch_us + ceil_div(blocks, target.compute_units) * instructions / rate
-    )
+class _Effort(NamedTuple):
+    blocks: int
+    instructions: float  # of all the threads of a block
+    trips: float  # to memory, one after the other
+    resident: int  # blocks on an SM
+
+    def cost(self, model: str, tile: str, problem: Conv2dProblem, target: Target) -> Cost:
+        hardware, per_unit = hardware_of(target), ceil_div(self.blocks, target.compute_units)
+        if target.is_cpu:
+            return Cost.unfitted(hardware.launch_us + per_unit * self.instructions / _CPU_RATE)
+        waves, one_block = ceil_div(per_unit, self.resident), self.instructions / 32
+        serial = {
+            "start": costs.start_us(target),
+            "thread": one_block / costs.WARP_INSTRUCTIONS / 4,
+        }
+        limits = {
+            "compute": per_unit * one_block / costs.WARP_INSTRUCTIONS,
+            "latency": waves * self.trips * hardware.load_latency_us,
+            "memory": costs.memory_us(costs.least_bytes(problem), target),
+        }
+        return Cost(model + "_planar" * (problem.layout != "nhwc"), serial, limits, tile)
 
 
 def _access(tensor: Tensor, vector: int, axis: int = 1) -> Access:
@@ -40,8 +60,10 @@ class Naive(Variant[Conv2dProblem]):
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         return self._blocks(problem) <= MAX_BLOCKS
 
-    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
-        return _microseconds(self.threads * (200 + 40 * problem.K), self._blocks(problem), target)
+    def costs(self, problem: Conv2dProblem, target: Target) -> Sequence[Cost]:
+        instructions = self.threads * (200 + 40 * problem.K)
+        effort = _Effort(self._blocks(problem), instructions, 1 + problem.K / 2, 32)
+        return [effort.cost("conv_naive", "", problem, target)]
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         operands = Operands.of(problem, tensors)
@@ -62,6 +84,16 @@ class Direct(Variant[Conv2dProblem]):
     pixels: int = choice(1, 2, 4, 7, 8)
     filters: int = choice(1, 2, 4, 8)
 
+    @classmethod
+    def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        if target.api != "cuda":
+            return super().candidates(problem, target)
+        # There `patch` and `depthwise` are faster, unless a group is tiny or a window huge.
+        if Depthwise.serves(problem) and Depthwise(1, 1, 1).fits(problem, target):
+            return []
+        is_tiny = min(problem.N, problem.group_channels) <= 4
+        return super().candidates(problem, target) if is_tiny else []
+
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         is_depthwise = problem.groups == problem.channels == problem.filters
         has_vectors = (
@@ -77,7 +109,7 @@ class Direct(Variant[Conv2dProblem]):
             and self.threads <= target.max_threads
         )
 
-    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
+    def costs(self, problem: Conv2dProblem, target: Target) -> Sequence[Cost]:
         window = Pair.of(problem.window)
         loads = min(self._span(problem), self.pixels * window.x) + window.x
         # Where neighbouring threads read far apart, each load is several.
@@ -87,7 +119,11 @@ class Direct(Variant[Conv2dProblem]):
             150 + problem.group_channels * window.y * row + self.pixels * (8 + 2 * self.filters)
         )
         crowding = 1 + self.pixels * self.filters / 100
-        return _microseconds(self.threads * thread * crowding, self._blocks(problem), target)
+        trips = 1 + problem.group_channels * (window.y if problem.taps > 9 else 1)
+        effort = _Effort(self._blocks(problem), self.threads * thread * crowding, trips, 8)
+        turns = self.filters > 1 and problem.taps > 1 and not target.is_cpu
+        tile = f"{self.pixels}x{self.filters}"
+        return [_TURNING] * turns + [effort.cost("conv_direct", tile, problem, target)]
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         operands, plan = Operands.of(problem, tensors), Plan(())
@@ -124,6 +160,15 @@ class Implicit(Variant[Conv2dProblem]):
     m: int = choice(64, 128)
     n: int = choice(64, 128)
 
+    @classmethod
+    def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        # On NVIDIA, `patch` has the narrow tiles and the tensor cores.
+        has_tensor_cores = problem.dtype in NARROW_TYPES and target.has_tensor_cores
+        is_outdone = target.api == "cuda" and (has_tensor_cores or problem.N <= 32)
+        if is_outdone and Patch.serves(problem) and SMALLEST_PATCH.fits(problem, target):
+            return []
+        return super().candidates(problem, target)
+
     @property
     def threads(self) -> int:
         return 256 if self.m == self.n == 128 else 128
@@ -132,10 +177,14 @@ class Implicit(Variant[Conv2dProblem]):
         in_grid = self._blocks(problem) <= MAX_BLOCKS
         return problem.K > 0 and in_grid and self.threads <= target.max_threads
 
-    def estimate(self, problem: Conv2dProblem, target: Target) -> float:
+    def costs(self, problem: Conv2dProblem, target: Target) -> Sequence[Cost]:
         loading = (self.m + self.n) * (12 + 24 / self._vector(problem))
         terms = round_up(problem.K, self.block_k) + self.block_k
-        return _microseconds(terms * (self.m * self.n + loading), self._blocks(problem), target)
+        instructions, resident = terms * (self.m * self.n + loading), 512 // self.threads
+        effort = _Effort(self._blocks(problem), instructions, terms / self.block_k, resident)
+        turns = problem.layout != "nhwc" and not target.is_cpu
+        tile = f"{self.m}x{self.n}"
+        return [_TURNING] * turns + [effort.cost("conv_implicit", tile, problem, target)]
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
         # Neighbouring threads load neighbouring channels, or else neighbouring filters.

@@ -1,58 +1,43 @@
-"""The family of `conv2d` for sm_90a, whose TMA gathers the windows in im2col mode."""
+"""The families of `conv2d` for sm_90a, which are those of the GEMM with other loads."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import ClassVar, Self
 
-from warpwave.core import Im2colMap, Plan, Target, Tensor, TensorMap, choice, round_up
-from warpwave.core.problem import MAX_SIZE, Pair
-from warpwave.ops.common.structs import packed_struct
-from warpwave.ops.conv2d.channels_last import ChannelsLast, padded_elements
+from warpwave.core import Cost, Plan, Target, Tensor, ceil_div, choice
+from warpwave.ops.conv2d import costs
+from warpwave.ops.conv2d.digits import even_part
+from warpwave.ops.conv2d.im2col import (
+    Im2col,
+    filter_map,
+    gemm_operands,
+    im2col_params,
+    image_map,
+    padded_gemm,
+)
 from warpwave.ops.conv2d.operands import Operands
 from warpwave.ops.conv2d.problem import Conv2dProblem
-from warpwave.ops.gemm.layouts import VECTOR, Matrix
-from warpwave.ops.gemm.operands import Operands as GemmOperands
-from warpwave.ops.gemm.problem import Gemm
-from warpwave.ops.gemm.sm90.family import BLOCK_K
+from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
+from warpwave.ops.gemm.sm90.family import BLOCK_K, MAX_CLUSTER
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
-
-_SOURCE = Path(__file__).with_suffix(".cu")
-# The limits of a TMA descriptor: on a stride of windows, on a corner, and on a stride in elements.
-_MAX_STRIDE, _MAX_CORNER, _MAX_ELEMENTS = 8, 127, 2**39
+from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 
 
 @dataclass(frozen=True)
-class WgmmaImplicit(ChannelsLast):
+class WgmmaImplicit(Im2col):
     """The tiles and clusters of `WgmmaPersistent`."""
 
     family: ClassVar[str] = "wgmma_implicit"
 
     m: int = choice(64, 128)
-    n: int = choice(32, 64, 96, 128, 192, 256)
+    n: int = choice(32, 64, 96, 128, 160, 192, 256)
     cluster_m: int = choice(1, 2, 4)
     cluster_n: int = choice(1, 2, 4)
     ctas_per_sm: int = choice(1, 2)
 
     @classmethod
-    def runs_on(cls, target: Target) -> bool:
-        return WgmmaPersistent.runs_on(target)
-
-    @classmethod
-    def serves(cls, problem: Conv2dProblem) -> bool:
-        return (
-            super().serves(problem)
-            and problem.groups == 1
-            and max(Pair.of(problem.stride)) <= _MAX_STRIDE
-            and max(*problem.margin, *problem.reach) < _MAX_CORNER
-            and problem.height * problem.width > 0
-            and padded_elements(problem) < _MAX_ELEMENTS
-            and problem.taps * round_up(problem.channels, BLOCK_K) <= MAX_SIZE
-        )
-
-    @classmethod
     def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
-        for tiles in WgmmaPersistent.candidates(_padded_gemm(problem), target):
+        for tiles in WgmmaPersistent.candidates(padded_gemm(problem), target):
             if tiles.n in cls.space()["n"]:
                 yield cls(tiles.m, tiles.n, tiles.cluster_m, tiles.cluster_n, tiles.ctas_per_sm)
 
@@ -63,62 +48,121 @@ class WgmmaImplicit(ChannelsLast):
         )
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
-        return self._tiles.fits(_padded_gemm(problem), target)
+        return self._tiles.fits(padded_gemm(problem), target)
 
-    def reaches(self, x: Tensor, problem: Conv2dProblem) -> bool:
-        axes = zip(x.shape, x.strides, strict=True)
-        return all(size == 1 or 0 < stride < _MAX_ELEMENTS for size, stride in axes)
-
-    def convolve_time(self, problem: Conv2dProblem, target: Target) -> float:
-        return self._tiles.gemm_time(_padded_gemm(problem), target)
+    def convolve_cost(self, problem: Conv2dProblem, target: Target) -> Cost:
+        work = self._tiles.work(padded_gemm(problem), target)
+        tiles, area = work.tiles_m * work.tiles_n, self.m * self.n
+        waves = ceil_div(tiles, clusters_at_once(work.cluster, 1, target))
+        k_tiles = waves * work.k_tiles
+        serial = {
+            "start": 1.1,
+            "alone": 0.55 * (work.resident == 1),
+            "cluster": 0.36 * (work.cluster > 1),
+            "stores": 5.2e-5 * area,
+            "later_tiles": 0.26 * (waves - 1),
+            "later_stores": 2.1e-5 * area * (waves - 1),
+        }
+        limits = {
+            "compute": k_tiles * 1.57e-5 * area,
+            "loads": k_tiles * 4.9e-4 * (work.rows + work.columns),
+            "windows": k_tiles * 1e-3 * work.rows / self.cluster_n,
+            "latency": k_tiles * 0.77 / work.stages,
+            # The clocks drop when all SMs work.
+            "power": 2 * tiles * work.cluster * area * problem.K / 1.15e9,
+            **_traffic(work, problem, k_tiles, target),
+        }
+        return Cost("conv_wgmma", serial, limits, f"{self.m}x{self.n}")
 
     def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
-        problem, gemm, tiles = operands.problem, _padded_gemm(operands.problem), self._tiles
-        a, b = (Matrix(one.name, gemm.dtype, gemm.K, 1) for one in (operands.x, operands.weight))
-        out = Matrix.of(operands.out.name, result)
-        work = tiles.work(gemm, target)
+        matrices = gemm_operands(operands, result)
+        work = self._tiles.work(matrices.problem, target)
         maps = (
-            _image_map(operands, work.rows // self.cluster_n),
-            _filter_map(operands, work.columns // self.cluster_m),
+            image_map(operands, work.rows // self.cluster_n),
+            filter_map(operands, work.columns // self.cluster_m),
         )
-        (height, width), (top, left) = problem.out_sides, problem.margin
-        image = packed_struct(
-            _SOURCE, "Im2colParams", out_height=height, out_width=width, top=top, left=left
+        kernel = operands.general_kernel("wgmma.cu", BLOCK_M=self.m, BLOCK_N=self.n)
+        return self._tiles.launch(kernel, matrices, maps, target, im2col_params(operands.problem))
+
+
+@dataclass(frozen=True)
+class WgmmaImplicitSplitK(Im2col):
+    """The tiles and clusters of `WgmmaSplitK`."""
+
+    family: ClassVar[str] = "wgmma_implicit_splitk"
+    stores_planes: ClassVar[bool] = True
+
+    m: int = choice(16, 32, 64, 96, 128, 192, 256)
+    n: int = choice(*range(8, 129, 8))
+    split_k: int = choice(*range(1, MAX_CLUSTER + 1))
+    ctas_per_sm: int = choice(1, 2)
+
+    @classmethod
+    def candidates(cls, problem: Conv2dProblem, target: Target) -> Iterable[Self]:
+        widths = {even_part(ceil_div(problem.N, 8), most) * 8 for most in (4, 8, 16)}
+        for m in cls.space()["m"]:
+            for n in sorted(widths) if m < 2 * max(problem.M, 16) else ():
+                tiles = ceil_div(problem.M, m) * ceil_div(problem.N, n)
+                for split_k in cls.space()["split_k"]:
+                    if split_k == 1 or tiles <= clusters_at_once(split_k, 2, target):
+                        yield from (cls(m, n, split_k, ctas) for ctas in (1, 2))
+
+    @property
+    def _tiles(self) -> WgmmaSplitK:
+        return WgmmaSplitK(self.m, self.n, self.split_k, self.ctas_per_sm, 0, 8)
+
+    def fits(self, problem: Conv2dProblem, target: Target) -> bool:
+        return self._tiles.fits(padded_gemm(problem), target)
+
+    def convolve_cost(self, problem: Conv2dProblem, target: Target) -> Cost:
+        work = self._tiles.work(padded_gemm(problem), target)
+        tiles, area = work.tiles_m * work.tiles_n, work.mma_m * work.mma_n
+        at_once = clusters_at_once(work.cluster, work.resident, target)
+        waves, per_sm = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
+        k_tiles, reductions = per_sm * work.k_tiles, waves * (self.split_k > 1)
+        serial = {
+            "start": 1.35,
+            "crowded": 0.22 * (per_sm >= work.resident),
+            "later_waves": 0.5 * (waves - 1),
+            "stores": 5e-5 * area * waves,
+            "planes": 1e-4 * per_sm * area / self.split_k * (problem.layout != "nhwc"),
+            "reduction": 0.2 * reductions,
+            "reduced": 1.5e-4 * area * reductions,
+            "reduces_in_stages": 0.42 * work.reduces_in_stages * waves,
+        }
+        limits = {
+            "compute": k_tiles * 7.9e-6 * work.mma_m * (work.mma_n + max(work.mma_n, 64)),
+            "loads": k_tiles * 5.3e-4 * (work.rows + work.columns),
+            "windows": k_tiles * 1e-3 * work.rows,
+            "latency": waves * work.k_tiles * 0.77 / max(work.stages, 2),
+            **_traffic(work, problem, k_tiles, target),
+        }
+        return Cost("conv_wgmma_splitk", serial, limits, f"{self.m}x{work.mma_m}")
+
+    def convolve(self, operands: Operands, result: Tensor, target: Target) -> Plan:
+        matrices = gemm_operands(operands, result)
+        work = self._tiles.work(matrices.problem, target)
+        kernel = operands.general_kernel(
+            "wgmma_splitk.cu",
+            BLOCK_M=self.m,
+            WARPGROUPS=work.mma_m // 64,
+            PLANAR=result.strides[1] != 1,
         )
-        kernel = operands.kernel(_SOURCE.name, BLOCK_M=self.m, BLOCK_N=self.n)
-        matrices = GemmOperands(gemm, (), a, b, out, bias_stride=operands.bias_stride)
-        return tiles.launch(kernel, matrices, maps, target, image)
+        # The GEMM's own launch, whose first two arguments are the tensor maps.
+        (launch,) = self._tiles.gemm_plan(matrices.problem, matrices, target).launches
+        maps = image_map(operands, work.rows), filter_map(operands, work.columns)
+        arguments = (*maps, *launch.arguments[2:], im2col_params(operands.problem))
+        return Plan((replace(launch, kernel=kernel, arguments=arguments),))
 
 
-def _padded_gemm(problem: Conv2dProblem) -> Gemm:
-    return replace(problem.gemm, K=problem.taps * round_up(problem.channels, BLOCK_K))
-
-
-def _filter_map(operands: Operands, filters: int) -> TensorMap:
-    """The taps have an axis of their own, so that zeros follow the last channel of each."""
-    problem, channels = operands.problem, operands.weight.tensor.shape[1]
-    return TensorMap(
-        operands.weight.name,
-        problem.dtype,
-        shape=(problem.taps, problem.N, channels),
-        strides=(channels, problem.taps * channels),
-        box=(1, filters, BLOCK_K),
-    )
-
-
-def _image_map(operands: Operands, pixels: int) -> Im2colMap:
-    problem, x = operands.problem, operands.x.tensor
-    (images, channels, height, width), (image, _, row, pixel) = x.shape, x.strides
-    far_margin = problem.margin
-    if problem.padding == "same":
-        far_margin = Pair(*(reach // 2 for reach in problem.reach))
-    return Im2colMap(
-        operands.x.name,
-        problem.dtype,
-        shape=(images, height, width, channels),
-        strides=(image or VECTOR, row or VECTOR, pixel or VECTOR),
-        box=(pixels, BLOCK_K),
-        first=(-problem.margin.y, -problem.margin.x),
-        last=(far_margin.y + 1 - problem.reach.y, far_margin.x + 1 - problem.reach.x),
-        steps=Pair.of(problem.stride),
-    )
+def _traffic(work: Work, problem: Conv2dProblem, k_tiles: int, target: Target) -> dict[str, float]:
+    """`k_tiles` are those of one SM."""
+    rows = problem.M * work.tiles_n + problem.N * work.tiles_m
+    is_ragged = problem.channels % BLOCK_K > 0
+    return {
+        "issue": k_tiles * 0.068,
+        # A row that straddles cache lines takes TMA longer.
+        "straddling": k_tiles * 5e-4 * (work.rows + work.columns) * is_ragged,
+        "l2": costs.l2_us(rows * problem.K, target),
+        "memory": costs.memory_us(costs.least_bytes(problem), target),
+    }

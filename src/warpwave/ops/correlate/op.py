@@ -92,6 +92,8 @@ class _Reference(WindowReference[CorrelateProblem]):
 
 class _Policy(WindowPolicy[CorrelateProblem]):
     vendors = (_SciPyCorrelate("numpy"), _SciPyCorrelate("cupy"), _TorchCorrelate())
+    minor_fields = ("mode",)
+    key_mode = "reflect"
 
     def ladder(
         self, problem: CorrelateProblem, target: Target

@@ -1,13 +1,14 @@
 """What the kernel families share: the copies around a GEMM, and the split-K reduction after it."""
 
+import functools
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from warpwave.core import (
+    Cost,
     Int32,
-    Launch,
     Plan,
     Pointer,
     Target,
@@ -19,10 +20,11 @@ from warpwave.core import (
 )
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.common.repack import repack
-from warpwave.ops.gemm.layouts import VECTOR, Matrix, as_matrix, one_stride
+from warpwave.ops.common.repack import repack, repack_cost
+from warpwave.ops.common.streaming import launched
+from warpwave.ops.gemm.layouts import VECTOR, Matrix, as_matrix, matrix_in_layout, one_stride
 from warpwave.ops.gemm.operands import BATCH_AXES, Operands
-from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES, Gemm
+from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES, Gemm, Operand
 
 # A B of fewer elements takes so little time that the next launch should start at once.
 SMALL_B = 2**23
@@ -49,7 +51,7 @@ class Family(Variant[Gemm]):
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan: ...
 
     @abstractmethod
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         """The estimate for `gemm_plan` alone."""
 
     @property
@@ -69,19 +71,15 @@ class Family(Variant[Gemm]):
         """Whether "a", "b", "residual" or "out" will do as it lies, without a dense copy."""
         return True
 
-    def estimate(self, problem: Gemm, target: Target) -> float:
-        time, hardware = self.gemm_time(problem, target), hardware_of(target)
+    def costs(self, problem: Gemm, target: Target) -> list[Cost]:
+        costs = [self.gemm_cost(problem, target)]
         for role, rows, operand in (("a", problem.M, problem.a), ("b", problem.N, problem.b)):
-            strides = (1, rows) if operand.layout == "columns" else (problem.K, 1)
-            matrix = Matrix(operand.name, operand.dtype, *strides)
-            if operand.layout != "rows" and not self.takes(role, matrix, problem):
-                rate = hardware.strided_copy_bytes * target.compute_units
+            if not self.takes(role, _typical_matrix(operand, rows, problem.K), problem):
                 copied = operand.nbytes(problem.batch * rows * problem.K)
-                time += hardware.dependent_launch_us + copied / rate
+                costs.append(repack_cost(copied, operand.layout == "columns", target))
         if not self.applies_epilogue(problem):
-            rate = hardware.reduction_bytes * target.compute_units
-            time += hardware.dependent_launch_us + 2 * self.partial_bytes(problem) / rate
-        return time
+            costs.append(reduction_cost(self.partial_bytes(problem), self.splits, target))
+        return costs
 
     def partial_bytes(self, problem: Gemm) -> int:
         return self.splits * problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
@@ -126,14 +124,15 @@ class Family(Variant[Gemm]):
             split_k=self.splits,
             split_size=round_up(ceil_div(problem.K, self.splits), SPLIT_K_ALIGNMENT),
         )
-        reduction = Launch(
-            operands.kernel("portable/splitk_reduce.cl", THREADS=_REDUCE_THREADS),
-            ceil_div(partials.size // problem.rows_per_column, _REDUCE_THREADS),
-            _REDUCE_THREADS,
-            (Pointer("partials"), Int32(self.splits), *operands.arguments),
-        )
-        scratch = (("partials", self.partial_bytes(problem)),)
-        return self.gemm_plan(bare.problem, bare, target) + Plan((reduction,), scratch)
+        # Many parts need a thread's registers for themselves.
+        items = 4 if self.splits <= 8 else 1
+        kernel = operands.kernel("portable/splitk_reduce.cl", THREADS=_REDUCE_THREADS, ITEMS=items)
+        threads = problem.batch * ceil_div(problem.M, items) * problem.out_columns
+        blocks = ceil_div(threads, _REDUCE_THREADS)
+        arguments = (Pointer("partials"), Int32(self.splits), *operands.arguments)
+        reduction = launched(kernel, blocks, _REDUCE_THREADS, target, *arguments)
+        scratch = _scratch("partials", Tensor.dense((self.splits, *partials.shape), partials.dtype))
+        return scratch + self.gemm_plan(bare.problem, bare, target) + reduction
 
 
 @dataclass(frozen=True)
@@ -163,6 +162,21 @@ class TensorCoreFamily(NarrowFamily):
             return super().takes(role, matrix, problem)
         is_forward = matrix.row_stride >= problem.K and min(matrix.items, default=0) >= 0
         return matrix.aligned and is_forward and problem.K % VECTOR == 0
+
+
+def reduction_cost(partial_bytes: int, parts: int, target: Target) -> Cost:
+    """Of the kernel that adds up split-K's partial accumulators."""
+    hardware = hardware_of(target)
+    traffic = 2 * partial_bytes / (hardware.reduction_bytes * target.compute_units)
+    if target.is_cpu:
+        return Cost.unfitted(hardware.dependent_launch_us + traffic)
+    serial = {"start": 1.3, "parts": 0.02 * parts, "traffic": traffic / 2}
+    return Cost("splitk_reduce", serial)
+
+
+@functools.lru_cache(maxsize=16)
+def _typical_matrix(operand: Operand, rows: int, columns: int) -> Matrix:
+    return Matrix.of(operand.name, matrix_in_layout(rows, columns, operand.dtype, operand.layout))
 
 
 def _merged(view: Tensor, items: tuple[int, ...]) -> Tensor | None:

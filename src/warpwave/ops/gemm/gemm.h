@@ -11,6 +11,7 @@ typedef struct {
   Strides a, b;
   ww_i64 split_stride;  // from the partial accumulators of one part of K to those of the next
   int M, N, K, split_size, split_k, batch[3];
+  int triggers_late;
 } Shape;
 
 #define GEMM_PARAMETERS \
@@ -47,6 +48,16 @@ WW_FUNCTION void move_to_job(Gemm *p, Shape s, EpilogueLayout layout, ww_u32 job
   Gemm p = {a, b, shape.a.row, shape.a.col, shape.b.row, shape.b.col, \
             shape.M, shape.N, shape.K, first_epilogue};               \
   move_to_job(&p, shape, layout, job)
+
+// For a kernel that is launched with PDL, before it touches global memory.
+WW_FUNCTION void begin_mainloop(Shape s) {
+  pdl_wait();
+  if (!s.triggers_late) pdl_launch_dependents();
+}
+
+WW_FUNCTION void end_mainloop(Shape s) {
+  if (s.triggers_late) pdl_launch_dependents();
+}
 
 // Where a thread works, in the kernels that give each result a thread of its own.
 typedef struct { ww_i64 job; int major, minor; } Element;

@@ -80,6 +80,12 @@ def as_matrix(tensor: Tensor) -> Tensor | None:
     return Tensor((rows, columns), strides, tensor.dtype, tensor.misalignment)
 
 
+def matrix_in_layout(rows: int, columns: int, dtype: str, layout: str) -> Tensor:
+    """One for which `layout_of` gives that name."""
+    strides = {"columns": (1, rows), "strided": (2 * columns, 2)}.get(layout, (columns, 1))
+    return Tensor((rows, columns), strides, dtype, itemsize(dtype) * (layout == "unaligned"))
+
+
 def layout_of(tensor: Tensor) -> str:
     """One of "rows" (contiguous, and starting where those of a fresh array would), "unaligned"
     (contiguous rows that do not), "columns" (a transposed view) and "strided".

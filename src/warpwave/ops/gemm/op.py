@@ -26,21 +26,33 @@ from warpwave.ops.gemm.amd import matrix_cores
 from warpwave.ops.gemm.cpu import packed, unpacked
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.operands import Operands
-from warpwave.ops.gemm.portable import pipelined, simple
+from warpwave.ops.gemm.portable import pipelined, simple, skinny
 from warpwave.ops.gemm.portable.pipelined import Pipelined
 from warpwave.ops.gemm.portable.simple import Naive, Shared, Tiled
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm, GemmBased
-from warpwave.ops.gemm.sm80 import mma, mma_double
-from warpwave.ops.gemm.sm90.default_tiles import best_default
+from warpwave.ops.gemm.sm80 import mma, mma_double, mma_unaligned
+from warpwave.ops.gemm.sm90 import default_tiles
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
+from warpwave.ops.gemm.sm90.wgmma_persistent_splitk import WgmmaPersistentSplitK
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 
 P = TypeVar("P", bound=GemmBased)
 
-_MODULES = (mma, mma_double, matrix_cores, unpacked, packed, pipelined, simple)
+_MODULES = (
+    mma,
+    mma_unaligned,
+    mma_double,
+    matrix_cores,
+    unpacked,
+    packed,
+    pipelined,
+    skinny,
+    simple,
+)
 GEMM_FAMILIES: tuple[type[Family], ...] = (
     WgmmaSplitK,
     WgmmaPersistent,
+    WgmmaPersistentSplitK,
     *(family for module in _MODULES for family in module.FAMILIES),
 )
 # An error in a gate is multiplied by its up, and the reverse. Samples of both stay below this.
@@ -98,7 +110,8 @@ class GemmPolicy(TuningPolicy[P]):
     def default(self, problem: P, target: Target) -> Variant[Any]:
         is_hopper = WgmmaSplitK.runs_on(target) and WgmmaSplitK in self.families_for(problem)
         seen = self.kernel_problem(problem)
-        default = best_default(seen, target) if is_hopper and WgmmaSplitK.serves(seen) else None
+        choose = default_tiles.best_for_any_m if self.length_field else default_tiles.best
+        default = choose(seen, target) if is_hopper and WgmmaSplitK.serves(seen) else None
         return default or super().default(problem, target)
 
     def ladder(self, problem: P, target: Target) -> Sequence[tuple[str, Variant[Any]]]:

@@ -26,6 +26,7 @@ class Operands:
     bias_stride: int = 0
     split_k: int = 1  # the accumulators of each part of K follow those of the one before
     split_size: int = 0  # the columns of K in a part
+    triggers_late: bool = False  # whether the next launch must wait for the end of the mainloop
 
     @property
     def jobs(self) -> int:
@@ -83,6 +84,7 @@ class Operands:
             split_size=self.split_size or problem.K,
             split_k=self.split_k,
             batch=_padded(self.items, 1),
+            triggers_late=self.triggers_late,
         )
         return self.a.pointer, self.b.pointer, shape, *self.epilogue_arguments
 

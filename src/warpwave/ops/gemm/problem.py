@@ -20,6 +20,7 @@ class Operand:
     layout: str = "rows"  # as `layout_of` names it: "rows" is K-major, and "columns" MN-major
     is_conjugate: bool = False
     scale_block: tuple[int, int] | None = None  # the rows and columns that share one scale
+    is_warm: bool = False  # whether a call is likely to find it in the L2 cache
 
     @property
     def bits(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -18,17 +19,21 @@ from warpwave.core import (
     Variant,
     ceil_div,
 )
+from warpwave.core.cost import Cost
 from warpwave.core.dtypes import itemsize
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.axes import Operand, access, packed
 from warpwave.ops.common.stepping import ping_pong
 from warpwave.ops.common.streaming import launched, passes_us
+from warpwave.ops.stencil.cost_model import Work, passes_cost
 from warpwave.ops.stencil.window import CHUNK, MODES, Triple, Window
 from warpwave.ops.transpose.variants import strided_copy
 
 _FOLDER = Path(__file__).parent
-# For the cost model: the instructions that an H100's SM issues while it moves one byte.
-_INSTRUCTIONS_PER_BYTE = 9
+# For the estimates on a CPU: the FMAs of a core while it moves one byte, and how much longer the
+# kernels for GPUs take there.
+_FMAS_PER_BYTE = 9
+_CPU_HANDICAP = 10
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Step:
             access(t, vec_size, t.strides[2], t.strides[:2])
             for t in (self.x.tensor, self.out.tensor)
         )
-        is_whole = self.sides.x % vec_size == 0
+        is_whole = has_whole_rows(self.problem)
         return {"VEC_SIZE": vec_size, "WHOLE_ROWS": is_whole, "X_ACCESS": x, "OUT_ACCESS": out}
 
     def launch(self, file: str, tile: Triple, threads: int, target: Target, **macros: int) -> Plan:
@@ -135,11 +140,32 @@ class WindowVariant(Variant[Window]):
             plan += launched(kernel, 1, 32, target, dense.pointer, values, Int32(first))
         return plan, dense
 
-    def time(self, problem: Window, per_cell: float, threads: int, target: Target) -> float:
-        """The estimated microseconds, given the instructions per cell and step."""
-        nbytes, passes = 2 * itemsize(problem.dtype), ceil_div(problem.steps, self.steps_per_pass)
-        busy = per_cell * problem.steps / (_INSTRUCTIONS_PER_BYTE * nbytes)
-        return passes_us(math.hypot(passes, busy), nbytes * problem.cells, threads, target)
+
+class GpuVariant(WindowVariant):
+    """A CPU can run these families too, but `Cpu` is many times faster there."""
+
+    @abstractmethod
+    def work(self, problem: Window, target: Target) -> Work: ...
+
+    def costs(self, problem: Window, target: Target) -> Sequence[Cost]:
+        """One for all the passes, which are alike."""
+        passes = ceil_div(problem.steps, self.steps_per_pass)
+        cost = passes_cost(self.family, self.work(problem, target), passes, problem, target)
+        if target.is_cpu:
+            return [Cost.unfitted(cost.microseconds + _CPU_HANDICAP * cpu_us(problem, target))]
+        return [cost]
+
+
+def cpu_us(problem: Window, target: Target) -> float:
+    """The estimate for a CPU kernel that wastes nothing."""
+    nbytes = 2 * itemsize(problem.dtype)
+    passes = problem.steps * math.hypot(1, problem.taps / (_FMAS_PER_BYTE * nbytes))
+    return passes_us(passes, nbytes * problem.cells, 1, target)
+
+
+def has_whole_rows(problem: Window) -> bool:
+    """If so, every row of a dense grid is aligned for vectors."""
+    return problem.sides.x % vec_size_of(problem) == 0
 
 
 def vec_size_of(problem: Window) -> int:

@@ -12,7 +12,6 @@
 #define FORWARD_Z (FZ - 1 - RADIUS_Z)
 #define HALO_X (WW_CEIL_DIV(TIME_STEPS * RADIUS_X, VEC_SIZE) * VEC_SIZE)
 #define HALO_Y (TIME_STEPS * RADIUS_Y)
-#define RADIUS_VECTORS WW_CEIL_DIV(RADIUS_X, VEC_SIZE)  // on each side of a thread
 #define PITCH (THREADS_X + 2 * RADIUS_VECTORS)
 #define PLANE_VECTORS ((THREADS_Y * ROWS + 2 * RADIUS_Y) * PITCH)
 #define EACH_CELL(r, e) WW_UNROLLED(r, ROWS) WW_UNROLLED(e, VEC_SIZE)
@@ -85,7 +84,8 @@ WW_KERNEL(THREADS) void window_march(WINDOW_PARAMETERS) {
   const int end_x = (int)WW_MIN(origin.x + g.tile.x, g.size.x), end_y = (int)WW_MIN(origin.y + g.tile.y, g.size.y);
   const int end_z = (int)WW_MIN(origin.z + g.tile.z, g.size.z);
   SourceMap from;
-  WW_UNROLLED(e, VEC_SIZE) from.columns[e] = boundary_index(left + e, g.size.x);
+  // A thread past the halo loads nothing, and need not fold its way back into a narrow grid.
+  WW_UNROLLED(e, VEC_SIZE) from.columns[e] = boundary_index(WW_MIN(left, end_x + HALO_X) + e, g.size.x);
   from.is_whole = X_ACCESS == ALIGNED && from.columns[0] % VEC_SIZE == 0;
   WW_UNROLLED(e, VEC_SIZE) from.is_whole &= from.columns[e] == from.columns[0] + e;
   WW_UNROLLED(r, ROWS) {
@@ -95,8 +95,8 @@ WW_KERNEL(THREADS) void window_march(WINDOW_PARAMETERS) {
   // A bit for each cell that no step changes: the shell of a FIXED grid, or a constant ghost cell.
   ww_u32 frozen = 0;
   EACH_CELL(r, e) {
-    const bool is_outside = !from.has_row[r] || from.columns[e] < 0;
-    frozen |= (ww_u32)(MODE == FIXED ? is_fixed(g, RADIUS_Z, top + r, left + e) : is_outside) << (r * VEC_SIZE + e);
+    const bool is_ghost = !from.has_row[r] || from.columns[e] < 0;
+    frozen |= (ww_u32)(MODE == FIXED ? is_fixed(g, RADIUS_Z, top + r, left + e) : is_ghost) << (r * VEC_SIZE + e);
   }
 
   out += OFFSET(g.target, 0, top, left);

@@ -131,7 +131,8 @@ class _Reference(WindowReference[StencilProblem]):
 
 class _Policy(WindowPolicy[StencilProblem]):
     vendors = (_SciPyStencil("numpy"), _SciPyStencil("cupy"), _TorchStencil("torch", False))
-    minor_fields = ("depth", "steps")
+    minor_fields = ("depth", "steps", "boundary")
+    key_mode = "fixed"
 
     def ladder(
         self, problem: StencilProblem, target: Target

@@ -17,12 +17,13 @@ from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM, STATIC_SHARED_BYTES
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads
-from warpwave.ops.stencil.family import Step, WindowVariant, vec_size_of
+from warpwave.ops.stencil.cost_model import WARP, Work, resident_blocks
+from warpwave.ops.stencil.family import GpuVariant, Step, has_whole_rows, vec_size_of
 from warpwave.ops.stencil.window import Triple, Window
 
 
 @dataclass(frozen=True)
-class March(WindowVariant):
+class March(GpuVariant):
     """Register tiles with temporal blocking: one pass over the grid takes `time_steps` steps.
 
     A block of `threads_x` by `threads_y` threads marches through `planes` planes. A thread has
@@ -64,44 +65,39 @@ class March(WindowVariant):
         if self.time_steps > 1 and problem.op == "correlate":
             return False
         tile = self._tile(self.oriented(problem.sides, problem), extent, vec_size, self.time_steps)
-        pitch = self.threads_x + 2 * ceil_div(extent.x // 2, vec_size)
-        nbytes = 2 * (self.threads_y * self.rows + extent.y) * pitch * FULL_ALIGNMENT
-        nbytes += math.prod(extent) * itemsize(problem.dtype) * _shares_weights(problem)
         # Beyond this much unrolled code, the instruction cache and the compiler both give up.
         unrolled = problem.taps * self.rows * vec_size * self.time_steps * self.prefetch
         return (
             min(tile) > 0
             and problem.cells <= MAX_BLOCKS * math.prod(tile) // 8
             and unrolled <= (4096 if self.prefetch == 1 else 1024)
-            and nbytes <= min(STATIC_SHARED_BYTES, target.shared_bytes)
+            and self._shared_bytes(problem) <= min(STATIC_SHARED_BYTES, target.shared_bytes)
             and self._registers(problem) <= min(240, REGISTERS_PER_SM // self.threads)
             and fits_threads(self.threads, target)
         )
 
-    def estimate(self, problem: Window, target: Target) -> float:
+    def work(self, problem: Window, target: Target) -> Work:
         sides, extent = (self.oriented(one, problem) for one in (problem.sides, problem.extent))
-        vec_size, size = vec_size_of(problem), itemsize(problem.dtype)
+        vec_size, accesses = vec_size_of(problem), _accesses(problem)
         tile = self._tile(sides, extent, vec_size, self.time_steps)
-        blocks = max(1, math.prod(map(ceil_div, sides, tile)))
-        cells = self.rows * vec_size
-        marched = tile.z + self.time_steps * (extent.z - 1)
-        waste = blocks * marched * self.threads * cells / max(problem.cells, 1)
-        resident = min(
-            REGISTERS_PER_SM // (self._registers(problem) * self.threads), 2048 // self.threads
+        marched = round_up(tile.z + self.time_steps * (extent.z - 1), self.prefetch)
+        updates = marched * self.time_steps
+        exchanged = self.rows * (1 + 2 * ceil_div(extent.x // 2, vec_size)) + extent.y - 1
+        weights = ceil_div(problem.taps, vec_size) * _shares_weights(problem)
+        moving = 30 + self.rows * (14 + 8 * accesses)
+        registers, nbytes = self._registers(problem), self._shared_bytes(problem)
+        return Work(
+            math.prod(map(ceil_div, sides, tile)),
+            self.threads,
+            resident_blocks(self.threads, registers, nbytes, target),
+            fmas=updates * problem.taps * self.rows * vec_size,
+            other_instructions=300 + marched * moving + updates * (12 + 3 * exchanged + weights),
+            l1_cycles=marched * self.rows * 8 * accesses + updates * (4 * exchanged + 2 * weights),
+            round_trips=2 + marched / self.prefetch,
+            cells_read=marched * self.threads * self.rows * vec_size,
+            planes=tile.z,
+            scattered_stores=math.prod(tile) * (accesses - 1),
         )
-        waves = blocks / (resident * target.compute_units)
-        exchange = 8 * (self.rows * (1 + extent.x / vec_size) + extent.y) + 20
-        per_cell = problem.taps * size / 4 + (exchange + 30 * self.rows / self.time_steps) / cells
-        # Memory is saturated with about 32 KiB in flight per SM.
-        in_flight = (
-            min(resident, blocks / target.compute_units)
-            * self.threads
-            * self.prefetch
-            * cells
-            * size
-        )
-        stalls = 1 + 4096 / in_flight + 0.1 / resident + 0.15 / max(waves, 0.25)
-        return stalls * math.pow(waste, 0.3) * self.time(problem, waste * per_cell, 256, target)
 
     def step(self, step: Step, target: Target) -> Plan:
         return step.launch(
@@ -128,6 +124,12 @@ class March(WindowVariant):
         z, y, x = (ceil_div(n or 1, ceil_div(n or 1, m)) for n, m in zip(sides, most, strict=True))
         return Triple(z, y, round_up(x, 2 * vec_size))
 
+    def _shared_bytes(self, problem: Window) -> int:
+        extent = self.oriented(problem.extent, problem)
+        pitch = self.threads_x + 2 * ceil_div(extent.x // 2, vec_size_of(problem))
+        planes = 2 * (self.threads_y * self.rows + extent.y) * pitch * FULL_ALIGNMENT
+        return planes + math.prod(extent) * itemsize(problem.dtype) * _shares_weights(problem)
+
     def _registers(self, problem: Window) -> int:
         extent, words = self.oriented(problem.extent, problem), itemsize(problem.dtype) // 4
         held = extent.z - 1 + (extent.z // 2) * (problem.mode == "fixed")
@@ -137,7 +139,7 @@ class March(WindowVariant):
 
 
 @dataclass(frozen=True)
-class Direct(WindowVariant):
+class Direct(GpuVariant):
     """Each of `threads_x` by `threads_y` threads has one vector in each of `planes` planes."""
 
     family: ClassVar[str] = "direct"
@@ -147,38 +149,81 @@ class Direct(WindowVariant):
     threads_y: int = choice(1, 2, 4, 8)
     planes: int = choice(2, 4, 8)
 
+    @property
+    def threads(self) -> int:
+        return self.threads_x * self.threads_y
+
     def fits(self, problem: Window, target: Target) -> bool:
-        threads, extent = self.threads_x * self.threads_y, self.oriented(problem.extent, problem)
+        extent = self.oriented(problem.extent, problem)
         loads = (self.planes + extent.z - 1) * extent.y * extent.x
         return (
             (self.threads_y == 1 or not problem.is_flat)
-            and all(n > side // 2 for n, side in zip(problem.sides, problem.extent, strict=True))
+            and problem.exceeds_radius
             and not _shares_weights(problem)
             and loads <= 128
             and self._blocks(problem) <= MAX_BLOCKS
-            and 64 <= threads <= 256
-            and fits_threads(threads, target)
+            and 64 <= self.threads <= 256
+            and fits_threads(self.threads, target)
         )
 
-    def estimate(self, problem: Window, target: Target) -> float:
-        extent, threads = self.oriented(problem.extent, problem), self.threads_x * self.threads_y
-        cells = self.planes * vec_size_of(problem)
-        waste = max(self._blocks(problem), 1) * threads * cells / max(problem.cells, 1)
-        loads = (self.planes + extent.z - 1) * (extent.y + extent.x - 1)
-        per_cell = problem.taps * itemsize(problem.dtype) / 4 + (150 + 10 * loads) / cells
-        rereading = 1 + ((extent.z - 1) / self.planes + (extent.y - 1) / self.threads_y) / 20
-        return rereading * self.time(problem, waste * per_cell, threads, target)
+    def work(self, problem: Window, target: Target) -> Work:
+        extent, tile = self.oriented(problem.extent, problem), self._tile(problem)
+        vec_size, accesses = vec_size_of(problem), _accesses(problem)
+        planes = self.planes + extent.z - 1
+        lines = wide_lines = planes * extent.y
+        if problem.taps < math.prod(extent):  # as a star, with neighbours along x in one row only
+            lines, wide_lines = planes + self.planes * (extent.y - 1), self.planes
+        sideways = 2 * ceil_div(extent.x // 2, vec_size) if accesses == 1 else extent.x - 1
+        loads = lines * accesses + wide_lines * sideways
+        edge_share = min(2 * WARP * vec_size / max(problem.sides.x, 1), 1)
+        addressing = 3 * lines + edge_share * (8 * lines + 4 * loads)
+        stores, words = self.planes * accesses, itemsize(problem.dtype) // 4
+        # The loads in flight get the registers that weights, accumulators and addresses leave.
+        registers = REGISTERS_PER_SM // (self._resident(problem) * self.threads)
+        spare = max(registers - problem.taps * words - 4 * self.planes - 20, 8)
+        loaded = words * (lines * vec_size + wide_lines * (extent.x - 1))
+        return Work(
+            self._blocks(problem),
+            self.threads,
+            self._resident(problem),
+            fmas=problem.taps * self.planes * vec_size,
+            other_instructions=100 + problem.taps + addressing + loads + stores + 6 * self.planes,
+            l1_cycles=problem.taps + 4 * (loads + stores),
+            round_trips=1 + loaded / spare,
+            cells_read=planes * (tile.y + extent.y - 1) * (tile.x + 4 * vec_size),
+            planes=self.planes,
+            scattered_stores=math.prod(tile) * (accesses - 1),
+            tile=f"planes{self.planes}",
+        )
 
     def step(self, step: Step, target: Target) -> Plan:
-        shape = {"THREADS_X": self.threads_x, "THREADS_Y": self.threads_y, "PLANES": self.planes}
-        tile, threads = self._tile(step.problem), self.threads_x * self.threads_y
-        return step.launch("direct", tile, threads, target, **shape, **step.vector_macros)
+        return step.launch(
+            "direct",
+            self._tile(step.problem),
+            self.threads,
+            target,
+            THREADS_X=self.threads_x,
+            THREADS_Y=self.threads_y,
+            PLANES=self.planes,
+            CTAS_PER_SM=self._resident(step.problem),
+            **step.vector_macros,
+        )
+
+    def _resident(self, problem: Window) -> int:
+        """768 threads may have 80 registers each, and 512 may have 128."""
+        held = problem.taps * itemsize(problem.dtype) // 4 + 6 * self.planes
+        return (768 if held <= 50 else 512) // self.threads
 
     def _tile(self, problem: Window) -> Triple:
         return Triple(self.planes, self.threads_y, self.threads_x * vec_size_of(problem))
 
     def _blocks(self, problem: Window) -> int:
         return math.prod(map(ceil_div, self.oriented(problem.sides, problem), self._tile(problem)))
+
+
+def _accesses(problem: Window) -> int:
+    """The instructions that load or store one vector of a dense grid."""
+    return 1 if has_whole_rows(problem) else vec_size_of(problem)
 
 
 def _shares_weights(problem: Window) -> bool:

@@ -15,20 +15,30 @@ from warpwave.core.dtypes import itemsize
 from warpwave.core.target import STATIC_SHARED_BYTES
 from warpwave.ops.common.streaming import MAX_BLOCKS, fits_threads
 from warpwave.ops.gemm.cpu.cost_model import vector_lanes
-from warpwave.ops.stencil.family import Step, WindowVariant
+from warpwave.ops.stencil.cost_model import Work
+from warpwave.ops.stencil.family import GpuVariant, Step, WindowVariant, cpu_us
 from warpwave.ops.stencil.window import Triple, Window
 
 _THREADS_X, _THREADS_Y = 32, 8
+_THREADS = _THREADS_X * _THREADS_Y
+_RESIDENT = 6  # blocks per SM, at the 40 registers or so that both kernels take
+
+
+def _blocks(problem: Window, depth: int = 1) -> int:
+    return math.prod(map(ceil_div, problem.sides, (depth, _THREADS_Y, _THREADS_X)))
+
+
+def _plane_cells(problem: Window) -> int:
+    """Those of a block in one plane, with their halo."""
+    return (_THREADS_Y + problem.extent.y - 1) * (_THREADS_X + problem.extent.x - 1)
 
 
 def _fits_thread_per_cell(problem: Window, target: Target) -> bool:
-    sides = problem.sides
-    blocks = sides.z * ceil_div(sides.y, _THREADS_Y) * ceil_div(sides.x, _THREADS_X)
-    return blocks <= MAX_BLOCKS and fits_threads(_THREADS_X * _THREADS_Y, target)
+    return _blocks(problem) <= MAX_BLOCKS and fits_threads(_THREADS, target)
 
 
 @dataclass(frozen=True)
-class Naive(WindowVariant):
+class Naive(GpuVariant):
     family: ClassVar[str] = "naive"
     needs_own_weights: ClassVar[bool] = True  # constant memory cannot be part of a large buffer
 
@@ -37,8 +47,19 @@ class Naive(WindowVariant):
     def fits(self, problem: Window, target: Target) -> bool:
         return _fits_thread_per_cell(problem, target)
 
-    def estimate(self, problem: Window, target: Target) -> float:
-        return self.time(problem, 100 + 20 * math.prod(problem.extent), 256, target)
+    def work(self, problem: Window, target: Target) -> Work:
+        weights = math.prod(problem.extent)
+        return Work(
+            _blocks(problem),
+            _THREADS,
+            _RESIDENT,
+            fmas=problem.taps,
+            other_instructions=100 + 10 * weights + 25 * problem.taps,
+            l1_cycles=weights + 2 * problem.taps,
+            round_trips=1 + problem.extent.z * problem.extent.y + weights / 8,
+            cells_read=problem.extent.z * _plane_cells(problem),
+            planes=_THREADS_Y,
+        )
 
     def step(self, step: Step, target: Target) -> Plan:
         tile = Triple(1, _THREADS_Y, _THREADS_X)
@@ -49,7 +70,7 @@ class Naive(WindowVariant):
 
 
 @dataclass(frozen=True)
-class Tile(WindowVariant):
+class Tile(GpuVariant):
     """A block computes `depth` planes."""
 
     family: ClassVar[str] = "tile"
@@ -57,15 +78,26 @@ class Tile(WindowVariant):
     depth: int = choice(1, 32)
 
     def fits(self, problem: Window, target: Target) -> bool:
-        z, y, x = problem.extent
-        nbytes = z * (_THREADS_Y + y - 1) * (_THREADS_X + x - 1) * itemsize(problem.dtype)
+        nbytes = problem.extent.z * _plane_cells(problem) * itemsize(problem.dtype)
         has_room = nbytes <= min(STATIC_SHARED_BYTES, target.shared_bytes)
         is_useful = self.depth == 1 or not problem.is_flat
         return has_room and is_useful and _fits_thread_per_cell(problem, target)
 
-    def estimate(self, problem: Window, target: Target) -> float:
-        loads = 1 + (problem.extent.z - 1) / self.depth
-        return self.time(problem, 80 * loads + 5 * math.prod(problem.extent), 256, target)
+    def work(self, problem: Window, target: Target) -> Work:
+        planes, weights = min(self.depth, problem.sides.z), math.prod(problem.extent)
+        loaded = planes + problem.extent.z - 1
+        loads = loaded * ceil_div(_plane_cells(problem), _THREADS)
+        return Work(
+            _blocks(problem, self.depth),
+            _THREADS,
+            _RESIDENT,
+            fmas=planes * problem.taps,
+            other_instructions=80 + 50 * loads + 4 * planes * weights,
+            l1_cycles=3 * loads + 2 * planes * weights,
+            round_trips=1 + loads,
+            cells_read=loaded * _plane_cells(problem),
+            planes=max(planes, _THREADS_Y),
+        )
 
     def step(self, step: Step, target: Target) -> Plan:
         tile = Triple(self.depth, _THREADS_Y, _THREADS_X)
@@ -93,7 +125,7 @@ class Cpu(WindowVariant):
     def estimate(self, problem: Window, target: Target) -> float:
         fetching = 2 * problem.extent.y / min(self.rows, problem.sides.y or 1) + 64 / self.strip
         handicap = 1 + fetching / 10 + self._ring_bytes(problem) / 2**21
-        return handicap * self.time(problem, problem.taps, 1, target)
+        return handicap * cpu_us(problem, target)
 
     def step(self, step: Step, target: Target) -> Plan:
         is_dense = step.x.tensor.strides[2] == step.out.tensor.strides[2] == 1

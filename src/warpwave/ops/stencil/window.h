@@ -23,6 +23,7 @@ typedef WW_TYPE(REAL) real_t;
 #define RADIUS_Z (FZ / 2)
 #define RADIUS_Y (FY / 2)
 #define RADIUS_X (FX / 2)
+#define RADIUS_VECTORS WW_CEIL_DIV(RADIUS_X, VEC_SIZE)  // on each side of a thread
 #define TAPS (FZ * FY * FX)
 #define TAP(j, i, k) (((j) * FY + (i)) * FX + (k))
 #define QUOTED_(word) #word
@@ -53,20 +54,41 @@ WW_FUNCTION Cell tile_origin(Grid g) {
   return origin;
 }
 
+WW_FUNCTION bool is_outside(int at, int size) { return (ww_u32)at >= (ww_u32)size; }
+
+// Reflects or wraps a ghost cell's index once, which is enough if it is less than `size` outside.
+WW_FUNCTION int folded(int at, int size) {
+  const int edge = MODE == REFLECT, past = at - size;
+  if (MODE == WRAP) return at < 0 ? at + size : past < 0 ? at : past;
+  return at < 0 ? -at - edge : past < 0 ? at : size - 2 + edge - past;
+}
+
 // Maps an index, which may be that of a ghost cell, into the grid. -1 stands for the fill value.
+// A remainder instead of the loop would hold registers that the interior needs.
 WW_FUNCTION int boundary_index(int at, int size) {
-  if ((ww_u32)at < (ww_u32)size) return at;
+  if (!is_outside(at, size)) return at;
   if (MODE == CONSTANT || MODE == FIXED) return -1;
   if (MODE == NEAREST || size == 1) return at < 0 ? 0 : size - 1;
-  if (MODE == WRAP) return at < 0 ? size - 1 - (-1 - at) % size : at % size;
-  const ww_u32 repeats_edge = MODE == REFLECT, period = 2 * (size - 1 + repeats_edge);
-  const ww_u32 phase = (at < 0 ? -at - repeats_edge : at) % period;
-  return phase < (ww_u32)size ? phase : period - repeats_edge - phase;
+#pragma unroll 1
+  do at = folded(at, size); while (is_outside(at, size));
+  return at;
+}
+
+// Like boundary_index, for a grid longer than the window's radius, but with no branch to delay the
+// loads. A ghost cell of a CONSTANT grid is loaded from inside the grid, and then replaced.
+WW_FUNCTION ww_u32 branchless_boundary_index(int at, int size) {
+  if (MODE == REFLECT || MODE == MIRROR || MODE == WRAP) at = folded(at, size);
+  return WW_MIN(WW_MAX(at, 0), size - 1);
 }
 
 WW_FUNCTION real_t value_at(WW_GLOBAL const input_t *x, Grid g, real_t fill_value, int z, int y, int column) {
   z = boundary_index(z, g.size.z), y = boundary_index(y, g.size.y), column = boundary_index(column, g.size.x);
   return (z | y | column) < 0 ? fill_value : x[OFFSET(g.source, z, y, column)];
+}
+
+// Whether `count` cells from `first` on are inside an axis, with a margin on both sides.
+WW_FUNCTION bool has_margin(int first, int count, int margin, int size) {
+  return first >= margin && first <= size - count - margin;
 }
 
 WW_FUNCTION bool is_near_edge(int at, int radius, int size) { return at < radius || at >= size - radius; }

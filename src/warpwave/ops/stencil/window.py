@@ -53,6 +53,11 @@ class Window(Problem):
         return self.sides.z == self.extent.z == 1
 
     @property
+    def exceeds_radius(self) -> bool:
+        """Whether every side is longer than the window's radius, so that one fold maps a ghost."""
+        return all(n > side // 2 for n, side in zip(self.sides, self.extent, strict=True))
+
+    @property
     def cells(self) -> int:
         return math.prod(self.sides)
 

@@ -18,9 +18,12 @@ from warpwave.ops.common.stepping import require_one_plan
 from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
 from warpwave.ops.stencil import variants
 from warpwave.ops.stencil.registers import Direct, March
+from warpwave.ops.stencil.staged import Staged
 from warpwave.ops.stencil.window import WINDOW_TYPES, Window, source_indices
 
 P = TypeVar("P", bound=Window)
+# A distance that only breaks ties.
+_OTHER_MODE = 0.001
 
 
 class WindowReference(Reference[P]):
@@ -35,11 +38,18 @@ class WindowReference(Reference[P]):
 
 
 class WindowPolicy(StreamingPolicy[P]):
-    families = (March, Direct, variants.Cpu, variants.Tile, variants.Naive)
+    families = (March, Direct, Staged, variants.Cpu, variants.Tile, variants.Naive)
+    # The boundary condition costs the interior nothing, so a winner in one mode serves them all.
+    # In lookup keys, this mode stands for every other.
+    key_mode: str
 
     def lookup_key(self, problem: P) -> str:
-        kind = (problem.dtype, problem.extent, problem.pattern, problem.mode, problem.is_flat)
+        kind = (problem.dtype, problem.extent, problem.pattern, self.key_mode, problem.is_flat)
         return f"{kind} {min(problem.steps, 8)}"
+
+    def distance(self, problem: P, other: P, target: Target) -> float | None:
+        octaves = super().distance(problem, other, target)
+        return None if octaves is None else octaves + _OTHER_MODE * (problem.mode != other.mode)
 
 
 class WindowOp(WindowReference[P], WindowPolicy[P], StreamingOp[P]):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core import Cost, Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
@@ -150,9 +150,11 @@ class MatrixDirect(_Narrow):
     def threads(self, target: Target) -> int:
         return self.waves * _CHIPS[target.arch].wave
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         trip = self.waves * self._depth * _CHIPS[target.arch].wave // 2
-        return self._microseconds(problem, target, 0.5, trip, 16 // self.waves) + self.waves / 100
+        return Cost.unfitted(
+            self._microseconds(problem, target, 0.5, trip, 16 // self.waves) + self.waves / 100
+        )
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
         return self._file(
@@ -191,12 +193,12 @@ class MatrixTiled(_Narrow):
         has_room = self.threads(target) <= 512 and self._lds_bytes(target) <= target.shared_bytes
         return can_load and has_room and super().fits(problem, target)
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         waves_m, waves_n = self._waves(target)
         # A wave with a small tile spends its time reading LDS. One buffer costs a second barrier.
         rate = 1 / (0.7 + 12 * waves_m / self.m + 12 * waves_n / self.n + 0.1 / self.stages)
         resident = min(target.shared_bytes // self._lds_bytes(target), 4)
-        return self._microseconds(problem, target, rate, _BLOCK_K, resident)
+        return Cost.unfitted(self._microseconds(problem, target, rate, _BLOCK_K, resident))
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
         waves_m, waves_n = self._waves(target)
@@ -263,13 +265,13 @@ class MfmaFloat(_MatrixCores):
         has_room = 2 * self.k * ((self.m + self.n) * size + 32) <= target.shared_bytes
         return has_vectors and has_room and super().fits(problem, target)
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         rate = (
             _FLOAT32_FMAS
             / hardware_of(target).tensor_core_fmas
             / (0.8 + 16 / self.m + 16 / self.n + 1 / self.k)
         )
-        return self._microseconds(problem, target, rate, self.k, 2)
+        return Cost.unfitted(self._microseconds(problem, target, rate, self.k, 2))
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
         vector = 16 // itemsize(operands.problem.dtype)

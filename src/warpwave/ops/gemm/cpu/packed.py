@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from warpwave.core import Int32, Launch, Plan, Pointer, Target, ceil_div, choice
+from warpwave.core import Cost, Int32, Launch, Plan, Pointer, Target, ceil_div, choice
 from warpwave.core.dtypes import itemsize, real_dtype
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.cpu import cost_model
@@ -44,7 +44,7 @@ class Packed(Family):
         panels = self._panels(problem, target)
         return self._tile(problem, target)[0] >= 4 and problem.batch * panels[0] * panels[1] < 2**31
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         (rows, columns), (along_m, along_n) = (
             self._tile(problem, target),
             self._panels(problem, target),
@@ -58,7 +58,7 @@ class Packed(Family):
         # The operands are read, written as panels, and read again.
         nbytes = 3 * problem.operand_bytes
         time = cost_model.microseconds(problem.batch * instructions, nbytes, blocks, target)
-        return 2 * hardware_of(target).dependent_launch_us + time
+        return Cost.unfitted(2 * hardware_of(target).dependent_launch_us + time)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         rows, columns = self._tile(problem, target)

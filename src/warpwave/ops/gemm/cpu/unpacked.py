@@ -9,7 +9,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Int32, Int64, Launch, Plan, Pointer, Target, ceil_div, choice, round_up
+from warpwave.core import (
+    Cost,
+    Int32,
+    Int64,
+    Launch,
+    Plan,
+    Pointer,
+    Target,
+    ceil_div,
+    choice,
+    round_up,
+)
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.cpu import cost_model
@@ -71,7 +82,7 @@ class GemvDot(_Thin):
 
     family: ClassVar[str] = "gemv_dot"
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         m, n, lanes = self.m, self._tile_n(target), cost_model.lanes(problem, target)
         few, many = sorted((problem.M, problem.N))
         contiguous = {problem.a.layout, problem.b.layout}.issubset(_CONTIGUOUS_ROWS)
@@ -81,7 +92,9 @@ class GemvDot(_Thin):
         in_vectors = tiles * (problem.K - scalar_k) / lanes * (m * n + 1.25 * (m + n))
         instructions = problem.batch * (in_vectors + few * many * (20 + 8 * scalar_k))
         nbytes = problem.batch * many * problem.K * itemsize(problem.dtype)
-        return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+        return Cost.unfitted(
+            cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+        )
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         macros = {"BLOCK_N": self._tile_n(target), "IS_BFLOAT16": problem.dtype == "bfloat16"}
@@ -108,13 +121,15 @@ class GemvAxpy(_Thin):
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         return super().candidates(problem, target) if _lies_by_columns(problem) else []
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         lanes, (few, many) = cost_model.lanes(problem, target), sorted((problem.M, problem.N))
         scalars = many % lanes if _lies_by_columns(problem) else many
         in_vectors = ceil_div(few, self.m) * (many // lanes) * (1.25 * self.m + 2)
         instructions = problem.batch * ((in_vectors + 8 * few * scalars) * problem.K + few * many)
         nbytes = problem.batch * ceil_div(few, self.m) * many * problem.K * itemsize(problem.dtype)
-        return cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+        return Cost.unfitted(
+            cost_model.microseconds(instructions, nbytes, self._blocks(problem, target), target)
+        )
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         return self._launch("cpu/gemv_axpy.cl", operands, target, MAX_BLOCK_N=self._widest(problem))
@@ -158,7 +173,7 @@ class PackedA(NarrowFamily):
     def fits(self, problem: Gemm, target: Target) -> bool:
         return self._tile_n(target) >= 6 and self._blocks(problem, target) < 2**31
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         lanes, n = cost_model.lanes(problem, target), self._tile_n(target)
         rows, depth = round_up(problem.M, self.vectors * lanes), round_up(problem.K, _LINE)
         fmas, loads = self.vectors * n, self.vectors + n
@@ -171,7 +186,7 @@ class PackedA(NarrowFamily):
         blocks = self._blocks(problem, target)
         instructions = multiplying + widening + moving
         time = cost_model.microseconds(instructions, 2 * weights, blocks, target)
-        return hardware_of(target).dependent_launch_us + time
+        return Cost.unfitted(hardware_of(target).dependent_launch_us + time)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(

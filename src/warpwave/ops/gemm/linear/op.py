@@ -21,12 +21,12 @@ from warpwave.core import (
 )
 from warpwave.core.arguments import requested_dtype
 from warpwave.ops.gemm.epilogue import ACTIVATIONS
+from warpwave.ops.gemm.layouts import matrix_in_layout
 from warpwave.ops.gemm.linear import reference
 from warpwave.ops.gemm.linear.baselines import CuPyLinear, NumPyLinear, TorchLinear
 from warpwave.ops.gemm.linear.problem import (
     LinearProblem,
     describe,
-    matrix_in_layout,
     output_types,
     result_shape,
 )

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from warpwave.core import Options, Tensor, Tensors
 from warpwave.core.arguments import requested_dtype
-from warpwave.core.dtypes import dtype_name, itemsize
+from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
 from warpwave.core.tensor import require_dtype_of
 from warpwave.ops.gemm.epilogue import ACTIVATIONS, Epilogue
@@ -44,7 +44,7 @@ class LinearProblem(GemmBased):
 
     @functools.cached_property
     def gemm(self) -> Gemm:
-        x = Operand("x", self.dtype, self.x_layout)
+        x = Operand("x", self.dtype, self.x_layout, is_warm=True)
         weight = Operand("weight", self.dtype, self.weight_layout)
         epilogue = Epilogue(
             bias="bias" if self.bias else None,
@@ -66,11 +66,6 @@ class LinearProblem(GemmBased):
 
 def output_types(dtype: str) -> tuple[str, ...]:
     return (*NARROW_TYPES, "float32") if dtype in NARROW_TYPES else (dtype,)
-
-
-def matrix_in_layout(rows: int, columns: int, dtype: str, layout: str) -> Tensor:
-    strides = {"columns": (1, rows), "strided": (2 * columns, 2)}.get(layout, (columns, 1))
-    return Tensor((rows, columns), strides, dtype, itemsize(dtype) * (layout == "unaligned"))
 
 
 def result_shape(tensors: Tensors, options: Options) -> tuple[int, ...]:

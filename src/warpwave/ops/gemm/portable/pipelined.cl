@@ -10,6 +10,8 @@
 #define THREADS_M (BLOCK_M / THREAD_M)
 #define THREADS_N (BLOCK_N / THREAD_N)
 #define THREADS (THREADS_M * THREADS_N)
+// From a thread's first row to its i-th.
+#define ROW_OFFSET(i) (i / VECTOR_M * THREADS_M * VECTOR_M + i % VECTOR_M)
 #include "tile_loader.h"
 
 typedef VECTOR_OF(accum_t, VECTOR_M) VectorM;
@@ -33,6 +35,7 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
   const int row = (thread % 2 + thread / (2 * THREADS_N) * 2) * VECTOR_M;
   const int column = thread / 2 % THREADS_N * VECTOR_N;
 
+  begin_mainloop(shape);
   LOAD_RESIDUE_TILE(stages);
   ww_barrier();
 
@@ -63,10 +66,11 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
       }
     }
   }
+  end_mainloop(shape);
 
+#if VECTOR_STORES || VECTOR_N == 1 || THREADS_M * BLOCK_N > STAGES * BLOCK_K * (BLOCK_M + BLOCK_N)
   WW_UNROLLED(i, THREAD_M) WW_UNROLLED(j, THREAD_N / VECTOR_N) {
-    const int m = tile.m + row + i / VECTOR_M * THREADS_M * VECTOR_M + i % VECTOR_M;
-    const int n = tile.n + column + j * THREADS_N * VECTOR_N;
+    const int m = tile.m + row + ROW_OFFSET(i), n = tile.n + column + j * THREADS_N * VECTOR_N;
     if (!VECTOR_STORES) {
       WW_UNROLLED(e, VECTOR_N) store(p, m, n + e, accum[i][j * VECTOR_N + e]);
     } else if (m < p.M && n < p.N) {
@@ -75,4 +79,21 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_pipelined(GEMM_PARAMETERS) {
       *(WW_GLOBAL OutputVector *)(out_row(p, m) + n) = results;
     }
   }
+#else
+  // Each thread's own elements are a vector apart, so its stores would each touch every sector of a
+  // row. One row of every thread at a time passes through shared memory, which coalesces them.
+  WW_UNROLLED(i, THREAD_M) {
+    ww_barrier();
+    WW_UNROLLED(j, THREAD_N / VECTOR_N) {
+      VectorN own;
+      WW_UNROLLED(e, VECTOR_N) own.at[e] = accum[i][j * VECTOR_N + e];
+      ((WW_LOCAL VectorN *)(stages + row / VECTOR_M * BLOCK_N + column))[j * THREADS_N] = own;
+    }
+    ww_barrier();
+    WW_UNROLLED(j, THREAD_N) {
+      const ww_u32 index = j * THREADS + thread;
+      store(p, tile.m + index / BLOCK_N * VECTOR_M + ROW_OFFSET(i), tile.n + index % BLOCK_N, stages[index]);
+    }
+  }
+#endif
 }

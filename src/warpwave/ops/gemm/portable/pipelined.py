@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core import Cost, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM, STATIC_SHARED_BYTES
 from warpwave.ops.gemm.operands import Operands
@@ -24,6 +24,8 @@ _TILES = {
         *((128, 192, 8, 12), (96, 128, 12, 8), (96, 128, 6, 8), (96, 96, 6, 6)),
         *((128, 128, 8, 8), (128, 64, 8, 8), (64, 128, 8, 8), (128, 64, 8, 4), (64, 64, 8, 8)),
         *((64, 64, 4, 4), (48, 48, 6, 6), (32, 32, 4, 4), (16, 128, 4, 4), (128, 16, 4, 4)),
+        *((32, 128, 4, 8), (32, 128, 8, 4), (32, 64, 4, 4), (64, 32, 4, 4), (48, 128, 6, 8)),
+        *((64, 64, 8, 4), (64, 128, 8, 4), (32, 32, 2, 2), (16, 32, 2, 2), (32, 256, 8, 8)),
     ),
     8: (
         *((128, 128, 8, 8), (128, 64, 8, 8), (64, 128, 8, 8), (96, 128, 6, 8), (96, 64, 6, 8)),
@@ -59,7 +61,7 @@ class Pipelined(Tiling):
         if target.is_cpu or has_tensor_cores:
             return
         for tile in _TILES[itemsize(problem.accum_dtype)]:
-            for k in (8, 16):
+            for k in (16, 32) if tile[0] * tile[1] <= 64 * 64 else (8, 16):
                 yield from cls.of(problem, *tile, k).with_splits(problem, target)
 
     @property
@@ -75,9 +77,11 @@ class Pipelined(Tiling):
         is_legal = self.vector * size <= _VECTOR_BYTES and has_registers and has_memory
         return is_legal and super().fits(problem, target)
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         if target.is_cpu:  # barriers are slow there
-            return 20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
+            return Cost.unfitted(
+                20 + self._blocks(problem) * self.m * self.n * problem.K / self.split_k / 1e3
+            )
         size = itemsize(problem.accum_dtype)
         fmas = self.thread_m * self.thread_n * problem.multiply_adds
         fmas *= 2 if problem.accum_dtype in ("float64", "complex128") else 1
@@ -88,7 +92,9 @@ class Pipelined(Tiling):
         step = math.hypot(fmas + reads, 4 * reads)
         moving = self._passes * (3 + self.vector / 2) + (12 if self.stages > 1 else 60)
         cycles = (self.k * step + moving) * self.threads / 128
-        return self._microseconds(problem, target, cycles, self._resident(size), in_flight=1)
+        tile = f"{self.m}x{self.n}x{self.k} by {self.thread_m}x{self.thread_n}"
+        resident = self._resident(size)
+        return self._cost(problem, target, cycles, resident=resident, in_flight=1, tile=tile)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         size, out = itemsize(problem.accum_dtype), operands.out
@@ -109,7 +115,10 @@ class Pipelined(Tiling):
             and problem.N % vector_n == 0,
             **tile_loader_macros(operands, self.vector),
         )
-        return Plan((Launch(kernel, self._blocks(problem), self.threads, operands.arguments),))
+        # Only a K-major operand has padding.
+        padding = (2 - operands.a.is_row_major - operands.b.is_row_major) * _VECTOR_BYTES
+        static = self._shared_bytes(size) - self.stages * self.k * padding
+        return self._launch(kernel, operands, target, self._resident(size), static=static)
 
     @property
     def _passes(self) -> int:

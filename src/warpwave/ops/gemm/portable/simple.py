@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Kernel, Launch, Plan, Target, ceil_div, choice, round_up
+from warpwave.core import Cost, Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
+from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -34,14 +35,13 @@ class _Simple(Family):
     def fits(self, problem: Gemm, target: Target) -> bool:
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         rate = (_CPU_RATE if target.is_cpu else _GPU_RATE) * 4 / itemsize(problem.accum_dtype)
-        return (
-            5
-            + ceil_div(self._blocks(problem), target.compute_units)
-            * self._block_work(problem)
-            / rate
-        )
+        blocks_per_unit = ceil_div(self._blocks(problem), target.compute_units)
+        # Nothing in these kernels overlaps a GPU's loads with its arithmetic.
+        bandwidth = hardware_of(target).memory_bytes * target.compute_units
+        loads = 0 if target.is_cpu else problem.operand_bytes / bandwidth
+        return Cost.unfitted(5 + loads + blocks_per_unit * self._block_work(problem) / rate)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel, blocks = self._kernel(operands), self._blocks(problem)

@@ -30,6 +30,10 @@ WW_FUNCTION Operand operand_of(int rows, int k_major, int access, int is_conjuga
   return operand;
 }
 
+// Otherwise a vector runs across rows, even those of a K-major operand: neighbouring threads then
+// read neighbouring elements, where vectors along K would make each load touch four times the lines.
+WW_FUNCTION bool is_along_k(Operand operand) { return operand.k_major && operand.access == ALIGNED; }
+
 // One vector of every k-tile, which one thread loads.
 typedef struct {
   WW_GLOBAL const input_t *source;
@@ -40,26 +44,27 @@ typedef struct {
 
 WW_FUNCTION void init_loader(TileLoader *loader, Operand operand, int pass, WW_GLOBAL const input_t *base,
                              int first_row, int end_row) {
-  const ww_u32 line = (operand.k_major ? BLOCK_K : operand.rows) / VEC_SIZE;
+  const bool is_gathered = operand.k_major && !is_along_k(operand);
+  const ww_u32 line = is_gathered ? BLOCK_K : (operand.k_major ? BLOCK_K : operand.rows) / VEC_SIZE;
   const ww_u32 thread = ww_thread(), index = (pass * THREADS + thread) % VECTORS_OF(operand.rows);
   // Passes that cover whole lines differ by a constant. Left to find that out, NVRTC 13.0 drops a
   // mask from the address in shared memory.
   const bool is_regular = THREADS % line == 0 && (pass + 1) * THREADS <= VECTORS_OF(operand.rows);
-  const int major = is_regular ? thread / line + pass * (THREADS / line) : index / line;
-  const int minor = (is_regular ? thread : index) % line * VEC_SIZE;
+  const int major = (is_regular ? thread / line + pass * (THREADS / line) : index / line) * (is_gathered ? VEC_SIZE : 1);
+  const int minor = (is_regular ? thread : index) % line * (is_gathered ? 1 : VEC_SIZE);
   loader->row = operand.k_major ? major : minor;
   loader->k = operand.k_major ? minor : major;
   const int last = end_row - (!operand.k_major && operand.access == ALIGNED ? VEC_SIZE : 1);
   const int row = WW_MIN(first_row + loader->row, last);
-  loader->inside = operand.k_major || operand.access == ALIGNED ? VEC_SIZE : end_row - row;
+  loader->inside = operand.access == ALIGNED ? VEC_SIZE : end_row - row;
   loader->source = base + row * operand.row_stride + loader->k * operand.k_stride;
 }
 
 WW_FUNCTION void load_residue(TileLoader *loader, Operand operand, int first_k, int K) {
   const input_t nothing = {0};
   WW_UNROLLED(e, VEC_SIZE) {
-    const int k = first_k + operand.k_major * e;
-    const ww_i64 offset = k * operand.k_stride + !operand.k_major * e * operand.row_stride;
+    const int k = first_k + is_along_k(operand) * e;
+    const ww_i64 offset = k * operand.k_stride + !is_along_k(operand) * e * operand.row_stride;
     loader->vector.at[e] = e < loader->inside && loader->k + k < K ? loader->source[offset] : nothing;
   }
 }
@@ -69,7 +74,7 @@ WW_FUNCTION void load_next(TileLoader *loader, Operand operand) {
     loader->vector = *(WW_GLOBAL const InputVector *)loader->source;
   } else {
     WW_UNROLLED(e, VEC_SIZE)
-      if (e < loader->inside) loader->vector.at[e] = loader->source[e * (operand.k_major ? operand.k_stride : operand.row_stride)];
+      if (e < loader->inside) loader->vector.at[e] = loader->source[e * operand.row_stride];
   }
   loader->source += BLOCK_K * operand.k_stride;
 }
@@ -80,7 +85,7 @@ WW_FUNCTION void store_shared(const TileLoader *loader, Operand operand, int pas
   const int pitch = PITCH(operand.rows, operand.k_major);
   AccumVector widened;
   WW_UNROLLED(e, VEC_SIZE) widened.at[e] = conjugate_if(operand.is_conjugate, WW_WIDEN(INPUT, loader->vector.at[e]));
-  if (operand.k_major) {
+  if (is_along_k(operand)) {
     WW_UNROLLED(e, VEC_SIZE) k_tile[(loader->k + e) * pitch + loader->row] = widened.at[e];
   } else {
     *(WW_LOCAL AccumVector *)(k_tile + loader->k * pitch + loader->row) = widened;

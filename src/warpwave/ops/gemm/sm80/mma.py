@@ -3,12 +3,13 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.core import (
     Argument,
     Arguments,
+    Cost,
     Int32,
     Int64,
     Kernel,
@@ -53,6 +54,8 @@ _DIRECT_TILES = {
 @dataclass(frozen=True)
 class _MmaFamily(TensorCoreFamily):
     """A block computes `m` rows by `n` columns of the result."""
+
+    needs_l1: ClassVar[bool] = False
 
     m: int
     n: int
@@ -108,8 +111,8 @@ class _MmaFamily(TensorCoreFamily):
             *settings,
             *operands.epilogue_arguments,
         )
-        blocks, pdl = self.blocks(problem), target.has_pdl
-        return Plan((Launch(kernel, blocks, self.threads, arguments, self.shared_bytes, pdl=pdl),))
+        launch = Launch(kernel, self.blocks(problem), self.threads, arguments, self.shared_bytes)
+        return Plan((replace(launch, pdl=target.has_pdl, needs_l1=self.needs_l1),))
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,7 @@ class MmaDirect(_MmaFamily):
     """
 
     family: ClassVar[str] = "mma_direct"
+    needs_l1: ClassVar[bool] = True
     most_rows: ClassVar[int] = 64  # beyond this, tiles in shared memory move far fewer bytes
 
     m: int = choice(8, 16, 32)
@@ -152,7 +156,7 @@ class MmaDirect(_MmaFamily):
             if m < 2 * max(problem.M, VECTOR)
         ]
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         resident = REGISTERS_PER_SM // (self.threads * registers)
         rounds = ceil_div(problem.K, self.warps * steps * 32)
@@ -160,7 +164,7 @@ class MmaDirect(_MmaFamily):
             shape = {"m": self.m, "n": self.n, "warps": self.warps}
             return cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
         time = self._microseconds(problem, target, resident, rounds, efficiency=0.5)
-        return time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2
+        return Cost.unfitted(time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
@@ -213,15 +217,18 @@ class MmaTiled(_MmaFamily):
             if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
         ]
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         # Filling the pipeline and storing the result are a trip each that nothing hides.
         trips = 2 + ceil_div(problem.K, self.block_k) / (self.stages - 1)
         # Small tiles spend more of their time reading shared memory.
         efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
         resident = target.shared_bytes // self.shared_bytes
-        return hardware_of(target).load_latency_us + self._microseconds(
-            problem, target, resident, trips, efficiency
-        )
+        time = self._microseconds(problem, target, resident, trips, efficiency)
+        time += hardware_of(target).load_latency_us
+        if target.arch != "sm_90a":
+            return Cost.unfitted(time)
+        stores = ceil_div(self.blocks(problem), target.compute_units) * self.m * self.n * 1e-4
+        return Cost("mma_tiled", {"time": time, "stores": stores})
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel("sm80/mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)

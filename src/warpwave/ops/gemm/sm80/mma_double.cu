@@ -116,6 +116,7 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_mma_double(GEMM_PARAMETERS) {
                          p.b_k_stride, p.N - tile.n, p.K - k);
     cp_async_commit();
   };
+  begin_mainloop(shape);
   WW_UNROLLED(stage, STAGES - 1) copy_a(stage, stage * BLOCK_K), copy_b(stage, stage * BLOCK_K);
 
   double accum[WARP_M / MMA_M][WARP_N / MMA_N][4] = {};
@@ -146,6 +147,7 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_mma_double(GEMM_PARAMETERS) {
     WW_UNROLLED(j, WARP_N / MMA_N)
       mma_sync(accum[mma % MMAS_M][j], frag_a[mma % 2], frag_b[mma / MMAS_M % 2][j]);
   }
+  end_mainloop(shape);
   cp_async_wait<0>();
 
   WW_UNROLLED(i, WARP_M / MMA_M) WW_UNROLLED(j, WARP_N / MMA_N) WW_UNROLLED(e, 2) {

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Launch, Plan, Target, choice
+from warpwave.core import Cost, Plan, Target, choice
 from warpwave.core.dtypes import itemsize
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.operands import Operands
@@ -17,10 +17,12 @@ _MULTIPLY_ADDS = 128  # of an SM in a cycle
 _TILES = {
     "float64": (
         *((128, 128, 16, 2, 4, 3), (128, 128, 32, 2, 4, 3)),
-        *((128, 64, 16, 2, 2, 3), (128, 64, 16, 4, 2, 3), (64, 128, 16, 2, 4, 3)),
-        *((128, 64, 32, 4, 2, 3), (96, 128, 16, 2, 4, 4), (96, 64, 16, 2, 2, 3)),
+        *((128, 64, 16, 2, 2, 3), (128, 64, 32, 4, 2, 3)),
+        *((96, 128, 16, 2, 4, 4), (96, 64, 16, 2, 2, 3)),
         *((64, 64, 16, 2, 2, 3), (32, 32, 16, 2, 2, 3), (16, 64, 32, 1, 4, 3)),
-        (64, 16, 32, 4, 1, 3),
+        *((64, 16, 32, 4, 1, 3), (32, 64, 16, 2, 2, 4), (64, 32, 16, 2, 2, 4)),
+        *((32, 32, 32, 2, 2, 4), (32, 128, 16, 1, 4, 3)),
+        *((48, 64, 16, 1, 4, 4), (64, 64, 16, 2, 4, 4)),
     ),
     "complex128": (
         *((128, 64, 8, 4, 2, 4), (64, 64, 8, 2, 2, 4)),
@@ -60,9 +62,12 @@ class MmaDouble(Tiling):
         return 32 * self.warps_m * self.warps_n
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        if self.m % (self.warps_m * (8 if problem.is_complex else 16)) or self.n % (
-            self.warps_n * 8
-        ):
+        rows, columns = self.warps_m * (8 if problem.is_complex else 16), self.warps_n * 8
+        if self.m % rows or self.n % columns:
+            return False
+        # If all of a warp's MMAs share one accumulator, NVRTC 13.0 omits the wait for it at the
+        # top of the mainloop, and an H100 now and then computes wrong results.
+        if (self.m, self.n) == (rows, columns):
             return False
         if self.k < (8 if problem.is_complex else 16):  # a k-tile needs two steps
             return False
@@ -70,14 +75,20 @@ class MmaDouble(Tiling):
         has_registers = self._registers(problem) <= min(256, REGISTERS_PER_SM // self.threads)
         return has_room and has_registers and super().fits(problem, target)
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         cycles = self.m * self.n * self.k * problem.multiply_adds / _MULTIPLY_ADDS
         # Shared memory serves 128 bytes a cycle, and L2 a quarter of that.
         elements = (self.warps_n + 4) * self.m + (self.warps_m + 4) * self.n
         moving = elements * self.k * itemsize(problem.dtype) / 128
         k_tile_cycles = max(cycles, moving) + 0.15 * min(cycles, moving) + 40
-        resident = self._resident(problem, target)
-        return self._microseconds(problem, target, k_tile_cycles, resident, self.stages - 1)
+        return self._cost(
+            problem,
+            target,
+            k_tile_cycles,
+            resident=self._resident(problem, target),
+            in_flight=self.stages - 1,
+            tile=f"{self.m}x{self.n}x{self.k} on {self.warps_m}x{self.warps_n}",
+        )
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         a, b, vector = operands.a, operands.b, 1 if problem.is_complex else 2
@@ -97,8 +108,8 @@ class MmaDouble(Tiling):
             B_K_MAJOR=b.is_row_major,
             B_VECTOR=vector if b.holds_vectors(vector) else 1,
         )
-        blocks, shared_bytes = self._blocks(problem), self._shared_bytes(problem)
-        return Plan((Launch(kernel, blocks, self.threads, operands.arguments, shared_bytes),))
+        resident, shared = self._resident(problem, target), self._shared_bytes(problem)
+        return self._launch(kernel, operands, target, resident, dynamic=shared)
 
     def _shared_bytes(self, problem: Gemm) -> int:
         """Enough for either layout: each row or each column has a gap of up to four elements."""

@@ -1,17 +1,16 @@
-"""How many microseconds a kernel takes on an H100, with PDL between the launches.
+"""What the kernels for 16-bit operands spend their time on, on an H100 with PDL."""
 
-The constants are least-squares fits to 15,000 timings of 400 problems, with a median error of
-3% to 6%. They rank variants, and say nothing exact about the hardware.
-"""
-
+import math
 from typing import NamedTuple
 
-from warpwave.core import Target, ceil_div
-from warpwave.ops.gemm.problem import Gemm
+from warpwave.core import Cost, Target, ceil_div
+from warpwave.ops.gemm.problem import Gemm, Operand
 
 # A cluster must fit within one GPC, so large ones leave some SMs idle. These are
 # the driver's counts for the 132 of an H100, by the blocks on each and the size of the cluster.
 _CLUSTERS = {1: (132, 66, 39, 30, 22, 17, 15, 15), 2: (264, 132, 79, 62, 47, 39, 32, 30)}
+# An A of more bytes does not stay in L2 from the kernel that wrote it.
+_WARM_BYTES = 20e6
 
 
 class Work(NamedTuple):
@@ -34,59 +33,125 @@ def clusters_at_once(size: int, resident: int, target: Target) -> int:
     return max(target.compute_units * _CLUSTERS[resident][size - 1] // 132, 1)
 
 
-def split_k(work: Work, problem: Gemm, target: Target) -> float:
+def split_k(work: Work, problem: Gemm, target: Target) -> Cost:
     tiles, area = work.tiles_m * work.tiles_n, work.mma_m * work.mma_n
     at_once = clusters_at_once(work.cluster, work.resident, target)
-    waves, blocks_per_sm = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
-    shared_reads = 7.79e-6 * work.mma_m * (64 + work.mma_n)
-    k_tile = _slowest(3, 7.87e-6 * area, shared_reads, 5.28e-4 * (work.rows + work.columns))
-    k_tiles = work.k_tiles * _slowest(3, blocks_per_sm * k_tile, waves * 0.066)
-    traffic = _traffic(work, problem, l2=11.2e6, reads=3.2e6, writes=3.08e6)
-    start = 1.35 if blocks_per_sm < work.resident else 1.57  # with room, the next launch moves in
-    stores = area * (4.71e-5 + 7.88e-5 * (waves - 1))
-    reduction = 0.162 + 1.5e-4 * area + 0.416 * work.reduces_in_stages + 0.008 * work.cluster
-    return start + _slowest(2, k_tiles, *traffic) + stores + waves * reduction * (work.cluster > 1)
+    waves, per_sm = ceil_div(tiles, at_once), ceil_div(tiles * work.resident, at_once)
+    k_tiles, reductions = per_sm * work.k_tiles, waves * (work.cluster > 1)
+    serial = {
+        "start": 1.35,
+        "cold_start": 0.3 * (not problem.a.is_warm),
+        "crowded": 0.22 * (per_sm >= work.resident),  # the next launch cannot move in
+        "blocks": 0.2 * tiles * work.cluster / target.compute_units,
+        "later_waves": 0.5 * (waves - 1),
+        "stores": 4.7e-5 * area,
+        "later_stores": 7.9e-5 * area * (waves - 1),
+        "ragged_stores": 5e-5 * area * per_sm / work.cluster * _is_ragged(problem.out_columns),
+        "reduction": 0.16 * reductions,
+        "reduced": 1.5e-4 * area * reductions,
+        "reduces_in_stages": 0.42 * work.reduces_in_stages * waves,
+        "cluster": 0.01 * work.cluster * reductions,
+        "k_tiles": 0.01 * waves * work.k_tiles,
+        # With room for more, blocks that start early may land on the same SMs.
+        "uneven": 2e-5 * k_tiles * (work.rows + work.columns) * (per_sm < work.resident),
+    }
+    limits = {
+        "compute": k_tiles * 7.9e-6 * work.mma_m * (work.mma_n + max(work.mma_n, 64)),
+        "issue": waves * work.k_tiles * 0.066,
+        **_traffic(work, problem, k_tiles, waves),
+    }
+    return Cost("wgmma_splitk", serial, limits, f"{work.mma_n}x{work.mma_m}")
 
 
-def persistent(work: Work, problem: Gemm, target: Target) -> float:
+def persistent(work: Work, problem: Gemm, target: Target) -> Cost:
     tiles, area = problem.batch * work.tiles_m * work.tiles_n, work.mma_m * work.mma_n
     waves = ceil_div(tiles, clusters_at_once(work.cluster, 1, target))
-    loads = 4.86e-4 * (work.rows + work.columns)
-    k_tiles = waves * work.k_tiles * _slowest(3, 1.57e-5 * area, loads, 0.068, 0.772 / work.stages)
-    traffic = _traffic(work, problem, l2=12.8e6, reads=2.94e6, writes=4.11e6)
-    # The clocks drop when all SMs work.
-    power = 2 * tiles * work.cluster * area * problem.K / 1.15e9
-    start = (1.1 if work.resident > 1 else 1.65) + 0.358 * (work.cluster > 1)
-    stores = 5.18e-5 * area + (waves - 1) * (0.259 + 2.12e-5 * area)
-    return start + _slowest(3.21, k_tiles, power, *traffic) + stores
+    k_tiles = waves * work.k_tiles
+    serial = {
+        "start": 1.1,
+        "cold_start": 0.3 * (not problem.a.is_warm),
+        "crowded": 0.55 * (work.resident == 1),
+        "blocks": 0.2 * tiles * work.cluster / waves / target.compute_units,
+        "clustered": 0.36 * (work.cluster > 1),
+        "cluster": 0.02 * work.cluster,
+        "multicast": 0.002 * k_tiles * (work.cluster > 1),
+        "wide_multicast": 0.004 * k_tiles * (work.cluster > 2),
+        "widest_multicast": 0.004 * k_tiles * (work.cluster > 4),
+        "stores": 5.2e-5 * area,
+        "later_tiles": 0.26 * (waves - 1),
+        "straddling_stores": 2e-5 * area * waves * (problem.out_columns % 64 > 0),
+        "narrow_stores": 2e-5 * area * waves * (work.columns % 32 > 0),
+        "later_stores": 2.1e-5 * area * (waves - 1),
+        "ragged_stores": 1e-4 * area * waves * _is_ragged(problem.out_columns),
+        "wide_stores": 3e-5 * area * waves * (problem.out_dtype != problem.dtype),
+        "uneven": 2e-5 * k_tiles * (work.rows + work.columns) * (work.resident > 1),
+    }
+    limits = {
+        "compute": k_tiles * 1.57e-5 * area,
+        "issue": k_tiles * 0.068,
+        # The clocks drop when all SMs work.
+        "power": 2 * tiles * work.cluster * area * problem.K / 1.15e9,
+        **_traffic(work, problem, k_tiles, waves),
+    }
+    return Cost("wgmma_persistent", serial, limits, f"{work.mma_m}x{work.mma_n}")
 
 
 def direct(
     problem: Gemm, target: Target, *, m: int, n: int, warps: int, rounds: int, resident: int
-) -> float:
+) -> Cost:
     """For mma_direct, whose warps each go to memory `rounds` times for a tile of `m` by `n`."""
-    blocks_per_sm = ceil_div(ceil_div(problem.M, m) * ceil_div(problem.N, n), target.compute_units)
-    # Rows of A mostly come from L1.
-    loads = blocks_per_sm * problem.b.nbytes(problem.K) * (0.322 * min(m, problem.M) + n) / 96.4e3
-    waiting = ceil_div(blocks_per_sm, resident) * (0.463 * rounds + 0.198)
-    reads = problem.b.nbytes(problem.N * problem.K) / 3.79e6
-    reduction = blocks_per_sm * warps * (9.1e-5 * m * n + 2.53e-4)
-    return 0.9 + _slowest(1.34, loads, waiting, reads) + reduction
+    per_sm = ceil_div(ceil_div(problem.M, m) * ceil_div(problem.N, n), target.compute_units)
+    waves, row_us = ceil_div(per_sm, resident), per_sm * problem.b.nbytes(problem.K) / 96e3
+    serial = {
+        "start": 0.9,
+        "cold_start": 0.1 * rounds * (not problem.a.is_warm),
+        "crowded": 0.2 * (2 * per_sm > resident),
+        "waves": 0.2 * waves,
+        "rounds": 0.1 * rounds,
+        "reduction": 9.1e-5 * per_sm * warps * m * n,
+        "warps": 1e-3 * per_sm * warps,
+        "lone_block": 0.05 * rounds * (per_sm == 1),
+        "rows": 0.1 * row_us * min(m, problem.M),
+        "uneven": 0.05 * row_us * (n + problem.M) * (per_sm < resident),
+    }
+    limits = {
+        "compute": row_us * (0.32 * min(m, problem.M) + n),  # rows of A mostly come from L1
+        "latency": 0.46 * waves * rounds,
+        "reads": problem.b.nbytes(problem.N * problem.K) / 3.8e6,
+        "straddling": 0.5 * row_us * n * (problem.K % 32 > 0),
+    }
+    return Cost("mma_direct", serial, limits, f"{m}x{n}")
 
 
-def _traffic(
-    work: Work, problem: Gemm, l2: float, reads: float, writes: float
-) -> tuple[float, ...]:
-    """The times of three flows, given their bytes per microsecond."""
-    a_bytes = problem.a.nbytes(problem.M * problem.K)
-    b_bytes = problem.b.nbytes(problem.N * problem.K)
-    loaded = a_bytes * work.tiles_n + b_bytes * work.tiles_m
-    # A lone GEMM finds A in the cache.
-    cold = b_bytes + a_bytes * (problem.batch > 1)
-    times = loaded / l2, cold / reads, problem.a.nbytes(problem.M * problem.out_columns) / writes
-    return tuple(problem.batch * time for time in times)
+def _traffic(work: Work, problem: Gemm, k_tiles: int, waves: int) -> dict[str, float]:
+    """`k_tiles` are those of one SM."""
+    a_bytes = problem.batch * problem.a.nbytes(problem.M * problem.K)
+    b_bytes = problem.batch * problem.b.nbytes(problem.N * problem.K)
+    is_warm = problem.a.is_warm and a_bytes <= _WARM_BYTES
+    a_loads, b_loads = a_bytes * work.tiles_n / 12e6, b_bytes * work.tiles_m / 12e6
+    a_lines = _lines(problem.a, problem.M, problem.K)
+    b_lines = _lines(problem.b, problem.N, problem.K)
+    requests = a_loads * a_lines + b_loads * b_lines
+    return {
+        "loads": k_tiles * 5e-4 * (work.rows + work.columns),
+        "straddling": k_tiles * 5e-4 * (work.rows * (a_lines - 1) + work.columns * (b_lines - 1)),
+        "latency": waves * work.k_tiles * 0.77 / max(work.stages, 2),
+        "l2": a_loads + b_loads,
+        "l2_requests": requests / 2,
+        "l2_straddling": a_loads * (a_lines - 1) + b_loads * (b_lines - 1),
+        "l2_straddling_b": b_loads * (b_lines - 1),
+        "reads": (b_bytes + a_bytes * (not is_warm)) / 3.1e6,
+        "writes": problem.batch * problem.a.nbytes(problem.M * problem.out_columns) / 3.5e6,
+    }
 
 
-def _slowest(power: float, *times: float) -> float:
-    """A soft maximum: the lower the power, the less one limit hides behind another."""
-    return float(sum(time**power for time in times) ** (1 / power))
+def _lines(operand: Operand, rows: int, columns: int) -> float:
+    """The requests to L2 for 128 bytes of a row. Half a sector costs more than half a line."""
+    alignment = math.gcd(operand.nbytes(rows if operand.layout == "columns" else columns), 128)
+    if alignment < 16:  # its copy is padded to that
+        alignment = 16
+    return 2 - alignment / 128 + 0.5 * (alignment == 16)
+
+
+def _is_ragged(columns: int) -> bool:
+    return columns % 8 > 0

@@ -1,5 +1,6 @@
 """What the families for sm_90a share. They load by TMA and multiply with wgmma."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +18,6 @@ ROW_BYTES = 128
 BARRIER_BYTES = 1024
 BOX_ROWS = 64
 MAX_CLUSTER = 8
-# What the driver keeps of an SM's shared memory for each block.
-_RESERVED_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,16 @@ class HopperFamily(TensorCoreFamily):
     def runs_on(cls, target: Target) -> bool:
         return target.arch == "sm_90a"
 
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
+        rows = {"a": problem.M, "b": problem.N}.get(role)
+        if rows and matrix.col_stride != 1 and self._mn_major(problem)[role == "b"]:
+            is_forward = matrix.col_stride >= rows and min(matrix.items, default=0) >= 0
+            return matrix.transposed().aligned and is_forward
+        return super().takes(role, matrix, problem)
 
-def shared_room(ctas_per_sm: int, target: Target) -> int:
-    """The shared memory of each block, if an SM is to hold that many."""
-    return (target.shared_bytes + _RESERVED_BYTES) // ctas_per_sm - _RESERVED_BYTES
+    @abstractmethod
+    def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
+        """Whether A and B are loaded as MN-major operands."""
 
 
 def width_step(problem: Gemm) -> int:

@@ -2,6 +2,7 @@
 #pragma once
 #include "../elements.h"
 #include "pipeline.h"
+#include "scheduler.h"
 
 typedef struct {
   ww_i64 b_row_stride;
@@ -92,9 +93,10 @@ struct TmaMainloop : TmaOperands<IS_GATED> {
 // past the rows that were loaded, into accumulators that are dropped.
 //
 // The tensor map of a gated B interleaves groups of 8 gate rows and 8 up rows, so one lane holds both.
-template <MmaType TYPE, int TILE_M, int GROUPS, bool IS_GATED = false>
+// An N-major B comes in one box for each warpgroup.
+template <MmaType TYPE, int TILE_M, int GROUPS, bool TRANS_B = false, bool IS_GATED = false>
 struct SwappedMainloop : TmaOperands<IS_GATED> {
-  typedef Consumer<TYPE, TILE_M> Mma;
+  typedef Consumer<TYPE, TILE_M, TRANS_B> Mma;
   static constexpr int WARPS = 4 * GROUPS, MMA_COLUMNS = TILE_M;
 
   WW_FUNCTION int b_bytes(int tile_n) { return tile_n * ROW_BYTES * (IS_GATED ? 2 : 1); }
@@ -109,9 +111,19 @@ struct SwappedMainloop : TmaOperands<IS_GATED> {
                                        int end_k_tile) const {
     const TensorMap &map = loader.is_a ? this->a_map : this->b_map;
     loader.producer.fill(first_k_tile, end_k_tile, [&](ww_u32 to, int k, ww_u32 full) {
-      if (IS_GATED && !loader.is_a) tma_load(to, map, {k, 0, 0, row / 8}, full, 0);
-      else tma_load(to, map, {k, row}, full, 0);
+      if (loader.is_a || !(IS_GATED || TRANS_B)) tma_load(to, map, {k, row}, full, 0);
+      else if (IS_GATED) tma_load(to, map, {k, 0, 0, row / 8}, full, 0);
+      else WW_UNROLLED(box, GROUPS) tma_load(to + box * BOX_BYTES, map, {row + box * BOX_ROWS, k}, full, 0);
     });
+  }
+
+  // Of `bytes` in each of these rows of B from `k` on, the `share`-th row or box.
+  __device__ void prefetch(Span rows, ww_i64 share, int k, int bytes) const {
+    if (!TRANS_B) {
+      if (share < rows.size && bytes) this->prefetch_b(rows.first + share, k, bytes);
+    } else if (share / GROUPS * ROW_BYTES < bytes) {
+      tma_prefetch(this->b_map, rows.first + share % GROUPS * BOX_ROWS, k + share / GROUPS * BLOCK_K);
+    }
   }
 
   __device__ Mma consumer(Pipeline pipeline, int warp, int tile_n, int rank) const {

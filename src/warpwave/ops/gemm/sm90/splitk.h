@@ -101,10 +101,9 @@ WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &schedule
   }
 
   const TileEpilogue epilogue(e, tile, out_aligned);
-  const ww_i64 own_column = tile.columns.first + scheduler.shared_out_column(threadIdx.x % 32 * WARPS + warp);
   const int first_k = first_k_tile * BLOCK_K;
   const int own_bytes = 16 * min(mainloop.prefetch_bytes / 16, (min(end_k_tile * BLOCK_K, K) - first_k) / 8);
-  if (own_column < epilogue.end_column && own_bytes) mainloop.prefetch_b(own_column, first_k, own_bytes);
+  mainloop.prefetch(tile.columns, scheduler.shared_out_column(threadIdx.x % 32 * WARPS + warp), first_k, own_bytes);
   epilogue.prefetch_bias(tile.columns.first);
   auto consumer = mainloop.consumer(pipeline, warp, schedule.tile_n, scheduler.rank);
   pdl_wait();

@@ -12,8 +12,9 @@ WW_FUNCTION ww_u32 pack_output(float low, float high) { return WW_PACK(OUTPUT, l
 // already rounded, and is stored chunk by chunk during the next tile's MMAs.
 //
 // With RESIDUAL_IN_PAIRS, the residual has 16 bits and aligned pairs. It is loaded into those same
-// registers once they are free, so the mainloop hides its latency.
-template <int N, bool RESIDUAL_IN_PAIRS = false> struct OverlappedEpilogue {
+// registers once they are free, so the mainloop hides its latency. With FLOAT32_PAIRS, a float32 result
+// has aligned pairs.
+template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> struct OverlappedEpilogue {
   static constexpr int GROUPS = OUT_COLUMNS(N) / 8;
   // A chunk is 16 rows by 64 columns, which shared memory turns from the MMA's layout into rows.
   static constexpr int CHUNK_COLUMNS = 64, CHUNK_BYTES = 16 * ROW_BYTES;
@@ -61,8 +62,10 @@ template <int N, bool RESIDUAL_IN_PAIRS = false> struct OverlappedEpilogue {
     float values[GROUPS][4];
     const auto store_float32 = [&](int group, int i) {
       const int n = 8 * group + 2 * (lane % 4) + i % 2, m = lane / 4 + i / 2 * 8;
-      if (sizeof(output_t) == 4 && m < rows && n < columns)
-        start[m * e.out_row_stride + n] = WW_NARROW(OUTPUT, values[group][i]);
+      if (sizeof(output_t) != 4 || m >= rows || n >= columns) return;
+      output_t *const to = start + m * e.out_row_stride + n;
+      if (!FLOAT32_PAIRS) *to = WW_NARROW(OUTPUT, values[group][i]);
+      else if (i % 2) *(float2 *)(to - 1) = {values[group][i - 1], values[group][i]};
     };
     WW_UNROLLED(group, GROUPS) {
       WW_UNROLLED(i, 4) {

@@ -9,6 +9,6 @@ PERSISTENT_KERNEL(Mainloop)
 void gemm_wgmma_persistent(MAINLOOP_PARAMETERS, PersistentSchedule schedule, int out_aligned,
                            EPILOGUE_PARAMETERS) {
   OPEN_EPILOGUE(e, schedule.M, schedule.N);
-  OverlappedEpilogue<BLOCK_N, RESIDUAL_PAIRS> epilogue(e, layout, out_aligned);
+  OverlappedEpilogue<BLOCK_N, RESIDUAL_PAIRS, OUT_PAIRS> epilogue(e, layout, out_aligned);
   persistent_gemm(Mainloop{{MAINLOOP_ARGUMENTS}}, PersistentScheduler<BATCHED, A_MN_MAJOR>{schedule}, epilogue);
 }

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from warpwave.core import (
     Argument,
+    Cost,
     Int32,
     Kernel,
     Launch,
@@ -32,7 +33,6 @@ from warpwave.ops.gemm.sm90.family import (
     ROW_BYTES,
     HopperFamily,
     mainloop_arguments,
-    shared_room,
     tensor_map,
     width_step,
 )
@@ -73,7 +73,7 @@ class WgmmaPersistent(HopperFamily):
     def _memory(self, target: Target) -> tuple[int, int]:
         """The count of stages, and the bytes of shared memory."""
         stage, fixed = (self.m + self.n) * ROW_BYTES, BARRIER_BYTES + self.m * ROW_BYTES
-        stages = (shared_room(self.ctas_per_sm, target) - fixed) // stage
+        stages = (target.shared_room(self.ctas_per_sm) - fixed) // stage
         return stages, fixed + stages * stage
 
     def _tiles(self, problem: Gemm) -> tuple[int, int]:
@@ -95,15 +95,7 @@ class WgmmaPersistent(HopperFamily):
     def fuses_gate(self, problem: Gemm) -> bool:
         return not self._mn_major(problem)[1]
 
-    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
-        rows = {"a": problem.M, "b": problem.N}.get(role)
-        if rows and matrix.col_stride != 1 and self._mn_major(problem)[role == "b"]:
-            is_forward = matrix.col_stride >= rows and min(matrix.items, default=0) >= 0
-            return matrix.transposed().aligned and is_forward
-        return super().takes(role, matrix, problem)
-
     def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
-        """Whether A and B are loaded as MN-major operands."""
         is_whole = self.n % BOX_ROWS == 0
         return problem.a.layout == "columns", problem.b.layout == "columns" and is_whole
 
@@ -126,7 +118,7 @@ class WgmmaPersistent(HopperFamily):
             columns=self.n if b_mn_major else columns,
         )
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         return cost_model.persistent(self.work(problem, target), problem, target)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
@@ -138,7 +130,8 @@ class WgmmaPersistent(HopperFamily):
             BATCHED=problem.batch > 1,
             A_MN_MAJOR=a.col_stride != 1,
             B_MN_MAJOR=b.col_stride != 1,
-            RESIDUAL_PAIRS=_residual_has_pairs(operands),
+            RESIDUAL_PAIRS=_has_pairs(operands.residual, NARROW_TYPES, problem),
+            OUT_PAIRS=_has_pairs(operands.out, ("float32",), problem),
         )
         maps = (
             tensor_map(a, problem, problem.M, work.rows, self.cluster_n),
@@ -195,8 +188,7 @@ class WgmmaPersistent(HopperFamily):
         return Plan((launch,))
 
 
-def _residual_has_pairs(operands: Operands) -> bool:
-    residual = operands.residual
-    if residual is None or residual.dtype not in NARROW_TYPES or operands.problem.out_columns % 2:
+def _has_pairs(matrix: Matrix | None, dtypes: tuple[str, ...], problem: Gemm) -> bool:
+    if matrix is None or matrix.dtype not in dtypes or problem.out_columns % 2:
         return False
-    return residual.col_stride == 1 and residual.holds_vectors(2)
+    return matrix.col_stride == 1 and matrix.holds_vectors(2)

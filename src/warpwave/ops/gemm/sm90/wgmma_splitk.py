@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.core import (
+    Cost,
     Int32,
     Launch,
     Plan,
@@ -24,12 +25,12 @@ from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
 from warpwave.ops.gemm.sm90.family import (
     BARRIER_BYTES,
     BLOCK_K,
+    BOX_ROWS,
     FOLDER,
     MAX_CLUSTER,
     ROW_BYTES,
     HopperFamily,
     mainloop_arguments,
-    shared_room,
     tensor_map,
     width_step,
 )
@@ -58,10 +59,10 @@ class WgmmaSplitK(HopperFamily):
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         heights, step = cls.space()["m"], width_step(problem)
         tallest = next((m for m in heights if m >= problem.M), heights[-1])
-        pdl_trigger = 64 if problem.N * problem.K < SMALL_B else 8
         for m, split, ctas_per_sm in itertools.product(heights, cls.space()["split_k"], (1, 2)):
             if not tallest // 16 <= m <= tallest:
                 continue
+            pdl_trigger = 64 if problem.N * problem.K < SMALL_B else 8 // ctas_per_sm
             widths = {64, 128}
             # The narrowest tiles that still leave one or two blocks for each SM.
             for resident in range(1, ctas_per_sm + 1):
@@ -69,7 +70,7 @@ class WgmmaSplitK(HopperFamily):
                 if columns := clusters // ceil_div(problem.M, m):
                     widths.add(min(round_up(ceil_div(problem.N, columns), step), 128))
             for n in sorted(widths):
-                if n < problem.N + step or n == min(widths):
+                if n < problem.N + step or n in (min(widths), BOX_ROWS):
                     yield cls(m, n, split, ctas_per_sm, 4, pdl_trigger)
 
     @property
@@ -84,7 +85,7 @@ class WgmmaSplitK(HopperFamily):
 
     def _memory(self, problem: Gemm, target: Target) -> tuple[int, int, int]:
         """The stages, the DSMEM reduction buffer's offset, and the bytes of shared memory."""
-        room = shared_room(self.ctas_per_sm, target)
+        room = target.shared_room(self.ctas_per_sm)
         stage = (self._width(problem) + self.m) * ROW_BYTES
         overread = max(64 * self._warpgroups * ROW_BYTES - stage, 0)
         fragments = self._warpgroups * self.m // 2
@@ -97,7 +98,13 @@ class WgmmaSplitK(HopperFamily):
         start = end if own_buffer else BARRIER_BYTES
         return stages, start, max(end, start + buffer)
 
+    def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
+        is_whole = self.n % BOX_ROWS == 0 and not problem.epilogue.is_gated
+        return False, problem.b.layout == "columns" and is_whole
+
     def _width(self, problem: Gemm) -> int:
+        if self._mn_major(problem)[1]:
+            return self.n
         return min(self.n, round_up(problem.N, width_step(problem)))
 
     def fits(self, problem: Gemm, target: Target) -> bool:
@@ -120,7 +127,7 @@ class WgmmaSplitK(HopperFamily):
             tiles_m=tiles_m,
             tiles_n=tiles_n,
             cluster=self.split_k,
-            resident=2 if self.m <= 128 and nbytes <= shared_room(2, target) else 1,
+            resident=2 if self.m <= 128 and nbytes <= target.shared_room(2) else 1,
             k_tiles=self._k_tiles(problem),
             stages=stages,
             mma_m=64 * self._warpgroups,
@@ -130,12 +137,15 @@ class WgmmaSplitK(HopperFamily):
             reduces_in_stages=self.split_k > 1 and reduction_offset == BARRIER_BYTES,
         )
 
-    def gemm_time(self, problem: Gemm, target: Target) -> float:
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         return cost_model.split_k(self.work(problem, target), problem, target)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(
-            "sm90/wgmma_splitk.cu", BLOCK_M=self.m, WARPGROUPS=self._warpgroups
+            "sm90/wgmma_splitk.cu",
+            BLOCK_M=self.m,
+            WARPGROUPS=self._warpgroups,
+            B_MN_MAJOR=operands.b.col_stride != 1,
         )
         stages, reduction_offset, shared_bytes = self._memory(problem, target)
         tiles_m, tiles_n = self._tiles(problem)

@@ -1,0 +1,176 @@
+"""Fits the cost models' weights to the timings of time_candidates.py. It needs no GPU.
+
+    python benchmarks/fit_cost_models.py timings.jsonl ... [--write]
+
+It prints how much slower each kind's first estimate is than the best kernel that was timed, on
+the problems of the fit and on a fifth that it holds out. Models without timings keep their weights.
+"""
+
+import argparse
+import collections
+import json
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+
+from warpwave.core import Problem, cost
+from warpwave.core.target import TYPICAL_TARGETS
+from warpwave.ops import get_op, parse_problem
+
+TARGET = TYPICAL_TARGETS[0]
+# How firmly the logarithms of a weight, a tile's factor and a power are drawn to their first guess.
+PRIORS = {"weights": 0.03, "tiles": 0.15, "power": 0.1}
+# Of an error that all kernels of a problem share, and that so changes no choice, the part ignored.
+COMMON_ERROR = 0.7
+# An error of more than this counts less than its square.
+OUTLIER = 0.06
+
+
+class Timed(NamedTuple):
+    problem: Problem
+    vendor_us: float
+    us: dict  # by variant
+    costs: dict
+
+
+def read(paths):
+    found = []
+    for line in (line for path in paths for line in path.read_text().splitlines()):
+        record = json.loads(line)
+        problem = parse_problem(record["problem"])
+        op, times = get_op(problem.op), {n: statistics.mean(us) for n, us in record["us"].items()}
+        right = (name for name in times if name not in record["failures"])
+        variants = filter(None, (op.variant(name, problem, TARGET) for name in right))
+        costs = {v: v.costs(op.kernel_problem(problem), TARGET) for v in variants}
+        # A family that overrides `estimate` has no terms.
+        costs = {v: own for v, own in costs.items() if any(one.model for one in own)}
+        if costs:
+            found.append(Timed(problem, times["vendor"], {v: times[v.name] for v in costs}, costs))
+    return found
+
+
+class Design:
+    """Every timing's terms as sparse matrices over the parameters, which are logarithms."""
+
+    def __init__(self, problems):
+        self.keys = collections.defaultdict(lambda: len(self.keys))
+        serial, limits, launches, timings, self.unfitted = [], [], [], [], []
+        for number, timed in enumerate(problems):
+            best = min(timed.us.values())
+            for variant, costs in timed.costs.items():
+                row = len(timings)
+                timings.append((number, timed.us[variant], best))
+                self.unfitted.append(sum(one.microseconds for one in costs if not one.model))
+                for one in (one for one in costs if one.model):
+                    serial += [(row, *term[:2]) for term in self._terms(one, one.serial)]
+                    if terms := self._terms(one, one.limits):
+                        limits += [(len(launches), *term) for term in terms]
+                        launches.append((row, self.keys[one.model, "power", ""]))
+        self.serial, self.limits, self.launches = (
+            [np.array(column) for column in zip(*rows, strict=True)]
+            for rows in (serial, limits, launches)
+        )
+        group, self.us, best = map(np.array, zip(*timings, strict=True))
+        self.importance = (best / self.us) ** 1.5
+        self.members = _sparse(np.ones(len(group)), np.arange(len(group)), group, len(problems))
+        self.priors = np.array([PRIORS[kind] for _, kind, _ in self.keys])
+
+    def _terms(self, one, terms):
+        """The value, the weight's index, and that of the tile's factor or -1."""
+        return [
+            (value, self.keys[one.model, "weights", name], self._tile(one, name))
+            for name, value in terms.items()
+            if value > 0
+        ]
+
+    def _tile(self, one, name):
+        return self.keys[one.model, "tiles", one.tile] if one.tile and name == cost.COMPUTE else -1
+
+    def loss(self, logs):
+        """With its gradient."""
+        factors, count = np.append(np.exp(logs), 1), len(self.us)
+        row, value, weight = self.serial
+        serial = value * factors[weight]
+        launch, value, limit_weight, tile = self.limits
+        launch_row, power_key = self.launches
+        power = cost.DEFAULT_POWER * factors[power_key]
+        limit = value * factors[limit_weight] * factors[tile]
+        raised = limit ** power[launch]
+        sums = np.bincount(launch, raised)
+        slowest, share = sums ** (1 / power), raised / sums[launch]
+        us = np.bincount(row, serial, count) + np.bincount(launch_row, slowest, count)
+        us += self.unfitted
+        errors, members = np.log(us / self.us), self.members
+        totals = members.T @ self.importance
+        errors -= COMMON_ERROR * (members @ (members.T @ (self.importance * errors) / totals))
+        softened = np.hypot(errors, OUTLIER)
+        total = 2 * OUTLIER * self.importance @ softened + np.sum((self.priors * logs) ** 2)
+        slope = 2 * OUTLIER * self.importance * errors / softened
+        slope -= COMMON_ERROR * self.importance * (members @ (members.T @ slope / totals))
+        slope /= us
+        by_launch = slope[launch_row] * slowest
+        by_power = np.bincount(launch, share * np.log(limit)) - np.log(slowest)
+        gradient = np.zeros(len(factors))
+        np.add.at(gradient, weight, slope[row] * serial)
+        np.add.at(gradient, limit_weight, by_launch[launch] * share)
+        np.add.at(gradient, tile, by_launch[launch] * share)
+        np.add.at(gradient, power_key, by_launch * by_power)
+        return total, gradient[:-1] + 2 * self.priors**2 * logs
+
+
+def _sparse(values, rows, columns, width):
+    return scipy.sparse.csr_array((values, (rows, columns)), shape=(len(values), width))
+
+
+def fit(problems):
+    design = Design(problems)
+    # A power stays between 1 and 12.
+    bounds = [(-1.09, 1.39) if kind == "power" else (-7, 5) for _, kind, _ in design.keys]
+    start = np.zeros(len(bounds))
+    logs = scipy.optimize.minimize(
+        design.loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 600}
+    ).x
+    models = collections.defaultdict(lambda: {"weights": {}, "tiles": {}})
+    for (model, kind, name), factor in sorted(zip(design.keys, np.exp(logs), strict=True)):
+        if kind == "power":
+            models[model]["power"] = float(f"{cost.DEFAULT_POWER * factor:.3g}")
+        else:
+            models[model][kind][name] = float(f"{factor:.3g}")
+    cost.fits().update({model: cost.Fit(**fitted) for model, fitted in models.items()})
+
+
+def report(label, problems):
+    kinds = collections.defaultdict(list)
+    for timed in problems:
+        estimates = {v: sum(one.microseconds for one in own) for v, own in timed.costs.items()}
+        chosen, best = timed.us[min(estimates, key=estimates.get)], min(timed.us.values())
+        kind = f"{timed.problem.op} {timed.problem.dtype}"
+        kinds[kind].append((chosen / best, timed.vendor_us / chosen, timed.vendor_us / best))
+    print(f"{label:20} problems  over the best  speed-up       of the best")
+    for kind, rows in sorted(kinds.items()):
+        columns = zip(zip(*rows, strict=True), (max, min, min), strict=True)
+        cells = (f"{statistics.geometric_mean(c):.3f} / {worst(c):.2f}" for c, worst in columns)
+        print(f"{kind:20} {len(rows):8}  {'   '.join(cells)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("timings", nargs="+", type=Path)
+    parser.add_argument("--write", action="store_true", help=f"update {cost.FITS_FILE.name}")
+    options = parser.parse_args()
+    problems = read(options.timings)
+    fit([timed for number, timed in enumerate(problems) if number % 5])
+    report("Held out", problems[::5])
+    fit(problems)
+    report("All, refitted", problems)
+    if options.write:
+        models = {model: fitted._asdict() for model, fitted in sorted(cost.fits().items())}
+        cost.FITS_FILE.write_text(json.dumps(models, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
