@@ -82,8 +82,9 @@ def pair_of(name, layers, device, dtype):
     torch.manual_seed(0)
     with torch.device(device):
         config = configure(num_hidden_layers=layers or real_layers)
-        plain = getattr(transformers, kind)(config).to(dtype).eval()
-    swapped = copy.deepcopy(plain, {id(weight): weight for weight in plain.parameters()})
+        model = getattr(transformers, kind)(config).to(dtype).eval()
+    # A copy's attributes are slower to read than the original's, by about 1% of an eager step.
+    plain, swapped = (copy.deepcopy(model, {id(w): w for w in model.parameters()}) for _ in "ab")
     with warnings.catch_warnings(action="ignore"):  # the share of calls says so too
         return plain, swap_linears(swapped)
 

@@ -141,6 +141,7 @@ def test_a_rule_knows_whether_it_takes_anything(least, most, tuned, floor):
     least, floor = (least, min(floor, least)) if most != 16 else (1, 1)  # as for a CPU, a GPU
     rule = Rule(least, most, tuple(tuned.items()), floor)
     assert rule.takes_any == bool(taken_rows(rule, 200))
+    assert all(m <= rule.reach for m in taken_rows(rule, 200))
 
 
 @torch.no_grad()
@@ -261,6 +262,20 @@ def test_a_gpu_leaves_what_could_never_become_a_warm_call(place, layer):
         pytest.skip("needs a GPU")
     x = rows(place, TAKEN + 1).flatten()[1 : 1 + TAKEN * WIDTH].view(TAKEN, WIDTH)
     assert not is_taken(layer, x) and is_taken(layer, x.clone())
+
+
+@torch.no_grad()
+def test_a_tuned_win_lifts_a_gpus_limit_whatever_the_first_call_was(place, layer):
+    if place.type != "cuda":
+        pytest.skip("needs a GPU")
+    x = rows(place, 4 * TAKEN)
+    assert not any(is_taken(layer, x) for _ in range(2))
+    save_race(policy.backend_of(place).target, 4 * TAKEN, 9, 10, n=WIDTH)
+    dispatch.forget()
+    with torch.autocast("cuda", torch.float16):
+        assert not is_taken(layer, x)
+    assert all(is_taken(layer, x) for _ in range(2))
+    assert not is_taken(layer, rows(place, 9 * TAKEN))
 
 
 @torch.no_grad()

@@ -4,14 +4,15 @@ import functools
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 from torch.jit import is_scripting
 from torch.nn import functional
 
-from warpwave.torch.serving import is_too_small, serve
-
-# The most elements of a tiny model's weight. Larger layers would only pay for a further test.
-_TINY = 2**18
+from warpwave.arrays.torch_internals import has_function_mode
+from warpwave.runtime.dispatch import guarded, observers
+from warpwave.torch.policy import LEAST_CPU_WORK
+from warpwave.torch.serving import overrides, serve, serve_eagerly
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
@@ -24,10 +25,19 @@ class Linear(nn.Linear):  # type: ignore[misc]
                 weight, bias = parameters["weight"], parameters["bias"]
             else:
                 weight, bias = self.weight, self.bias
-            n = self.out_features
-            if n * self.in_features <= _TINY and is_too_small(input, n):
-                return functional.linear(input, weight, bias)
-            result = serve(input, weight, bias, False)
+            # Inside a model each question costs half a microsecond, and a layer of BERT 70 in all.
+            # So the commonest refusals stand here, and ask as little as they can.
+            is_plain = type(input) is Tensor and not (is_dynamo_compiling() or has_function_mode())
+            elements = input.numel() if is_plain and not (overrides or observers) else None
+            if type(elements) is not int:  # which includes `jit.trace`
+                result = serve(input, weight, bias, False)
+            else:
+                on_gpu = guarded.get(id(weight))
+                if on_gpu is None:
+                    is_left = elements * self.out_features < LEAST_CPU_WORK and input.is_cpu
+                else:
+                    is_left = elements > on_gpu[0] * self.in_features and input.is_cuda
+                result = None if is_left else serve_eagerly(input, weight, bias, False, elements)
             return functional.linear(input, weight, bias) if result is None else result
         return functional.linear(input, self.weight, self.bias)
 

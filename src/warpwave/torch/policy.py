@@ -24,7 +24,7 @@ from warpwave.results.store import stored_by_key
 SERVED_TYPES = (torch.bfloat16, torch.float16)
 
 # With more rows, a third of the GEMMs lose over 3% to cuBLAS between a model's other kernels.
-_MOST_GPU_ROWS = 16
+MOST_GPU_ROWS = 16
 
 # A call through the CPU's OpenCL runtime takes this long, whatever its size.
 _CPU_CALL_US = 300
@@ -74,6 +74,11 @@ class Rule(NamedTuple):
             if factor <= _TUNED_REACH:
                 return has_won
         return least <= rows <= most
+
+    @property
+    def reach(self) -> float:
+        """It takes no call with more rows."""
+        return max([self.most, *(_TUNED_REACH * m for m, has_won in self.tuned if has_won)])
 
     @property
     def takes_any(self) -> bool:
@@ -164,7 +169,7 @@ def _gpu_rule(problem: LinearProblem, target: Target) -> Rule:
     plan = LINEAR.plan(LINEAR.default(problem, target), problem, LINEAR.operands(problem), target)
     if "packed_b" in dict(plan.scratch):
         return Rule(refusal="our kernels for this GPU would copy the weights in every call")
-    return Rule(1, _MOST_GPU_ROWS)
+    return Rule(1, MOST_GPU_ROWS)
 
 
 def _cpu_rule(problem: LinearProblem, device: Device, weight: Weight) -> Rule:

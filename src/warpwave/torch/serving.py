@@ -35,7 +35,7 @@ from warpwave.runtime.dispatch import guarded
 from warpwave.torch import policy
 from warpwave.torch.autocast import autocast_type
 from warpwave.torch.fast_path import find
-from warpwave.torch.policy import LEAST_CPU_WORK, SERVED_TYPES, Rule, Weight
+from warpwave.torch.policy import SERVED_TYPES, Rule, Weight
 from warpwave.torch.routing import route, traced_call
 
 # The fast path keeps these calls apart from `ww.linear`'s, some of which a layer leaves to PyTorch.
@@ -46,7 +46,7 @@ _AFTER_BIAS = _ARRAYS[3:]
 _INDUCTOR_TUNING = ("max_autotune", "max_autotune_gemm", "coordinate_descent_tuning")
 _MAX_SIZES = 8192
 # One entry for each open `always_serve` block. Dynamo guards the length of a list.
-_overrides: list[None] = []
+overrides: list[None] = []
 
 
 # For a weight: whether we take an input of so many elements, its rule, its K, and what ends this
@@ -57,27 +57,16 @@ _Known = tuple[dict[int, bool], Rule, int, object]
 @contextlib.contextmanager
 def always_serve() -> Iterator[None]:
     """Swapped layers run every call that they can through warpwave, on all threads, fast or not."""
-    _overrides.append(None)
+    overrides.append(None)
     try:
         yield
     finally:
-        _overrides.pop()
-
-
-def is_too_small(x: Any, n: int) -> Any:
-    """For a CPU. This says so sooner than `serve`, which counts in a tiny model."""
-    return (
-        type(x) is Tensor
-        and not (is_dynamo_compiling() or has_function_mode() or is_jit_tracing())
-        and x.is_cpu
-        and x.numel() * n < LEAST_CPU_WORK
-        and not (_overrides or dispatch.observers)
-    )
+        overrides.pop()
 
 
 def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
     """The layer's result, or None if the call stays with PyTorch. A transposed weight is K×N."""
-    if _overrides or dispatch.observers:  # a recording has to see what tuning could make us win
+    if overrides or dispatch.observers:  # a recording has to see what tuning could make us win
         return _checked_call(x, weight, bias, is_transposed)
     if type(x) is not Tensor or (type(weight) is not Parameter and type(weight) is not Tensor):
         return None
@@ -85,13 +74,22 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
         return _compiled_call(x, weight, bias, is_transposed)
     if has_function_mode():
         return _call_under_mode(x, weight, bias, is_transposed)
+    return serve_eagerly(x, weight, bias, is_transposed, x.numel())
+
+
+def serve_eagerly(
+    x: Tensor, weight: Any, bias: Any, is_transposed: bool, elements: int
+) -> Tensor | None:
+    """The rest of `serve`, for a plain tensor of so many elements and outside all modes."""
+    if type(weight) is not Parameter and type(weight) is not Tensor:
+        return None
     cast = is_any_autocast_enabled() and (weight.is_cuda or autocast_type(weight))
     try:
         key = id(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
     except RuntimeError:  # it has no storage of its own, being sparse or under `torch.func`
         return None
     taken, rule, k, _ = guarded.get(key) or _learn(key, weight, is_transposed)
-    if (is_taken := taken.get(elements := x.numel())) is None and not is_jit_tracing():
+    if (is_taken := taken.get(elements)) is None and not is_jit_tracing():
         if len(taken) >= _MAX_SIZES:
             taken.clear()
         is_taken = taken[elements] = rule.takes(elements // k)
@@ -123,15 +121,24 @@ def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
     """Keeps it with the warm calls, so that a new tuned result makes both be looked up again."""
     if is_jit_tracing() or not is_dense(weight) or weight.ndim != 2 or not weight.numel():
         return {}, Rule(), 1, None
-    description, threads = described(weight, is_transposed), get_num_threads()
+    description = described(weight, is_transposed)
     if weight.is_cuda and is_any_autocast_enabled():
         shared = guarded.setdefault("autocast", ({}, Rule()))
-    elif not (shared := guarded.get((description, threads), ())):
-        shared = guarded[description, threads] = {}, policy.rule_for(description)
+    else:
+        shared = _shared(description)
     # Another weight may get the same id and address, but only after this storage is freed.
     lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
     known = guarded[key] = shared[0], shared[1], description.shape[1], lease
+    if weight.is_cuda:  # the most rows that we take, which tuning may raise, in any mode
+        uncast = _shared(description._replace(dtype=weight.dtype, is_cast=False))[1]
+        lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, id(weight)))
+        guarded[id(weight)] = max(uncast.reach, policy.MOST_GPU_ROWS), lease
     return known
+
+
+def _shared(description: Weight) -> tuple[Any, ...]:
+    key = description, get_num_threads()
+    return guarded.get(key) or guarded.setdefault(key, ({}, policy.rule_for(description)))
 
 
 def _call_under_mode(x: Tensor, weight: Tensor, bias: Any, is_transposed: bool) -> Tensor | None:
