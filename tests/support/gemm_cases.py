@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.gemm import normal, wrong_elements
+from warpwave.core import round_up
 from warpwave.core.dtypes import numpy_dtype
 from warpwave.ops import GEMM, parse_problem
 
@@ -69,6 +70,9 @@ def check_gemm_case(device, name):
     )
     memory = {key: normal(t.size, dtype, seed) for seed, (key, t) in enumerate(tensors.items())}
     sizes = {key: values.nbytes for key, values in memory.items()} | dict(plan.scratch)
+    if variant.family == "mma_unaligned":
+        # memcheck takes a `cp.async` for a read of 16 bytes even if its source size is smaller.
+        sizes |= {key: round_up(sizes[key], 16) for key in "ab"}
     buffers = {key: device.allocate(nbytes) for key, nbytes in sizes.items()}
     for key, values in memory.items():
         device.upload(buffers[key].address, values)

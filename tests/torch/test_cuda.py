@@ -42,7 +42,8 @@ def captured(work):
     graph = torch.cuda.CUDAGraph()
     gc.disable()  # PyTorch spoils a capture if it frees an earlier test's graph during it
     try:
-        with torch.cuda.graph(graph):
+        # Earlier tests leave threads of JAX and OpenCL, whose calls are not ours to answer for.
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             return graph, work()
     finally:
         gc.enable()

@@ -36,7 +36,10 @@ def entry_point(name: str, may_block: bool = False) -> Callable[..., int]:
 
 def is_current_device(handle: int) -> bool:
     """Whether this thread's context is one on that GPU: the primary, a green one or any other."""
-    found = ctypes.c_int()
+    context, found = ctypes.c_void_p(), ctypes.c_int()
+    # Asking without a context only fails, but compute-sanitizer counts that as an error.
+    if entry_point("cuCtxGetCurrent")(ctypes.byref(context)) or not context:
+        return False
     return not entry_point("cuCtxGetDevice")(ctypes.byref(found), None) and found.value == handle
 
 
