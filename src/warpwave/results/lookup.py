@@ -6,7 +6,7 @@ An upgrade must not slow a tuned problem either, so its result outlives the kern
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,6 +35,11 @@ class Choice:
     variant: Variant[Any]  # the best of our own
     source: Source
     faster_baseline: BaselineTiming | None = None
+
+
+# Ranking a bucket's kernels takes as long as all the rest of a first call.
+_by_bucket: dict[Hashable, Choice] = {}
+_MAX_BUCKETS = 4096
 
 
 def variant_fingerprint(variant: Variant[Any], problem: Problem, target: Target) -> str:
@@ -101,10 +106,17 @@ class Lookup:
             if exact and (variant := self._legal(winner, problem)):
                 return Choice(variant, "shipped")
         # Going by the bucket keeps the kernels of one weight few, and lets `prepare` list them.
-        bucket = op.bucket(problem)
-        default = op.default(bucket, target)
+        key = op.bucket(problem), target, tuple(self._shipped)
+        if (choice := _by_bucket.get(key)) is None:
+            if len(_by_bucket) >= _MAX_BUCKETS:
+                _by_bucket.clear()
+            choice = _by_bucket[key] = self._for_bucket(key[0])
+        return choice
+
+    def _for_bucket(self, bucket: Problem) -> Choice:
+        default = self._op.default(bucket, self._target)
         has_own_sizes = any(self._is_same_size(bucket, one.problem) for one in self._shipped)
-        limit = _MODEL_ERROR if has_own_sizes or target.api != "cuda" else _FITTED_ERROR
+        limit = _MODEL_ERROR if has_own_sizes or self._target.api != "cuda" else _FITTED_ERROR
         for variant in () if bucket.is_empty else self._ranked(self._shipped, bucket):
             if self._estimated_ratio(variant, default, bucket) <= limit:
                 return Choice(variant, "nearest")
