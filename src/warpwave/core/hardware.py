@@ -31,6 +31,8 @@ class Ceilings:
 
 # Measured, and used for every GPU that has no row of its own.
 _H100 = Hardware(2, 1.5, 2.5, 0.6, 22e3, 5.5e6 / 132, 55e3, 2e3, 15e3, 240e6 / 132)
+# On an H100 through OpenCL, a split-K GEMM took this much longer than its estimate.
+_OPENCL_LAUNCH_US = 50
 # One core of a Zen 3 CPU, under an OpenCL runtime.
 _CPU = replace(_H100, launch_us=5, dependent_launch_us=20, memory_bytes=12e3)
 # From data sheets: none of these has been timed.
@@ -49,6 +51,13 @@ _CEILINGS = {
 
 def hardware_of(target: Target) -> Hardware:
     return _CPU if target.is_cpu else _AMD.get(target.arch, _H100)
+
+
+def further_launch_us(target: Target) -> float:
+    """What a plan's further launch costs on a GPU beyond the fitted models, which assume PDL."""
+    if target.has_pdl or target.is_cpu:
+        return 0
+    return _OPENCL_LAUNCH_US if target.api == "opencl" else _H100.dependent_launch_us / 2
 
 
 def ceilings(device_key: str) -> Ceilings | None:

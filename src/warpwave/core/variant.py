@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from warpwave.core.cost import Cost
+from warpwave.core.hardware import further_launch_us
 from warpwave.core.plan import Plan
 from warpwave.core.problem import Problem
 from warpwave.core.target import Target
@@ -68,7 +69,9 @@ class Variant(ABC, Generic[P_contra]):
 
     def estimate(self, problem: P_contra, target: Target) -> float:
         """Expected microseconds. Ranks defaults and prunes the search; never reported."""
-        return sum(cost.microseconds for cost in self.costs(problem, target))
+        costs = self.costs(problem, target)
+        further = (len(costs) - 1) * further_launch_us(target)
+        return further + sum(cost.microseconds for cost in costs)
 
     def costs(self, problem: P_contra, target: Target) -> Sequence[Cost]:
         """One for each launch. A family whose model is not fitted may override `estimate`."""

@@ -113,3 +113,9 @@ def test_an_sm_has_room_only_for_its_share_of_a_small_grid(per_sm):
     assert H100.blocks_with(launch.shared_bytes) == per_sm
     (without_pdl,) = plan_of(variant, problem, A100).launches
     assert A100.blocks_with(without_pdl.shared_bytes) > 3
+
+
+def test_opencl_splits_k_only_where_that_pays_for_a_second_launch():
+    target = replace(H100, api="opencl", arch="gpu-4318", shared_bytes=48 * 1024)
+    assert GEMM.default(GemmProblem(1024, 1024, 1024), target).split_k == 1
+    assert GEMM.default(GemmProblem(64, 64, 2**18), target).split_k > 1
