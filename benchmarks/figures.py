@@ -20,6 +20,7 @@ import time
 from pathlib import Path
 
 import cub_baselines
+import sweep
 from speed_chart import draw
 
 import warpwave as ww
@@ -32,6 +33,7 @@ from warpwave.tools.bench.summary import summarize
 
 FOLDER = Path(__file__).parent
 AVX2 = {"CL_CONFIG_CPU_TARGET_ARCH": "core-avx2", "OPENBLAS_CORETYPE": "Haswell"}
+SWEEP_SEED = 2
 RATIOS = ("speedup", "speedup_no_overlap", "speedup_interleaved", "floor_share")
 
 
@@ -83,6 +85,11 @@ def linear():
     return bench("llm", "cuda:0", _by_m) | bench("cube", "cuda:0") | untuned
 
 
+def unseen():
+    device = get_device("cuda:0")
+    return {kind: _means(kind, sweep.timed(kind, SWEEP_SEED, device)) for kind in sweep.SWEEP}
+
+
 def primitives():
     """The rows whose baseline is PyTorch."""
 
@@ -96,6 +103,11 @@ def primitives():
 def cub():
     ratios = cub_baselines.compare_all(FOLDER / "streaming_shapes.csv", shortest=2**24)
     return {f"{one.op} {one}": {"speedup": round(ratio, 3)} for one, ratio in ratios.items()}
+
+
+def models():
+    script("models.py", "--modes", "eager", "autocast", "training", "decode")
+    script("models.py", "--layers", "4", "--modes", "compiled", "reduce-overhead", "static-decode")
 
 
 def tuning():
@@ -133,10 +145,14 @@ def _script(*command):
 SECTIONS = {
     "cuda:0": {
         "linear": linear,
+        "sweep": unseen,
+        "layers": _script("layers.py"),
+        "models": models,
         "fused": lambda: bench("fused", "cuda:0"),
         "gemm": lambda: bench("gemm", "cuda:0", _by_type),
         "resnet": lambda: bench("resnet50", "cuda:0", lambda problem: ["all"]),
         "grids": lambda: bench("grid", "cuda:0"),
+        "filters": lambda: bench("filter", "cuda:0"),
         "primitives": primitives,
         "cub": cub,
         "life": _script("life.py"),

@@ -18,6 +18,7 @@ import torch
 import torch.nn.functional as F
 
 import warpwave as ww
+from warpwave.verify.harness import ROTATION_BYTES
 
 
 class Model(NamedTuple):
@@ -42,8 +43,6 @@ MODELS = {
     "Llama-3-70B": Model(8192, 64, 8, 28672),
 }
 ROWS = (1, 4, 16, 64, 256, 512, 2048)
-# Five times the H100's L2 cache.
-COLD_BYTES = 256 * 2**20
 LEAST_LAYERS = 2
 ROUNDS = 7
 SLEEP_CYCLES = 300_000  # hides the launch of a graph
@@ -54,7 +53,7 @@ def random_layers(model):
     layer_bytes = sum(2 * n * k for n, k in model.weight_shapes)
     return [
         [torch.empty(n, k, **PLACE).normal_(std=k**-0.5) for n, k in model.weight_shapes]
-        for _ in range(max(math.ceil(COLD_BYTES / layer_bytes), LEAST_LAYERS))
+        for _ in range(max(math.ceil(ROTATION_BYTES / layer_bytes), LEAST_LAYERS))
     ]
 
 

@@ -11,9 +11,11 @@ _STENCIL = "stencil height=512,width=512,depth=512,window=3x3x3"
 BARS = (
     ("linear, 458 language-model shapes", "cuBLAS", "linear", "all"),
     ("… those with M ≤ 16", "cuBLAS", "linear", "M ≤ 16"),
-    ("gemm, float32", "cuBLAS", "gemm", "float32"),
-    ("gemm, float64", "cuBLAS", "gemm", "float64"),
-    ("gemm, complex128", "cuBLAS", "gemm", "complex128"),
+    ("linear, random shapes", "cuBLAS", "sweep", "bf16-nt"),
+    ("gemm, random shapes in float32", "cuBLAS", "sweep", "float32"),
+    ("gemm, large, float32", "cuBLAS", "gemm", "float32"),
+    ("gemm, large, float64", "cuBLAS", "gemm", "float64"),
+    ("gemm, large, complex128", "cuBLAS", "gemm", "complex128"),
     ("conv2d, ResNet-50 in bfloat16", "cuDNN", "resnet", "all"),
     ("conv2d, 3×3 in float32", "cuDNN", "grids", f"{_CONV},layout=nhwc"),
     ("correlate, 7×7", "cuDNN", "grids", "correlate height=8192,width=8192,window=7x7"),
@@ -29,14 +31,14 @@ def draw(results, path):
     """Raises KeyError for a ratio that has not been measured."""
     ratios = [results[section][key]["speedup"] for _, _, section, key in BARS]
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
-        axes = Figure((8, 4.2), layout="constrained").subplots()
+        axes = Figure((8, 4.7), layout="constrained").subplots()
         colours = [_AHEAD if ratio >= 1 else _BEHIND for ratio in ratios]
         bars = axes.barh([bar[0] for bar in BARS], [r - 1 for r in ratios], left=1, color=colours)
         for bar, ratio, (_, baseline, *_) in zip(bars, ratios, BARS, strict=True):
             axes.text(
                 1.03 * max(ratio, 1), bar.get_center()[1], f"{ratio:.2f}× {baseline}", va="center"
             )
-        axes.set(xscale="log", xlim=(0.5, 24), xlabel="speed-up on an H100")
+        axes.set(xscale="log", xlim=(0.5, 28), xlabel="speed-up on an H100")
         axes.set_xticks((0.5, 1, 2, 4, 8), ("0.5×", "1×", "2×", "4×", "8×"))
         axes.axvline(1, color="#444444", linewidth=0.8)
         axes.spines[["top", "right"]].set_visible(False)

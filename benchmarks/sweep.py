@@ -29,6 +29,7 @@ def timed(kind, seed, device):
         if reason := row.reason or record["disturbance"]:
             sys.exit(f"{row.problem}: {reason}")
         print(f"{record['speedup']:6.2f}× {record['own_us']:9.1f} µs  {row.problem}  {row.variant}")
+        record["problem"] = str(row.problem)
     return records
 
 
