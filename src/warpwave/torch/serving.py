@@ -1,4 +1,4 @@
-"""Runs a swapped layer's call if the policy takes it, and otherwise says so at next to no cost.
+"""Runs a swapped layer's call if the policy takes it, and otherwise says so as soon as it can.
 
 Between a model's operators the caches are cold, and each question to PyTorch takes several times
 as long as in a loop. So a weight is recognised by its address, and the cheapest answers come first.

@@ -113,7 +113,7 @@ def test_fp64_tensor_cores_in_every_layout(cuda, dtype):
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_the_smallest_fp64_tiles_are_right_every_time(cuda, dtype):
-    """Their MMAs depend on each other most closely, and one warp in 10,000 once lost a product."""
+    """Their MMAs depend on each other most closely, and a missing wait spoils only a rare warp."""
     problem = GemmProblem(3822, 1472, 520, dtype, "T", "T")
     tiles = [v for v in GEMM.candidates(problem, cuda.target) if isinstance(v, MmaDouble)]
     if not tiles:
