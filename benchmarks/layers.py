@@ -8,6 +8,7 @@ model's norms and activations do, and includes its time.
 """
 
 import argparse
+import functools
 import math
 import statistics
 import sys
@@ -87,8 +88,14 @@ def captured(linear, inputs, layers, between):
     return graph, results
 
 
+@functools.cache
+def filler():
+    return torch.zeros(ROTATION_BYTES // 4, **PLACE)
+
+
 def microseconds(graph):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    filler().amax()  # so that L2 holds no weights from the other side's turn
     torch.cuda._sleep(SLEEP_CYCLES)
     start.record()
     graph.replay()

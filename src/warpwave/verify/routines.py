@@ -44,7 +44,9 @@ class Routine:
         harness = self.harness
         if calls > harness.copies:
             calls -= calls % harness.copies
-        stays_cold = harness.rotates_fully and calls >= harness.copies
+        # On a GPU, loads that are marked to leave L2 first would spare the last sample's lines.
+        stays_cold = harness.device.target.is_cpu and harness.rotates_fully
+        stays_cold &= calls >= harness.copies
 
         def enqueue_all() -> None:
             with self.context():
