@@ -46,6 +46,14 @@ CASES = {
     "wgmma_splitk-m16-n128-split_k3-ctas_per_sm2-l2_prefetch4-pdl_trigger8": (
         "dtype=bfloat16,M=21,N=152,K=459"
     ),
+    "wgmma_swapped-m80-cluster_m2-cluster_n2": "dtype=bfloat16,M=149,N=264,K=200,trans_b=T",
+    "wgmma_swapped-m128-cluster_m1-cluster_n1": (
+        "dtype=float16,M=136,N=139,K=72,trans_a=T,epilogue=alpha"
+    ),
+    "wgmma_unaligned-m64-n64-split_k1": "dtype=bfloat16,M=69,N=70,K=458,trans_b=T,epilogue=beta",
+    "wgmma_unaligned-m128-n128-split_k3": "dtype=float16,M=142,N=140,K=1226,trans_a=T",
+    "wgmma_unaligned-m192-n128-split_k2": "dtype=bfloat16,M=196,N=67,K=200,trans_a=T,trans_b=T",
+    "wgmma_unaligned-m256-n64-split_k8": "dtype=bfloat16,M=261,N=72,K=532",
     "mma_tiled-m32-n64-stages2": "dtype=bfloat16,K=200,trans_b=T,batch=3",
     "wgmma_persistent-m64-n64-cluster_m2-cluster_n2-group_m8"
     "-ctas_per_sm1-l2_prefetch2-pdl_trigger8": (

@@ -168,6 +168,42 @@ def test_a_launch_waits_for_the_kernel_that_writes_its_operand(gpu, m, writer, w
 
 
 @pytest.mark.parametrize("m", ROWS)
+def test_a_weight_is_not_read_early_while_an_earlier_launch_may_write_it(gpu, m):
+    x, weight, _ = operands(gpu, (m,), WIDTH, WIDTH)
+    left, right, _ = operands(gpu, (WIDTH,), WIDTH, 16 * WIDTH)
+    small = operands(gpu, (1,), 8, 64)
+    values = ww.linear(left, right, variant="own")
+    ww.linear(*small, variant="own")
+
+    def work(name):
+        weight.fill_(torch.nan)
+        ww.linear(left, right, out=weight, variant="own")
+        ww.linear(*small, variant="own")  # lets the next one start before the writer has ended
+        return ww.linear(x, weight, variant=name)
+
+    for name in one_of_each_family(x, weight):
+        expected = ww.linear(x, values, variant=name)
+        graph, result = captured(functools.partial(work, name))
+        for _ in range(REPEATS):
+            graph.replay()
+            assert torch.equal(result, expected), name
+
+
+@pytest.mark.parametrize("m", ROWS)
+def test_a_chain_of_calls_that_read_their_weights_early(gpu, m):
+    x = operands(gpu, (m,), k=WIDTH)[0]
+    weights = [operands(gpu, n=WIDTH, k=WIDTH)[1] for _ in range(4)]
+    for name in one_of_each_family(x, weights[0]):
+        chain = functools.partial(
+            functools.reduce, functools.partial(ww.linear, variant=name), weights, x
+        )
+        graph, result = captured(chain)
+        weights[0].neg_()  # a replay reads the weights as they are then
+        graph.replay()
+        assert torch.equal(result, chain()), name
+
+
+@pytest.mark.parametrize("m", ROWS)
 def test_a_launch_waits_for_the_kernel_that_reads_what_it_writes(gpu, m):
     x, weight, _ = operands(gpu, (m,), 8 * WIDTH, WIDTH)
     source, other, _ = operands(gpu, (m,), WIDTH, 8 * WIDTH)
@@ -211,27 +247,3 @@ def test_tensors_on_two_devices_are_refused(gpu, grad):
     ww.linear(x, weight)
     with pytest.raises(ValueError, match=f"x is on the device {gpu} but weight is on cpu"):
         ww.linear(x, weight.cpu())
-
-
-def test_only_a_captured_call_right_behind_one_of_ours_prefetches(gpu, cuda, monkeypatch):
-    from warpwave.backends.cuda.pdl_chain import PdlChain
-
-    if cuda.target.capability < 90:
-        pytest.skip("needs a GPU whose launches can overlap")
-    x, weight, _ = operands(gpu, (8,), WIDTH, WIDTH)
-    call = functools.partial(
-        ww.linear, x, weight, variant="mma_direct-m8-n8-warps8-l2_prefetch1-pdl_trigger1"
-    )
-    expected, prefetched, join = call(), [], PdlChain.join
-
-    def watched_join(chain, stream):
-        is_captured = join(chain, stream)
-        prefetched.extend(cell.value for cell, _ in chain._cells)
-        return is_captured
-
-    monkeypatch.setattr(PdlChain, "join", watched_join)
-    for _ in range(2):  # the end of one graph is nothing to the start of the next
-        graph, results = captured(lambda: [call(), call().clone().neg().neg(), call(), call()])
-        graph.replay()
-        assert all(torch.equal(result, expected) for result in [*results, call()])
-    assert prefetched == [0, 1024, 0, 1024, 0] * 2

@@ -12,10 +12,10 @@ from warpwave.compile.folded_grid import folded
 from warpwave.compile.sources import source_text
 from warpwave.core import (
     Argument,
+    EarlyRead,
     Im2colMap,
     Launch,
     Number,
-    PdlOnly,
     Plan,
     Pointer,
     Scalar,
@@ -94,7 +94,7 @@ def _values(
         case Number(name, dtype, count):
             examples = ", ".join(map(str, np.ravel(numbers[name])))
             return [f"{f'struct of {count} ' * (count > 1)}{dtype} {name}, such as {examples}"]
-        case PdlOnly():
+        case EarlyRead():
             return ["int32 0"]
         case Scalar():
             return [_scalar(argument)]

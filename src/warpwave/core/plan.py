@@ -66,14 +66,10 @@ def Int64(value: int) -> Scalar:
 
 
 @dataclass(frozen=True)
-class PdlOnly:
-    """A 32-bit integer that is 0 unless a graph has the launch right behind a PDL one.
+class EarlyRead:
+    """A 32-bit flag: whether the kernel may load that operand before its PDL wait."""
 
-    For work that pays only while the kernel before is draining. Behind another library's kernel,
-    which gives no early signal, a prefetch makes the call a microsecond longer.
-    """
-
-    value: int
+    name: str
 
 
 def Divisor(value: int) -> Scalar:
@@ -103,7 +99,7 @@ class Im2colMap(TensorMap):
     steps: tuple[int, int]  # from one window to the next
 
 
-Argument = Pointer | Scalar | Number | PdlOnly | TensorMap
+Argument = Pointer | Scalar | Number | EarlyRead | TensorMap
 Arguments = tuple[Argument, ...]
 
 
@@ -124,6 +120,8 @@ class Launch:
 class Plan:
     launches: tuple[Launch, ...]
     scratch: tuple[tuple[str, int], ...] = ()  # name and bytes; uninitialised on every call
+    # Each operand's `Tensor.extent`. A plan writes only to "out" and to its scratch.
+    extents: tuple[tuple[str, tuple[int, int]], ...] = ()
 
     def __add__(self, then: "Plan") -> "Plan":
         return Plan(self.launches + then.launches, self.scratch + then.scratch)

@@ -1,6 +1,7 @@
 """Which kernels may run an operation's problem, and which tuned problems may stand in for it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from warpwave.core.meaning import Meaning
@@ -25,11 +26,17 @@ class TuningPolicy(Meaning[P]):
     length_field: str | None = None
 
     def plan(self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target) -> Plan:
-        return variant.plan(self.kernel_problem(problem), tensors, target)
+        plan = variant.plan(
+            self.kernel_problem(problem), self.kernel_tensors(problem, tensors), target
+        )
+        return replace(plan, extents=tuple((name, one.extent) for name, one in tensors.items()))
 
     def kernel_problem(self, problem: P) -> Any:
         """The problem as its kernel families see it, where several operations share them."""
         return problem
+
+    def kernel_tensors(self, problem: P, tensors: Tensors) -> Tensors:
+        return tensors
 
     def fits(self, variant: Variant[Any], problem: P, target: Target) -> bool:
         seen = self.kernel_problem(problem)

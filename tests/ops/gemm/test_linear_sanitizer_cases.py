@@ -12,18 +12,25 @@ import warpwave as ww
 from tests.support.linear import family_of, mismatch, operands, reference, variant_names
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.family import TensorCoreFamily
+from warpwave.ops.gemm.linear.problem import LinearProblem
 
-CUDA_FAMILIES = [f for f in LINEAR.families if issubclass(f, TensorCoreFamily)]
-# K is long enough to split and to wrap a pipeline round. The last size needs repacking.
+KINDS = [
+    pytest.param(family, is_fused, id=f"{family.family}-{'fused' if is_fused else 'plain'}")
+    for family in LINEAR.families
+    for is_fused in (False, True)
+    if issubclass(family, TensorCoreFamily)
+    and family.serves(LinearProblem(8, 16, 8, gated=is_fused, residual=is_fused).gemm)
+]
+# K is long enough to split and to wrap a pipeline round. The last two sizes are unaligned.
 CASES = [
     ((13, 136, 2072), {"extremes": True}),
     ((133, 264, 1048), {"extremes": True}),
+    ((70, 76, 522), {"extremes": True}),
     ((5, 75, 203), {}),
 ]
 
 
-@pytest.mark.parametrize("is_fused", [False, True], ids=["plain", "fused"])
-@pytest.mark.parametrize("family", CUDA_FAMILIES, ids=lambda family: family.family)
+@pytest.mark.parametrize(("family", "is_fused"), KINDS)
 def test_ragged_edges(cuda, family, is_fused):
     if not family.runs_on(cuda.target):
         pytest.skip(f"needs another GPU than {cuda.target.arch}")

@@ -163,9 +163,9 @@ class CudaDevice(Device):
         self._call_as_caller(driver.cuLaunchKernel, kernel, *arguments)
 
     def load(self, plan: Plan, names: Sequence[str]) -> Runner:
-        launches = [(launch, self.kernel(launch.kernel)) for launch in plan.launches]
+        functions = {launch: self.kernel(launch.kernel) for launch in plan.launches}
         with current(self._context):
-            return CudaRunner(int(self._handle), self._context, launches, names).run
+            return CudaRunner(int(self._handle), self._context, plan, functions, names).run
 
     def timer(self, enqueue: Callable[[], None], graph: bool = True) -> Callable[[], float]:
         start, end, delay = self._stopwatch

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,9 @@ from cuda.bindings import driver
 
 from warpwave.backends.base import NO_NUMBERS, Numbers
 from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
-from warpwave.backends.cuda.pdl_chain import PdlChain
+from warpwave.backends.cuda.pdl_chain import PdlChain, Tip
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
-from warpwave.core import NULL, Argument, Launch, Number, PdlOnly, Pointer, Scalar, round_up
+from warpwave.core import NULL, Argument, EarlyRead, Launch, Number, Plan, Pointer, Scalar, round_up
 
 # The size of a CUtensorMap, and the alignment that cuda.h declares for it.
 _MAP_BYTES = 128
@@ -36,7 +36,8 @@ class CudaRunner:
         self,
         device: int,
         context: Any,
-        launches: Sequence[tuple[Launch, Any]],
+        plan: Plan,
+        functions: Mapping[Launch, Any],
         names: Sequence[str],
     ) -> None:
         """`context` is the device's primary one, for a caller who has none on that device."""
@@ -55,16 +56,17 @@ class CudaRunner:
         self._numbers: list[tuple[Number, Any]] = []
         self._storage: list[Any] = []
         self._stream = 0
-        self._chain = PdlChain([launch for launch, _ in launches])
+        self._chain = PdlChain(plan)
         # The driver reads the patched arguments with the interpreter's lock released.
         self._lock = threading.Lock()
-        functions = dict(launches)  # a simulation repeats a few launches many times
+        # A simulation repeats a few launches many times.
         self._configurations = list(map(_configuration, functions))
         steps = {
             one: (_pointer(config.getPtr()), _pointer(int(function)), self._parameters(one), None)
             for config, (one, function) in zip(self._configurations, functions.items(), strict=True)
         }
-        self._steps = [steps[launch] for launch, _ in launches]
+        self._steps = [steps[launch] for launch in plan.launches]
+        self._first = plan.launches[:1]
 
     def run(self, addresses: Sequence[int], stream: int, numbers: Numbers = NO_NUMBERS) -> None:
         with self._lock:
@@ -84,29 +86,48 @@ class CudaRunner:
                     for configuration in self._configurations:
                         configuration.hStream = stream
                     self._stream = stream
-                is_captured = self._chain.join(stream)
+                # The legacy default stream is never captured.
+                if stream and (tip := self._chain.tip(stream)):
+                    self._capture(addresses, stream, tip)
+                    return
                 for step in self._steps:
                     if status := self._launch(*step):
                         raise failure(status)
-                if is_captured:
-                    self._chain.extend(stream)
                 return
         with current(self._context):
             self.run(addresses, stream, numbers)
 
+    def _capture(self, addresses: Sequence[int], stream: int, tip: Tip) -> None:
+        steps = list(self._steps)
+        follows = self._chain.join(
+            stream, tip, {name: addresses[at] for name, at in self._slots.items()}
+        )
+        if steps and not follows:
+            # Behind a kernel that gives no early signal, PDL only adds a quarter microsecond.
+            waiting = _configuration(self._first[0], starts_early=False)
+            waiting.hStream = stream
+            steps[0] = (_pointer(waiting.getPtr()), *steps[0][1:])
+        try:
+            for step in steps:
+                if status := self._launch(*step):
+                    raise failure(status)
+        finally:
+            self._chain.clear_arguments()
+        self._chain.extend(stream)
+
     def _parameters(self, launch: Launch) -> Any:
-        pointers = [self._store(argument, launch) for argument in launch.arguments]
+        pointers = [self._store(argument) for argument in launch.arguments]
         return _pointer(self._keep((ctypes.c_void_p * len(pointers))(*pointers)))
 
-    def _store(self, argument: Argument, launch: Launch) -> int:
+    def _store(self, argument: Argument) -> int:
         """Returns where on the host the argument's value will stand at each launch."""
         if isinstance(argument, Scalar):
             return self._keep(ctypes.create_string_buffer(argument.packed))
         if isinstance(argument, Number):
             self._numbers.append((argument, ctypes.create_string_buffer(argument.packed(0))))
             return ctypes.addressof(self._numbers[-1][1])
-        if isinstance(argument, PdlOnly):
-            return self._keep(self._chain.cell(argument, launch))
+        if isinstance(argument, EarlyRead):
+            return self._keep(self._chain.cell(argument))
         if argument == NULL:
             return self._keep(ctypes.c_void_p())
         slot = self._slots[argument.name]
@@ -124,7 +145,7 @@ class CudaRunner:
         return ctypes.addressof(value)
 
 
-def _configuration(launch: Launch) -> Any:
+def _configuration(launch: Launch, starts_early: bool = True) -> Any:
     attributes = []
     if launch.cluster > 1:
         cluster = driver.CUlaunchAttribute()
@@ -132,7 +153,7 @@ def _configuration(launch: Launch) -> Any:
         size = cluster.value.clusterDim
         size.x, size.y, size.z = launch.cluster, 1, 1
         attributes.append(cluster)
-    if launch.pdl:
+    if launch.pdl and starts_early:
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1

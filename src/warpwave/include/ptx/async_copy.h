@@ -14,6 +14,21 @@ WW_FUNCTION void cp_async(ww_u32 destination, const void *source, int valid) {
                  ::"r"(destination), "l"(source), "r"(valid), "n"(BYTES) : "memory");
 }
 
+// A copy of 4, 8 or 16 BYTES that is all or nothing, which takes fewer instructions.
+template <int BYTES> WW_FUNCTION void cp_async_or_zero(ww_u32 destination, const void *source, bool wanted) {
+#define CP_ASYNC_OR_ZERO(cache)                                                                     \
+  asm volatile("{.reg .pred skip; setp.eq.b32 skip, %2, 0;"                                         \
+               " cp.async." cache ".shared.global.L2::128B [%0], [%1], %3, skip;}"                  \
+               ::"r"(destination), "l"(source), "r"((int)wanted), "n"(BYTES) : "memory")
+  if constexpr (BYTES == 16) CP_ASYNC_OR_ZERO("cg");
+  else CP_ASYNC_OR_ZERO("ca");
+}
+
+// This thread arrives on the mbarrier once the copies that it has started are complete.
+WW_FUNCTION void cp_async_arrive(ww_u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 WW_FUNCTION void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for all but the newest PENDING groups of this thread's copies.

@@ -38,6 +38,9 @@ WW_FUNCTION void mbarrier_wait(ww_u32 barrier, int parity) {
       "@!done bra again;}" ::"r"(barrier), "r"(parity) : "memory");
 }
 
+// Makes what threads wrote to shared memory visible to wgmma.
+WW_FUNCTION void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 WW_FUNCTION ww_u32 cluster_index() { return __clusterIdx().x; }
 WW_FUNCTION ww_u32 cluster_count() { return __clusterGridDimInClusters().x; }
 WW_FUNCTION ww_u32 rank_in_cluster() { return __clusterRelativeBlockRank(); }
@@ -59,9 +62,13 @@ WW_FUNCTION void st_async_dsmem(ww_u32 address, const float (&values)[4], ww_u32
       : "memory");
 }
 
-// A barrier for so many threads, apart from that of __syncthreads.
-template <int THREADS> WW_FUNCTION void named_barrier() {
-  asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+// A barrier for so many threads, whose warps may be at different places. The names are 0 and 1.
+template <int NAME, int THREADS> WW_FUNCTION void named_barrier() {
+  asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(THREADS) : "memory");
+}
+
+WW_FUNCTION void warpgroup_barrier() {
+  asm volatile("bar.sync %0, 128;" ::"r"(2 + threadIdx.x / 128) : "memory");
 }
 
 // A warpgroup gives up registers, or waits for those that another has given up.
@@ -72,10 +79,14 @@ template <int REGISTERS> WW_FUNCTION void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
-// The reverse of ldmatrix_x4.
+// The reverse of ldmatrix_x4. With TRANS, each matrix is stored transposed.
+template <bool TRANS = false>
 WW_FUNCTION void stmatrix_x4(ww_u32 address, const ww_u32 (&left)[2], const ww_u32 (&right)[2]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-               "r"(left[0]), "r"(left[1]), "r"(right[0]), "r"(right[1]) : "memory");
+#define STMATRIX(modifier)                                                                    \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 [%0], {%1, %2, %3, %4};" \
+               ::"r"(address), "r"(left[0]), "r"(left[1]), "r"(right[0]), "r"(right[1]) : "memory")
+  if constexpr (TRANS) STMATRIX(".trans");
+  else STMATRIX("");
 }
 
 // Transposes an 8x8 matrix of 16-bit elements, of which lane 4g + t holds row g, columns 2t and 2t + 1.

@@ -29,23 +29,23 @@ WW_FUNCTION T *computed_now(T *global_address) {
   return global_address;
 }
 
-#define LOAD_VECTOR_IF(hints, into, address, wanted)                                          \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;"                                        \
-               "  @p ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4]; }"                     \
+#define LOAD_VECTOR_IF(hints, policy_operand, into, address, wanted, policy)                    \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;"                                          \
+               "  @p ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4]" policy_operand "; }"     \
                : "+r"(into.word[0]), "+r"(into.word[1]), "+r"(into.word[2]), "+r"(into.word[3]) \
-               : "l"(address), "r"((int)wanted)                                               \
+               : "l"(address), "r"((int)wanted), "l"(policy)                                    \
                : "memory")
 
 WW_FUNCTION Vector load_or_zero(const void *address, bool wanted) {
   Vector loaded = {};
-  LOAD_VECTOR_IF("", loaded, address, wanted);
+  LOAD_VECTOR_IF("", "", loaded, address, wanted, 0ull);
   return loaded;
 }
 
 // For data that is read once and in order: it stays out of L1, and L2 fetches 256 bytes at a time.
-WW_FUNCTION Vector stream_or_zero(const void *address, bool wanted) {
+WW_FUNCTION Vector stream_or_zero(const void *address, bool wanted, ww_u64 policy) {
   Vector loaded = {};
-  LOAD_VECTOR_IF(".L1::no_allocate.L2::256B", loaded, address, wanted);
+  LOAD_VECTOR_IF(".L1::no_allocate.L2::cache_hint.L2::256B", ", %6", loaded, address, wanted, policy);
   return loaded;
 }
 

@@ -38,6 +38,14 @@ WW_FUNCTION void store_global_if(bool wanted, void *address, uint4 words) {
                "r"(words.w));
 }
 
+// For loads. Data that `is_streamed` leaves L2 first, and so displaces nothing that is used again.
+WW_FUNCTION ww_u64 l2_policy(bool is_streamed) {
+  ww_u64 policy;
+  if (is_streamed) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 WW_FUNCTION void prefetch_to_l2(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

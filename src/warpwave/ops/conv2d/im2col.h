@@ -24,9 +24,9 @@ WW_FUNCTION void load_im2col(OperandLoader &loader, const TensorMap &map, const 
     const int channel = within * BLOCK_K;
     if (loader.is_a)
       tma_load_im2col(to, map, {channel, x, y, (int)item}, tap_y * image.dilation_y, tap_x * image.dilation_x,
-                      full, loader.multicast);
+                      full, loader.options);
     else
-      tma_load(to, map, {channel, (int)row, (int)tap}, full, loader.multicast);
+      tma_load(to, map, {channel, (int)row, (int)tap}, full, loader.options);
     if (++within == image.tap_k_tiles.value) within = 0, ++tap, ++tap_x;
     if (tap_x == image.window_width.value) tap_x = 0, ++tap_y;
   });

@@ -44,7 +44,7 @@ class WgmmaImplicit(Im2col):
     @property
     def _tiles(self) -> WgmmaPersistent:
         return WgmmaPersistent(
-            self.m, self.n, self.cluster_m, self.cluster_n, 16, self.ctas_per_sm, 0, 8
+            self.m, self.n, self.cluster_m, self.cluster_n, 16, self.ctas_per_sm, 4, 8
         )
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
@@ -109,7 +109,7 @@ class WgmmaImplicitSplitK(Im2col):
 
     @property
     def _tiles(self) -> WgmmaSplitK:
-        return WgmmaSplitK(self.m, self.n, self.split_k, self.ctas_per_sm, 0, 8)
+        return WgmmaSplitK(self.m, self.n, self.split_k, self.ctas_per_sm, 4, 8)
 
     def fits(self, problem: Conv2dProblem, target: Target) -> bool:
         return self._tiles.fits(padded_gemm(problem), target)

@@ -6,6 +6,8 @@
 struct Im2colMainloop : SwappedMainloop<MmaType::INPUT, BLOCK_M, WARPGROUPS> {
   Im2colParams image;
 
+  __device__ void prefetch(Span, ww_i64, int) const {}  // the filters' rows are padded at each tap
+
   __device__ __forceinline__ void load(OperandLoader &loader, int row, int first_k_tile, int end_k_tile) const {
     load_im2col(loader, loader.is_a ? a_map : b_map, image, row, first_k_tile, end_k_tile);
   }
@@ -47,6 +49,6 @@ WW_KERNEL_SHARING(SplitKLaunch<Im2colMainloop>::THREADS, SplitKLaunch<Im2colMain
 void conv_wgmma_splitk(MAINLOOP_PARAMETERS, SplitKSchedule schedule, int reduction_offset, int out_aligned,
                        EPILOGUE_PARAMETERS, Im2colParams image) {
   OPEN_EPILOGUE(e, schedule.M, schedule.N);
-  splitk_gemm<Im2colMainloop, TileEpilogue>({{{MAINLOOP_ARGUMENTS}}, image}, SplitKScheduler{schedule}, e,
+  splitk_gemm<Im2colMainloop, TileEpilogue>({{{MAINLOOP_ARGUMENTS}}, image}, SplitKScheduler<>{schedule}, e,
                                             out_aligned, reduction_offset);
 }

@@ -33,6 +33,10 @@ SPLIT_K_ALIGNMENT = 32
 # The most scratch memory that split-K may take.
 MAX_PARTIAL_BYTES = 2**28
 _REDUCE_THREADS = 128
+# With more rows, blocks drift so far apart that one could lose the lines that another has loaded.
+_MOST_STREAMING_ROWS = 256
+# What an H100's cache of 50 MB can keep, given that its two halves duplicate lines.
+_L2_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -162,6 +166,12 @@ class TensorCoreFamily(NarrowFamily):
             return super().takes(role, matrix, problem)
         is_forward = matrix.row_stride >= problem.K and min(matrix.items, default=0) >= 0
         return matrix.aligned and is_forward and problem.K % VECTOR == 0
+
+
+def streams_weights(problem: Gemm) -> bool:
+    """Whether they should leave L2 first. Smaller ones may still be there at the next call."""
+    rows, weight_rows = (problem.N, problem.M) if problem.is_swapped else (problem.M, problem.N)
+    return rows <= _MOST_STREAMING_ROWS and problem.b.nbytes(weight_rows * problem.K) >= _L2_BYTES
 
 
 def reduction_cost(partial_bytes: int, parts: int, target: Target) -> Cost:

@@ -35,6 +35,8 @@ from warpwave.ops.gemm.sm90 import default_tiles
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 from warpwave.ops.gemm.sm90.wgmma_persistent_splitk import WgmmaPersistentSplitK
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
+from warpwave.ops.gemm.sm90.wgmma_swapped import WgmmaSwapped
+from warpwave.ops.gemm.sm90.wgmma_unaligned import WgmmaUnaligned
 
 P = TypeVar("P", bound=GemmBased)
 
@@ -53,6 +55,8 @@ GEMM_FAMILIES: tuple[type[Family], ...] = (
     WgmmaSplitK,
     WgmmaPersistent,
     WgmmaPersistentSplitK,
+    WgmmaSwapped,
+    WgmmaUnaligned,
     *(family for module in _MODULES for family in module.FAMILIES),
 )
 # An error in a gate is multiplied by its up, and the reverse. Samples of both stay below this.
@@ -92,8 +96,8 @@ class GemmPolicy(TuningPolicy[P]):
         # An empty result launches nothing, so the kernels for one row or column will do.
         return replace(gemm, M=gemm.M or 1, N=gemm.N or gemm.rows_per_column)
 
-    def plan(self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target) -> Plan:
-        return super().plan(variant, problem, problem.views(tensors), target)
+    def kernel_tensors(self, problem: P, tensors: Tensors) -> Tensors:
+        return problem.views(tensors)
 
     def candidates(self, problem: P, target: Target) -> list[Variant[Any]]:
         if _lacks_float64(problem.gemm, target):

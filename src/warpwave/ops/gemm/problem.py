@@ -80,6 +80,11 @@ class Gemm:
         item = self.a.nbytes(self.M * (self.K + self.out_columns)) + self.b.nbytes(self.N * self.K)
         return self.batch * item
 
+    @property
+    def is_swapped(self) -> bool:
+        """Whether B is the input and A the weights, as after `transposed`."""
+        return self.epilogue.bias_per_row
+
     def without_epilogue(self) -> Self:
         return replace(self, epilogue=Epilogue(), out_dtype=self.accum_dtype)
 

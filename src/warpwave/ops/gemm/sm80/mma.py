@@ -10,11 +10,11 @@ from warpwave.core import (
     Argument,
     Arguments,
     Cost,
+    EarlyRead,
     Int32,
     Int64,
     Kernel,
     Launch,
-    PdlOnly,
     Plan,
     Target,
     ceil_div,
@@ -23,7 +23,7 @@ from warpwave.core import (
 )
 from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
-from warpwave.ops.gemm.family import SMALL_B, TensorCoreFamily
+from warpwave.ops.gemm.family import SMALL_B, TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -129,7 +129,8 @@ class MmaDirect(_MmaFamily):
     m: int = choice(8, 16, 32)
     n: int = choice(8, 16, 32)
     warps: int = choice(4, 8, 12, 16)
-    # KiB of each row of B to prefetch into L2 while our previous kernel still runs.
+    # While our previous kernel still runs, the first round of B is loaded. What is then left of the
+    # first so many KiB of each row is prefetched into L2, which slows a large grid by up to 20%.
     l2_prefetch: int = choice(0, 1, 2, 4, 8)
     # When the next launch may start.
     pdl_trigger: int = choice(_AT_START, _AFTER_WAIT, _AFTER_MAINLOOP)
@@ -151,7 +152,7 @@ class MmaDirect(_MmaFamily):
             return []
         pdl_trigger = _AFTER_WAIT if problem.N * problem.K < SMALL_B else _AFTER_MAINLOOP
         return [
-            cls(m, n, warps, int(target.has_pdl), pdl_trigger)
+            cls(m, n, warps, 0, pdl_trigger)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]
@@ -171,9 +172,11 @@ class MmaDirect(_MmaFamily):
         kernel = operands.kernel(
             "sm80/mma_direct.cu", BLOCK_M=self.m, BLOCK_N=self.n, STEPS=steps, REGISTERS=registers
         )
-        prefetch_bytes = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
-        settings = PdlOnly(prefetch_bytes), Int32(self.pdl_trigger)
-        return self._launch(kernel, problem, operands, target, *settings)
+        reach = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
+        prefetch_bytes = max(reach - problem.b.nbytes(self.warps * steps * 32), 0)
+        numbers = prefetch_bytes, streams_weights(problem), self.pdl_trigger
+        early = EarlyRead(operands.b.name)
+        return self._launch(kernel, problem, operands, target, early, *map(Int32, numbers))
 
 
 @dataclass(frozen=True)

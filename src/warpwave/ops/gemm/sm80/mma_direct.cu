@@ -75,7 +75,8 @@ WW_FUNCTION float add_partials(const float *partial, int warps) {
 // NVRTC derives a thread's registers from the largest block, which is all that this bound is for.
 extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void gemm_mma_direct(
     const input_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride, int M, int N,
-    int K, int prefetch_bytes, int pdl_trigger, EPILOGUE_PARAMETERS) {
+    int K, int reads_early, int prefetch_bytes, int streams_b, int pdl_trigger,
+    EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
@@ -98,13 +99,21 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
   const int column = first_n + tile_column, rows = column < N ? min(BLOCK_M, M - first_m) : 0;
   output_t *result = computed_now(out + (first_m + tile_row) * epilogue.out_row_stride + column);
 
-  if (prefetch_bytes && first_m == 0)
+  int left = K - warp * WARP_K;
+  Vector b_tile[STEPS][B_LOADS];
+  const ww_u64 policy = l2_policy(streams_b);
+  const auto load_b = [&] {
+    WW_UNROLLED(step, STEPS) WW_UNROLLED(i, B_LOADS)
+      b_tile[step][i] = stream_or_zero(b_rows[i] + step * STEP_K, step * STEP_K < left - lane_k, policy);
+  };
+  if (!reads_early) pdl_wait();
+  load_b();
+  if (reads_early && prefetch_bytes && first_m == 0)
 #pragma unroll 1
     for (int n = first_n + warp; n < min(first_n + COLUMNS, N); n += warps) {
-      prefetch_span_to_l2(b + n * b_row_stride, prefetch_bytes);
-      if (GATED) prefetch_span_to_l2(b + (N + n) * b_row_stride, prefetch_bytes);
+      prefetch_span_to_l2(b + n * b_row_stride + round_k, prefetch_bytes);
+      if (GATED) prefetch_span_to_l2(b + (N + n) * b_row_stride + round_k, prefetch_bytes);
     }
-
   pdl_wait();
   if (pdl_trigger == AFTER_WAIT) pdl_launch_dependents();
 
@@ -117,23 +126,16 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
 
   Accum accum = {};
 #pragma unroll 1
-  for (int left = K - warp * WARP_K; left > 0; left -= round_k) {
-    Vector b_tile[STEPS][B_LOADS], a_tile[STEPS][A_LOADS];
-#pragma unroll
-    for (int step = 0; step < STEPS; ++step) {
-      const bool inside = step * STEP_K < left - lane_k;
-#pragma unroll
-      for (int i = 0; i < B_LOADS; ++i)
-        b_tile[step][i] = stream_or_zero(b_rows[i] + step * STEP_K, inside);
-#pragma unroll
-      for (int j = 0; j < A_LOADS; ++j)
-        a_tile[step][j] = load_or_zero(a_rows[j] + step * STEP_K, inside);
-    }
+  while (true) {
+    Vector a_tile[STEPS][A_LOADS];
+    WW_UNROLLED(step, STEPS) WW_UNROLLED(j, A_LOADS)
+      a_tile[step][j] = load_or_zero(a_rows[j] + step * STEP_K, step * STEP_K < left - lane_k);
     __syncwarp();  // or the assembler saves registers by holding loads back behind the MMAs
     advance(b_rows, round_k);
     advance(a_rows, round_k);
-#pragma unroll
-    for (int step = 0; step < STEPS; ++step) multiply_step(accum, b_tile[step], a_tile[step]);
+    WW_UNROLLED(step, STEPS) multiply_step(accum, b_tile[step], a_tile[step]);
+    if ((left -= round_k) <= 0) break;
+    load_b();
   }
   if (pdl_trigger == AFTER_MAINLOOP) pdl_launch_dependents();
 

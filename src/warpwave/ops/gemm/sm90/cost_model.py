@@ -63,13 +63,24 @@ def split_k(work: Work, problem: Gemm, target: Target) -> Cost:
     return Cost("wgmma_splitk", serial, limits, f"{work.mma_n}x{work.mma_m}")
 
 
+def unaligned(work: Work, problem: Gemm, target: Target, copies: int) -> Cost:
+    """For a kernel whose threads start so many `cp.async` for a k-tile."""
+    cost = split_k(work, problem, target)
+    waves = ceil_div(work.tiles_m * work.tiles_n, clusters_at_once(work.cluster, 1, target))
+    limits = {**cost.limits, "copies": waves * work.k_tiles * copies * 8e-5}
+    return cost._replace(model="wgmma_unaligned", limits=limits)
+
+
 def persistent(work: Work, problem: Gemm, target: Target) -> Cost:
     tiles, area = problem.batch * work.tiles_m * work.tiles_n, work.mma_m * work.mma_n
     waves = ceil_div(tiles, clusters_at_once(work.cluster, 1, target))
     k_tiles = waves * work.k_tiles
+    # Along the contiguous axis of the result.
+    width = problem.M if problem.is_swapped else problem.out_columns
+    tile_width = work.rows if problem.is_swapped else work.columns
     serial = {
         "start": 1.1,
-        "cold_start": 0.3 * (not problem.a.is_warm),
+        "cold_start": 0.3 * (not (problem.a.is_warm or problem.b.is_warm)),
         "crowded": 0.55 * (work.resident == 1),
         "blocks": 0.2 * tiles * work.cluster / waves / target.compute_units,
         "clustered": 0.36 * (work.cluster > 1),
@@ -79,10 +90,11 @@ def persistent(work: Work, problem: Gemm, target: Target) -> Cost:
         "widest_multicast": 0.004 * k_tiles * (work.cluster > 4),
         "stores": 5.2e-5 * area,
         "later_tiles": 0.26 * (waves - 1),
-        "straddling_stores": 2e-5 * area * waves * (problem.out_columns % 64 > 0),
-        "narrow_stores": 2e-5 * area * waves * (work.columns % 32 > 0),
+        "straddling_stores": 2e-5 * area * waves * (width % 64 > 0),
+        "narrow_stores": 2e-5 * area * waves * (tile_width % 32 > 0),
         "later_stores": 2.1e-5 * area * (waves - 1),
-        "ragged_stores": 1e-4 * area * waves * _is_ragged(problem.out_columns),
+        "ragged_stores": 1e-4 * area * waves * _is_ragged(width),
+        "transposed_stores": 1e-5 * area * waves * problem.is_swapped,
         "wide_stores": 3e-5 * area * waves * (problem.out_dtype != problem.dtype),
         "uneven": 2e-5 * k_tiles * (work.rows + work.columns) * (work.resident > 1),
     }
@@ -127,7 +139,8 @@ def _traffic(work: Work, problem: Gemm, k_tiles: int, waves: int) -> dict[str, f
     """`k_tiles` are those of one SM."""
     a_bytes = problem.batch * problem.a.nbytes(problem.M * problem.K)
     b_bytes = problem.batch * problem.b.nbytes(problem.N * problem.K)
-    is_warm = problem.a.is_warm and a_bytes <= _WARM_BYTES
+    sizes = ((problem.a, a_bytes), (problem.b, b_bytes))
+    cold_bytes = sum(size for one, size in sizes if not one.is_warm or size > _WARM_BYTES)
     a_loads, b_loads = a_bytes * work.tiles_n / 12e6, b_bytes * work.tiles_m / 12e6
     a_lines = _lines(problem.a, problem.M, problem.K)
     b_lines = _lines(problem.b, problem.N, problem.K)
@@ -140,7 +153,7 @@ def _traffic(work: Work, problem: Gemm, k_tiles: int, waves: int) -> dict[str, f
         "l2_requests": requests / 2,
         "l2_straddling": a_loads * (a_lines - 1) + b_loads * (b_lines - 1),
         "l2_straddling_b": b_loads * (b_lines - 1),
-        "reads": (b_bytes + a_bytes * (not is_warm)) / 3.1e6,
+        "reads": cold_bytes / 3.1e6,
         "writes": problem.batch * problem.a.nbytes(problem.M * problem.out_columns) / 3.5e6,
     }
 

@@ -11,8 +11,13 @@ from warpwave.ops.gemm.sm80.mma_unaligned import MmaUnaligned
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 from warpwave.ops.gemm.sm90.wgmma_persistent_splitk import WgmmaPersistentSplitK
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
+from warpwave.ops.gemm.sm90.wgmma_swapped import WgmmaSwapped
+from warpwave.ops.gemm.sm90.wgmma_unaligned import WgmmaUnaligned
 
-_FAMILIES = (MmaDirect, MmaUnaligned, WgmmaSplitK, WgmmaPersistent, WgmmaPersistentSplitK)
+_FAMILIES = (
+    *(MmaDirect, MmaUnaligned),
+    *(WgmmaSplitK, WgmmaPersistent, WgmmaPersistentSplitK, WgmmaSwapped, WgmmaUnaligned),
+)
 # What selects a compiled kernel.
 _Tile = tuple[object, ...]
 
@@ -20,7 +25,8 @@ _Tile = tuple[object, ...]
 # A weight thus needs about a dozen kernels for all M, and loses under 1% on average.
 _ANCHORS = (1, 8, 16, 32, 48, 64, 128, 256, 512, 1024, 2048)
 _GENERAL_TILES = frozenset(
-    [(WgmmaPersistent, 64, 96), *((WgmmaPersistent, 128, n) for n in (96, 128, 144, 160, 192, 256))]
+    [(WgmmaPersistent, 64, 96), (WgmmaSwapped, 160), (WgmmaSwapped, 208)]
+    + [(WgmmaPersistent, 128, n) for n in (96, 128, 144, 160, 192, 256)]
 )
 # The fit is to timings in which most launches follow one of ours. In a decode step they follow
 # another library's, which hides none of a wgmma kernel's longer start.
@@ -65,5 +71,7 @@ def _tile(variant: Variant[Gemm]) -> _Tile:
         return MmaUnaligned, variant.m, variant.n, variant.k
     if isinstance(variant, WgmmaPersistentSplitK):
         return WgmmaPersistentSplitK, variant.n
-    assert isinstance(variant, MmaDirect | WgmmaPersistent)
+    if isinstance(variant, WgmmaSwapped):
+        return WgmmaSwapped, variant.m
+    assert isinstance(variant, MmaDirect | WgmmaPersistent | WgmmaUnaligned)
     return type(variant), variant.m, variant.n

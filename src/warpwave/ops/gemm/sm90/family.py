@@ -4,9 +4,9 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from warpwave.core import Arguments, PdlOnly, Target, TensorMap, round_up
+from warpwave.core import Arguments, EarlyRead, Target, TensorMap
 from warpwave.ops.common.structs import packed_struct
-from warpwave.ops.gemm.family import TensorCoreFamily
+from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR, Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -25,7 +25,7 @@ class HopperFamily(TensorCoreFamily):
     """A block multiplies at most `m` rows of A by `n` rows of B. Both families also have:
 
     `ctas_per_sm`: how many blocks fit on an SM. With two, the next launch can start early.
-    `l2_prefetch`: the MiB of B that are prefetched into L2 while our previous kernel still runs.
+    `l2_prefetch`: the MiB of the weights that are loaded while our previous kernel still runs.
     `pdl_trigger`: how many k-tiles before a block's last load the next launch may start.
     """
 
@@ -70,22 +70,23 @@ def mainloop_arguments(
     maps: tuple[TensorMap, TensorMap],
     *,
     stages: int,
-    prefetch_bytes: int,
+    early_k_tiles: int,
     pdl_trigger: int,
 ) -> Arguments:
-    """For MAINLOOP_PARAMETERS of mainloop.h. The prefetch is shared out among the rows of B."""
+    """For MAINLOOP_PARAMETERS of mainloop.h."""
     problem, a, b = operands.problem, operands.a, operands.b
-    row_bytes = problem.b.nbytes(problem.K // VECTOR * VECTOR)
     params = packed_struct(
         FOLDER / "mainloop.h",
         "MainloopParams",
         b_row_stride=b.row_stride,
         K=problem.K,
         stages=stages,
+        early_k_tiles=min(early_k_tiles, stages),
         pdl_trigger=pdl_trigger,
+        weights_are_a=problem.is_swapped,
+        streams_weights=streams_weights(problem),
         up_row=problem.out_columns,
         a_batch_step=any(a.items),
         b_batch_step=any(b.items),
     )
-    prefetch = PdlOnly(min(round_up(prefetch_bytes // problem.N, 256), row_bytes))
-    return *maps, b.pointer, prefetch, params
+    return *maps, b.pointer, EarlyRead((a if problem.is_swapped else b).name), params

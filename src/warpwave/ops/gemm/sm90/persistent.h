@@ -27,13 +27,19 @@ WW_FUNCTION void produce_tiles(const Mainloop &mainloop, const Scheduler &schedu
   OperandLoader loader = mainloop.loader(
       pipeline, is_a, is_a ? schedule.tile_m : schedule.tile_n, is_a ? scheduler.rank_n() : scheduler.rank_m(),
       is_a ? schedule.cluster_n_bits : schedule.cluster_m_bits, scheduler.multicast_mask(is_a));
-  const int trigger = max(k_tiles - mainloop.params.pdl_trigger, 1);
   Tile tile = scheduler.tile(scheduler.first);
+  loader.compute_now(is_a ? tile.rows.first : tile.columns.first);
+  cluster_wait();
+  if (!elect_one_lane()) return;
+
+  int k_tile = min(mainloop.early_k_tiles(is_a), k_tiles);
+  mainloop.load(loader, tile.item, is_a ? tile.rows.first : tile.columns.first, 0, k_tile);
   pdl_wait();
-  for (ww_u32 index = scheduler.first; scheduler.has(index);) {
+  for (ww_u32 index = scheduler.first; scheduler.has(index); k_tile = 0) {
     const int row = is_a ? tile.rows.first : tile.columns.first;
+    const int trigger = max(k_tiles - mainloop.params.pdl_trigger, max(k_tile, 1));
     index += scheduler.stride;
-    mainloop.load(loader, tile.item, row, 0, trigger);
+    mainloop.load(loader, tile.item, row, k_tile, trigger);
     if (!scheduler.has(index)) pdl_launch_dependents();
     mainloop.load(loader, tile.item, row, trigger, k_tiles);
     if (scheduler.has(index)) tile = scheduler.tile(index);
@@ -49,12 +55,7 @@ WW_FUNCTION void consume_tiles(const Mainloop &mainloop, const Scheduler &schedu
                        warp * TileEpilogue::CHUNK_BYTES;
   auto consumer = mainloop.consumer(pipeline, warp, scheduler.cluster_size());
   typename Mainloop::Mma::Accum accum;
-  if (mainloop.prefetch_bytes) {
-    const Span columns = scheduler.tile(scheduler.first).columns;
-    const int column = scheduler.shared_out_column(threadIdx.x % 32 * Mainloop::WARPS + warp);
-    if (column < columns.size) mainloop.prefetch_b(columns.first + column, 0, mainloop.prefetch_bytes);
-  }
-  if (scheduler.cluster_size() > 1) cluster_wait();
+  cluster_wait();
   pdl_wait();
 
   for (ww_u32 index = scheduler.first; scheduler.has(index); index += scheduler.stride) {
@@ -83,15 +84,14 @@ WW_FUNCTION void persistent_gemm(const Mainloop &mainloop, const Scheduler &sche
   // A CTA starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), k_tiles = WW_CEIL_DIV(mainloop.params.K, BLOCK_K);
   const Pipeline pipeline = {mainloop.params.stages, Mainloop::STAGE_BYTES};
-  if (warp == WARPS && elect_one_lane()) mainloop.prefetch_maps();
-  pipeline.init_barriers(WARPS / 4 * scheduler.cluster_size());
-  __syncthreads();
-  if (scheduler.cluster_size() > 1) cluster_arrive();
+  if (warp < WARPS) pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4 * scheduler.cluster_size(), warp, WARPS);
+  else if (warp <= WARPS + 1) mainloop.prefetch_map(warp > WARPS);
+  __syncwarp();
+  cluster_arrive();  // each role waits once it has done all that needs no barrier
 
   if (warp >= WARPS) {
     if constexpr (Launch::TRADES_REGISTERS) setmaxnreg_dec<Launch::PRODUCER_REGISTERS>();
-    if (scheduler.cluster_size() > 1) cluster_wait();
-    if (warp > WARPS + 1 || !elect_one_lane()) return;
+    if (warp > WARPS + 1) return cluster_wait();
     produce_tiles(mainloop, scheduler, pipeline, warp > WARPS, k_tiles);
   } else {
     if constexpr (Launch::TRADES_REGISTERS) setmaxnreg_inc<Launch::CONSUMER_REGISTERS>();

@@ -23,12 +23,17 @@ struct Pipeline {
   int stages, stage_bytes;
   int stage = 0, phase = 0;
 
-  __device__ void init_barriers(int consumers) const {
-    if (threadIdx.x < stages) {
-      mbarrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + FULL, 2);
-      mbarrier_init(shared_start() + BARRIER_PAIR * threadIdx.x + EMPTY, consumers);
+  // A warp initialises one barrier at a time, in about 40 ns, so all consumer warps take a share.
+  __device__ void init_barriers(int producers, int consumers, int warp, int warps) const {
+    if (elect_one_lane()) {
+#pragma unroll 1
+      for (int own = warp; own < stages; own += warps) {
+        mbarrier_init(shared_start() + BARRIER_PAIR * own + FULL, producers);
+        mbarrier_init(shared_start() + BARRIER_PAIR * own + EMPTY, consumers);
+      }
       mbarrier_init_fence();
     }
+    __syncwarp();
   }
 
   __device__ ww_u32 barrier(int which) const {
@@ -66,7 +71,8 @@ struct Producer {
 };
 
 // One warpgroup's walk through the stages, with instructions of 64 x N x 16.
-template <MmaType TYPE, int N, bool TRANS_A = false, bool TRANS_B = false> struct Consumer {
+template <MmaType TYPE, int N, bool TRANS_A = false, bool TRANS_B = false, bool WITHOUT_TMA = false>
+struct Consumer {
   typedef float Accum[N / 8][4];
 
   Pipeline pipeline;
@@ -106,6 +112,7 @@ template <MmaType TYPE, int N, bool TRANS_A = false, bool TRANS_B = false> struc
   __device__ __forceinline__ void start_mmas(Accum &accum, bool add) {
     const ww_u32 along = pipeline.stage * (pipeline.stage_bytes / 16);  // descriptors count in 16 bytes
     mbarrier_wait(pipeline.barrier(FULL), pipeline.phase);
+    if (WITHOUT_TMA) async_proxy_fence();
     wgmma_fence_operand(accum);
     wgmma_fence();
 #pragma unroll

@@ -27,7 +27,7 @@ typedef struct {
 
 // Each cluster stays on its SMs and takes every `stride`-th tile. Tiles go down a group of `group_m`
 // rows, then across it, so that the clusters at work share much in L2.
-template <bool IS_BATCHED = false, bool A_IS_M_MAJOR = false> struct PersistentScheduler {
+template <bool IS_BATCHED = false, bool M_IS_CONTIGUOUS = false> struct PersistentScheduler {
   struct Coord { int m, n; };
 
   PersistentSchedule schedule;
@@ -43,7 +43,7 @@ template <bool IS_BATCHED = false, bool A_IS_M_MAJOR = false> struct PersistentS
   __device__ Tile tile(ww_u32 index) const {
     const ww_u32 item = IS_BATCHED ? index / schedule.item_tiles : 0;
     const Coord at = cluster_at(index - item * item_tiles());
-    constexpr int ROW_ALIGNMENT = A_IS_M_MAJOR ? CONTIGUOUS_ALIGNMENT : 1;
+    constexpr int ROW_ALIGNMENT = M_IS_CONTIGUOUS ? CONTIGUOUS_ALIGNMENT : 1;
     return {span_of<ROW_ALIGNMENT>(at.m * cluster_m() + rank_m(), schedule.tile_m, schedule.M),
             span_of<CONTIGUOUS_ALIGNMENT>(at.n * cluster_n() + rank_n(), schedule.tile_n, schedule.N),
             (int)item};
@@ -56,11 +56,6 @@ template <bool IS_BATCHED = false, bool A_IS_M_MAJOR = false> struct PersistentS
     const ww_u16 mask = is_a ? (first_row_ranks << rank_m()) & ((1 << cluster_size()) - 1)
                              : ((1 << cluster_m()) - 1) << (rank - rank_m());
     return mask == 1 << rank ? 0 : mask;
-  }
-
-  // The CTAs whose first tiles have the same columns share them out, and this is a thread's.
-  __device__ int shared_out_column(int thread) const {
-    return (thread * schedule.group_m.value + cluster_at(first).m % schedule.group_m) * cluster_m() + rank_m();
   }
 
  private:
@@ -79,18 +74,24 @@ typedef struct {
   int M, N, tile_m, tile_n;
 } SplitKSchedule;
 
+// A CTA's work. Its boxes have `tile_m` and `tile_n` rows.
+struct SplitKPart {
+  Tile tile;
+  int tile_m, tile_n, first_k_tile, end_k_tile;
+};
+
 // Each cluster has one tile, and its CTAs split K.
-struct SplitKScheduler {
+template <bool M_IS_CONTIGUOUS = false> struct SplitKScheduler {
   SplitKSchedule schedule;
   ww_u32 index = cluster_index(), rank = rank_in_cluster();
 
-  __device__ Tile tile() const {
-    return {span_of<1>(index % schedule.tiles_m, schedule.tile_m, schedule.M),
-            span_of<CONTIGUOUS_ALIGNMENT>(index / schedule.tiles_m, schedule.tile_n, schedule.N), 0};
+  __device__ SplitKPart part(ww_u32 k_tiles) const {
+    constexpr int ROW_ALIGNMENT = M_IS_CONTIGUOUS ? CONTIGUOUS_ALIGNMENT : 1;
+    const Tile tile = {span_of<ROW_ALIGNMENT>(index % schedule.tiles_m, schedule.tile_m, schedule.M),
+                       span_of<CONTIGUOUS_ALIGNMENT>(index / schedule.tiles_m, schedule.tile_n, schedule.N), 0};
+    return {tile, schedule.tile_m, schedule.tile_n, (int)(rank * k_tiles / schedule.split_k),
+            (int)((rank + 1) * k_tiles / schedule.split_k)};
   }
-
-  __device__ int first_k_tile(ww_u32 k_tiles) const { return rank * k_tiles / schedule.split_k; }
-  __device__ int end_k_tile(ww_u32 k_tiles) const { return (rank + 1) * k_tiles / schedule.split_k; }
 
   // The clusters whose tiles have the same columns share them out, and this is a thread's.
   __device__ ww_i64 shared_out_column(int thread) const {

@@ -7,8 +7,10 @@
 #include "scheduler.h"
 #include "stores.h"
 
+enum NamedBarrier { BARRIERS_READY, PARTIALS_STORED };
+
 template <class Mainloop> struct SplitKLaunch {
-  static constexpr int THREADS = 32 * Mainloop::WARPS + 64;  // with the two producer warps
+  static constexpr int THREADS = 32 * (Mainloop::WARPS + Mainloop::PRODUCER_WARPS);
   static constexpr int CTAS_PER_SM = Mainloop::MMA_COLUMNS <= 128 ? 2 : 1;
 };
 
@@ -30,9 +32,8 @@ template <int WARPS, int WARP_FRAGMENTS> struct DsmemReduction {
   __device__ void init_barrier() const {
     mbarrier_init(full(), 1);
     mbarrier_init_fence();
+    mbarrier_expect_tx(full(), owned() * (ranks.value - 1) * FRAGMENT_BYTES);
   }
-
-  __device__ void expect() const { mbarrier_expect_tx(full(), owned() * (ranks.value - 1) * FRAGMENT_BYTES); }
 
   __device__ __forceinline__ void send(const float (&accum)[WARP_FRAGMENTS][4], int warp) const {
     int owner = warp * WARP_FRAGMENTS % ranks;
@@ -46,7 +47,7 @@ template <int WARPS, int WARP_FRAGMENTS> struct DsmemReduction {
       else st_async_dsmem(map_to_cta(shared_address(slot), owner), accum[i], map_to_cta(full(), owner));
       if (++owner == ranks.value) owner = 0, slot += 32;
     }
-    named_barrier<32 * WARPS>();
+    named_barrier<PARTIALS_STORED, 32 * WARPS>();
     // A CTA must stay until its buffer is full, even if this warp has nothing to reduce.
     mbarrier_wait(full(), 0);
   }
@@ -60,50 +61,61 @@ template <int WARPS, int WARP_FRAGMENTS> struct DsmemReduction {
   }
 };
 
+// A producer warp's work. A mainloop that does not load by TMA overloads this.
+template <class Mainloop, class Wait>
+WW_FUNCTION void produce(const Mainloop &mainloop, Pipeline pipeline, SplitKPart part, int warp,
+                         Wait wait_for_barriers) {
+  const bool is_a = warp > 0;
+  mainloop.prefetch_map(is_a);
+  OperandLoader loader = mainloop.loader(pipeline, is_a, part.tile_m, part.tile_n);
+  const int row = is_a ? part.tile.rows.first : part.tile.columns.first;
+  const int early = min(part.first_k_tile + mainloop.early_k_tiles(is_a), part.end_k_tile);
+  const int trigger = max(part.end_k_tile - mainloop.params.pdl_trigger, max(early, part.first_k_tile + 1));
+  loader.compute_now(row + trigger);
+  wait_for_barriers();
+  if (elect_one_lane()) {
+    mainloop.load(loader, row, part.first_k_tile, early);
+    pdl_wait();
+    mainloop.load(loader, row, early, trigger);
+    pdl_launch_dependents();
+    mainloop.load(loader, row, trigger, part.end_k_tile);
+  }
+}
+
 template <class Mainloop, class TileEpilogue, class Scheduler>
 WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &scheduler, Epilogue e, bool out_aligned,
                              int reduction_offset) {
   constexpr int WARPS = Mainloop::WARPS, WARP_FRAGMENTS = Mainloop::MMA_COLUMNS / 8;
+  constexpr int THREADS = SplitKLaunch<Mainloop>::THREADS;
   const auto &schedule = scheduler.schedule;
   const int warp = warp_index(), K = mainloop.params.K;
   const ww_u32 split_k = schedule.split_k.value, k_tiles = WW_CEIL_DIV((ww_u32)K, BLOCK_K);
-  const Tile tile = scheduler.tile();
-  const int first_k_tile = scheduler.first_k_tile(k_tiles), end_k_tile = scheduler.end_k_tile(k_tiles);
+  const SplitKPart part = scheduler.part(k_tiles);
+  const Tile tile = part.tile;
   const Pipeline pipeline = {mainloop.params.stages, Mainloop::stage_bytes(schedule.tile_n)};
   const DsmemReduction<WARPS, WARP_FRAGMENTS> reduction = {schedule.split_k, scheduler.rank, reduction_offset};
   const int owned = reduction.owned();
 
-  if (warp == WARPS && elect_one_lane()) {
-    mainloop.prefetch_maps();
-    reduction.init_barrier();
-  }
-  pipeline.init_barriers(WARPS / 4);
-  __syncthreads();
-  if (threadIdx.x == 0) reduction.expect();
-  __syncwarp();
-  if (split_k > 1 && !reduction.reuses_stages()) cluster_arrive();
-
   if (warp >= WARPS) {
-    if (elect_one_lane()) {
-      const bool is_a = warp > WARPS;
-      OperandLoader loader = mainloop.loader(pipeline, is_a, schedule.tile_m, schedule.tile_n);
-      const int row = is_a ? tile.rows.first : tile.columns.first;
-      const int trigger = max(end_k_tile - mainloop.params.pdl_trigger, first_k_tile + 1);
-      pdl_wait();
-      mainloop.load(loader, row, first_k_tile, trigger);
-      pdl_launch_dependents();
-      mainloop.load(loader, row, trigger, end_k_tile);
-    }
+    produce(mainloop, pipeline, part, warp - WARPS, [&] {
+      __syncwarp();
+      if (split_k > 1 && !reduction.reuses_stages()) cluster_arrive();
+      named_barrier<BARRIERS_READY, THREADS>();
+    });
     __syncwarp();
     if (reduction.reuses_stages()) cluster_arrive();
     if (split_k > 1) cluster_wait();
     return;
   }
 
+  mainloop.prefetch(tile.columns, scheduler.shared_out_column(threadIdx.x / 2),
+                    (part.first_k_tile + threadIdx.x % 2) * BLOCK_K);
+  if (warp == WARPS - 1 && elect_one_lane()) reduction.init_barrier();
+  pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4, warp, WARPS);
+  named_barrier<BARRIERS_READY, THREADS>();
+  if (split_k > 1 && !reduction.reuses_stages()) cluster_arrive();
+
   const TileEpilogue epilogue(e, tile, out_aligned);
-  const int first_k = first_k_tile * BLOCK_K;
-  const int own_bytes = 16 * min(mainloop.prefetch_bytes / 16, (min(end_k_tile * BLOCK_K, K) - first_k) / 8);
-  mainloop.prefetch(tile.columns, scheduler.shared_out_column(threadIdx.x % 32 * WARPS + warp), first_k, own_bytes);
   epilogue.prefetch_bias(tile.columns.first);
   auto consumer = mainloop.consumer(pipeline, warp, schedule.tile_n, scheduler.rank);
   pdl_wait();
@@ -111,7 +123,7 @@ WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &schedule
   typename Mainloop::Mma::Accum accum;
   consumer.first_k_tile(accum);
 #pragma unroll 2
-  for (int k_tile = first_k_tile + 1; k_tile < end_k_tile; ++k_tile) consumer.next_k_tile(accum);
+  for (int k_tile = part.first_k_tile + 1; k_tile < part.end_k_tile; ++k_tile) consumer.next_k_tile(accum);
   wgmma_wait(accum);
 
   if (split_k == 1) {

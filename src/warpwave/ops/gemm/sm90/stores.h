@@ -13,8 +13,9 @@ WW_FUNCTION ww_u32 pack_output(float low, float high) { return WW_PACK(OUTPUT, l
 //
 // With RESIDUAL_IN_PAIRS, the residual has 16 bits and aligned pairs. It is loaded into those same
 // registers once they are free, so the mainloop hides its latency. With FLOAT32_PAIRS, a float32 result
-// has aligned pairs.
-template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> struct OverlappedEpilogue {
+// has aligned pairs. With TRANSPOSED, a 16-bit result has contiguous columns and not rows.
+template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false, bool TRANSPOSED = false>
+struct OverlappedEpilogue {
   static constexpr int GROUPS = OUT_COLUMNS(N) / 8;
   // A chunk is 16 rows by 64 columns, which shared memory turns from the MMA's layout into rows.
   static constexpr int CHUNK_COLUMNS = 64, CHUNK_BYTES = 16 * ROW_BYTES;
@@ -50,9 +51,10 @@ template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> str
 
   // While the tile's last MMAs run.
   __device__ __forceinline__ void locate(Tile tile, int warp) {
-    start = e.out + (tile.rows.first + 16 * warp) * e.out_row_stride + tile.columns.first;
-    start += tile.item * out_batch_stride;
-    rows = tile.rows.size - 16 * warp, columns = tile.columns.size;
+    // A transposed chunk is a warpgroup's.
+    const int first_row = TRANSPOSED ? warp / 4 * 64 : 16 * warp;
+    start = e.out + offset(tile.rows.first + first_row, tile.columns.first) + tile.item * out_batch_stride;
+    rows = tile.rows.size - first_row, columns = tile.columns.size;
   }
 
   __device__ __forceinline__ void apply(const float (&accum)[N / 8][4], Tile tile, int warp) {
@@ -63,7 +65,7 @@ template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> str
     const auto store_float32 = [&](int group, int i) {
       const int n = 8 * group + 2 * (lane % 4) + i % 2, m = lane / 4 + i / 2 * 8;
       if (sizeof(output_t) != 4 || m >= rows || n >= columns) return;
-      output_t *const to = start + m * e.out_row_stride + n;
+      output_t *const to = start + offset(m, n);
       if (!FLOAT32_PAIRS) *to = WW_NARROW(OUTPUT, values[group][i]);
       else if (i % 2) *(float2 *)(to - 1) = {values[group][i - 1], values[group][i]};
     };
@@ -74,7 +76,7 @@ template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> str
         const residual_t residual = RESIDUAL_IN_PAIRS ? pairs[group][i / 2] >> 16 * (i % 2)
                                                       : load_residual(of_item, m, n);
         values[group][i] = apply_epilogue(e, accum[group][i], accum[group + GATED * GROUPS][i],
-                                          load_bias(e, 0, n), residual);
+                                          load_bias(e, m, n), residual);
         if (!HAS_RESIDUAL) store_float32(group, i);
       }
       pairs[group][0] = pack_output(values[group][0], values[group][1]);
@@ -86,7 +88,35 @@ template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> str
   }
 
   __device__ __forceinline__ void store_chunk(char *buffer) {
-    const int lane = threadIdx.x % 32, chunk = next_chunk++;
+    const int chunk = next_chunk++, first = chunk * CHUNK_COLUMNS;
+    if constexpr (TRANSPOSED) {
+      const int own = threadIdx.x / 32 % 4, line = first + 16 * own;
+      stage_columns(buffer - own * CHUNK_BYTES, chunk);
+      store_lines(buffer, start + offset(0, line), e.out_col_stride, columns - line, rows);
+    } else {
+      stage_rows(buffer, chunk);
+      store_lines(buffer, start + first, e.out_row_stride, rows, columns - first);
+    }
+  }
+
+ private:
+  __device__ ww_i64 offset(int row, int column) const {
+    return TRANSPOSED ? column * e.out_col_stride + row : row * e.out_row_stride + column;
+  }
+
+  // The four warps' rows of 64 columns become 64 lines, of which each warp's buffer holds 16.
+  __device__ __forceinline__ void stage_columns(char *buffers, int chunk) const {
+    const int lane = threadIdx.x % 32, vector = threadIdx.x / 32 % 4 * 2 + lane / 8 % 2;
+    const ww_u32 own = shared_address(buffers) + (lane / 16 * 8 + lane % 8) * ROW_BYTES + 16 * (vector ^ (lane % 8));
+    warpgroup_barrier();
+#pragma unroll
+    for (int group = 0; group < GROUPS; group += 2)
+      if (group / 8 == chunk) stmatrix_x4<true>(own + group % 8 * 8 * ROW_BYTES, pairs[group], pairs[group + 1]);
+    warpgroup_barrier();
+  }
+
+  __device__ __forceinline__ void stage_rows(char *buffer, int chunk) const {
+    const int lane = threadIdx.x % 32;
     // A row's 16-byte vectors are swizzled with its number, against bank conflicts.
     const ww_u32 own_row = shared_address(buffer) + lane % 16 * ROW_BYTES;
     __syncwarp();
@@ -95,23 +125,27 @@ template <int N, bool RESIDUAL_IN_PAIRS = false, bool FLOAT32_PAIRS = false> str
       if (group / 8 == chunk)
         stmatrix_x4(own_row + 16 * ((group % 8 + lane / 16) ^ (lane % 8)), pairs[group], pairs[group + 1]);
     __syncwarp();
-    output_t *const to = start + chunk * CHUNK_COLUMNS;
-    const int width = columns - chunk * CHUNK_COLUMNS;
-    if (out_aligned && columns % 8 == 0) {
+  }
+
+  // Of the buffer's 16 lines of 64 results, those that lie inside.
+  __device__ __forceinline__ void store_lines(const char *buffer, output_t *to, ww_i64 stride, int lines,
+                                              int width) const {
+    const int lane = threadIdx.x % 32;
+    if (out_aligned && width % 8 == 0) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int row = 4 * i + lane / 8, vector = lane % 8;
         const uint4 values = *(const uint4 *)(buffer + row * ROW_BYTES + 16 * (vector ^ (row % 8)));
-        store_global_if(row < rows && 8 * vector < width, to + row * e.out_row_stride + 8 * vector, values);
+        store_global_if(row < lines && 8 * vector < width, to + row * stride + 8 * vector, values);
       }
     } else {
       output_t *target = to + lane;
 #pragma unroll 4
-      for (int row = 0; row < 16; ++row, target += e.out_row_stride) {
+      for (int row = 0; row < 16; ++row, target += stride) {
         const ww_u16 *const swizzled = (const ww_u16 *)(buffer + row * ROW_BYTES);
         const ww_u16 left = swizzled[lane ^ (row % 8 * 8)], right = swizzled[(lane + 32) ^ (row % 8 * 8)];
-        store_global_if(row < rows && lane < width, target, left);
-        store_global_if(row < rows && lane + 32 < width, target + 32, right);
+        store_global_if(row < lines && lane < width, target, left);
+        store_global_if(row < lines && lane + 32 < width, target + 32, right);
       }
     }
   }

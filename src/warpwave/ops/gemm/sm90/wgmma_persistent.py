@@ -19,7 +19,7 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.ops.common.structs import packed_struct
-from warpwave.ops.gemm.layouts import Matrix
+from warpwave.ops.gemm.layouts import VECTOR, Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
 from warpwave.ops.gemm.sm90 import cost_model
@@ -64,7 +64,7 @@ class WgmmaPersistent(HopperFamily):
         shapes = (cls.space()[name] for name in ("m", "n", "cluster_m", "cluster_n", "ctas_per_sm"))
         for m, n, cluster_m, cluster_n, ctas_per_sm in itertools.product(*shapes):
             if m * (cluster_m - 1) < problem.M and (n - 16) * cluster_n < max(problem.N, 32):
-                yield cls(m, n, cluster_m, cluster_n, 16, ctas_per_sm, 2, 8)
+                yield cls(m, n, cluster_m, cluster_n, 16, ctas_per_sm, 8, 8)
 
     @property
     def _cluster(self) -> int:
@@ -103,7 +103,8 @@ class WgmmaPersistent(HopperFamily):
         tiles_m, tiles_n = self._tiles(problem)
         a_mn_major, b_mn_major = self._mn_major(problem)
         # Tiles of even size, of which each block of a cluster can load an equal part.
-        rows = round_up(ceil_div(problem.M, tiles_m * self.cluster_m), self.cluster_n)
+        row_step = VECTOR if problem.is_swapped else self.cluster_n
+        rows = round_up(ceil_div(problem.M, tiles_m * self.cluster_m), row_step)
         columns = round_up(ceil_div(problem.N, tiles_n * self.cluster_n), width_step(problem))
         return Work(
             tiles_m=tiles_m,
@@ -130,6 +131,7 @@ class WgmmaPersistent(HopperFamily):
             BATCHED=problem.batch > 1,
             A_MN_MAJOR=a.col_stride != 1,
             B_MN_MAJOR=b.col_stride != 1,
+            SWAPPED=problem.is_swapped,
             RESIDUAL_PAIRS=_has_pairs(operands.residual, NARROW_TYPES, problem),
             OUT_PAIRS=_has_pairs(operands.out, ("float32",), problem),
         )
@@ -152,12 +154,12 @@ class WgmmaPersistent(HopperFamily):
         """For any kernel that is built on persistent.h. A box is a block's part of a tile."""
         problem = operands.problem
         work, (stages, shared_bytes) = self.work(problem, target), self._memory(target)
-        can_prefetch = problem.batch == 1 and operands.b.col_stride == 1
+        weight_rows = problem.M if problem.is_swapped else problem.N
         mainloop = mainloop_arguments(
             operands,
             maps,
             stages=stages,
-            prefetch_bytes=self.l2_prefetch * 2**20 * can_prefetch,
+            early_k_tiles=ceil_div(self.l2_prefetch * 2**20, weight_rows * ROW_BYTES),
             pdl_trigger=self.pdl_trigger,
         )
         tiles = problem.batch * work.tiles_m * work.tiles_n
@@ -177,9 +179,10 @@ class WgmmaPersistent(HopperFamily):
             cluster_m_bits=self.cluster_m.bit_length() - 1,
             cluster_n_bits=self.cluster_n.bit_length() - 1,
         )
+        out = operands.out.transposed() if problem.is_swapped else operands.out
         arguments = (
             *(*mainloop, *own_mainloop_arguments, schedule),
-            *(Int32(operands.out.aligned), *operands.epilogue_arguments),
+            *(Int32(out.aligned), *operands.epilogue_arguments),
         )
         waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
         # No more blocks than the waves need: the rest would only share the power and the cache.
@@ -191,4 +194,4 @@ class WgmmaPersistent(HopperFamily):
 def _has_pairs(matrix: Matrix | None, dtypes: tuple[str, ...], problem: Gemm) -> bool:
     if matrix is None or matrix.dtype not in dtypes or problem.out_columns % 2:
         return False
-    return matrix.col_stride == 1 and matrix.holds_vectors(2)
+    return not problem.is_swapped and matrix.col_stride == 1 and matrix.holds_vectors(2)

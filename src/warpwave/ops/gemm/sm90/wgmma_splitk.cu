@@ -9,6 +9,6 @@ WW_KERNEL_SHARING(SplitKLaunch<Mainloop>::THREADS, SplitKLaunch<Mainloop>::CTAS_
 void gemm_wgmma_splitk(MAINLOOP_PARAMETERS, SplitKSchedule schedule, int reduction_offset,
                        int out_aligned, EPILOGUE_PARAMETERS) {
   OPEN_EPILOGUE(e, schedule.M, schedule.N);
-  splitk_gemm<Mainloop, TransposingEpilogue>({{MAINLOOP_ARGUMENTS}}, SplitKScheduler{schedule}, e,
+  splitk_gemm<Mainloop, TransposingEpilogue>({{MAINLOOP_ARGUMENTS}}, SplitKScheduler<>{schedule}, e,
                                              out_aligned, reduction_offset);
 }

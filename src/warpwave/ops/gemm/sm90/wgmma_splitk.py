@@ -10,6 +10,7 @@ from warpwave.core import (
     Int32,
     Launch,
     Plan,
+    Scalar,
     Target,
     TensorMap,
     ceil_div,
@@ -71,7 +72,7 @@ class WgmmaSplitK(HopperFamily):
                     widths.add(min(round_up(ceil_div(problem.N, columns), step), 128))
             for n in sorted(widths):
                 if n < problem.N + step or n in (min(widths), BOX_ROWS):
-                    yield cls(m, n, split, ctas_per_sm, 4, pdl_trigger)
+                    yield cls(m, n, split, ctas_per_sm, 8, pdl_trigger)
 
     @property
     def _warpgroups(self) -> int:
@@ -88,8 +89,7 @@ class WgmmaSplitK(HopperFamily):
         room = target.shared_room(self.ctas_per_sm)
         stage = (self._width(problem) + self.m) * ROW_BYTES
         overread = max(64 * self._warpgroups * ROW_BYTES - stage, 0)
-        fragments = self._warpgroups * self.m // 2
-        buffer = round_up(fragments, self.split_k) * 512 if self.split_k > 1 else 0
+        buffer = reduction_bytes(self.m, 64 * self._warpgroups, self.split_k)
         # A large buffer takes the place of the stages instead of crowding them out.
         own_buffer = buffer if buffer <= room // 6 else 0
         free = room - BARRIER_BYTES - overread - own_buffer
@@ -148,31 +148,39 @@ class WgmmaSplitK(HopperFamily):
             B_MN_MAJOR=operands.b.col_stride != 1,
         )
         stages, reduction_offset, shared_bytes = self._memory(problem, target)
-        tiles_m, tiles_n = self._tiles(problem)
-        rows, width = ceil_div(problem.M, tiles_m), self._width(problem)
+        work = self.work(problem, target)
+        a_map = tensor_map(operands.a, problem, problem.M, work.rows)
         mainloop = mainloop_arguments(
             operands,
-            (tensor_map(operands.a, problem, problem.M, rows), _b_map(operands, width)),
+            (a_map, _b_map(operands, work.columns)),
             stages=stages,
-            prefetch_bytes=self.l2_prefetch * 2**20 // self.split_k,
+            early_k_tiles=ceil_div(self.l2_prefetch * 2**20, problem.N * self.split_k * ROW_BYTES),
             pdl_trigger=self.pdl_trigger,
         )
-        schedule = packed_struct(
-            FOLDER / "scheduler.h",
-            "SplitKSchedule",
-            split_k=self.split_k,
-            tiles_m=tiles_m,
-            M=problem.M,
-            N=problem.out_columns,
-            tile_m=rows,
-            tile_n=width // problem.rows_per_column,
-        )
         arguments = (
-            *(*mainloop, schedule, Int32(reduction_offset)),
+            *(*mainloop, split_k_schedule(work, problem), Int32(reduction_offset)),
             *(Int32(operands.out.aligned), *operands.epilogue_arguments),
         )
-        blocks, threads = tiles_m * tiles_n * self.split_k, 128 * self._warpgroups + 64
+        blocks, threads = work.tiles_m * work.tiles_n * self.split_k, 128 * self._warpgroups + 64
         return Plan((Launch(kernel, blocks, threads, arguments, shared_bytes, self.split_k, True),))
+
+
+def reduction_bytes(m: int, n: int, split_k: int) -> int:
+    """Of a block's DSMEM buffer, for instructions that cover `m` by `n`."""
+    return round_up(m * n // 128, split_k) * 512 if split_k > 1 else 0
+
+
+def split_k_schedule(work: Work, problem: Gemm) -> Scalar:
+    return packed_struct(
+        FOLDER / "scheduler.h",
+        "SplitKSchedule",
+        split_k=work.cluster,
+        tiles_m=work.tiles_m,
+        M=problem.M,
+        N=problem.out_columns,
+        tile_m=work.rows,
+        tile_n=work.columns // problem.rows_per_column,
+    )
 
 
 def _b_map(operands: Operands, tile_rows: int) -> TensorMap:
