@@ -24,8 +24,9 @@ from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results import store
 from warpwave.results.result import BaselineTiming, Result
 from warpwave.runtime import dispatch
-from warpwave.torch import policy, report, swap_linears
+from warpwave.torch import always_serve, policy, report, restore, swap_linears
 from warpwave.torch.policy import Rule, Weight
+from warpwave.torch.serving import identity
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -155,6 +156,36 @@ def test_a_layer_follows_the_policy_whatever_ran_before(place, layer):
         ww.linear(left, layer.weight, layer.bias)
     with torch.device(place):
         assert is_taken(layer, taken) and not is_taken(layer, left)
+
+
+@torch.no_grad()
+def test_a_layer_that_is_cast_forgets_which_sizes_it_left(place, layer):
+    x = rows(place, LEFT[place.type])
+    old_storage = layer.weight.data
+    assert not is_taken(layer, x) and identity(layer.weight) in dispatch.guarded
+    layer.half()
+    assert identity(layer.weight) not in dispatch.guarded and old_storage.dtype == torch.bfloat16
+    assert is_taken(layer, rows(place, TAKEN).half())
+
+
+@pytest.mark.parametrize(("depth", "heads"), [(31, []), (32, ["pooler.dense"])])
+def test_only_a_deep_model_has_small_heads(depth, heads):
+    blocks = {f"encoder.layer.{number}.dense": 768 * 768 for number in range(depth)}
+    assert policy.small_heads(blocks | {"pooler.dense": 768 * 768, "lm_head": 768 * 30522}) == heads
+
+
+@torch.no_grad()
+def test_a_gpu_leaves_a_small_head_to_pytorch(place, without_onednn):
+    blocks = nn.ModuleList(nn.Linear(8, 8) for _ in range(32))
+    model = nn.ModuleDict({"blocks": blocks, "pooler": nn.Linear(WIDTH, WIDTH)})
+    pooler, x = swap_linears(model.to(place, torch.bfloat16))["pooler"], rows(place, TAKEN)
+    is_gpu = place.type == "cuda"
+    assert is_taken(pooler, x) != is_gpu and ("small head" in str(report(model))) == is_gpu
+    with torch.device(place):
+        assert is_taken(pooler, x) != is_gpu
+    with always_serve():
+        assert is_taken(pooler, x)
+    assert vars(restore(model)["pooler"]).keys() == vars(nn.Linear(8, 8)).keys()
 
 
 def test_only_a_cpu_takes_calls_with_gradients_or_casts(place, layer):

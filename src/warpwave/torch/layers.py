@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from warpwave.arrays.torch_internals import has_function_mode
 from warpwave.runtime.dispatch import guarded, observers
-from warpwave.torch.policy import LEAST_CPU_WORK
-from warpwave.torch.serving import overrides, serve, serve_eagerly
+from warpwave.torch.serving import identity, overrides, serve
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
     """An `nn.Linear` whose calls run through `ww.linear` where that is faster."""
+
+    _is_small_head = False  # see `policy.small_heads`
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not is_scripting():
@@ -25,21 +26,24 @@ class Linear(nn.Linear):  # type: ignore[misc]
                 weight, bias = parameters["weight"], parameters["bias"]
             else:
                 weight, bias = self.weight, self.bias
-            # Inside a model each question costs half a microsecond, and a layer of BERT 70 in all.
-            # So the commonest refusals stand here, and ask as little as they can.
-            is_plain = type(input) is Tensor and not (is_dynamo_compiling() or has_function_mode())
-            elements = input.numel() if is_plain and not (overrides or observers) else None
-            if type(elements) is not int:  # which includes `jit.trace`
-                result = serve(input, weight, bias, False)
-            else:
-                on_gpu = guarded.get(id(weight))
-                if on_gpu is None:
-                    is_left = elements * self.out_features < LEAST_CPU_WORK and input.is_cpu
-                else:
-                    is_left = elements > on_gpu[0] * self.in_features and input.is_cuda
-                result = None if is_left else serve_eagerly(input, weight, bias, False, elements)
+            # Inside a model each question costs half a microsecond, and a layer of ViT 60 in all.
+            # So the commonest refusal stands here, and asks as little as it can.
+            if type(input) is Tensor and not (is_dynamo_compiling() or overrides or observers):
+                bounds = guarded.get(identity(weight))
+                if bounds is not None and not has_function_mode():
+                    elements = input.numel()  # a tensor under `jit.trace`
+                    if type(elements) is int and not bounds[0] <= elements <= bounds[1]:
+                        return functional.linear(input, weight, bias)
+                if self._is_small_head and weight.is_cuda:
+                    return functional.linear(input, weight, bias)
+            result = serve(input, weight, bias, False)
             return functional.linear(input, weight, bias) if result is None else result
         return functional.linear(input, self.weight, self.bias)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        """`to` keeps the parameter, and someone else may keep its old storage."""
+        guarded.pop(identity(self._parameters.get("weight")), None)
+        return super()._apply(*arguments, **options)
 
 
 class Transposed(nn.Module):  # type: ignore[misc]

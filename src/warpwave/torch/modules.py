@@ -28,6 +28,7 @@ def swap_linears(model: _M, max_m: int | None = None) -> _M:
         kind: type = type(layer)
         if layers.is_linear(kind) and not reports.obstacle(layer):
             hooks.change_class(layer, layers.swapped_class(kind))
+    _mark_small_heads(model)
     if not (summary := reports.report(model)).share:
         reasons = "; ".join(summary.left) or "the model has no linear layers"
         warnings.warn(
@@ -42,11 +43,19 @@ def restore(model: _M) -> _M:
     """Gives every swapped layer its own class back, in place, and returns the model."""
     reports.require_module(model)
     for layer in model.modules():
+        vars(layer).pop("_is_small_head", None)
         if original := layers.ORIGINALS.get(type(layer)):
             hooks.change_class(layer, original)
         elif original := layers.ORIGINALS.get(type_before_parametrizations(layer)):
             type(layer).__bases__ = (original,)  # PyTorch made that class for this layer alone
     return model
+
+
+def _mark_small_heads(model: nn.Module) -> None:
+    ours = {name: one for name, one in model.named_modules() if isinstance(one, Linear)}
+    sizes = {name: layer.in_features * layer.out_features for name, layer in ours.items()}
+    for name in policy.small_heads(sizes):
+        ours[name]._is_small_head = True
 
 
 def _prepare(model: nn.Module, max_m: int) -> None:

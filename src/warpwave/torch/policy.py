@@ -7,6 +7,7 @@ this process or on earlier calls, so a model gives the same bits on every run.
 import contextlib
 import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -41,6 +42,9 @@ _LEAST_SCALAR_COLUMNS = 32
 _WAKINGS_PER_CALL = 3  # what the rest of the call costs
 # Autocast keeps its cast of a weight for the next call, and on the CPU we cannot.
 _LEAST_CPU_ROWS_WITH_CAST = 32
+
+# In a model with this many layers in repeated blocks, a head of up to so many weights is small.
+_LEAST_BLOCK_LAYERS, _MOST_HEAD_WEIGHTS = 32, 2**21
 
 # A tuned result speaks for this factor of rows on either side.
 _TUNED_REACH = 2
@@ -133,6 +137,17 @@ def pays_when_compiled(is_gpu: bool, has_cuda_graphs: bool, tunes_gemms: bool) -
     When it tunes GEMMs of its own, it also fuses them with their neighbours.
     """
     return not tunes_gemms and (has_cuda_graphs or not is_gpu)
+
+
+def small_heads(weights: Mapping[str, int]) -> list[str]:
+    """Of a model's layers, by name and size, those whose eager calls a GPU leaves to PyTorch.
+
+    An encoder's pooler or classifier gets few rows when no other layer does. Our code then runs
+    once in a pass, out of cold caches, which costs BERT and ViT over 1% and saves a microsecond.
+    """
+    outside = [name for name in weights if not any(map(str.isdigit, name.split(".")))]
+    is_deep = len(weights) - len(outside) >= _LEAST_BLOCK_LAYERS
+    return [name for name in outside if is_deep and weights[name] <= _MOST_HEAD_WEIGHTS]
 
 
 def inability(weight: Weight) -> str | None:

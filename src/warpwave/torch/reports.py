@@ -102,6 +102,8 @@ def _rule(
     module: nn.Module, swapped: dict[nn.Module, Weight], rule_for: Callable[[Weight], Rule]
 ) -> Rule:
     if module in swapped:
+        if swapped[module].device.type == "cuda" and getattr(module, "_is_small_head", False):
+            return Rule(refusal="a small head, such as a pooler, would gain less than a call costs")
         return rule_for(swapped[module])
     kind = type(module)
     if kind not in layers.ORIGINALS and not layers.is_linear(kind):

@@ -6,6 +6,7 @@ as long as in a loop. So a weight is recognised by its address, and the cheapest
 
 import contextlib
 import functools
+import math
 import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -47,6 +48,8 @@ _INDUCTOR_TUNING = ("max_autotune", "max_autotune_gemm", "coordinate_descent_tun
 _MAX_SIZES = 8192
 # One entry for each open `always_serve` block. Dynamo guards the length of a list.
 overrides: list[None] = []
+# In place of `id`, which runs Python's audit hooks. filelock has one, and that takes 2 µs.
+identity = object.__hash__
 
 
 # For a weight: whether we take an input of so many elements, its rule, its K, and what ends this
@@ -74,18 +77,10 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
         return _compiled_call(x, weight, bias, is_transposed)
     if has_function_mode():
         return _call_under_mode(x, weight, bias, is_transposed)
-    return serve_eagerly(x, weight, bias, is_transposed, x.numel())
-
-
-def serve_eagerly(
-    x: Tensor, weight: Any, bias: Any, is_transposed: bool, elements: int
-) -> Tensor | None:
-    """The rest of `serve`, for a plain tensor of so many elements and outside all modes."""
-    if type(weight) is not Parameter and type(weight) is not Tensor:
-        return None
+    elements = x.numel()
     cast = is_any_autocast_enabled() and (weight.is_cuda or autocast_type(weight))
     try:
-        key = id(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
+        key = identity(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
     except RuntimeError:  # it has no storage of its own, being sparse or under `torch.func`
         return None
     taken, rule, k, _ = guarded.get(key) or _learn(key, weight, is_transposed)
@@ -126,13 +121,16 @@ def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
         shared = guarded.setdefault("autocast", ({}, Rule()))
     else:
         shared = _shared(description)
-    # Another weight may get the same id and address, but only after this storage is freed.
+    # Another weight may get the same identity and address, but only after this storage is freed.
     lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
     known = guarded[key] = shared[0], shared[1], description.shape[1], lease
-    if weight.is_cuda:  # the most rows that we take, which tuning may raise, in any mode
+    least, most = policy.LEAST_CPU_WORK // description.shape[0], math.inf
+    if weight.is_cuda:
         uncast = _shared(description._replace(dtype=weight.dtype, is_cast=False))[1]
-        lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, id(weight)))
-        guarded[id(weight)] = max(uncast.reach, policy.MOST_GPU_ROWS), lease
+        least, most = 0, max(uncast.reach, policy.MOST_GPU_ROWS) * description.shape[1]
+    # In any mode, we take no input with fewer or more elements than these.
+    lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, identity(weight)))
+    guarded[identity(weight)] = least, most, lease
     return known
 
 
