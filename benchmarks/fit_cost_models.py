@@ -2,12 +2,14 @@
 
     python benchmarks/fit_cost_models.py timings.jsonl ... [--write]
 
-It prints how much slower each kind's first estimate is than the best kernel that was timed, on
-the problems of the fit and on a fifth that it holds out. Models without timings keep their weights.
+It prints how much slower each kind's first estimate is than the best kernel that was timed: before
+the fit, on a fifth of the problems that it holds out, and after it. A fit starts from the present
+weights and is drawn to them, so those that the timings say little about stay as they are.
 """
 
 import argparse
 import collections
+import copy
 import json
 import statistics
 from pathlib import Path
@@ -22,7 +24,7 @@ from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import get_op, parse_problem
 
 TARGET = TYPICAL_TARGETS[0]
-# How firmly the logarithms of a weight, a tile's factor and a power are drawn to their first guess.
+# How firmly the logarithms of a weight, a tile's factor and a power are drawn to their last value.
 PRIORS = {"weights": 0.03, "tiles": 0.15, "power": 0.1}
 # Of an error that all kernels of a problem share, and that so changes no choice, the part ignored.
 COMMON_ERROR = 0.7
@@ -56,7 +58,7 @@ def read(paths):
 class Design:
     """Every timing's terms as sparse matrices over the parameters, which are logarithms."""
 
-    def __init__(self, problems):
+    def __init__(self, problems, fits):
         self.keys = collections.defaultdict(lambda: len(self.keys))
         serial, limits, launches, timings, self.unfitted = [], [], [], [], []
         for number, timed in enumerate(problems):
@@ -78,6 +80,7 @@ class Design:
         self.importance = (best / self.us) ** 1.5
         self.members = _sparse(np.ones(len(group)), np.arange(len(group)), group, len(problems))
         self.priors = np.array([PRIORS[kind] for _, kind, _ in self.keys])
+        self.start = np.log([_factor(fits.get(model, cost.Fit()), *at) for model, *at in self.keys])
 
     def _terms(self, one, terms):
         """The value, the weight's index, and that of the tile's factor or -1."""
@@ -107,8 +110,8 @@ class Design:
         errors, members = np.log(us / self.us), self.members
         totals = members.T @ self.importance
         errors -= COMMON_ERROR * (members @ (members.T @ (self.importance * errors) / totals))
-        softened = np.hypot(errors, OUTLIER)
-        total = 2 * OUTLIER * self.importance @ softened + np.sum((self.priors * logs) ** 2)
+        softened, moved = np.hypot(errors, OUTLIER), logs - self.start
+        total = 2 * OUTLIER * self.importance @ softened + np.sum((self.priors * moved) ** 2)
         slope = 2 * OUTLIER * self.importance * errors / softened
         slope -= COMMON_ERROR * self.importance * (members @ (members.T @ slope / totals))
         slope /= us
@@ -119,22 +122,27 @@ class Design:
         np.add.at(gradient, limit_weight, by_launch[launch] * share)
         np.add.at(gradient, tile, by_launch[launch] * share)
         np.add.at(gradient, power_key, by_launch * by_power)
-        return total, gradient[:-1] + 2 * self.priors**2 * logs
+        return total, gradient[:-1] + 2 * self.priors**2 * moved
+
+
+def _factor(fitted, kind, name):
+    if kind == "power":
+        return fitted.power / cost.DEFAULT_POWER
+    return getattr(fitted, kind).get(name, 1)
 
 
 def _sparse(values, rows, columns, width):
     return scipy.sparse.csr_array((values, (rows, columns)), shape=(len(values), width))
 
 
-def fit(problems):
-    design = Design(problems)
+def fit(problems, fits):
+    design = Design(problems, fits)
     # A power stays between 1 and 12.
     bounds = [(-1.09, 1.39) if kind == "power" else (-7, 5) for _, kind, _ in design.keys]
-    start = np.zeros(len(bounds))
-    logs = scipy.optimize.minimize(
-        design.loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 600}
-    ).x
+    options = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "options": {"maxiter": 600}}
+    logs = scipy.optimize.minimize(design.loss, design.start, **options).x
     models = collections.defaultdict(lambda: {"weights": {}, "tiles": {}})
+    models.update({model: copy.deepcopy(fitted._asdict()) for model, fitted in fits.items()})
     for (model, kind, name), factor in sorted(zip(design.keys, np.exp(logs), strict=True)):
         if kind == "power":
             models[model]["power"] = float(f"{cost.DEFAULT_POWER * factor:.3g}")
@@ -162,10 +170,11 @@ def main():
     parser.add_argument("timings", nargs="+", type=Path)
     parser.add_argument("--write", action="store_true", help=f"update {cost.FITS_FILE.name}")
     options = parser.parse_args()
-    problems = read(options.timings)
-    fit([timed for number, timed in enumerate(problems) if number % 5])
+    problems, fits = read(options.timings), dict(cost.fits())
+    report("Before", problems)
+    fit([timed for number, timed in enumerate(problems) if number % 5], fits)
     report("Held out", problems[::5])
-    fit(problems)
+    fit(problems, fits)
     report("All, refitted", problems)
     if options.write:
         models = {model: fitted._asdict() for model, fitted in sorted(cost.fits().items())}
