@@ -43,9 +43,11 @@ WW_FUNCTION Vector load_or_zero(const void *address, bool wanted) {
 }
 
 // For data that is read once and in order: it stays out of L1, and L2 fetches 256 bytes at a time.
-WW_FUNCTION Vector stream_or_zero(const void *address, bool wanted, ww_u64 policy) {
+template <bool EVICTS_FIRST> WW_FUNCTION Vector stream_or_zero(const void *address, bool wanted) {
   Vector loaded = {};
-  LOAD_VECTOR_IF(".L1::no_allocate.L2::cache_hint.L2::256B", ", %6", loaded, address, wanted, policy);
+  if constexpr (EVICTS_FIRST)
+    LOAD_VECTOR_IF(".L1::no_allocate.L2::cache_hint.L2::256B", ", %6", loaded, address, wanted, evict_first_policy());
+  else LOAD_VECTOR_IF(".L1::no_allocate.L2::256B", "", loaded, address, wanted, 0ull);
   return loaded;
 }
 

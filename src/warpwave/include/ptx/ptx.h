@@ -38,11 +38,12 @@ WW_FUNCTION void store_global_if(bool wanted, void *address, uint4 words) {
                "r"(words.w));
 }
 
-// For loads. Data that `is_streamed` leaves L2 first, and so displaces nothing that is used again.
-WW_FUNCTION ww_u64 l2_policy(bool is_streamed) {
+// A cache hint for data that one SM reads once, so that it displaces nothing that is used again.
+// Never give a hint, even evict_normal, to data that SMs share: L2 then no longer merges their
+// requests. A GEMM of 1024x2048x6144 read 80% more sectors with one, and lost up to 28%.
+WW_FUNCTION ww_u64 evict_first_policy() {
   ww_u64 policy;
-  if (is_streamed) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   return policy;
 }
 

@@ -13,14 +13,18 @@ struct TmaOptions {
   // With multicast, one read of L2 lands in each CTA whose rank is a bit of this, and signals that
   // CTA's barrier. With 0 it is for this CTA alone.
   ww_u16 ctas;
-  ww_u64 policy;  // from l2_policy
+  bool evicts_first;
 };
 
-#define TMA_COPY(rank, modifiers, operands, ...)                                                       \
-  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global" modifiers ".L2::cache_hint"    \
-               " [%0], [%1, " operands ", %4;"                                                         \
-               ::"r"(to), "l"(&map), "r"(barrier), "h"(options.ctas), "l"(options.policy), __VA_ARGS__ \
+#define TMA_INSTRUCTION(rank, modifiers, operands, ...)                                                      \
+  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global" modifiers " [%0], [%1, " operands ";" \
+               ::"r"(to), "l"(&map), "r"(barrier), "h"(options.ctas), "l"(evict_first_policy()), __VA_ARGS__  \
                : "memory")
+#define TMA_COPY(rank, modifiers, operands, ...)                                                              \
+  do {                                                                                                        \
+    if (options.evicts_first) TMA_INSTRUCTION(rank, modifiers ".L2::cache_hint", operands ", %4", __VA_ARGS__); \
+    else TMA_INSTRUCTION(rank, modifiers, operands, __VA_ARGS__);                                             \
+  } while (false)
 #define TMA_SIGNAL ".mbarrier::complete_tx::bytes"
 #define TMA_LOAD(rank, mode, operands, ...)                                                             \
   if (options.ctas) TMA_COPY(rank, mode TMA_SIGNAL ".multicast::cluster", operands ", %3", __VA_ARGS__); \

@@ -33,8 +33,6 @@ SPLIT_K_ALIGNMENT = 32
 # The most scratch memory that split-K may take.
 MAX_PARTIAL_BYTES = 2**28
 _REDUCE_THREADS = 128
-# With more rows, blocks drift so far apart that one could lose the lines that another has loaded.
-_MOST_STREAMING_ROWS = 256
 # What an H100's cache of 50 MB can keep, given that its two halves duplicate lines.
 _L2_BYTES = 2**25
 
@@ -168,10 +166,13 @@ class TensorCoreFamily(NarrowFamily):
         return matrix.aligned and is_forward and problem.K % VECTOR == 0
 
 
-def streams_weights(problem: Gemm) -> bool:
-    """Whether they should leave L2 first. Smaller ones may still be there at the next call."""
-    rows, weight_rows = (problem.N, problem.M) if problem.is_swapped else (problem.M, problem.N)
-    return rows <= _MOST_STREAMING_ROWS and problem.b.nbytes(weight_rows * problem.K) >= _L2_BYTES
+def streams_weights(problem: Gemm, readers: int) -> bool:
+    """Whether they should leave L2 first, if so many blocks or clusters load each of them.
+
+    Small ones may still be there at the next call.
+    """
+    rows = problem.M if problem.is_swapped else problem.N
+    return readers * problem.batch == 1 and problem.b.nbytes(rows * problem.K) >= _L2_BYTES
 
 
 def reduction_cost(partial_bytes: int, parts: int, target: Target) -> Cost:

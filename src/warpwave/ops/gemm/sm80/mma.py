@@ -170,13 +170,17 @@ class MmaDirect(_MmaFamily):
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         steps, registers = _DIRECT_TILES[self.m, self.n]
         kernel = operands.kernel(
-            "sm80/mma_direct.cu", BLOCK_M=self.m, BLOCK_N=self.n, STEPS=steps, REGISTERS=registers
+            "sm80/mma_direct.cu",
+            BLOCK_M=self.m,
+            BLOCK_N=self.n,
+            STEPS=steps,
+            REGISTERS=registers,
+            STREAMS_B=streams_weights(problem, ceil_div(problem.M, self.m)),
         )
         reach = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
         prefetch_bytes = max(reach - problem.b.nbytes(self.warps * steps * 32), 0)
-        numbers = prefetch_bytes, streams_weights(problem), self.pdl_trigger
-        early = EarlyRead(operands.b.name)
-        return self._launch(kernel, problem, operands, target, early, *map(Int32, numbers))
+        settings = EarlyRead(operands.b.name), Int32(prefetch_bytes), Int32(self.pdl_trigger)
+        return self._launch(kernel, problem, operands, target, *settings)
 
 
 @dataclass(frozen=True)

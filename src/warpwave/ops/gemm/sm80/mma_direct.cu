@@ -75,8 +75,7 @@ WW_FUNCTION float add_partials(const float *partial, int warps) {
 // NVRTC derives a thread's registers from the largest block, which is all that this bound is for.
 extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void gemm_mma_direct(
     const input_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride, int M, int N,
-    int K, int reads_early, int prefetch_bytes, int streams_b, int pdl_trigger,
-    EPILOGUE_PARAMETERS) {
+    int K, int reads_early, int prefetch_bytes, int pdl_trigger, EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
@@ -101,10 +100,9 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
 
   int left = K - warp * WARP_K;
   Vector b_tile[STEPS][B_LOADS];
-  const ww_u64 policy = l2_policy(streams_b);
   const auto load_b = [&] {
     WW_UNROLLED(step, STEPS) WW_UNROLLED(i, B_LOADS)
-      b_tile[step][i] = stream_or_zero(b_rows[i] + step * STEP_K, step * STEP_K < left - lane_k, policy);
+      b_tile[step][i] = stream_or_zero<STREAMS_B>(b_rows[i] + step * STEP_K, step * STEP_K < left - lane_k);
   };
   if (!reads_early) pdl_wait();
   load_b();
@@ -114,7 +112,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
       prefetch_span_to_l2(b + n * b_row_stride + round_k, prefetch_bytes);
       if (GATED) prefetch_span_to_l2(b + (N + n) * b_row_stride + round_k, prefetch_bytes);
     }
-  pdl_wait();
+  if (reads_early) pdl_wait();
   if (pdl_trigger == AFTER_WAIT) pdl_launch_dependents();
 
   // Loaded now and first used at the end, so that they cost no trip to memory of their own.

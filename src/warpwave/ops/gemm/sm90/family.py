@@ -10,6 +10,7 @@ from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR, Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
+from warpwave.ops.gemm.sm90.cost_model import Work
 
 FOLDER = Path(__file__).parent
 # As in pipeline.h and ptx/wgmma.h.
@@ -68,23 +69,24 @@ def tensor_map(
 def mainloop_arguments(
     operands: Operands,
     maps: tuple[TensorMap, TensorMap],
+    work: Work,
     *,
-    stages: int,
     early_k_tiles: int,
     pdl_trigger: int,
 ) -> Arguments:
     """For MAINLOOP_PARAMETERS of mainloop.h."""
     problem, a, b = operands.problem, operands.a, operands.b
+    readers = work.tiles_n if problem.is_swapped else work.tiles_m
     params = packed_struct(
         FOLDER / "mainloop.h",
         "MainloopParams",
         b_row_stride=b.row_stride,
         K=problem.K,
-        stages=stages,
-        early_k_tiles=min(early_k_tiles, stages),
+        stages=work.stages,
+        early_k_tiles=min(early_k_tiles, work.stages),
         pdl_trigger=pdl_trigger,
         weights_are_a=problem.is_swapped,
-        streams_weights=streams_weights(problem),
+        streams_weights=streams_weights(problem, readers),
         up_row=problem.out_columns,
         a_batch_step=any(a.items),
         b_batch_step=any(b.items),

@@ -32,7 +32,7 @@ struct TmaOperands {
   __device__ int early_k_tiles(bool is_a) const { return reads_early && is_weights(is_a) ? params.early_k_tiles : 0; }
 
   __device__ TmaOptions options(bool is_a, ww_u16 multicast) const {
-    return {multicast, l2_policy(params.streams_weights && is_weights(is_a))};
+    return {multicast, params.streams_weights && is_weights(is_a)};
   }
 
   __device__ void prefetch_map(bool is_a) const {
@@ -50,7 +50,7 @@ struct OperandLoader {
   // Or the compiler would put this work off until the first load.
   __device__ void compute_now(int row) const {
     asm volatile("" ::"r"(row), "r"(part), "r"(producer.offset), "r"(producer.bytes), "h"(options.ctas),
-                 "l"(options.policy));
+                 "r"((int)options.evicts_first));
   }
 };
 

@@ -153,12 +153,12 @@ class WgmmaPersistent(HopperFamily):
     ) -> Plan:
         """For any kernel that is built on persistent.h. A box is a block's part of a tile."""
         problem = operands.problem
-        work, (stages, shared_bytes) = self.work(problem, target), self._memory(target)
+        work, (_, shared_bytes) = self.work(problem, target), self._memory(target)
         weight_rows = problem.M if problem.is_swapped else problem.N
         mainloop = mainloop_arguments(
             operands,
             maps,
-            stages=stages,
+            work,
             early_k_tiles=ceil_div(self.l2_prefetch * 2**20, weight_rows * ROW_BYTES),
             pdl_trigger=self.pdl_trigger,
         )

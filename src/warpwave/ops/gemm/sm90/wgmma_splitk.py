@@ -147,13 +147,13 @@ class WgmmaSplitK(HopperFamily):
             WARPGROUPS=self._warpgroups,
             B_MN_MAJOR=operands.b.col_stride != 1,
         )
-        stages, reduction_offset, shared_bytes = self._memory(problem, target)
+        _, reduction_offset, shared_bytes = self._memory(problem, target)
         work = self.work(problem, target)
         a_map = tensor_map(operands.a, problem, problem.M, work.rows)
         mainloop = mainloop_arguments(
             operands,
             (a_map, _b_map(operands, work.columns)),
-            stages=stages,
+            work,
             early_k_tiles=ceil_div(self.l2_prefetch * 2**20, problem.N * self.split_k * ROW_BYTES),
             pdl_trigger=self.pdl_trigger,
         )
