@@ -3,6 +3,7 @@
 import csv
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -12,8 +13,14 @@ from tests.support.planning import MI300, assert_compile, each, plan_of
 from warpwave.core import Target
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import LINEAR, get_op, parse_problem
+from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.portable import simple
+from warpwave.ops.gemm.sm80.mma import MmaDirect
+from warpwave.ops.gemm.sm90 import family as sm90_family
+from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
+from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
+from warpwave.ops.gemm.sm90.wgmma_swapped import WgmmaSwapped
 from warpwave.results import shipped
 from warpwave.results.lookup import Lookup
 
@@ -94,6 +101,29 @@ def test_extreme_sizes_get_launches_that_a_gpu_accepts(target, size):
     default = Lookup(problem, target).choose(problem).variant
     for variant in (default, *sample(problem, target, seeded=5)):
         assert_launchable(variant, problem, target)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "variant", "is_hinted"),
+    [
+        (8, 8192, MmaDirect(8, 16, 8, 0, 2), True),
+        (8, 1024, MmaDirect(8, 16, 8, 0, 2), False),
+        (16, 8192, MmaDirect(8, 16, 8, 0, 2), False),
+        (64, 8192, WgmmaSplitK(64, 128, 2, 1, 8, 8), True),
+        (65, 8192, WgmmaSplitK(64, 128, 2, 1, 8, 8), False),
+        (128, 8192, WgmmaPersistent(128, 128, 1, 2, 16, 1, 8, 8), True),
+        (1024, 8192, WgmmaPersistent(128, 128, 2, 1, 16, 1, 8, 8), False),
+        (160, 8192, WgmmaSwapped(160, 1, 2), True),
+        (320, 8192, WgmmaSwapped(160, 1, 2), False),
+    ],
+)
+def test_only_a_large_weight_that_is_read_once_gets_a_cache_hint(m, n, variant, is_hinted):
+    with mock.patch.object(sm90_family, "packed_struct", wraps=packed_struct) as packed:
+        (launch,) = plan_of(variant, LinearProblem(m, n, 4096), H100).launches
+    if isinstance(variant, MmaDirect):
+        assert dict(launch.kernel.macros)["STREAMS_B"] == is_hinted
+    else:
+        assert packed.call_args.kwargs["streams_weights"] == is_hinted
 
 
 @pytest.mark.parametrize("use_shipped", ["0", "1"], ids=["untuned", "shipped"])

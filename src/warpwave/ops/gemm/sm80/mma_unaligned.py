@@ -1,5 +1,6 @@
 """The 16-bit family that reads unaligned and MN-major operands where they lie, from sm_80 on."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -64,7 +65,7 @@ class MmaUnaligned(Tiling):
 
         step = self.m / 8 * reads(problem.a.layout, self.m) + 4 * reads(problem.b.layout, self.n)
         cycles = step * self.k / 16 * self.n / _WARP_N + (self.m + self.n) * self.k / 32
-        return self._cost(
+        cost = self._cost(
             problem,
             target,
             cycles,
@@ -72,6 +73,10 @@ class MmaUnaligned(Tiling):
             in_flight=self._stages - 1,
             tile=f"{self.m}x{self.n}x{self.k}",
         )
+        # All blocks start on the same few cache lines of an M-major A, with a request for each k.
+        sharers = math.prod(self._tiles(problem)) * (problem.a.layout == "columns")
+        contention = 0.05 * sharers * (problem.M > 1) / math.sqrt(problem.M + 8)
+        return cost._replace(serial={**cost.serial, "contention": contention})
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         layouts = {}
