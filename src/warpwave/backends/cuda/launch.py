@@ -4,7 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cuda.bindings import driver
@@ -66,7 +66,7 @@ class CudaRunner:
             for config, (one, function) in zip(self._configurations, functions.items(), strict=True)
         }
         self._steps = [steps[launch] for launch in plan.launches]
-        self._first = plan.launches[:1]
+        self._launches = plan.launches
 
     def run(self, addresses: Sequence[int], stream: int, numbers: Numbers = NO_NUMBERS) -> None:
         with self._lock:
@@ -104,7 +104,7 @@ class CudaRunner:
         )
         if steps and not follows:
             # Behind a kernel that gives no early signal, PDL only adds a quarter microsecond.
-            waiting = _configuration(self._first[0], starts_early=False)
+            waiting = _configuration(replace(self._launches[0], pdl=False))
             waiting.hStream = stream
             steps[0] = (_pointer(waiting.getPtr()), *steps[0][1:])
         try:
@@ -145,7 +145,7 @@ class CudaRunner:
         return ctypes.addressof(value)
 
 
-def _configuration(launch: Launch, starts_early: bool = True) -> Any:
+def _configuration(launch: Launch) -> Any:
     attributes = []
     if launch.cluster > 1:
         cluster = driver.CUlaunchAttribute()
@@ -153,7 +153,7 @@ def _configuration(launch: Launch, starts_early: bool = True) -> Any:
         size = cluster.value.clusterDim
         size.x, size.y, size.z = launch.cluster, 1, 1
         attributes.append(cluster)
-    if launch.pdl and starts_early:
+    if launch.pdl:
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1

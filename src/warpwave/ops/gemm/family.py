@@ -171,8 +171,8 @@ def streams_weights(problem: Gemm, readers: int) -> bool:
 
     Small ones may still be there at the next call.
     """
-    rows = problem.M if problem.is_swapped else problem.N
-    return readers * problem.batch == 1 and problem.b.nbytes(rows * problem.K) >= _L2_BYTES
+    is_large = problem.b.nbytes(problem.weight_rows * problem.K) >= _L2_BYTES
+    return is_large and readers * problem.batch == 1
 
 
 def reduction_cost(partial_bytes: int, parts: int, target: Target) -> Cost:

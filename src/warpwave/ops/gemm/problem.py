@@ -85,6 +85,10 @@ class Gemm:
         """Whether B is the input and A the weights, as after `transposed`."""
         return self.epilogue.bias_per_row
 
+    @property
+    def weight_rows(self) -> int:
+        return self.M if self.is_swapped else self.N
+
     def without_epilogue(self) -> Self:
         return replace(self, epilogue=Epilogue(), out_dtype=self.accum_dtype)
 

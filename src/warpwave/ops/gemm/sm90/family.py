@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from warpwave.core import Arguments, EarlyRead, Target, TensorMap
+from warpwave.core import Arguments, EarlyRead, Target, TensorMap, ceil_div
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR, Matrix
@@ -71,12 +71,14 @@ def mainloop_arguments(
     maps: tuple[TensorMap, TensorMap],
     work: Work,
     *,
-    early_k_tiles: int,
+    l2_prefetch: int,
     pdl_trigger: int,
+    split_k: int = 1,
 ) -> Arguments:
     """For MAINLOOP_PARAMETERS of mainloop.h."""
     problem, a, b = operands.problem, operands.a, operands.b
     readers = work.tiles_n if problem.is_swapped else work.tiles_m
+    early_k_tiles = ceil_div(l2_prefetch * 2**20, problem.weight_rows * split_k * ROW_BYTES)
     params = packed_struct(
         FOLDER / "mainloop.h",
         "MainloopParams",

@@ -154,13 +154,8 @@ class WgmmaPersistent(HopperFamily):
         """For any kernel that is built on persistent.h. A box is a block's part of a tile."""
         problem = operands.problem
         work, (_, shared_bytes) = self.work(problem, target), self._memory(target)
-        weight_rows = problem.M if problem.is_swapped else problem.N
         mainloop = mainloop_arguments(
-            operands,
-            maps,
-            work,
-            early_k_tiles=ceil_div(self.l2_prefetch * 2**20, weight_rows * ROW_BYTES),
-            pdl_trigger=self.pdl_trigger,
+            operands, maps, work, l2_prefetch=self.l2_prefetch, pdl_trigger=self.pdl_trigger
         )
         tiles = problem.batch * work.tiles_m * work.tiles_n
         group_m = min(ceil_div(self.group_m, self.cluster_m), work.tiles_m)
@@ -194,4 +189,4 @@ class WgmmaPersistent(HopperFamily):
 def _has_pairs(matrix: Matrix | None, dtypes: tuple[str, ...], problem: Gemm) -> bool:
     if matrix is None or matrix.dtype not in dtypes or problem.out_columns % 2:
         return False
-    return not problem.is_swapped and matrix.col_stride == 1 and matrix.holds_vectors(2)
+    return matrix.col_stride == 1 and matrix.holds_vectors(2)

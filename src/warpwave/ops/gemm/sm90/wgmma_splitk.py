@@ -154,8 +154,9 @@ class WgmmaSplitK(HopperFamily):
             operands,
             (a_map, _b_map(operands, work.columns)),
             work,
-            early_k_tiles=ceil_div(self.l2_prefetch * 2**20, problem.N * self.split_k * ROW_BYTES),
+            l2_prefetch=self.l2_prefetch,
             pdl_trigger=self.pdl_trigger,
+            split_k=self.split_k,
         )
         arguments = (
             *(*mainloop, split_k_schedule(work, problem), Int32(reduction_offset)),
