@@ -22,7 +22,8 @@ _SWIZZLES = {
     nbytes: getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{name}")
     for nbytes, name in {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}.items()
 }
-# Fetching 256 bytes at a time costs 5% where DRAM is the limit, and 12% if rows straddle lines.
+# Fetching 256 bytes at a time costs 13% if rows straddle lines. Where DRAM is the limit, it costs
+# an H200 5%, and gains an H100 about 1%.
 _PROMOTION = driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B
 
 

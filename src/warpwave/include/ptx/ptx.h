@@ -38,9 +38,9 @@ WW_FUNCTION void store_global_if(bool wanted, void *address, uint4 words) {
                "r"(words.w));
 }
 
-// A cache hint for data that one SM reads once, so that it displaces nothing that is used again.
+// A cache hint for data that one block or cluster reads once, so that it displaces nothing else.
 // Never give a hint, even evict_normal, to data that SMs share: L2 then no longer merges their
-// requests. A GEMM of 1024x2048x6144 read 80% more sectors with one, and lost up to 28%.
+// requests. With one, 1024x2048x6144 read 80% more sectors than cuBLAS and lost up to 28% on an H200.
 WW_FUNCTION ww_u64 evict_first_policy() {
   ww_u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
