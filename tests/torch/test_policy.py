@@ -1,5 +1,6 @@
 """Which of a swapped layer's calls we take, and that the others are exactly PyTorch's."""
 
+import copy
 import dataclasses
 import math
 from types import SimpleNamespace
@@ -26,7 +27,6 @@ from warpwave.results.result import BaselineTiming, Result
 from warpwave.runtime import dispatch
 from warpwave.torch import always_serve, policy, report, restore, swap_linears
 from warpwave.torch.policy import Rule, Weight
-from warpwave.torch.serving import identity
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -162,10 +162,22 @@ def test_a_layer_follows_the_policy_whatever_ran_before(place, layer):
 def test_a_layer_that_is_cast_forgets_which_sizes_it_left(place, layer):
     x = rows(place, LEFT[place.type])
     old_storage = layer.weight.data
-    assert not is_taken(layer, x) and identity(layer.weight) in dispatch.guarded
+    assert not is_taken(layer, x) and layer._bounds_key in dispatch.guarded
     layer.half()
-    assert identity(layer.weight) not in dispatch.guarded and old_storage.dtype == torch.bfloat16
+    assert layer._bounds_key not in dispatch.guarded and old_storage.dtype == torch.bfloat16
     assert is_taken(layer, rows(place, TAKEN).half())
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("duplicate", [lambda layer: layer, copy.deepcopy])
+def test_a_layer_with_a_new_weight_forgets_which_sizes_it_left(place, layer, duplicate):
+    narrow = swap_linears(nn.Linear(8, 8, device=place, dtype=torch.bfloat16))
+    old_weight = narrow.weight
+    narrow(old_weight)
+    widened = duplicate(narrow)
+    widened.weight, widened.bias = layer.weight, layer.bias
+    assert is_taken(widened, rows(place, TAKEN))
+    assert "_bounds_key" not in vars(copy.deepcopy(widened))
 
 
 @pytest.mark.parametrize(("depth", "heads"), [(31, []), (32, ["pooler.dense"])])

@@ -11,13 +11,15 @@ from torch.nn import functional
 
 from warpwave.arrays.torch_internals import has_function_mode
 from warpwave.runtime.dispatch import guarded, observers
-from warpwave.torch.serving import identity, overrides, serve
+from warpwave.torch.serving import learn_bounds, overrides, serve
 
 
 class Linear(nn.Linear):  # type: ignore[misc]
     """An `nn.Linear` whose calls run through `ww.linear` where that is faster."""
 
     _is_small_head = False  # see `policy.small_heads`
+    # Of its bounds in `guarded`. Asking for the weight's identity instead costs ViT 1.5%.
+    _bounds_key: object = None
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not is_scripting():
@@ -29,10 +31,10 @@ class Linear(nn.Linear):  # type: ignore[misc]
             # Inside a model each question costs half a microsecond, and a layer of ViT 60 in all.
             # So the commonest refusal stands here, and asks as little as it can.
             if type(input) is Tensor and not (is_dynamo_compiling() or overrides or observers):
-                bounds = guarded.get(identity(weight))
-                if bounds is not None and not has_function_mode():
+                if not has_function_mode():
+                    least, most, _ = guarded.get(self._bounds_key) or self._learn_bounds(weight)
                     elements = input.numel()  # a tensor under `jit.trace`
-                    if type(elements) is int and not bounds[0] <= elements <= bounds[1]:
+                    if type(elements) is int and not least <= elements <= most:
                         return functional.linear(input, weight, bias)
                 if self._is_small_head and weight.is_cuda:
                     return functional.linear(input, weight, bias)
@@ -40,10 +42,22 @@ class Linear(nn.Linear):  # type: ignore[misc]
             return functional.linear(input, weight, bias) if result is None else result
         return functional.linear(input, self.weight, self.bias)
 
+    def _learn_bounds(self, weight: Any) -> tuple[Any, ...]:
+        return learn_bounds(vars(self).setdefault("_bounds_key", object()), weight)
+
+    # The bounds end with the weight's storage, but someone else may keep that when we let go of it.
     def _apply(self, *arguments: Any, **options: Any) -> Any:
-        """`to` keeps the parameter, and someone else may keep its old storage."""
-        guarded.pop(identity(self._parameters.get("weight")), None)
+        guarded.pop(self._bounds_key, None)
         return super()._apply(*arguments, **options)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        guarded.pop(self._bounds_key, None)
+        super().register_parameter(name, param)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        state.pop("_bounds_key", None)
+        return state
 
 
 class Transposed(nn.Module):  # type: ignore[misc]

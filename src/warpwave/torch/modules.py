@@ -43,7 +43,8 @@ def restore(model: _M) -> _M:
     """Gives every swapped layer its own class back, in place, and returns the model."""
     reports.require_module(model)
     for layer in model.modules():
-        vars(layer).pop("_is_small_head", None)
+        for name in ("_is_small_head", "_bounds_key"):
+            vars(layer).pop(name, None)
         if original := layers.ORIGINALS.get(type(layer)):
             hooks.change_class(layer, original)
         elif original := layers.ORIGINALS.get(type_before_parametrizations(layer)):

@@ -49,7 +49,7 @@ _MAX_SIZES = 8192
 # One entry for each open `always_serve` block. Dynamo guards the length of a list.
 overrides: list[None] = []
 # In place of `id`, which runs Python's audit hooks. filelock has one, and that takes 2 µs.
-identity = object.__hash__
+_identity = object.__hash__
 
 
 # For a weight: whether we take an input of so many elements, its rule, its K, and what ends this
@@ -80,7 +80,7 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
     elements = x.numel()
     cast = is_any_autocast_enabled() and (weight.is_cuda or autocast_type(weight))
     try:
-        key = identity(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
+        key = _identity(weight), weight.data_ptr(), is_transposed, cast, get_num_threads()
     except RuntimeError:  # it has no storage of its own, being sparse or under `torch.func`
         return None
     taken, rule, k, _ = guarded.get(key) or _learn(key, weight, is_transposed)
@@ -112,9 +112,33 @@ def is_dense(tensor: Any) -> bool:
     return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
 
 
+def learn_bounds(key: Hashable, weight: Any) -> tuple[float, float, object]:
+    """In no mode do we take an input with fewer elements than the first, or more than the second.
+
+    They stay in `guarded` under that key until the weight's storage is freed.
+    """
+    if in_func_transform() or not _is_matrix(weight):
+        return 0, math.inf, None
+    description = described(weight, False)._replace(dtype=weight.dtype, is_cast=False)
+    n, k = description.shape
+    least, most = policy.LEAST_CPU_WORK // n, math.inf
+    if weight.is_cuda:
+        least, most = 0, max(_shared(description)[1].reach, policy.MOST_GPU_ROWS) * k
+    bounds = guarded[key] = least, most, _lease(weight, key)
+    return bounds
+
+
+def _is_matrix(weight: Any) -> bool:
+    return not is_jit_tracing() and is_dense(weight) and weight.ndim == 2 and weight.numel() > 0
+
+
+def _lease(weight: Tensor, key: Hashable) -> object:
+    return weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
+
+
 def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
     """Keeps it with the warm calls, so that a new tuned result makes both be looked up again."""
-    if is_jit_tracing() or not is_dense(weight) or weight.ndim != 2 or not weight.numel():
+    if not _is_matrix(weight):
         return {}, Rule(), 1, None
     description = described(weight, is_transposed)
     if weight.is_cuda and is_any_autocast_enabled():
@@ -122,15 +146,7 @@ def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
     else:
         shared = _shared(description)
     # Another weight may get the same identity and address, but only after this storage is freed.
-    lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
-    known = guarded[key] = shared[0], shared[1], description.shape[1], lease
-    least, most = policy.LEAST_CPU_WORK // description.shape[0], math.inf
-    if weight.is_cuda:
-        uncast = _shared(description._replace(dtype=weight.dtype, is_cast=False))[1]
-        least, most = 0, max(uncast.reach, policy.MOST_GPU_ROWS) * description.shape[1]
-    # In any mode, we take no input with fewer or more elements than these.
-    lease = weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, identity(weight)))
-    guarded[identity(weight)] = least, most, lease
+    known = guarded[key] = shared[0], shared[1], description.shape[1], _lease(weight, key)
     return known
 
 
