@@ -98,6 +98,32 @@ WW_FUNCTION void store_pair(Gemm p, int m, int n, double left, double right) {
   else if (m < p.M && n < p.N)
     *(double2 *)(out_row(p, m) + n) = {finished(p, m, n, left), finished(p, m, n + 1, right)};
 }
+
+// For contiguous rows that hold no aligned pairs. Stores in the MMA's layout would fill half of each
+// sector at a time, which is several times slower. So eight rows of each warp pass through `lines`.
+WW_FUNCTION void store_by_rows(Gemm p, Tile tile, const double (&accum)[MMAS_M][WARP_N / MMA_N][4],
+                               double *lines) {
+  constexpr int PITCH = BLOCK_N + 8, OWN_LINES = 8 / WARPS_N;
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  lines += warp / WARPS_N * 8 * PITCH;
+  WW_UNROLLED(eighth, WARP_M / 8) {
+    ww_barrier();
+    WW_UNROLLED(j, WARP_N / MMA_N) {
+      const double *const pair = accum[eighth / 2][j] + eighth % 2 * 2;
+      *(double2 *)(lines + lane / 4 * PITCH + warp % WARPS_N * WARP_N + j * MMA_N + lane % 4 * 2) = {pair[0], pair[1]};
+    }
+    ww_barrier();
+    WW_UNROLLED(own, OWN_LINES) {
+      const int line = warp % WARPS_N * OWN_LINES + own, m = tile.m + warp / WARPS_N * WARP_M + 8 * eighth + line;
+      // The columns are rotated, so that each instruction starts on a sector.
+      const int skew = (ww_u64)(out_row(p, m) + tile.n) / sizeof(double) % 4;
+      WW_UNROLLED(part, WW_CEIL_DIV(BLOCK_N, 32)) {
+        const int place = 32 * part + lane, column = place - skew + (place < skew ? BLOCK_N : 0);
+        if (place < BLOCK_N) store(p, m, tile.n + column, lines[line * PITCH + column]);
+      }
+    }
+  }
+}
 #endif
 
 WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_mma_double(GEMM_PARAMETERS) {
@@ -150,6 +176,9 @@ WW_KERNEL_SHARING(THREADS, CTAS_PER_SM) void gemm_mma_double(GEMM_PARAMETERS) {
   end_mainloop(shape);
   cp_async_wait<0>();
 
+#if !COMPLEX
+  if (OUT_ROW_MAJOR && !VECTOR_STORES) return store_by_rows(p, tile, accum, (double *)stages);
+#endif
   WW_UNROLLED(i, WARP_M / MMA_M) WW_UNROLLED(j, WARP_N / MMA_N) WW_UNROLLED(e, 2) {
     const int m = tile.m + row + i * MMA_M, n = tile.n + first_column + j * MMA_N + 2 * member;
 #if COMPLEX

@@ -102,6 +102,7 @@ class MmaDouble(Tiling):
             WARPS_N=self.warps_n,
             STAGES=self.stages,
             CTAS_PER_SM=self._resident(problem, target),
+            OUT_ROW_MAJOR=out.col_stride == 1,
             VECTOR_STORES=out.col_stride == 1 and out.holds_vectors(2) and problem.N % 2 == 0,
             A_K_MAJOR=a.is_row_major,
             A_VECTOR=vector if a.holds_vectors(vector) else 1,
