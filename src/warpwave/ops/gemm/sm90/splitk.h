@@ -32,6 +32,10 @@ template <int WARPS, int WARP_FRAGMENTS> struct DsmemReduction {
   __device__ void init_barrier() const {
     mbarrier_init(full(), 1);
     mbarrier_init_fence();
+  }
+
+  // After a barrier of the CTA, or racecheck sees a race with the initialisation.
+  __device__ void expect_partials() const {
     mbarrier_expect_tx(full(), owned() * (ranks.value - 1) * FRAGMENT_BYTES);
   }
 
@@ -113,6 +117,8 @@ WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &schedule
   if (warp == WARPS - 1 && elect_one_lane()) reduction.init_barrier();
   pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4, warp, WARPS);
   named_barrier<BARRIERS_READY, THREADS>();
+  if (warp == WARPS - 1 && elect_one_lane()) reduction.expect_partials();
+  __syncwarp();
   if (split_k > 1 && !reduction.reuses_stages()) cluster_arrive();
 
   const TileEpilogue epilogue(e, tile, out_aligned);
