@@ -32,7 +32,7 @@ class Linear(nn.Linear):  # type: ignore[misc]
             # So the commonest refusal stands here, and asks as little as it can.
             if type(input) is Tensor and not (is_dynamo_compiling() or overrides or observers):
                 if not has_function_mode():
-                    least, most, _ = guarded.get(self._bounds_key) or self._learn_bounds(weight)
+                    least, most = guarded.get(self._bounds_key) or self._learn_bounds(weight)
                     elements = input.numel()  # a tensor under `jit.trace`
                     if type(elements) is int and not least <= elements <= most:
                         return functional.linear(input, weight, bias)
@@ -43,7 +43,7 @@ class Linear(nn.Linear):  # type: ignore[misc]
         return functional.linear(input, self.weight, self.bias)
 
     def _learn_bounds(self, weight: Any) -> tuple[Any, ...]:
-        return learn_bounds(vars(self).setdefault("_bounds_key", object()), weight)
+        return learn_bounds(self.__dict__.setdefault("_bounds_key", object()), weight)
 
     # The bounds end with the weight's storage, but someone else may keep that when we let go of it.
     def _apply(self, *arguments: Any, **options: Any) -> Any:

@@ -5,7 +5,6 @@ as long as in a loop. So a weight is recognised by its address, and the cheapest
 """
 
 import contextlib
-import functools
 import math
 import weakref
 from collections.abc import Hashable, Iterator
@@ -112,28 +111,32 @@ def is_dense(tensor: Any) -> bool:
     return type(tensor) in PLAIN_TYPES and tensor.layout == torch.strided and not tensor.is_nested
 
 
-def learn_bounds(key: Hashable, weight: Any) -> tuple[float, float, object]:
+def learn_bounds(key: Hashable, weight: Any) -> tuple[float, float]:
     """In no mode do we take an input with fewer elements than the first, or more than the second.
 
     They stay in `guarded` under that key until the weight's storage is freed.
     """
     if in_func_transform() or not _is_matrix(weight):
-        return 0, math.inf, None
+        return 0, math.inf
     description = described(weight, False)._replace(dtype=weight.dtype, is_cast=False)
     n, k = description.shape
     least, most = policy.LEAST_CPU_WORK // n, math.inf
     if weight.is_cuda:
         least, most = 0, max(_shared(description)[1].reach, policy.MOST_GPU_ROWS) * k
-    bounds = guarded[key] = least, most, _lease(weight, key)
-    return bounds
+    # Layers share one tuple, which so stays in the processor's cache.
+    guarded[key] = guarded.setdefault((least, most), (least, most))
+    guarded[key, "lease"] = (_lease(weight, key, (key, "lease")),)
+    return least, most
 
 
 def _is_matrix(weight: Any) -> bool:
     return not is_jit_tracing() and is_dense(weight) and weight.ndim == 2 and weight.numel() > 0
 
 
-def _lease(weight: Tensor, key: Hashable) -> object:
-    return weakref.ref(weight.untyped_storage(), functools.partial(guarded.pop, key))
+def _lease(weight: Tensor, *keys: Hashable) -> object:
+    """While it is kept, freeing the weight's storage ends those entries."""
+    pop = guarded.pop  # the callback may run after Python has cleared this module
+    return weakref.ref(weight.untyped_storage(), lambda _: [pop(key, None) for key in keys])
 
 
 def _learn(key: Hashable, weight: Tensor, is_transposed: bool) -> _Known:
