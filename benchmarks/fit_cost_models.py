@@ -30,6 +30,9 @@ PRIORS = {"weights": 0.03, "tiles": 0.15, "power": 0.1}
 COMMON_ERROR = 0.7
 # An error of more than this counts less than its square.
 OUTLIER = 0.06
+# Beside the errors, a fit minimises the time that its choices lose. To make that smooth, it takes
+# each choice to be made on estimates that are off by about this share.
+BLUR = 0.015
 
 
 class Timed(NamedTuple):
@@ -77,7 +80,8 @@ class Design:
             for rows in (serial, limits, launches)
         )
         group, self.us, best = map(np.array, zip(*timings, strict=True))
-        self.importance = (best / self.us) ** 1.5
+        self.importance, self.regret = (best / self.us) ** 1.5, np.log(self.us / best)
+        self.group, self.firsts = group, np.flatnonzero(np.diff(group, prepend=-1))
         self.members = _sparse(np.ones(len(group)), np.arange(len(group)), group, len(problems))
         self.priors = np.array([PRIORS[kind] for _, kind, _ in self.keys])
         self.start = np.log([_factor(fits.get(model, cost.Fit()), *at) for model, *at in self.keys])
@@ -114,7 +118,8 @@ class Design:
         total = 2 * OUTLIER * self.importance @ softened + np.sum((self.priors * moved) ** 2)
         slope = 2 * OUTLIER * self.importance * errors / softened
         slope -= COMMON_ERROR * self.importance * (members @ (members.T @ slope / totals))
-        slope /= us
+        lost, lost_slope = self._lost(np.log(us))
+        total, slope = total + lost, (slope + lost_slope) / us
         by_launch = slope[launch_row] * slowest
         by_power = np.bincount(launch, share * np.log(limit)) - np.log(slowest)
         gradient = np.zeros(len(factors))
@@ -123,6 +128,14 @@ class Design:
         np.add.at(gradient, tile, by_launch[launch] * share)
         np.add.at(gradient, power_key, by_launch * by_power)
         return total, gradient[:-1] + 2 * self.priors**2 * moved
+
+    def _lost(self, log_us):
+        """The expected regret of all problems' choices, and its gradient."""
+        odds = np.exp((np.minimum.reduceat(log_us, self.firsts)[self.group] - log_us) / BLUR)
+        chances = odds / np.bincount(self.group, odds)[self.group]
+        expected = np.bincount(self.group, chances * self.regret)
+        slope = chances * (expected[self.group] - self.regret) / BLUR
+        return expected.sum(), slope
 
 
 def _factor(fitted, kind, name):

@@ -26,8 +26,6 @@ from warpwave.ops.gemm.layouts import VECTOR, Matrix, as_matrix, matrix_in_layou
 from warpwave.ops.gemm.operands import BATCH_AXES, Operands
 from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES, Gemm, Operand
 
-# A B of fewer elements takes so little time that the next launch should start at once.
-SMALL_B = 2**23
 # A part of K is a multiple of every kernel's k-tile.
 SPLIT_K_ALIGNMENT = 32
 # The most scratch memory that split-K may take.

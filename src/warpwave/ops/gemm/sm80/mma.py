@@ -23,7 +23,7 @@ from warpwave.core import (
 )
 from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
-from warpwave.ops.gemm.family import SMALL_B, TensorCoreFamily, streams_weights
+from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -150,9 +150,8 @@ class MmaDirect(_MmaFamily):
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         if cls.most_rows < problem.M:
             return []
-        pdl_trigger = _AFTER_WAIT if problem.N * problem.K < SMALL_B else _AFTER_MAINLOOP
         return [
-            cls(m, n, warps, 0, pdl_trigger)
+            cls(m, n, warps, 0, _AFTER_WAIT)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]

@@ -41,17 +41,16 @@ def split_k(work: Work, problem: Gemm, target: Target) -> Cost:
     serial = {
         "start": 1.35,
         "cold_start": 0.3 * (not problem.a.is_warm),
-        "crowded": 0.22 * (per_sm >= work.resident),  # the next launch cannot move in
         "blocks": 0.2 * tiles * work.cluster / target.compute_units,
-        "later_waves": 0.5 * (waves - 1),
         "stores": 4.7e-5 * area,
         "later_stores": 7.9e-5 * area * (waves - 1),
         "ragged_stores": 5e-5 * area * per_sm / work.cluster * _is_ragged(problem.out_columns),
         "reduction": 0.16 * reductions,
         "reduced": 1.5e-4 * area * reductions,
         "reduces_in_stages": 0.42 * work.reduces_in_stages * waves,
-        "cluster": 0.01 * work.cluster * reductions,
-        "k_tiles": 0.01 * waves * work.k_tiles,
+        "wide_cluster": 0.05 * (work.cluster > 4),
+        "short_k": 0.2 / work.k_tiles,
+        "tall": 0.2 * work.mma_n / 64,
         # With room for more, blocks that start early may land on the same SMs.
         "uneven": 2e-5 * k_tiles * (work.rows + work.columns) * (per_sm < work.resident),
     }
@@ -60,6 +59,8 @@ def split_k(work: Work, problem: Gemm, target: Target) -> Cost:
         "issue": waves * work.k_tiles * 0.066,
         **_traffic(work, problem, k_tiles, waves),
     }
+    serial["stalls"] = _stalls(work, limits)
+    serial["tail"] = 0.05 * limits["reads"] * (waves > 1) / waves
     return Cost("wgmma_splitk", serial, limits, f"{work.mma_n}x{work.mma_m}")
 
 
@@ -83,11 +84,7 @@ def persistent(work: Work, problem: Gemm, target: Target) -> Cost:
         "cold_start": 0.3 * (not (problem.a.is_warm or problem.b.is_warm)),
         "crowded": 0.55 * (work.resident == 1),
         "blocks": 0.2 * tiles * work.cluster / waves / target.compute_units,
-        "clustered": 0.36 * (work.cluster > 1),
-        "cluster": 0.02 * work.cluster,
-        "multicast": 0.002 * k_tiles * (work.cluster > 1),
-        "wide_multicast": 0.004 * k_tiles * (work.cluster > 2),
-        "widest_multicast": 0.004 * k_tiles * (work.cluster > 4),
+        "first_stage": 1e-3 * (work.rows + work.columns),
         "stores": 5.2e-5 * area,
         "later_tiles": 0.26 * (waves - 1),
         "straddling_stores": 2e-5 * area * waves * (width % 64 > 0),
@@ -105,6 +102,16 @@ def persistent(work: Work, problem: Gemm, target: Target) -> Cost:
         "power": 2 * tiles * work.cluster * area * problem.K / 1.15e9,
         **_traffic(work, problem, k_tiles, waves),
     }
+    serial |= {
+        "stalls": _stalls(work, limits),
+        # A stage is free only when the slowest block of a cluster has read it.
+        "lockstep_of_4": 0.01 * limits["compute"] * (work.cluster > 2),
+        "lockstep_of_8": 0.01 * limits["compute"] * (work.cluster > 4),
+        "swapped": 0.005 * limits["compute"] * problem.is_swapped,
+        # These lower the clocks even where they are not the limit.
+        "load_energy": 0.2 * limits["loads"],
+        "mma_energy": 0.04 * limits["power"],
+    }
     return Cost("wgmma_persistent", serial, limits, f"{work.mma_m}x{work.mma_n}")
 
 
@@ -117,12 +124,10 @@ def direct(
     serial = {
         "start": 0.9,
         "cold_start": 0.1 * rounds * (not problem.a.is_warm),
-        "crowded": 0.2 * (2 * per_sm > resident),
         "waves": 0.2 * waves,
         "rounds": 0.1 * rounds,
         "reduction": 9.1e-5 * per_sm * warps * m * n,
         "warps": 1e-3 * per_sm * warps,
-        "lone_block": 0.05 * rounds * (per_sm == 1),
         "rows": 0.1 * row_us * min(m, problem.M),
         "uneven": 0.05 * row_us * (n + problem.M) * (per_sm < resident),
     }
@@ -144,18 +149,28 @@ def _traffic(work: Work, problem: Gemm, k_tiles: int, waves: int) -> dict[str, f
     a_loads, b_loads = a_bytes * work.tiles_n / 12e6, b_bytes * work.tiles_m / 12e6
     a_lines = _lines(problem.a, problem.M, problem.K)
     b_lines = _lines(problem.b, problem.N, problem.K)
+    readers = work.tiles_n if problem.is_swapped else work.tiles_m
     requests = a_loads * a_lines + b_loads * b_lines
     return {
         "loads": k_tiles * 5e-4 * (work.rows + work.columns),
         "straddling": k_tiles * 5e-4 * (work.rows * (a_lines - 1) + work.columns * (b_lines - 1)),
         "latency": waves * work.k_tiles * 0.77 / max(work.stages, 2),
         "l2": a_loads + b_loads,
+        # L2 merges some requests of neighbouring SMs anyway, so wide clusters save less than this.
+        "l2_unmerged": (a_loads + b_loads) / 2 * (work.cluster > 2),
         "l2_requests": requests / 2,
         "l2_straddling": a_loads * (a_lines - 1) + b_loads * (b_lines - 1),
         "l2_straddling_b": b_loads * (b_lines - 1),
         "reads": cold_bytes / 3.1e6,
+        "shared_reads": cold_bytes / 6e6 * (readers > 1),  # which cannot be marked evict-first
         "writes": problem.batch * problem.a.nbytes(problem.M * problem.out_columns) / 3.5e6,
     }
+
+
+def _stalls(work: Work, limits: dict[str, float]) -> float:
+    """Where DRAM and the tensor cores are both busy, few stages cannot even out late loads."""
+    lesser, greater = sorted((limits["reads"], limits["compute"]))
+    return 0.3 * lesser**2 / max(greater, 1e-9) / max(work.stages - 1, 1)
 
 
 def _lines(operand: Operand, rows: int, columns: int) -> float:

@@ -18,7 +18,6 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.ops.common.structs import packed_struct
-from warpwave.ops.gemm.family import SMALL_B
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm90 import cost_model
@@ -37,6 +36,8 @@ from warpwave.ops.gemm.sm90.family import (
 )
 
 _MAX_STAGES = 32
+# A B of fewer elements takes so little time that the next launch should start at once.
+_SMALL_B = 2**23
 _GATE_GROUP = 8  # as in SwappedMainloop
 
 
@@ -63,7 +64,7 @@ class WgmmaSplitK(HopperFamily):
         for m, split, ctas_per_sm in itertools.product(heights, cls.space()["split_k"], (1, 2)):
             if not tallest // 16 <= m <= tallest:
                 continue
-            pdl_trigger = 64 if problem.N * problem.K < SMALL_B else 8 // ctas_per_sm
+            pdl_trigger = 64 if problem.N * problem.K < _SMALL_B else 8 // ctas_per_sm
             widths = {64, 128}
             # The narrowest tiles that still leave one or two blocks for each SM.
             for resident in range(1, ctas_per_sm + 1):
