@@ -39,6 +39,12 @@ def gemm(dtype: str, layouts: tuple[str, ...], rng: random.Random) -> Problem:
     return GemmProblem(*gemm_sizes(rng), dtype, *rng.choice(layouts))
 
 
+def large_gemm(dtype: str, rng: random.Random) -> Problem:
+    """Of a few waves of tiles, which the sweep seldom draws."""
+    m, n, k = (round_up(log_uniform(rng, 400, 6000), 8) for _ in "mnk")
+    return GemmProblem(m, n, k, dtype, *rng.choice(_EVERY_LAYOUT))
+
+
 def conv2d(dtype: str, rng: random.Random) -> Problem:
     channels, filters = (round_up(log_uniform(rng, 32, 512), 8) for _ in "cf")
     side, window = log_uniform(rng, 7, 56), rng.choice((1, 3, 5))
@@ -100,6 +106,7 @@ SWEEP: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
 # The cost models are fitted on these.
 KINDS = SWEEP | {
     "models": (model_linear, GEMM_DRAWS),
+    "large-float64": (partial(large_gemm, "float64"), GEMM_DRAWS),
     "filters": (image_filter, GRID_DRAWS),
     "stencils": (stencil, GRID_DRAWS),
 }
