@@ -51,8 +51,13 @@ WW_FUNCTION void produce_tiles(const Mainloop &mainloop, const Scheduler &schedu
 template <class Mainloop, class Scheduler, class TileEpilogue>
 WW_FUNCTION void consume_tiles(const Mainloop &mainloop, const Scheduler &scheduler, TileEpilogue &epilogue,
                                Pipeline pipeline, int warp, int k_tiles) {
-  char *const buffer = shared_memory + BARRIER_BYTES + pipeline.stages * Mainloop::STAGE_BYTES +
-                       warp * TileEpilogue::CHUNK_BYTES;
+  // The epilogue's buffers follow the stages. Or they make room for one more, and a warpgroup borrows
+  // its own rows of A from a stage that it has done with. A tile then has more k-tiles than chunks.
+  const bool borrows = scheduler.schedule.borrows_stage;
+  const auto buffer = [&](int stage) {
+    return shared_memory + BARRIER_BYTES + (borrows ? stage : pipeline.stages) * Mainloop::STAGE_BYTES +
+           warp * TileEpilogue::CHUNK_BYTES;
+  };
   auto consumer = mainloop.consumer(pipeline, warp, scheduler.cluster_size());
   typename Mainloop::Mma::Accum accum;
   cluster_wait();
@@ -63,8 +68,13 @@ WW_FUNCTION void consume_tiles(const Mainloop &mainloop, const Scheduler &schedu
     int k_tile = 1;
 #pragma unroll 1
     while (epilogue.is_pending()) {
-      if (k_tile < k_tiles) consumer.next_k_tile(accum), ++k_tile;
-      epilogue.store_chunk(buffer);
+      const bool multiplies = k_tile < k_tiles;
+      if (multiplies) consumer.start_next_k_tile(accum);
+      if (borrows) warpgroup_barrier();
+      else if (multiplies) consumer.release_previous_stage();
+      epilogue.store_chunk(buffer(consumer.previous_stage));
+      if (borrows) async_proxy_fence(), warpgroup_barrier(), consumer.release_previous_stage();
+      if (multiplies) consumer.advance(), ++k_tile;
     }
     epilogue.start_loads(scheduler.tile(index), warp);
 #pragma unroll 2
@@ -74,7 +84,8 @@ WW_FUNCTION void consume_tiles(const Mainloop &mainloop, const Scheduler &schedu
     consumer.finish(accum);
     epilogue.apply(accum, tile, warp);
   }
-  while (epilogue.is_pending()) epilogue.store_chunk(buffer);
+  if (borrows) warpgroup_barrier();  // and no load is left to land in any stage
+  while (epilogue.is_pending()) epilogue.store_chunk(buffer(0));
 }
 
 template <class Mainloop, class Scheduler, class TileEpilogue>

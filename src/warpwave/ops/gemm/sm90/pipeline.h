@@ -97,10 +97,24 @@ struct Consumer {
   }
 
   __device__ __forceinline__ void next_k_tile(Accum &accum) {
-    start_mmas(accum, true);
-    wgmma_wait_for_all_but_last();
+    start_next_k_tile(accum);
     release_previous_stage();
     advance();
+  }
+
+  // The three steps of that. After the first, this warp has done with the previous stage.
+  __device__ __forceinline__ void start_next_k_tile(Accum &accum) {
+    start_mmas(accum, true);
+    wgmma_wait_for_all_but_last();
+  }
+
+  __device__ void release_previous_stage() const {
+    mbarrier_arrive_if(reports, empty + BARRIER_PAIR * previous_stage);
+  }
+
+  __device__ void advance() {
+    previous_stage = pipeline.stage;
+    pipeline.advance();
   }
 
   __device__ __forceinline__ void finish(Accum &accum) {
@@ -121,14 +135,5 @@ struct Consumer {
                                                      desc_b + along + k * wgmma_k_step(TRANS_B), add || k > 0);
     wgmma_commit();
     wgmma_fence_operand(accum);
-  }
-
-  __device__ void release_previous_stage() const {
-    mbarrier_arrive_if(reports, empty + BARRIER_PAIR * previous_stage);
-  }
-
-  __device__ void advance() {
-    previous_stage = pipeline.stage;
-    pipeline.advance();
   }
 };

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from warpwave.core import (
     Argument,
@@ -19,6 +19,7 @@ from warpwave.core import (
     round_up,
 )
 from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.family import streams_weights
 from warpwave.ops.gemm.layouts import VECTOR, Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
@@ -36,6 +37,15 @@ from warpwave.ops.gemm.sm90.family import (
     tensor_map,
     width_step,
 )
+
+# The epilogue then delays only a few of a tile's stages.
+_LEAST_BORROWING_K = 1024
+
+
+class _Memory(NamedTuple):
+    stages: int
+    nbytes: int
+    borrows_stage: bool  # for the epilogue's buffers, as in persistent.h
 
 
 @dataclass(frozen=True)
@@ -70,11 +80,28 @@ class WgmmaPersistent(HopperFamily):
     def _cluster(self) -> int:
         return self.cluster_m * self.cluster_n
 
-    def _memory(self, target: Target) -> tuple[int, int]:
-        """The count of stages, and the bytes of shared memory."""
-        stage, fixed = (self.m + self.n) * ROW_BYTES, BARRIER_BYTES + self.m * ROW_BYTES
-        stages = (target.shared_room(self.ctas_per_sm) - fixed) // stage
-        return stages, fixed + stages * stage
+    def _memory(self, problem: Gemm, target: Target) -> _Memory:
+        stage, buffers = (self.m + self.n) * ROW_BYTES, self.m * ROW_BYTES
+        room = target.shared_room(self.ctas_per_sm) - BARRIER_BYTES
+        stages = (room - buffers) // stage
+        if stages < room // stage and self._wants_stage(problem):
+            return _Memory(stages + 1, BARRIER_BYTES + (stages + 1) * stage, True)
+        return _Memory(stages, BARRIER_BYTES + stages * stage + buffers, False)
+
+    def _wants_stage(self, problem: Gemm) -> bool:
+        """It hides DRAM's latency, but lets blocks drift apart that load the same weights."""
+        readers = self._tiles(problem)[problem.is_swapped]
+        return problem.K >= _LEAST_BORROWING_K and streams_weights(problem, readers)
+
+    def _groups(self, work: Work, target: Target) -> tuple[bool, int]:
+        """Whether a group is of columns and not of rows, and how many of them it has.
+
+        L2 merges more requests if successive clusters share the operand that is not multicast.
+        """
+        rows = min(ceil_div(self.group_m, self.cluster_m), work.tiles_m)
+        if self.cluster_m <= self.cluster_n:
+            return False, rows
+        return True, min(ceil_div(clusters_at_once(self._cluster, 1, target), rows), work.tiles_n)
 
     def _tiles(self, problem: Gemm) -> tuple[int, int]:
         """Along M and N, counting the tiles of one cluster as one."""
@@ -90,7 +117,7 @@ class WgmmaPersistent(HopperFamily):
         tiles_m, tiles_n = self._tiles(problem)
         has_cluster = self._cluster <= min(MAX_CLUSTER, target.compute_units)
         in_grid = has_cluster and problem.batch * tiles_m * tiles_n < 2**31
-        return problem.K > 0 and in_grid and self._memory(target)[0] >= 2
+        return problem.K > 0 and in_grid and self._memory(problem, target).stages >= 2
 
     def fuses_gate(self, problem: Gemm) -> bool:
         return not self._mn_major(problem)[1]
@@ -112,7 +139,7 @@ class WgmmaPersistent(HopperFamily):
             cluster=self._cluster,
             resident=self.ctas_per_sm,
             k_tiles=ceil_div(problem.K, BLOCK_K),
-            stages=self._memory(target)[0],
+            stages=self._memory(problem, target).stages,
             mma_m=self.m,
             mma_n=self.n,
             rows=self.m if a_mn_major else rows,
@@ -153,19 +180,20 @@ class WgmmaPersistent(HopperFamily):
     ) -> Plan:
         """For any kernel that is built on persistent.h. A box is a block's part of a tile."""
         problem = operands.problem
-        work, (_, shared_bytes) = self.work(problem, target), self._memory(target)
+        work, memory = self.work(problem, target), self._memory(problem, target)
         mainloop = mainloop_arguments(
             operands, maps, work, l2_prefetch=self.l2_prefetch, pdl_trigger=self.pdl_trigger
         )
         tiles = problem.batch * work.tiles_m * work.tiles_n
-        group_m = min(ceil_div(self.group_m, self.cluster_m), work.tiles_m)
+        groups_columns, size = self._groups(work, target)
+        grouped, others = (work.tiles_m, work.tiles_n)[:: -1 if groups_columns else 1]
         schedule = packed_struct(
             FOLDER / "scheduler.h",
             "PersistentSchedule",
             item_tiles=work.tiles_m * work.tiles_n,
-            group_tiles=group_m * work.tiles_n,
-            group_m=group_m,
-            last_group_m=work.tiles_m % group_m or group_m,
+            group_tiles=size * others,
+            group_size=size,
+            last_group_size=grouped % size or size,
             tiles=tiles,
             M=problem.M,
             N=problem.out_columns,
@@ -173,6 +201,8 @@ class WgmmaPersistent(HopperFamily):
             tile_n=work.columns // problem.rows_per_column,
             cluster_m_bits=self.cluster_m.bit_length() - 1,
             cluster_n_bits=self.cluster_n.bit_length() - 1,
+            groups_columns=groups_columns,
+            borrows_stage=memory.borrows_stage,
         )
         out = operands.out.transposed() if problem.is_swapped else operands.out
         arguments = (
@@ -182,7 +212,7 @@ class WgmmaPersistent(HopperFamily):
         waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
         # No more blocks than the waves need: the rest would only share the power and the cache.
         blocks, threads = ceil_div(tiles, waves) * self._cluster, 384 if self.m == 128 else 192
-        launch = Launch(kernel, blocks, threads, arguments, shared_bytes, self._cluster, pdl=True)
+        launch = Launch(kernel, blocks, threads, arguments, memory.nbytes, self._cluster, pdl=True)
         return Plan((launch,))
 
 
