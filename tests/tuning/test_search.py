@@ -192,3 +192,24 @@ def test_the_time_without_pdl_breaks_only_a_near_tie(
     monkeypatch.setattr("warpwave.tuning.search.config_for", lambda target: GPU_CONFIG)
     outcome = Search(Job(doubling, DoublingProblem(64), library=None), cpu, lambda step: None).run()
     assert outcome.result.variant.startswith(winner)
+
+
+@pytest.mark.parametrize(("second_us", "winner"), [(102, Grid(1, 0)), (105, Grid(0, 0))])
+def test_the_time_in_a_row_breaks_only_a_near_tie_in_a_model(
+    cpu,
+    doubling,  # noqa: F811
+    monkeypatch,
+    second_us,
+    winner,
+):
+    doubling.families = (Grid,)
+    in_a_model, in_a_row = {Grid(0, 0): 100, Grid(1, 0): second_us}, {Grid(1, 0): 80}
+
+    def timer(self, candidate, calls, **how):
+        return lambda: (in_a_row if how else in_a_model).get(Grid.parse(candidate.name), 200)
+
+    monkeypatch.setattr(trials.Trials, "timer", timer)
+    monkeypatch.setattr("warpwave.tuning.search.has_neighbours", lambda harness: True)
+    monkeypatch.setattr("warpwave.tuning.search.config_for", lambda target: GPU_CONFIG)
+    outcome = Search(Job(doubling, DoublingProblem(64), library=None), cpu, lambda step: None).run()
+    assert outcome.result.variant == winner.name

@@ -88,6 +88,7 @@ class TensorMap:
     strides: tuple[int, ...]  # in elements
     box: tuple[int, ...]  # the shape of one copy
     swizzle: int = 128  # in bytes: 0, 32, 64 or 128
+    l2_promotion: int = 128  # the bytes that L2 fetches at once: 128 or 256
 
 
 @dataclass(frozen=True, kw_only=True)

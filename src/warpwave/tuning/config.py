@@ -18,7 +18,7 @@ class SearchConfig:
     short_calls: int = 24  # and the most calls in it
     single_replay_ratio: float = 1.2  # past which one replay is enough
     finalist_ratio: float = 1.08  # within which it gets a third, is climbed from, or is a finalist
-    tie_ratio: float = 1.03  # within which the time without PDL counts as well
+    tie_ratio: float = 1.03  # within which a second way of calling counts as well
     gain_ratio: float = 1.01  # what counts as an improvement
     patience: int = 4  # hill-climbing steps in a row without one
     max_trials: int = 72

@@ -164,9 +164,7 @@ class Search:
         if len(finalists) > config.last_finalists:
             self._race(timers, calls * us, config.heat_rounds)
             fastest = sorted(finalists, key=self._times.__getitem__)[: config.last_finalists]
-            finalists = list(
-                dict.fromkeys(fastest + self._family_leaders(finalists, config.tie_ratio))
-            )
+            finalists = list(dict.fromkeys(fastest + self._tied(finalists)))
         if len(finalists) > 1:
             self._race({v: timers[v] for v in finalists}, calls * us, config.rounds)
         winner = self._winner({v: candidates[v] for v in finalists}, calls)
@@ -194,15 +192,25 @@ class Search:
         )
 
     def _winner(self, candidates: dict[AnyVariant, Candidate], calls: int) -> AnyVariant:
-        """Behind themselves launches gain most from PDL. Without it families are a tenth apart."""
-        trials = self._trials
-        tied = self._family_leaders(candidates, self._config.tie_ratio)
-        if len(tied) == 1 or has_neighbours(trials.harness):
+        """A near tie is broken by a second way of calling, in which they may be far apart."""
+        trials, tied = self._trials, self._tied(candidates)
+        if len(tied) == 1:
             return tied[0]
-        without_pdl = [trials.timer(trials.without_pdl(v, candidates[v]), calls) for v in tied]
+        if has_neighbours(trials.harness):
+            timers = [trials.timer(candidates[v], calls, in_a_row=True) for v in tied]
+        else:
+            timers = [trials.timer(trials.without_pdl(v, candidates[v]), calls) for v in tied]
         rounds = self._budget.rounds(calls * self._best_us() * len(tied))
-        times = dict(zip(tied, median_times(without_pdl, rounds), strict=True))
+        times = dict(zip(tied, median_times(timers, rounds), strict=True))
         return min(tied, key=lambda variant: self._times[variant] + times[variant])
+
+    def _tied(self, variants: Iterable[AnyVariant]) -> list[AnyVariant]:
+        """PDL's gain differs among families, and the gain from calls in a row among tiles too."""
+        if not has_neighbours(self._trials.harness):
+            return self._family_leaders(variants, self._config.tie_ratio)
+        ranked = sorted(variants, key=self._times.__getitem__)
+        limit = self._config.tie_ratio * self._times[ranked[0]]
+        return self._twins.firsts(v for v in ranked if self._times[v] <= limit)
 
     def _race(self, timers: dict[AnyVariant, Timer], replay_us: float, most_rounds: int) -> None:
         rounds = min(self._budget.rounds(replay_us * len(timers)), most_rounds)

@@ -122,12 +122,13 @@ class Trials:
         with self.blamed(Step(HOST_SECONDS, candidate.name, candidate.code)):
             return replace(candidate, routine=own(self.harness, variant, pdl=False))
 
-    def timer(self, candidate: Candidate, calls: int) -> Timer:
+    def timer(self, candidate: Candidate, calls: int, in_a_row: bool = False) -> Timer:
         most_calls = calls + CYCLE_CALLS * has_neighbours(candidate.routine.harness)
         seconds = self._hang_seconds + most_calls * candidate.call_seconds
         step = Step(seconds, candidate.name, candidate.code)
         with self.blamed(step):
-            timer = model_timer(candidate.routine, calls)
+            routine = candidate.routine
+            timer = routine.timer(calls) if in_a_row else model_timer(routine, calls)
 
         def measure() -> float:
             with self.blamed(step):

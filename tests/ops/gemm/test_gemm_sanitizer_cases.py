@@ -9,11 +9,28 @@ from tests.support.gemm_cases import CASES, check_gemm_case, problem_of
 from tests.support.oclgrind import assert_ragged_edges_clean, under_oclgrind
 from warpwave.core import Target
 from warpwave.ops import GEMM
+from warpwave.ops.gemm.sm90 import wgmma_unaligned
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_ragged_edges(device, name):
     check_gemm_case(device, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("wgmma_unaligned-m192-n128-split_k2", "dtype=bfloat16,M=405,N=104,K=970,trans_a=T"),
+        ("wgmma_unaligned-m64-n128-split_k1", "dtype=float16,M=55,N=261,K=458,epilogue=beta"),
+    ],
+)
+def test_odd_lines_are_read_where_they_lie(cuda, monkeypatch, name, fields):
+    monkeypatch.setattr(wgmma_unaligned, "_LEAST_ODD_BYTES", 0)
+    monkeypatch.setitem(CASES, name, fields)
+    check_gemm_case(cuda, name)
+    problem = problem_of(fields)
+    variant = GEMM.variant(name, problem, cuda.target)
+    assert not GEMM.plan(variant, problem, GEMM.operands(problem), cuda.target).scratch
 
 
 def test_the_portable_kernels_are_clean_under_oclgrind():

@@ -22,9 +22,10 @@ _SWIZZLES = {
     nbytes: getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{name}")
     for nbytes, name in {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}.items()
 }
-# Fetching 256 bytes at a time costs 13% if rows straddle lines. Where DRAM is the limit, it costs
-# an H200 5%, and gains an H100 about 1%.
-_PROMOTION = driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+_PROMOTIONS = {
+    128: driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+    256: driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+}
 
 
 def encode_map(place: int, described: TensorMap) -> None:
@@ -40,7 +41,7 @@ def encode_map(place: int, described: TensorMap) -> None:
         *geometry,
         int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
         int(_SWIZZLES[described.swizzle]),
-        int(_PROMOTION),
+        int(_PROMOTIONS[described.l2_promotion]),
         int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
     )
     if status:

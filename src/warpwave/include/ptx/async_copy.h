@@ -29,6 +29,11 @@ WW_FUNCTION void cp_async_arrive(ww_u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+// The mbarrier's phase also waits for those copies, but this thread has still to arrive.
+WW_FUNCTION void cp_async_hold(ww_u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 WW_FUNCTION void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for all but the newest PENDING groups of this thread's copies.

@@ -20,6 +20,10 @@ WW_FUNCTION void mbarrier_init_fence() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
+WW_FUNCTION void mbarrier_arrive(ww_u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
 // The barrier may be another CTA's.
 WW_FUNCTION void mbarrier_arrive_if(bool wanted, ww_u32 barrier) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0;"

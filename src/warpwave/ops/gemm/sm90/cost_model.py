@@ -64,11 +64,12 @@ def split_k(work: Work, problem: Gemm, target: Target) -> Cost:
     return Cost("wgmma_splitk", serial, limits, f"{work.mma_n}x{work.mma_m}")
 
 
-def unaligned(work: Work, problem: Gemm, target: Target, copies: int) -> Cost:
-    """For a kernel whose threads start so many `cp.async` for a k-tile."""
+def unaligned(work: Work, problem: Gemm, target: Target, copies: int, odd_rows: int) -> Cost:
+    """For a k-tile, its threads start so many `cp.async`, and load so many rows into registers."""
     cost = split_k(work, problem, target)
     waves = ceil_div(work.tiles_m * work.tiles_n, clusters_at_once(work.cluster, 1, target))
     limits = {**cost.limits, "copies": waves * work.k_tiles * copies * 8e-5}
+    limits["odd_lines"] = waves * work.k_tiles * (0.8 + 0.004 * odd_rows) * (odd_rows > 0)
     return cost._replace(model="wgmma_unaligned", limits=limits)
 
 

@@ -1,7 +1,7 @@
 """What the families for sm_90a share. They load by TMA and multiply with wgmma."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warpwave.core import Arguments, EarlyRead, Target, TensorMap, ceil_div
@@ -66,10 +66,19 @@ def tensor_map(
     return TensorMap(matrix.name, matrix.dtype, (items, *shape), (item_stride, stride), (1, *box))
 
 
+def _gains_from_wide_promotion(weights: Matrix, target: Target) -> bool:
+    """Where DRAM is the limit, fetching 256 bytes at a time gains an H100 up to 4%.
+
+    It costs an H200 5%, and up to 13% if the rows straddle such pieces.
+    """
+    return "H100" in target.name and weights.col_stride == 1 and weights.holds_vectors(128)
+
+
 def mainloop_arguments(
     operands: Operands,
     maps: tuple[TensorMap, TensorMap],
     work: Work,
+    target: Target,
     *,
     l2_prefetch: int,
     pdl_trigger: int,
@@ -79,6 +88,10 @@ def mainloop_arguments(
     problem, a, b = operands.problem, operands.a, operands.b
     readers = work.tiles_n if problem.is_swapped else work.tiles_m
     early_k_tiles = ceil_div(l2_prefetch * 2**20, problem.weight_rows * split_k * ROW_BYTES)
+    is_streamed = streams_weights(problem, readers)
+    if is_streamed and _gains_from_wide_promotion(a if problem.is_swapped else b, target):
+        wide = replace(maps[not problem.is_swapped], l2_promotion=256)
+        maps = (wide, maps[1]) if problem.is_swapped else (maps[0], wide)
     params = packed_struct(
         FOLDER / "mainloop.h",
         "MainloopParams",
@@ -88,7 +101,7 @@ def mainloop_arguments(
         early_k_tiles=min(early_k_tiles, work.stages),
         pdl_trigger=pdl_trigger,
         weights_are_a=problem.is_swapped,
-        streams_weights=streams_weights(problem, readers),
+        streams_weights=is_streamed,
         up_row=problem.out_columns,
         a_batch_step=any(a.items),
         b_batch_step=any(b.items),

@@ -21,13 +21,12 @@ constexpr int CONTIGUOUS_ALIGNMENT = 8;
 
 // Counts are in the tiles of whole clusters.
 typedef struct {
-  Divisor item_tiles, group_tiles, group_size, last_group_size;
-  int tiles, M, N, tile_m, tile_n, cluster_m_bits, cluster_n_bits, groups_columns, borrows_stage;
+  Divisor item_tiles, group_tiles, group_m, last_group_m;
+  int tiles, M, N, tile_m, tile_n, cluster_m_bits, cluster_n_bits, borrows_stage;
 } PersistentSchedule;
 
-// Each cluster stays on its SMs and takes every `stride`-th tile. Tiles go down a group of
-// `group_size` rows, then across it, so that the clusters at work share much in L2. With
-// `groups_columns`, rows and columns change places.
+// Each cluster stays on its SMs and takes every `stride`-th tile. Tiles go down a group of `group_m`
+// rows, then across it, so that the clusters at work share much in L2.
 template <bool IS_BATCHED = false, bool M_IS_CONTIGUOUS = false> struct PersistentScheduler {
   struct Coord { int m, n; };
 
@@ -65,9 +64,8 @@ template <bool IS_BATCHED = false, bool M_IS_CONTIGUOUS = false> struct Persiste
   __device__ Coord cluster_at(ww_u32 index) const {
     const ww_u32 group = index / schedule.group_tiles, within = index % schedule.group_tiles;
     const bool is_whole = (group + 1) * schedule.group_tiles.value <= item_tiles();
-    const Divisor size = is_whole ? schedule.group_size : schedule.last_group_size;
-    const int fast = group * schedule.group_size.value + within % size, slow = within / size;
-    return schedule.groups_columns ? Coord{slow, fast} : Coord{fast, slow};
+    const Divisor rows = is_whole ? schedule.group_m : schedule.last_group_m;
+    return {(int)(group * schedule.group_m.value + within % rows), (int)(within / rows)};
   }
 };
 

@@ -93,15 +93,13 @@ class WgmmaPersistent(HopperFamily):
         readers = self._tiles(problem)[problem.is_swapped]
         return problem.K >= _LEAST_BORROWING_K and streams_weights(problem, readers)
 
-    def _groups(self, work: Work, target: Target) -> tuple[bool, int]:
-        """Whether a group is of columns and not of rows, and how many of them it has.
-
-        L2 merges more requests if successive clusters share the operand that is not multicast.
+    def _group_rows(self, work: Work, waves: int) -> int:
+        """In one wave any order has the same reuse, and L2 merges more requests if successive
+        clusters share the operand that is not multicast.
         """
-        rows = min(ceil_div(self.group_m, self.cluster_m), work.tiles_m)
-        if self.cluster_m <= self.cluster_n:
-            return False, rows
-        return True, min(ceil_div(clusters_at_once(self._cluster, 1, target), rows), work.tiles_n)
+        if waves == 1 and self.cluster_m > self.cluster_n:
+            return 1
+        return min(ceil_div(self.group_m, self.cluster_m), work.tiles_m)
 
     def _tiles(self, problem: Gemm) -> tuple[int, int]:
         """Along M and N, counting the tiles of one cluster as one."""
@@ -182,18 +180,18 @@ class WgmmaPersistent(HopperFamily):
         problem = operands.problem
         work, memory = self.work(problem, target), self._memory(problem, target)
         mainloop = mainloop_arguments(
-            operands, maps, work, l2_prefetch=self.l2_prefetch, pdl_trigger=self.pdl_trigger
+            operands, maps, work, target, l2_prefetch=self.l2_prefetch, pdl_trigger=self.pdl_trigger
         )
         tiles = problem.batch * work.tiles_m * work.tiles_n
-        groups_columns, size = self._groups(work, target)
-        grouped, others = (work.tiles_m, work.tiles_n)[:: -1 if groups_columns else 1]
+        waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
+        group_m = self._group_rows(work, waves)
         schedule = packed_struct(
             FOLDER / "scheduler.h",
             "PersistentSchedule",
             item_tiles=work.tiles_m * work.tiles_n,
-            group_tiles=size * others,
-            group_size=size,
-            last_group_size=grouped % size or size,
+            group_tiles=group_m * work.tiles_n,
+            group_m=group_m,
+            last_group_m=work.tiles_m % group_m or group_m,
             tiles=tiles,
             M=problem.M,
             N=problem.out_columns,
@@ -201,7 +199,6 @@ class WgmmaPersistent(HopperFamily):
             tile_n=work.columns // problem.rows_per_column,
             cluster_m_bits=self.cluster_m.bit_length() - 1,
             cluster_n_bits=self.cluster_n.bit_length() - 1,
-            groups_columns=groups_columns,
             borrows_stage=memory.borrows_stage,
         )
         out = operands.out.transposed() if problem.is_swapped else operands.out
@@ -209,7 +206,6 @@ class WgmmaPersistent(HopperFamily):
             *(*mainloop, *own_mainloop_arguments, schedule),
             *(Int32(out.aligned), *operands.epilogue_arguments),
         )
-        waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
         # No more blocks than the waves need: the rest would only share the power and the cache.
         blocks, threads = ceil_div(tiles, waves) * self._cluster, 384 if self.m == 128 else 192
         launch = Launch(kernel, blocks, threads, arguments, memory.nbytes, self._cluster, pdl=True)

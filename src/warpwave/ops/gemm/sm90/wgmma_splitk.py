@@ -155,6 +155,7 @@ class WgmmaSplitK(HopperFamily):
             operands,
             (a_map, _b_map(operands, work.columns)),
             work,
+            target,
             l2_prefetch=self.l2_prefetch,
             pdl_trigger=self.pdl_trigger,
             split_k=self.split_k,

@@ -1,6 +1,7 @@
 // The cluster split-K GEMM for operands that TMA cannot load, since their rows or columns start at
 // multiples of only 4 or 8 bytes. A producer warpgroup copies them with `cp.async`, into the same
-// swizzled layout. Either operand may be MN-major.
+// swizzled layout. Either operand may be MN-major, and may then have odd lines too, which go through
+// registers.
 #include "ptx/async_copy.h"
 #include "splitk.h"
 
@@ -9,7 +10,7 @@ constexpr int PRODUCER_THREADS = 128;
 // One thread's copies of BYTES each. A line is 128 bytes that lie together: a row's part of a k-tile
 // or, of an MN-major operand, one k of a box.
 template <int ROWS, bool MN_MAJOR, int BYTES> struct LineCopies {
-  static constexpr int LANES = ROW_BYTES / BYTES, PASS_LINES = PRODUCER_THREADS / LANES;
+  static constexpr int WIDTH = WW_MAX(BYTES, 4), LANES = ROW_BYTES / WIDTH, PASS_LINES = PRODUCER_THREADS / LANES;
 
   const input_t *source;
   ww_i64 stride;
@@ -17,7 +18,7 @@ template <int ROWS, bool MN_MAJOR, int BYTES> struct LineCopies {
 
   __device__ LineCopies(const input_t *matrix, ww_i64 stride, Span span, int k)
       : stride(stride), line(threadIdx.x % PRODUCER_THREADS / LANES),
-        along(threadIdx.x % LANES * BYTES / sizeof(input_t)), rows(span.size) {
+        along(threadIdx.x % LANES * WIDTH / sizeof(input_t)), rows(span.size) {
     source = matrix + ((MN_MAJOR ? k : span.first) + line) * stride + (MN_MAJOR ? span.first : k) + along;
   }
 
@@ -27,11 +28,20 @@ template <int ROWS, bool MN_MAJOR, int BYTES> struct LineCopies {
     const ww_u32 own = line * ROW_BYTES + (along * sizeof(input_t) ^ line % 8 * 16);
     const int lines = (MN_MAJOR ? depth : rows) - line, length = (MN_MAJOR ? rows : depth) - along;
     const input_t *from = source;
+    const auto place = [&](int first, int box) { return to + (own ^ first % 8 * 16) + box * BOX_BYTES + first * ROW_BYTES; };
+    [[maybe_unused]] ww_u32 elements[LINES / PASS_LINES][BOXES][2];
 #pragma unroll
-    for (int first = 0; first < LINES; first += PASS_LINES, from += PASS_LINES * stride) {
-      WW_UNROLLED(box, BOXES)
-        cp_async_or_zero<BYTES>(to + (own ^ first % 8 * 16) + box * BOX_BYTES + first * ROW_BYTES,
-                                from + box * BOX_ROWS, first < lines && box * BOX_ROWS < length);
+    for (int first = 0; first < LINES; first += PASS_LINES, from += PASS_LINES * stride) WW_UNROLLED(box, BOXES) {
+      if constexpr (BYTES > 2)
+        cp_async_or_zero<BYTES>(place(first, box), from + box * BOX_ROWS, first < lines && box * BOX_ROWS < length);
+      else WW_UNROLLED(e, 2)
+        elements[first / PASS_LINES][box][e] = first < lines && box * BOX_ROWS + e < length ? __ldca(from + box * BOX_ROWS + e) : 0;
+    }
+    if constexpr (BYTES == 2) {
+      __syncwarp();  // or the assembler would not have all loads in flight at once
+      WW_UNROLLED(pass, LINES / PASS_LINES) WW_UNROLLED(box, BOXES)
+        asm volatile("st.shared.b32 [%0], %1;" ::"r"(place(pass * PASS_LINES, box)),
+                     "r"(__byte_perm(elements[pass][box][0], elements[pass][box][1], 0x5410)) : "memory");
     }
     source += MN_MAJOR ? BLOCK_K * stride : BLOCK_K;
   }
@@ -69,7 +79,13 @@ WW_FUNCTION void produce(const UnalignedMainloop &mainloop, Pipeline pipeline, S
     mbarrier_wait(pipeline.barrier(EMPTY), pipeline.phase ^ 1);
     b.start(to, mainloop.params.K - k);
     a.start(to + UnalignedMainloop::B_BYTES, mainloop.params.K - k);
-    cp_async_arrive(pipeline.barrier(FULL));
+    if (A_COPY_BYTES == 2 || B_COPY_BYTES == 2) {
+      // Only an ordinary arrival publishes ordinary stores.
+      cp_async_hold(pipeline.barrier(FULL));
+      mbarrier_arrive(pipeline.barrier(FULL));
+    } else {
+      cp_async_arrive(pipeline.barrier(FULL));
+    }
   }
   pdl_launch_dependents();
   cp_async_commit();

@@ -20,6 +20,7 @@ _STAGE_ROOM = 160 * 1024
 _MAX_STAGES = 6
 # If both sides of the result are longer, aligned copies of the operands cost little.
 _LONGEST_SHORT_SIDE = 1024
+_LEAST_ODD_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -54,16 +55,21 @@ class WgmmaUnaligned(TensorCoreFamily):
 
     def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
         if rows := {"a": problem.M, "b": problem.N}.get(role):
-            return _copy_bytes(matrix, rows, problem.K) > 2
+            is_mn_major = matrix.row_stride == 1 and not matrix.is_row_major
+            side = self.m if role == "a" else self.n
+            takes_odd = is_mn_major and _loads_odd_lines(side, rows, problem)
+            return takes_odd or _copy_bytes(matrix, rows, problem.K) > 2
         return super().takes(role, matrix, problem)
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        copies = 0
+        copies = odd_rows = 0
         for side, rows, operand in ((self.m, problem.M, problem.a), (self.n, problem.N, problem.b)):
             line = rows if operand.layout == "columns" else problem.K
-            # An operand with odd lines is copied first.
-            copies += side * BLOCK_K // math.gcd(problem.K if line % 2 else line, VECTOR)
-        return cost_model.unaligned(self._work(problem), problem, target, copies)
+            if line % 2 and _loads_odd_lines(side, rows, problem):
+                odd_rows += side
+            else:  # any other operand with odd lines is copied first
+                copies += side * BLOCK_K // math.gcd(problem.K if line % 2 else line, VECTOR)
+        return cost_model.unaligned(self._work(problem), problem, target, copies, odd_rows)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         a, b, work = operands.a, operands.b, self._work(problem)
@@ -102,6 +108,12 @@ class WgmmaUnaligned(TensorCoreFamily):
             columns=round_up(ceil_div(problem.N, tiles_n), VECTOR),
             reduces_in_stages=self.split_k > 1,
         )
+
+
+def _loads_odd_lines(side: int, rows: int, problem: Gemm) -> bool:
+    """Of an MN-major operand, if its copy would not stay in L2 and the registers hold a k-tile."""
+    is_read_once = min(problem.M, problem.N) <= 256
+    return side <= 192 and is_read_once and problem.a.nbytes(rows * problem.K) >= _LEAST_ODD_BYTES
 
 
 def _copy_bytes(matrix: Matrix, rows: int, columns: int) -> int:
