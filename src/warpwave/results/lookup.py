@@ -27,7 +27,9 @@ _MAX_DISTANCE = 1 + _SAME_SIZES
 # No shipped winner is estimated at this many times its problem's default. Past it, trust the model.
 _MODEL_ERROR = 1.5
 # The usual error of the models that are fitted for CUDA. A winner of other sizes gets no more.
-_FITTED_ERROR = 1.06
+_FITTED_ERROR = 1.03
+# For another length of the same weight it gets this, since it also spares a compilation.
+_OTHER_LENGTH = 1.06
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,9 @@ class Lookup:
     def _for_bucket(self, bucket: Problem) -> Choice:
         default = self._op.default(bucket, self._target)
         has_own_sizes = any(self._is_same_size(bucket, one.problem) for one in self._shipped)
-        limit = _MODEL_ERROR if has_own_sizes or self._target.api != "cuda" else _FITTED_ERROR
+        limit = _OTHER_LENGTH if self._op.length_field else _FITTED_ERROR
+        if has_own_sizes or self._target.api != "cuda":
+            limit = _MODEL_ERROR
         for variant in () if bucket.is_empty else self._ranked(self._shipped, bucket):
             if self._estimated_ratio(variant, default, bucket) <= limit:
                 return Choice(variant, "nearest")

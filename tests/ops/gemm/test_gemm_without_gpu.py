@@ -15,6 +15,7 @@ from warpwave.ops import GEMM
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.ops.gemm.problem import ALL_TYPES
 from warpwave.ops.gemm.sm80.mma_double import MmaDouble
+from warpwave.results.lookup import Lookup
 from warpwave.tools.isa import builds
 
 PROBLEMS = [
@@ -119,3 +120,11 @@ def test_opencl_splits_k_only_where_that_pays_for_a_second_launch():
     target = replace(H100, api="opencl", arch="gpu-4318", shared_bytes=48 * 1024)
     assert GEMM.default(GemmProblem(1024, 1024, 1024), target).split_k == 1
     assert GEMM.default(GemmProblem(64, 64, 2**18), target).split_k > 1
+
+
+def test_a_shipped_tile_of_other_sizes_is_not_used_where_its_last_wave_is_nearly_empty():
+    problem, target = GemmProblem(3485, 2384, 1640, "float64", "N", "T"), TYPICAL_TARGETS[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("WARPWAVE_SHIPPED")
+        lookup = Lookup(problem, target)
+        assert lookup.nearest(problem) and lookup.choose(problem).source == "default"
