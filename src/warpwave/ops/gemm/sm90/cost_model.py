@@ -69,7 +69,7 @@ def unaligned(work: Work, problem: Gemm, target: Target, copies: int, odd_rows: 
     cost = split_k(work, problem, target)
     waves = ceil_div(work.tiles_m * work.tiles_n, clusters_at_once(work.cluster, 1, target))
     limits = {**cost.limits, "copies": waves * work.k_tiles * copies * 8e-5}
-    limits["odd_lines"] = waves * work.k_tiles * (0.8 + 0.004 * odd_rows) * (odd_rows > 0)
+    limits["odd_lines"] = waves * work.k_tiles * (0.9 + 0.005 * odd_rows) * (odd_rows > 0)
     return cost._replace(model="wgmma_unaligned", limits=limits)
 
 

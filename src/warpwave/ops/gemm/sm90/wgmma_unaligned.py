@@ -21,6 +21,7 @@ _MAX_STAGES = 6
 # If both sides of the result are longer, aligned copies of the operands cost little.
 _LONGEST_SHORT_SIDE = 1024
 _LEAST_ODD_BYTES = 2**24
+_MOST_ODD_ROWS = 192  # of which a thread's registers hold a k-tile
 
 
 @dataclass(frozen=True)
@@ -56,16 +57,24 @@ class WgmmaUnaligned(TensorCoreFamily):
     def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
         if rows := {"a": problem.M, "b": problem.N}.get(role):
             is_mn_major = matrix.row_stride == 1 and not matrix.is_row_major
-            side = self.m if role == "a" else self.n
-            takes_odd = is_mn_major and _loads_odd_lines(side, rows, problem)
+            takes_odd = is_mn_major and self._loads_odd_lines(role, problem)
             return takes_odd or _copy_bytes(matrix, rows, problem.K) > 2
         return super().takes(role, matrix, problem)
 
+    def _loads_odd_lines(self, role: str, problem: Gemm) -> bool:
+        """Through registers, which beats a copy only for a large operand that is read once."""
+        if role == "a":
+            rows, pays = problem.M, problem.N <= self.n and self.m <= _MOST_ODD_ROWS
+        else:
+            rows, pays = problem.N, problem.M <= self.m
+        return pays and problem.a.nbytes(rows * problem.K) >= _LEAST_ODD_BYTES
+
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         copies = odd_rows = 0
-        for side, rows, operand in ((self.m, problem.M, problem.a), (self.n, problem.N, problem.b)):
+        sides = {"a": (self.m, problem.M, problem.a), "b": (self.n, problem.N, problem.b)}
+        for role, (side, rows, operand) in sides.items():
             line = rows if operand.layout == "columns" else problem.K
-            if line % 2 and _loads_odd_lines(side, rows, problem):
+            if line % 2 and self._loads_odd_lines(role, problem):
                 odd_rows += side
             else:  # any other operand with odd lines is copied first
                 copies += side * BLOCK_K // math.gcd(problem.K if line % 2 else line, VECTOR)
@@ -108,12 +117,6 @@ class WgmmaUnaligned(TensorCoreFamily):
             columns=round_up(ceil_div(problem.N, tiles_n), VECTOR),
             reduces_in_stages=self.split_k > 1,
         )
-
-
-def _loads_odd_lines(side: int, rows: int, problem: Gemm) -> bool:
-    """Of an MN-major operand, if its copy would not stay in L2 and the registers hold a k-tile."""
-    is_read_once = min(problem.M, problem.N) <= 256
-    return side <= 192 and is_read_once and problem.a.nbytes(rows * problem.K) >= _LEAST_ODD_BYTES
 
 
 def _copy_bytes(matrix: Matrix, rows: int, columns: int) -> int:
