@@ -33,7 +33,7 @@ from warpwave.tools.bench.summary import summarize
 
 FOLDER = Path(__file__).parent
 AVX2 = {"CL_CONFIG_CPU_TARGET_ARCH": "core-avx2", "OPENBLAS_CORETYPE": "Haswell"}
-SWEEP_SEED = 3
+SWEEP_SEED = 5
 RATIOS = ("speedup", "speedup_no_overlap", "speedup_interleaved", "floor_share")
 
 
