@@ -64,9 +64,9 @@ class WgmmaUnaligned(TensorCoreFamily):
     def _loads_odd_lines(self, role: str, problem: Gemm) -> bool:
         """Through registers, which beats a copy only for a large operand that is read once."""
         if role == "a":
-            rows, pays = problem.M, problem.N <= self.n and self.m <= _MOST_ODD_ROWS
+            rows, pays = problem.M, self.n >= problem.N and self.m <= _MOST_ODD_ROWS
         else:
-            rows, pays = problem.N, problem.M <= self.m
+            rows, pays = problem.N, self.m >= problem.M
         return pays and problem.a.nbytes(rows * problem.K) >= _LEAST_ODD_BYTES
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
