@@ -59,6 +59,7 @@ def test_the_examples_run(cpu, amd_extra, checkout, page):
     for kind, text in re.findall(r"^```(.*?)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
         if kind == "python signatures":
             for name, parameters in re.findall(r"ww\.(\w+)\((.*)\)", text.replace('"', "'")):
+                parameters = parameters.replace("1e-6", "1e-06")
                 assert SIGNATURES[name].startswith(parameters)
         elif kind == "python":
             code = compile(text, page.name, "exec")

@@ -64,6 +64,8 @@ def test_a_bad_argument_is_named(cpu, name):
     good = signature.bind(*arguments).arguments
     # `transpose` moves text too.
     bad_values = [object()] if name == "transpose" else [object(), np.array(["text"])]
+    if name == "linear":  # without which it ignores `rms_eps`
+        good["rms_weight"] = good["weight"][0]
     for parameter in signature.parameters.keys() - {"keepdims", "exclusive"}:  # as `bool` takes any
         for bad in bad_values:
             with pytest.raises((TypeError, ValueError), match=parameter):

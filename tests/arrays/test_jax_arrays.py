@@ -24,6 +24,10 @@ def put(device):
 def test_each_operation_gives_what_it_gives_for_numpy(device, put, name):
     function, *arguments = CALLS[name]
     arrays = list(map(put, arguments))
+    if name == "fused_decode_attention":  # which writes to its caches
+        with pytest.raises(ValueError, match="keys is read-only"):
+            function(*arrays)
+        return
     results = [first_result(function(*arrays)) for _ in range(2)]
     assert results[0].unsafe_buffer_pointer() != results[1].unsafe_buffer_pointer()
     expected = first_result(function(*arguments, device=device))

@@ -58,7 +58,9 @@ def test_a_column_that_changes_the_problem_is_read(read, columns):
 @pytest.mark.parametrize(
     "problem",
     [
-        LinearProblem(*SIZES, "float16", "float32", True, "relu", "strided", "columns", True, True),
+        LinearProblem(
+            *SIZES, "float16", "float32", True, "relu", "strided", "columns", *[True] * 4
+        ),
         GemmProblem(*SIZES, "complex64", "C", "R", 3, "beta"),
     ],
     ids=str,

@@ -213,7 +213,7 @@ def test_a_disk_that_fills_up_cuts_no_row(room):
     assert (len(said), files()) == (1, [PATH.name])
     assert 1 < len(found := read_shapes(PATH)) < 20
     assert [row.problem for row in found] == [LinearProblem(m, 8, 8) for m in sizes()]
-    assert PATH.read_text().endswith("rows,rows,False,False,numpy\n")
+    assert PATH.read_text().endswith("rows,rows,False,False,False,False,numpy\n")
 
 
 def test_rows_that_found_no_room_are_written_when_there_is():

@@ -6,6 +6,8 @@ import warpwave as ww
 from tests.support.linear import F16
 
 GRID = np.random.default_rng(0).standard_normal((6, 20, 40)).astype(np.float32)
+CACHE, LENGTHS = GRID.reshape(3, 2, 20, 40), np.array([20, 7, 1], np.int32)
+TOKENS = GRID[:3, :8].copy()
 CALLS = {
     "linear": (ww.linear, GRID.astype(F16), GRID[0].astype(F16), GRID[0, :, 0].astype(F16)),
     "matmul": (ww.matmul, GRID, GRID[0].T.copy()),
@@ -19,6 +21,12 @@ CALLS = {
     "correlate": (ww.correlate, GRID[0], GRID[0, :2, :3].copy()),
     "stencil": (ww.stencil, GRID, np.tril(np.ones((3, 3, 3))).tolist(), 2),
     "life": (ww.life, GRID > 0.5, 2),
+    "rms_norm": (ww.rms_norm, GRID, GRID[0, 0]),
+    "decode_attention": (ww.decode_attention, TOKENS, CACHE, CACHE[::-1].copy(), LENGTHS),
+    "fused_decode_attention": (
+        ww.fused_decode_attention,
+        *(TOKENS, CACHE.copy(), CACHE[::-1].copy(), LENGTHS, np.sin(GRID[:3, 0])),
+    ),
 }
 
 

@@ -23,7 +23,7 @@ def under_oclgrind(*arguments):
 
 
 def assert_ragged_edges_clean(file, passes):
-    tests = f"{file}::test_ragged_edges"
-    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", tests)
+    tests = (file, "-k", "test_ragged_edges")
+    output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", *tests)
     assert f"{passes} passed" in output
     assert not errors

@@ -3,7 +3,11 @@
 _PLACING = "out=None, device=None, variant=None"
 SIGNATURES = {
     "linear": "x, weight, bias=None, *, activation=None, gated=False, residual=None,"
-    f" out_dtype=None, {_PLACING}",
+    f" rms_weight=None, rms_eps=1e-06, out_dtype=None, {_PLACING}",
+    "rms_norm": f"x, weight, eps=1e-06, *, {_PLACING}",
+    "decode_attention": f"query, keys, values, lengths, *, starts=None, scale=None, {_PLACING}",
+    "fused_decode_attention": "qkv, keys, values, lengths, rotary, *, starts=None,"
+    f" query_norm=None, key_norm=None, scale=None, eps=1e-06, {_PLACING}",
     "matmul": f"a, b, *, {_PLACING}",
     "gemm": f"a, b, c=None, *, alpha=1, beta=0, trans_a='N', trans_b='N', {_PLACING}",
     "reduce": f"x, op='sum', axis=None, *, dtype=None, keepdims=False, {_PLACING}",

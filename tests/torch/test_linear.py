@@ -17,6 +17,7 @@ from tests.support.pytorch import assert_rounded, exact, operands
 from tests.support.pytorch import place as place
 from warpwave.ops.gemm.epilogue import ACTIVATIONS
 from warpwave.runtime import dispatch
+from warpwave.torch import fast_path
 from warpwave.torch.operators import OPERATORS
 
 
@@ -305,3 +306,34 @@ def test_errors_are_the_same_on_every_route(place, route):
     ]:
         with pytest.raises(error, match=message):
             ww.linear(*arguments, **options)
+
+
+def test_a_tensor_that_is_given_twice_keeps_the_fast_path(place, monkeypatch):
+    x, weight, _ = operands(place)
+    first, second, third = (torch.ones(5, 24, device=place, dtype=x.dtype) for _ in range(3))
+    expected = ww.linear(x, weight, residual=first, out=first)
+    with monkeypatch.context() as patch:
+        patch.setattr(fast_path, "call", lambda *_: pytest.fail("took the slow path"))
+        assert torch.equal(ww.linear(x, weight, residual=second, out=second), expected)
+    assert torch.equal(ww.linear(x, weight, residual=third, out=second), expected)
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_the_gradients_of_rms_norm(place, gated):
+    tensors = operands(place, (2, 3), 4, 6, torch.float64, grad=True)[:2]
+    norm = torch.randn(6, device=place, dtype=torch.float64, requires_grad=True)
+
+    def both(x, weight, norm):
+        fused = ww.linear(x, weight, activation="silu", gated=gated, rms_weight=norm, rms_eps=0.1)
+        return fused, ww.rms_norm(x, norm, 0.1)
+
+    assert torch.autograd.gradcheck(both, (*tensors, norm))
+
+
+def test_a_float32_x_gets_a_float32_gradient(place):
+    x, weight, _ = operands(place, grad=True)
+    x, norm = x.detach().float().requires_grad_(), weight[0].detach().requires_grad_()
+    found = torch.autograd.grad(ww.linear(x, weight, rms_weight=norm).sum(), (x, weight, norm))
+    normalized = torch.rms_norm(x.double(), norm.shape, norm.double(), 1e-6)
+    expected = torch.autograd.grad(exact(normalized, weight).sum(), (x, weight, norm))
+    torch.testing.assert_close(found, expected, rtol=0.02, atol=0.03)

@@ -19,6 +19,18 @@ from tests.support.pytorch import place as place
 from warpwave.ops import all_ops
 from warpwave.runtime import dispatch
 
+
+def attend(query, keys, values):
+    return ww.decode_attention(query, keys, values, keys[:, 0, :, 0].argmax(1) + 1, scale=0.5)
+
+
+def append_and_attend(qkv, keys, values, rotary):
+    lengths = keys[:, 0, :, 0].argmax(1) + 1
+    caches = keys.clone(), values.clone()
+    result = ww.fused_decode_attention(qkv, *caches, lengths, rotary, eps=0.1)
+    return result + sum(caches).amax((1, 2))[:, None]
+
+
 LAPLACIAN = [[0, 1, 0], [1, -4.5, 1], [0, 1, 0]]
 # By a name that starts with the operation's: a call, and the shapes of its tensors. None stands
 # for the size that varies.
@@ -27,6 +39,16 @@ CASES = {
     "linear, fused": (
         lambda x, weight, last: ww.linear(x, weight, activation="silu", gated=True, residual=last),
         *((None, 32), (48, 32), (None, 24)),
+    ),
+    "linear, normalizing": (
+        lambda x, weight, norm: ww.linear(x, weight, rms_weight=norm, rms_eps=0.1),
+        *((None, 32), (24, 32), (32,)),
+    ),
+    "rms_norm": (functools.partial(ww.rms_norm, eps=0.1), (None, 3, 16), (16,)),
+    "decode_attention": (attend, (2, 4, 8), (2, 2, None, 8), (2, 2, None, 8)),
+    "fused_decode_attention": (
+        append_and_attend,
+        *((2, 8, 8), (2, 2, None, 8), (2, 2, None, 8), (2, 8)),
     ),
     "matmul": (ww.matmul, (None, 4, 16), (16, 8)),
     "gemm": (
@@ -48,7 +70,7 @@ CASES = {
 SIZE, OTHER_SIZE = 11, 14
 each_operation = pytest.mark.parametrize("name", CASES)
 without_gradient = pytest.mark.parametrize(
-    "name", sorted(n for n in CASES if not n.startswith(("linear", "life")))
+    "name", sorted(n for n in CASES if not n.startswith(("linear", "life", "rms_norm")))
 )
 
 
@@ -178,6 +200,11 @@ def test_torchscripts_tracer(place, name):
 def test_vmap_and_functionalize(place, name):
     (call, tensors), others = case(name, place), case(name, place)[1]
     stack = functools.partial(tree_map, lambda *items: torch.stack(items))
+    if name == "fused_decode_attention":  # these take no custom operator that writes in place
+        for transform in (torch.vmap, torch.func.functionalize):
+            with pytest.raises(RuntimeError, match=name):
+                transform(call)(*(stack(tensors, others) if transform is torch.vmap else tensors))
+        return
     for _ in cold_and_warm(call, tensors):
         batched = torch.vmap(call)(*stack(tensors, others))
         assert_same(batched, stack(call(*tensors), call(*others)))
@@ -232,7 +259,7 @@ def test_a_missing_gradient_raises_on_every_route(place, name):
             with forward_ad.dual_level():
                 of_one(forward_ad.make_dual(tensor.detach(), tensor.detach().clone()), function)
 
-        for route in (
+        routes = [
             of_one,
             functools.partial(of_one, function=traced),
             functools.partial(with_tangent, function=call),
@@ -241,8 +268,10 @@ def test_a_missing_gradient_raises_on_every_route(place, name):
             make_fx(lambda tensor: of_one(tensor)),
             torch.func.grad(of_one),
             lambda tensor: torch.func.jvp(of_one, (tensor.detach(),), (tensor.detach(),)),
-            lambda tensor: torch.vmap(of_one)(tensor[None]),
-        ):
+        ]
+        if name != "fused_decode_attention":  # which vmap refuses
+            routes.append(lambda tensor: torch.vmap(of_one)(tensor[None]))
+        for route in routes:
             with torch.no_grad():
                 assert_same(of_one(torch.nn.Parameter(tensor)), of_one(tensor))
             with pytest.raises(ValueError, match=f"requires a gradient, but {name} has none"):

@@ -1,5 +1,6 @@
 """The public functions."""
 
+from warpwave.api.decoding import decode_attention, fused_decode_attention, rms_norm
 from warpwave.api.emulating import emulation
 from warpwave.api.gemms import gemm, linear, matmul
 from warpwave.api.grids import conv2d, correlate, life, stencil
@@ -10,8 +11,10 @@ __all__ = [
     "call_of",
     "conv2d",
     "correlate",
+    "decode_attention",
     "emulation",
     "explain",
+    "fused_decode_attention",
     "gemm",
     "histogram",
     "life",
@@ -20,6 +23,7 @@ __all__ = [
     "prepare",
     "reduce",
     "require_max_m",
+    "rms_norm",
     "scan",
     "stencil",
     "transpose",

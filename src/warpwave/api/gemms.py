@@ -14,6 +14,8 @@ def linear(
     activation: str | None = None,
     gated: bool = False,
     residual: Any = None,
+    rms_weight: Any = None,
+    rms_eps: float = 1e-6,
     out_dtype: Any = None,
     out: Any = None,
     device: object = None,
@@ -24,8 +26,11 @@ def linear(
     `x` is (..., K), `weight` is (N, K) and `bias` is (N,), all of one real floating-point type.
     `activation` is "relu", "gelu", "gelu_tanh" or "silu". With `gated`, `weight` is (2N, K) with
     the gate's rows first, and `activation(gate) * up` takes its place. `out=residual` is allowed.
+    With `rms_weight` (K,), `x` first goes through `rms_norm` and is rounded to `weight`'s type. It
+    may then be float32 beside 16-bit weights, as a residual stream in float32 is.
     """
-    arrays, options = (x, weight, bias, residual), (activation, out_dtype, gated)
+    eps = 1e-6 if rms_weight is None else rms_eps  # or Dynamo takes it for a dynamic input
+    arrays, options = (x, weight, bias, residual, rms_weight), (activation, out_dtype, gated, eps)
     return run(LINEAR, arrays, options, (), out, device, variant)
 
 

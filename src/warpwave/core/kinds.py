@@ -1,5 +1,6 @@
 """The types of an operation's options: how each is validated, and how PyTorch spells it."""
 
+import math
 import numbers
 import operator
 from collections.abc import Callable
@@ -70,6 +71,18 @@ def _real(name: str, value: Any) -> Any:
     return value
 
 
+def _finite(name: str, value: Any) -> float:
+    if not math.isfinite(_real(name, value)):
+        raise ValueError(f"{name}={value!r}: expected a finite number")
+    return float(value)
+
+
+def _non_negative(name: str, value: Any) -> float:
+    if (number := _finite(name, value)) < 0:
+        raise ValueError(f"{name}={value!r}: expected zero or more")
+    return number
+
+
 def _complex(name: str, value: Any) -> complex:
     if not isinstance(value, int | float | numbers.Complex) and not (
         isinstance(value, np.generic) and np.can_cast(value.dtype, np.complex128)
@@ -90,4 +103,6 @@ TRUTH = Kind(lambda name, value: bool(value), ("bool",))  # of any object, as Nu
 INTEGER = Kind(whole_number, ("int",))
 DTYPE = Kind(_dtype, ("ScalarType",))
 REAL = Kind(_real, ("Scalar",))
+FINITE = Kind(_finite, ("float",))
+NON_NEGATIVE = Kind(_non_negative, ("float",))
 COMPLEX = Kind(_complex, ("Scalar",))

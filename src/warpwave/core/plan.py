@@ -121,8 +121,8 @@ class Launch:
 class Plan:
     launches: tuple[Launch, ...]
     scratch: tuple[tuple[str, int], ...] = ()  # name and bytes; uninitialised on every call
-    # Each operand's `Tensor.extent`. A plan writes only to "out" and to its scratch.
-    extents: tuple[tuple[str, tuple[int, int]], ...] = ()
+    extents: tuple[tuple[str, tuple[int, int]], ...] = ()  # each operand's `Tensor.extent`
+    written: tuple[str, ...] = ()  # the inputs that it writes to, beside "out" and its scratch
 
     def __add__(self, then: "Plan") -> "Plan":
         return Plan(self.launches + then.launches, self.scratch + then.scratch)

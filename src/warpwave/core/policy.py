@@ -29,7 +29,8 @@ class TuningPolicy(Meaning[P]):
         plan = variant.plan(
             self.kernel_problem(problem), self.kernel_tensors(problem, tensors), target
         )
-        return replace(plan, extents=tuple((name, one.extent) for name, one in tensors.items()))
+        extents = tuple((name, one.extent) for name, one in tensors.items())
+        return replace(plan, extents=extents, written=self.signature.written)
 
     def kernel_problem(self, problem: P) -> Any:
         """The problem as its kernel families see it, where several operations share them."""

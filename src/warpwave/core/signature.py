@@ -36,6 +36,7 @@ class Input:
     optional: bool = False
     may_be_out: bool = False  # whether the very same array may be passed as `out`
     follows_autocast: bool = False
+    is_written: bool = False  # whether the kernels also change it in place
 
     @property
     def default(self) -> Any:
@@ -88,6 +89,7 @@ class Signature:
         self._names = tuple(one.name for one in self.inputs + self.options + self.per_call)
         self.has_out_dtype = "out_dtype" in self._names
         self.may_be_out = frozenset(one.name for one in self.inputs if one.may_be_out)
+        self.written = tuple(one.name for one in self.inputs if one.is_written)
         self.has_integer_options = any(one.kind.holds_integers for one in self.options)
         self._options_type: Any = collections.namedtuple(  # type: ignore[misc]
             "Options", [one.name for one in self.options]
@@ -160,4 +162,4 @@ def _is_constant(value: Any) -> bool:
     if type(value) is tuple:
         return all(type(part) is int for part in value)
     is_dtype = isinstance(value, np.dtype | type) or type(value).__name__ == "dtype"
-    return is_dtype or isinstance(value, str | int | np.integer | None)
+    return is_dtype or isinstance(value, str | int | float | np.integer | None)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from warpwave.core import FieldError, Op, Problem
+from warpwave.ops.attention import DecodeAttention, FusedDecodeAttention
 from warpwave.ops.conv2d import Conv2d
 from warpwave.ops.correlate import Correlate
 from warpwave.ops.gemm.linear import Linear
@@ -11,6 +12,7 @@ from warpwave.ops.gemm.matmul import BlasGemm, Matmul
 from warpwave.ops.histogram import Histogram
 from warpwave.ops.life import Life
 from warpwave.ops.reduce import Reduce
+from warpwave.ops.rms_norm import RmsNorm
 from warpwave.ops.scan import Scan
 from warpwave.ops.stencil import Stencil
 from warpwave.ops.transpose import Transpose
@@ -56,3 +58,6 @@ CONV2D = register(Conv2d())
 CORRELATE = register(Correlate())
 STENCIL = register(Stencil())
 LIFE = register(Life())
+RMS_NORM = register(RmsNorm())
+DECODE_ATTENTION = register(DecodeAttention())
+FUSED_DECODE_ATTENTION = register(FusedDecodeAttention())

@@ -55,6 +55,8 @@ def describe_call(
     if home is None and not chosen.shares_host_memory:
         tensors = {name: Tensor.dense(t.shape, t.dtype) for name, t in given.items()}
     problem = op.describe(tensors, options)
+    for name in op.signature.written:
+        _require_distinct_elements(given[name], name)
     result = op.signature.results(tensors, options)[0]
     if not library.has_strides:
         result = Tensor.dense(result.shape, result.dtype)
@@ -107,5 +109,9 @@ def _require_fitting_out(out: Tensor, result: Tensor, has_out_dtype: bool) -> No
     if out.dtype != result.dtype:
         remedy = ", or pass out_dtype" * has_out_dtype
         raise TypeError(f"out has dtype {out.dtype}: expected {result.dtype}{remedy}")
-    if overlaps_itself(out):
-        raise ValueError(f"out has strides {out.strides}, so that its elements overlap")
+    _require_distinct_elements(out, "out")
+
+
+def _require_distinct_elements(tensor: Tensor, name: str) -> None:
+    if overlaps_itself(tensor):
+        raise ValueError(f"{name} has strides {tensor.strides}, so that its elements overlap")

@@ -37,8 +37,9 @@ def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:
     if not plan.launches:
         return _launcher(call, like, lambda arrays, out, numbers: None)
     if call.on_host:
-        return _launcher(call, like, (_staged if call.is_staged else _in_place)(call, plan))
-    return _resident(call, plan, like)
+        write = (_staged if call.is_staged else _in_place)(call, plan)
+        return _writing_inputs(call, _launcher(call, like, write))
+    return _writing_inputs(call, _resident(call, plan, like))
 
 
 def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
@@ -50,7 +51,24 @@ def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
             named[name] = call.library.view(named[name], tensor)
         vendor.run(call.problem, named)
 
-    return _launcher(call, like, write)
+    return _writing_inputs(call, _launcher(call, like, write))
+
+
+def _writing_inputs(call: Call, launcher: Launcher) -> Launcher:
+    """For an operation that changes some of its inputs in place."""
+    library, written = call.library, {n: call.op.inputs.index(n) for n in call.op.signature.written}
+
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        for name, at in written.items():
+            _claim(call, arrays, arrays[at], name)
+        out = launcher(arrays, out, numbers)
+        if library.after_write:
+            stream = library.stream_getter(call.device)([*arrays, out])
+            for at in written.values():
+                library.after_write(arrays[at], stream)
+        return out
+
+    return launch if written else launcher
 
 
 def through_copies(call: Call, launcher: Launcher, like: Any) -> Launcher:
@@ -59,6 +77,7 @@ def through_copies(call: Call, launcher: Launcher, like: Any) -> Launcher:
     compact = {name: given[name].distinct().compact() for name in call.copied}
     call.device.require_room([tensor.size * tensor.itemsize for tensor in compact.values()])
     allocate = {name: library.permuted_allocator(like, compact[name]) for name in compact}
+    written = [name for name in (*call.op.signature.written, "out") if name in compact]
 
     def copy_of(array: Any, name: str) -> Any:
         copy = allocate[name](array)
@@ -66,14 +85,16 @@ def through_copies(call: Call, launcher: Launcher, like: Any) -> Launcher:
         return library.view(copy, given[name])
 
     def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
-        named = zip(call.op.inputs, arrays, strict=True)
-        inputs = [copy_of(array, name) if name in compact else array for name, array in named]
-        if "out" not in compact:
-            return launcher(inputs, out, numbers)
-        if not library.is_writable(out):
-            raise ValueError("out is read-only")
-        out[...] = launcher(inputs, allocate["out"](out), numbers)
-        return out
+        named = dict(zip(call.op.inputs, arrays, strict=True), out=out)
+        for name in written:
+            if not library.is_writable(named[name]):
+                raise ValueError(f"{name} is read-only")
+        used = {n: copy_of(named[n], n) if n in compact else named[n] for n in call.op.inputs}
+        target = allocate["out"](out) if "out" in compact else out
+        used["out"] = launcher(list(used.values()), target, numbers)
+        for name in written:
+            named[name][...] = used[name]
+        return out if "out" in compact else used["out"]
 
     return launch
 
@@ -93,7 +114,7 @@ def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
         if out is None:
             out = allocate(arrays[0])
         else:
-            _claim_out(call, arrays, out)
+            _claim(call, arrays, out, "out")
         with in_call:
             write(arrays, out, numbers)
         return out
@@ -101,14 +122,14 @@ def _launcher(call: Call, like: Any, write: _Writer) -> Launcher:
     return launch
 
 
-def _claim_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
-    if not call.library.is_writable(out):
-        raise ValueError("out is read-only")
-    space, start = call.library.region(out)
-    result = call.given["out"]
+def _claim(call: Call, arrays: Sequence[Any], written: Any, own_name: str) -> None:
+    if not call.library.is_writable(written):
+        raise ValueError(f"{own_name} is read-only")
+    space, start = call.library.region(written)
+    result = call.given[own_name]
     low, high = result.extent
     for name, array in zip(call.op.inputs, arrays, strict=True):
-        if array is not None:
+        if array is not None and name != own_name:
             other_space, other = call.library.region(array)
             tensor = call.given[name]
             may_be_out = name in call.op.signature.may_be_out
@@ -117,8 +138,8 @@ def _claim_out(call: Call, arrays: Sequence[Any], out: Any) -> None:
             other_low, other_high = tensor.extent
             near = start + low < other + other_high and other + other_low < start + high
             if near and space == other_space and overlap((start, result), (other, tensor)):
-                raise ValueError(f"out overlaps {name} in memory")
-    call.library.mark_changed(out)
+                raise ValueError(f"{own_name} overlaps {name} in memory")
+    call.library.mark_changed(written)
 
 
 def _names(call: Call, plan: Plan) -> list[str]:
@@ -139,7 +160,7 @@ def _resident(call: Call, plan: Plan, like: Any) -> Launcher:
         if out is None:
             out = allocate_result(arrays[0])
         else:
-            _claim_out(call, arrays, out)
+            _claim(call, arrays, out, "out")
         buffers = [*arrays, out]
         for allocate in scratch:
             buffers.append(allocate(arrays[0]))
@@ -193,9 +214,11 @@ def _staged(call: Call, plan: Plan) -> _Writer:
             device.stream,
             numbers,
         )
-        target = view_at(address(out), call.given["out"])
-        result = np.empty(target.shape, target.dtype)
-        device.download(result, buffers["out"].address)
-        target[...] = result
+        named = dict(zip(call.op.inputs, arrays, strict=True), out=out)
+        for name in ("out", *plan.written):
+            target = view_at(address(named[name]), call.given[name])
+            result = np.empty(target.shape, target.dtype)
+            device.download(result, buffers[name].address)
+            target[...] = result
 
     return write

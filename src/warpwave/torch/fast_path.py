@@ -72,11 +72,11 @@ def call(
     name = name or (op, options, device, variant)
     if launcher := find(name, arrays, out, has_event=True):
         return launcher(arrays, out)
-    operands, options, _ = op.bind(arrays, options, NO_NUMBERS)
+    operands, options, numbers = op.bind(arrays, options, NO_NUMBERS)
     launcher = _launcher_for(op, operands, options, out, device, variant)
     if all(map(operator.is_, arrays, operands)):  # or else `bind` has to make its views each time
-        _add(name, arrays, out, _with_extras(launcher, operands[len(arrays) :]))
-    return launcher(operands, out)
+        _add(name, arrays, out, _with_extras(launcher, operands[len(arrays) :], numbers))
+    return launcher(operands, out, numbers)
 
 
 def _run_bound(
@@ -108,11 +108,13 @@ def _launcher_for(op: AnyOp, arrays: Arrays, *rest: Any) -> Launcher:
     return on_torchs_threads if arrays[0].is_cpu else launcher
 
 
-def _with_extras(launcher: Launcher, extras: Arrays) -> Launcher:
-    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
-        return launcher((*arrays, *extras), out, numbers)
+def _with_extras(launcher: Launcher, extras: Arrays, fixed: Numbers) -> Launcher:
+    """Adds what `bind` made of the options."""
 
-    return launch if extras else launcher
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        return launcher((*arrays, *extras), out, fixed)
+
+    return launch if extras or fixed else launcher
 
 
 def _key(name: Hashable, arrays: Arrays) -> Hashable:

@@ -22,6 +22,35 @@ class Gradient(NamedTuple):
     saved: tuple[str, ...]  # the inputs that `backward` reads
 
 
+def _rms_norm(
+    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
+) -> dict[str, torch.Tensor]:
+    wide = torch.promote_types(arguments["x"].dtype, torch.float32)
+    x, weight, grad = (one.to(wide) for one in (arguments["x"], arguments["weight"], grad))
+    shrink = (x.square().mean(-1, keepdim=True) + arguments["eps"]).rsqrt()
+    unit, weighted = x * shrink, grad * weight
+    return {
+        "x": shrink * (weighted - unit * (weighted * unit).mean(-1, keepdim=True)),
+        "weight": (grad * unit).sum_to_size(weight.shape),
+    }
+
+
+def _normalizing_linear(
+    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
+) -> dict[str, torch.Tensor]:
+    x, weight, eps = (arguments[name] for name in ("x", "rms_weight", "rms_eps"))
+    if weight is None:
+        return _linear(arguments, result, grad, needed)
+    normalized = torch.ops.warpwave.rms_norm(x, weight.to(x.dtype), eps, arguments["device"])
+    normalized = normalized.to(weight.dtype)
+    inner = {"x" if name == "rms_weight" else name for name in needed}
+    grads = _linear(arguments | {"x": normalized}, result, grad, inner)
+    if "x" in inner:
+        outer = _rms_norm({"x": x, "weight": weight, "eps": eps}, None, grads["x"], needed)
+        grads |= {"x": outer["x"], "rms_weight": outer["weight"]}
+    return grads
+
+
 def _linear(
     arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
 ) -> dict[str, torch.Tensor]:
@@ -79,8 +108,11 @@ def _through(activation: str | None, values: torch.Tensor, grad: torch.Tensor) -
     return grad
 
 
-def _ends_in_relu(options: Options, x: Any, weight: Any, bias: Any, residual: Any) -> bool:
+def _ends_in_relu(options: Options, x: Any, weight: Any, bias: Any, residual: Any, _: Any) -> bool:
     return options.activation == "relu" and not options.gated and residual is None
 
 
-GRADIENTS = {"linear": Gradient(_linear, _ends_in_relu, saved=("x", "weight", "bias"))}
+GRADIENTS = {
+    "linear": Gradient(_normalizing_linear, _ends_in_relu, ("x", "weight", "bias", "rms_weight")),
+    "rms_norm": Gradient(_rms_norm, lambda *_: False, ("x", "weight")),
+}

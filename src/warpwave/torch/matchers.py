@@ -5,7 +5,6 @@ for each choice of optional arguments, in the way that `dataclasses` writes its 
 """
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,18 +31,25 @@ _IS_INTACT = (
 
 
 def matcher(arrays: Arrays, out: Any) -> Matcher:
-    is_given = tuple(tensor is not None for tensor in (*arrays, out))
-    tensors = list(itertools.compress((*arrays, out), is_given))
+    given = (*arrays, out)
+    # The guard refuses a tensor that it gets twice, as with `out=residual`.
+    firsts = tuple(
+        None if one is None else next(at for at, other in enumerate(given) if other is one)
+        for one in given
+    )
+    tensors = [one for at, one in enumerate(given) if firsts[at] == at]
     extents = (n for tensor in tensors for n in (tensor.itemsize, bytes_spanned(tensor)))
-    return _maker(is_given)(tensor_guard(*tensors), *extents)
+    return _maker(firsts)(tensor_guard(*tensors), *extents)
 
 
 @functools.cache
-def _maker(is_given: tuple[bool, ...]) -> Callable[..., Matcher]:
-    inputs = [f"input{at}" for at in range(len(is_given) - 1)]
-    given = list(itertools.compress([*inputs, "out"], is_given))
+def _maker(firsts: tuple[int | None, ...]) -> Callable[..., Matcher]:
+    """For each argument, the place of the first that is the same tensor."""
+    *inputs, _ = names = [*(f"input{at}" for at in range(len(firsts) - 1)), "out"]
+    twins = {names[i]: "None" if at is None else names[at] for i, at in enumerate(firsts)}
+    given = [name for name, twin in twins.items() if twin == name]
     checks = [
-        *(f"{name} is None" for name in (*inputs, "out") if name not in given),
+        *(f"{name} is {twin}" for name, twin in twins.items() if twin != name),
         f"guard({', '.join(given)})",
         *(_IS_INTACT.format(t=name, alignment=FULL_ALIGNMENT) for name in given),
     ]

@@ -33,7 +33,8 @@ class Operator:
         torch.library.define(name, self.schema.text, tags=tags)
         torch.library.impl(name, "default", self._run)
         torch.library.register_fake(name, self._infer)
-        torch.library.register_autograd(name, self._backward, setup_context=self._set_up)
+        if not op.signature.written:  # PyTorch takes no formula for those, not even a refusal
+            torch.library.register_autograd(name, self._backward, setup_context=self._set_up)
         self.overload = getattr(torch.ops.warpwave, op.name).default
 
     def _run(self, *encoded: Any) -> Any:

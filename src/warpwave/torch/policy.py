@@ -212,7 +212,7 @@ def _tuned(problem: LinearProblem, target: Target) -> tuple[tuple[int, bool], ..
         for result in stored_by_key(problem, target):
             raced, baseline = result.problem, result.baseline
             assert isinstance(raced, LinearProblem)
-            is_plain = not (raced.activation or raced.gated or raced.residual)
+            is_plain = not (raced.activation or raced.gated or raced.residual or raced.rms_norm)
             if (
                 baseline
                 and (baseline.library, result.device) == ("torch", target.key)

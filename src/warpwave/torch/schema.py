@@ -80,7 +80,9 @@ class Schema:
 
 def _slots(parameter: Any) -> list[Slot]:
     name = parameter.name
-    first, *others = ("Tensor",) if isinstance(parameter, Input) else parameter.kind.types
+    if isinstance(parameter, Input):
+        return [Slot(name, "Tensor" + f"({name}!)" * parameter.is_written, parameter.default, name)]
+    first, *others = parameter.kind.types
     slots = [Slot(name, first, parameter.default, name)]
     for other in others:
         slots.append(Slot(f"{name}_{'list' if '[' in other else other.lower()}", other, None, name))
@@ -91,6 +93,10 @@ def _converted(schema_type: str, value: Any) -> Any:
     """Dynamo traces this, with the values as the caller wrote them."""
     if schema_type == "Tensor":
         return value if isinstance(value, torch.Tensor) else _host_tensor(value)
+    if schema_type.startswith("Tensor"):  # which is written to
+        return value
+    if schema_type == "float":
+        return float(value) if type(value) in _REALS else _UNFIT
     if schema_type == "ScalarType":
         is_constant = isinstance(value, str | torch.dtype | np.dtype | type)
         return (is_constant and torch_dtype(value)) or _UNFIT

@@ -91,7 +91,7 @@ def serve(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
         return None
     if is_grad_enabled() and weight.is_cuda and (weight.requires_grad or x.requires_grad):
         return None  # autograd records PyTorch's call in C++, and ours in Python
-    arrays = (x, weight.t() if is_transposed else weight, bias, None)  # no residual
+    arrays = (x, weight.t() if is_transposed else weight, bias, None, None)  # and nothing fused
     if launcher := find(_CALL_NAME, arrays, None):
         return launcher(arrays, None)
     if is_jit_tracing() or (weight.is_cuda and not _may_become_warm(x, weight, bias)):

@@ -38,7 +38,7 @@ class PdlChain:
     def __init__(self, plan: Plan) -> None:
         self._ends_early = bool(plan.launches) and plan.launches[-1].pdl
         self._extents = dict(plan.extents) | {name: (0, size) for name, size in plan.scratch}
-        self._outputs = ("out", *dict(plan.scratch))
+        self._outputs, self._written_inputs = ("out", *dict(plan.scratch)), plan.written
         self._cells: dict[str, ctypes.c_int32] = {}
         self._written: frozenset[_Span] = frozenset()
         self._query = entry_point("cuStreamGetCaptureInfo")
@@ -70,6 +70,8 @@ class PdlChain:
         for name, cell in self._cells.items():
             low, high = self._span(name, addresses)
             cell.value = all(end <= low or high <= start for start, end in self._written)
+        # A plan that reads such an input early itself keeps clear of what it writes.
+        self._written |= {self._span(name, addresses) for name in self._written_inputs}
         return follows
 
     def clear_arguments(self) -> None:

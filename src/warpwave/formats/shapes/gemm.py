@@ -44,6 +44,8 @@ class Gemm:
     activation: str | None = None
     gated: bool = False
     residual: bool = False
+    rms_norm: bool = False
+    wide_x: bool = False
 
     def row(self, op: str, is_named: bool = False, times: tuple[InputTime, ...] = ()) -> ShapeRow:
         """A problem of `op`. If the row does not name that, of the other where only that fits."""
@@ -78,6 +80,7 @@ class Gemm:
             f"the activation {self.activation}": self.activation is not None,
             "a gate": self.gated,
             "a residual": self.residual,
+            "an RMSNorm": self.rms_norm,
             f"a result of another type ({self.out_dtype})": self.out_dtype != self.dtype,
             "a strided layout": "strided" in (self.x.layout, self.weight.layout),
         }
@@ -88,7 +91,8 @@ class Gemm:
         if op == "linear":
             types, epilogue = (self.dtype, self.out_dtype), (self.bias, self.activation)
             layouts = x.layout, weight.layout
-            return LinearProblem(*sizes, *types, *epilogue, *layouts, self.gated, self.residual)
+            fused = self.gated, self.residual, self.rms_norm, self.wide_x and self.rms_norm
+            return LinearProblem(*sizes, *types, *epilogue, *layouts, *fused)
         # gemm's second operand is K×N, the transpose of the weight.
         trans_a = ("TC" if x.layout == "columns" else "NR")[x.is_conjugate]
         trans_b = ("NR" if weight.layout == "columns" else "TC")[weight.is_conjugate]

@@ -30,7 +30,7 @@ _LACKING = {
 _OFF = ("0", "0.0", "-1", "false", "no", "none", "invalid", "non-supported type")
 OPTION_COLUMNS = (
     *(*_BATCH, *_BIAS, *_BIAS_TYPE, *_AITER_FLAGS, *_LACKING, "bias_source"),
-    *("activation", "activation_type", "gated", "residual"),
+    *("activation", "activation_type", "gated", "residual", "rms_norm", "wide_x"),
     *("epilogue", "alpha", "alphai", "beta", "betai"),
 )
 _HIPBLASLT_ACTIVATIONS = {"gelu": "gelu_tanh", "swish": "silu"}
@@ -64,6 +64,8 @@ def with_options(record: Record, gemm: Gemm) -> tuple[Gemm, list[str]]:
         activation=activation,
         gated=_any_flag(record, "gated"),
         residual=_any_flag(record, "residual"),
+        rms_norm=_any_flag(record, "rms_norm"),
+        wide_x=_any_flag(record, "wide_x"),
     )
     return gemm, [*refusals, *refusal, *_other_addends(record, gemm)]
 

@@ -49,6 +49,8 @@ WW_FUNCTION ww_u32 cluster_index() { return __clusterIdx().x; }
 WW_FUNCTION ww_u32 cluster_count() { return __clusterGridDimInClusters().x; }
 WW_FUNCTION ww_u32 rank_in_cluster() { return __clusterRelativeBlockRank(); }
 WW_FUNCTION void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+// An arrival that also makes this thread's stores visible to those who wait.
+WW_FUNCTION void cluster_publish() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
 WW_FUNCTION void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // The same place in the shared memory of another CTA of the cluster.
@@ -91,10 +93,4 @@ WW_FUNCTION void stmatrix_x4(ww_u32 address, const ww_u32 (&left)[2], const ww_u
                ::"r"(address), "r"(left[0]), "r"(left[1]), "r"(right[0]), "r"(right[1]) : "memory")
   if constexpr (TRANS) STMATRIX(".trans");
   else STMATRIX("");
-}
-
-// Transposes an 8x8 matrix of 16-bit elements, of which lane 4g + t holds row g, columns 2t and 2t + 1.
-WW_FUNCTION ww_u32 movmatrix_trans(ww_u32 pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
 }

@@ -55,3 +55,9 @@ WW_FUNCTION void prefetch_to_l2(const void *address) {
 WW_FUNCTION void bulk_prefetch_to_l2(const void *address, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 }
+
+// Transposes an 8x8 matrix of 16-bit elements, of which lane 4g + t holds row g, columns 2t and 2t + 1.
+WW_FUNCTION ww_u32 movmatrix_trans(ww_u32 pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}

@@ -22,7 +22,15 @@ from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.common.repack import repack, repack_cost
 from warpwave.ops.common.streaming import launched
-from warpwave.ops.gemm.layouts import VECTOR, Matrix, as_matrix, matrix_in_layout, one_stride
+from warpwave.ops.gemm import normalizing
+from warpwave.ops.gemm.layouts import (
+    VECTOR,
+    Matrix,
+    as_matrix,
+    layout_of,
+    matrix_in_layout,
+    one_stride,
+)
 from warpwave.ops.gemm.operands import BATCH_AXES, Operands
 from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES, Gemm, Operand
 
@@ -63,6 +71,10 @@ class Family(Variant[Gemm]):
         """Whether one thread can hold the accumulators of both a gate and its up."""
         return False
 
+    def fuses_norm(self, problem: Gemm) -> bool:
+        """Whether it does RMSNorm as it loads A, if A and the norm's weight have aligned rows."""
+        return False
+
     def applies_epilogue(self, problem: Gemm) -> bool:
         """If not, its accumulators go through scratch memory to splitk_reduce.cl."""
         return self.splits == 1 and (not problem.epilogue.is_gated or self.fuses_gate(problem))
@@ -73,6 +85,8 @@ class Family(Variant[Gemm]):
 
     def costs(self, problem: Gemm, target: Target) -> list[Cost]:
         costs = [self.gemm_cost(problem, target)]
+        if problem.normalizes_a and not self.fuses_norm(problem):
+            costs.append(normalizing.norm_cost(problem, target))
         for role, rows, operand in (("a", problem.M, problem.a), ("b", problem.N, problem.b)):
             if not self.takes(role, _typical_matrix(operand, rows, problem.K), problem):
                 copied = operand.nbytes(problem.batch * rows * problem.K)
@@ -86,6 +100,11 @@ class Family(Variant[Gemm]):
 
     def plan(self, problem: Gemm, tensors: Tensors, target: Target) -> Plan:
         """The tensors are named by their roles, as `GemmBased.views` gives them."""
+        if problem.normalizes_a:
+            layouts = {layout_of(tensors[role]) for role in ("a", normalizing.WEIGHT)}
+            if layouts != {"rows"} or not self.fuses_norm(problem):
+                first, rest, views = normalizing.normalized_first(problem, tensors, target)
+                return first + self.plan(rest, views, target)
         names = {"a": problem.a.name, "b": problem.b.name}
         names |= {"residual": problem.epilogue.residual} if problem.epilogue.residual else {}
         names |= {"out": "out"}

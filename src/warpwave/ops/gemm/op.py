@@ -4,12 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from warpwave.core import (
     Launch,
+    Number,
     Op,
     Plan,
+    Pointer,
     Reference,
     Target,
     Tensors,
@@ -25,6 +27,7 @@ from warpwave.errors import DeviceError
 from warpwave.ops.gemm.amd import matrix_cores
 from warpwave.ops.gemm.cpu import packed, unpacked
 from warpwave.ops.gemm.family import Family
+from warpwave.ops.gemm.normalizing import EPS, WEIGHT
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.portable import pipelined, simple, skinny
 from warpwave.ops.gemm.portable.pipelined import Pipelined
@@ -69,7 +72,9 @@ class GemmReference(Reference[P]):
             return None
         tensors, gemm = self.operands(problem), problem.gemm
         exact = replace(tensors["out"], dtype="complex128" if gemm.is_complex else "float64")
-        return _Reference().plan(gemm, problem.views(tensors | {"out": exact}), target)
+        views = problem.views(tensors | {"out": exact})
+        reference = _NormalizingReference() if gemm.normalizes_a else _Reference()
+        return reference.plan(replace(gemm, normalizes_a=False), views, target)
 
     def input_scale(self, problem: P, name: str) -> float:
         gemm = problem.gemm
@@ -82,7 +87,8 @@ class GemmReference(Reference[P]):
         gemm = problem.gemm
         roundings = gemm.K / 4 if gemm.dtype in NARROW_TYPES else 4 * math.sqrt(gemm.K)
         summing = (roundings + 16) * 2 * unit_roundoff(gemm.accum_dtype)
-        absolute = summing * (_LARGEST_GATE if gemm.epilogue.is_gated else 1)
+        normalizing = 8 * unit_roundoff(gemm.dtype) * gemm.normalizes_a  # which rounds A
+        absolute = (summing + normalizing) * (_LARGEST_GATE if gemm.epilogue.is_gated else 1)
         return Tolerance(unit_roundoff(gemm.out_dtype) + summing / 4, absolute)
 
 
@@ -160,6 +166,8 @@ class GemmOp(GemmReference[P], GemmPolicy[P], Op[P]):
 class _Reference(Naive):
     """Only ever planned, for the operands that every general family gets."""
 
+    normalizes: ClassVar[bool] = False
+
     def __init__(self) -> None:
         super().__init__(1)
 
@@ -168,8 +176,14 @@ class _Reference(Naive):
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         blocks = problem.batch * ceil_div(problem.M, 64) * ceil_div(problem.out_columns, 64)
-        kernel = operands.kernel("portable/reference.cl")
-        return Plan((Launch(kernel, blocks, 256, operands.arguments),))
+        source = operands.a.dtype
+        kernel = operands.kernel("portable/reference.cl", NORMALIZES=self.normalizes, SOURCE=source)
+        norm = (Pointer(WEIGHT), Number(EPS, "float64")) if self.normalizes else ()
+        return Plan((Launch(kernel, blocks, 256, (*norm, *operands.arguments)),))
+
+
+class _NormalizingReference(_Reference):
+    normalizes = True
 
 
 def _lacks_float64(problem: Gemm, target: Target) -> bool:

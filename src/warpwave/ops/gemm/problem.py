@@ -42,6 +42,8 @@ class Gemm:
     out_dtype: str
     epilogue: Epilogue = Epilogue()  # noqa: RUF009
     batch: int = 1
+    # Whether RMSNorm comes first. `a` then has the layout of its result, not of the argument.
+    normalizes_a: bool = False
 
     @property
     def rows_per_column(self) -> int:

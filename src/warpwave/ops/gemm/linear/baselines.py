@@ -12,6 +12,7 @@ from warpwave.ops.gemm.epilogue import Epilogue
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.linear.reference import gelu_tanh_logit, on_host
 from warpwave.ops.gemm.problem import NARROW_TYPES
+from warpwave.ops.rms_norm.op import normalized
 
 
 class NumPyLinear(Vendor[LinearProblem]):
@@ -39,6 +40,9 @@ class TorchLinear(TorchBaseline[LinearProblem]):
     def run(self, problem: LinearProblem, arrays: Mapping[str, Any]) -> None:
         torch = importlib.import_module("torch")
         x = arrays["x"].reshape(problem.M, problem.K)
+        if problem.rms_norm:
+            norm = arrays["rms_weight"]
+            x = torch.rms_norm(x, norm.shape, norm.to(x.dtype), arrays["rms_eps"]).to(norm.dtype)
         weight = arrays["weight"].reshape(problem.weight_rows, problem.K).t()
         bias, residual, out = arrays.get("bias"), arrays.get("residual"), arrays["out"]
         if residual is not None:
@@ -70,8 +74,10 @@ class CuPyLinear(CuPyBaseline[LinearProblem]):
         x = arrays["x"].reshape(problem.M, problem.K)
         weight = arrays["weight"].reshape(problem.weight_rows, problem.K).T
         out, wide = arrays["out"], problem.gemm.accum_dtype
-        if problem.gemm.epilogue != Epilogue() or out.dtype != x.dtype:
+        if problem.gemm.epilogue != Epilogue() or out.dtype != x.dtype or problem.rms_norm:
             x, weight = (one.astype(wide, copy=False) for one in (x, weight))
+        if problem.rms_norm:
+            x = normalized(x, arrays["rms_weight"], arrays["rms_eps"])
         accum = x @ weight
         if problem.bias:
             accum += arrays["bias"].astype(wide)

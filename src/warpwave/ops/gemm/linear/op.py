@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from warpwave.core import (
+    Arrays,
     Input,
     Option,
     Options,
@@ -16,10 +17,12 @@ from warpwave.core import (
     Target,
     Tensor,
     Tensors,
+    Values,
     kinds,
     round_up,
 )
 from warpwave.core.arguments import requested_dtype
+from warpwave.core.meaning import Bound
 from warpwave.ops.gemm.epilogue import ACTIVATIONS
 from warpwave.ops.gemm.layouts import matrix_in_layout
 from warpwave.ops.gemm.linear import reference
@@ -32,13 +35,15 @@ from warpwave.ops.gemm.linear.problem import (
 )
 from warpwave.ops.gemm.op import GemmOp, GemmPolicy
 from warpwave.ops.gemm.problem import REAL_TYPES
+from warpwave.ops.rms_norm.op import DEFAULT_EPS
 
 # Factors of M, the closest first.
 _NEIGHBOURS = (1, 0.9, 1.1, 0.7, 1.4, 0.5, 2)
 
 
 def _result(tensors: Tensors, options: Options) -> Tensor:
-    dtype = tensors["x"].dtype if options.out_dtype is None else requested_dtype(options.out_dtype)
+    wanted = options.out_dtype
+    dtype = tensors["weight"].dtype if wanted is None else requested_dtype(wanted)
     return Tensor.dense(result_shape(tensors, options), dtype)
 
 
@@ -48,7 +53,7 @@ class _Policy(GemmPolicy[LinearProblem]):
     cold = ("weight",)
     runs_in_models = True
     length_field = "M"
-    minor_fields = ("bias", "activation", "gated", "residual")
+    minor_fields = ("bias", "activation", "gated", "residual", "rms_norm", "wide_x")
 
     def bucket(self, problem: LinearProblem) -> LinearProblem:
         return replace(problem, M=_bucket_rows(problem.M))
@@ -74,6 +79,9 @@ class _Policy(GemmPolicy[LinearProblem]):
         # A GPU's tiles suit a narrow range of M. Beyond it the cost model knows better.
         if octaves > 1 and not target.is_cpu:
             return None
+        # With so few rows, what counts is whether a kernel fuses the norm.
+        if problem.rms_norm != other.rms_norm and problem.M <= 16 and not target.is_cpu:
+            return None
         return octaves + (0.01 if replace(other, M=problem.M) != problem else 0)
 
     def neighbours(self, problem: LinearProblem) -> Iterable[LinearProblem]:
@@ -94,10 +102,15 @@ class Linear(_Policy, GemmOp[LinearProblem]):
         added=(
             Option("gated", kinds.FLAG, False),
             Input("residual", optional=True, may_be_out=True),
+            Input("rms_weight", optional=True, follows_autocast=True),
+            Option("rms_eps", kinds.NON_NEGATIVE, DEFAULT_EPS),
         ),
         shape=_result,
     )
     typical = LinearProblem(16, 4096, 4096)
+
+    def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
+        return arrays, options, values if arrays[-1] is None else {"rms_eps": options.rms_eps}
 
     def describe(self, tensors: Tensors, options: Options) -> LinearProblem:
         return describe(tensors, options)
@@ -109,15 +122,19 @@ class Linear(_Policy, GemmOp[LinearProblem]):
         m, n, k, dtype = problem.M, problem.weight_rows, problem.K, problem.dtype
         result = Tensor.dense((m, problem.N), problem.out_dtype)
         return {
-            "x": matrix_in_layout(m, k, dtype, problem.x_layout),
+            "x": matrix_in_layout(m, k, "float32" if problem.wide_x else dtype, problem.x_layout),
             "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
             **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
             **({"residual": result} if problem.residual else {}),
+            **({"rms_weight": Tensor.dense((k,), dtype)} if problem.rms_norm else {}),
             "out": result,
         }
 
     def reference(self, problem: LinearProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        return reference.on_host(problem, inputs)
+        return reference.on_host(problem, {**inputs, **self.sample_numbers(problem)})
+
+    def sample_numbers(self, problem: LinearProblem) -> Mapping[str, Any]:
+        return {"rms_eps": 0.25} if problem.rms_norm else {}  # large enough to be missed
 
 
 def _bucket_rows(rows: int) -> int:

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from warpwave.core import Options, Tensor, Tensors
+from warpwave.core import FieldError, Options, Tensor, Tensors
 from warpwave.core.arguments import requested_dtype
 from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
@@ -13,6 +13,7 @@ from warpwave.core.tensor import require_dtype_of
 from warpwave.ops.gemm.epilogue import ACTIVATIONS, Epilogue
 from warpwave.ops.gemm.layouts import layout_of
 from warpwave.ops.gemm.problem import NARROW_TYPES, REAL_TYPES, Gemm, GemmBased, Operand
+from warpwave.ops.rms_norm.op import require_norm_shape
 
 LAYOUTS = ("rows", "unaligned", "columns", "strided")  # as `layout_of` names them
 
@@ -34,9 +35,14 @@ class LinearProblem(GemmBased):
     weight_layout: str = field(parse_choice(*LAYOUTS), "rows")
     gated: bool = field(parse_flag, False)
     residual: bool = field(parse_flag, False)
+    rms_norm: bool = field(parse_flag, False)
+    wide_x: bool = field(parse_flag, False)  # whether RMSNorm gets float32 beside 16-bit weights
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "out_dtype", self.out_dtype or self.dtype)
+        object.__setattr__(self, "wide_x", self.wide_x and self.dtype in NARROW_TYPES)
+        if self.wide_x and not self.rms_norm:
+            raise FieldError("wide_x", True, "it needs rms_norm")
 
     @property
     def weight_rows(self) -> int:
@@ -44,7 +50,7 @@ class LinearProblem(GemmBased):
 
     @functools.cached_property
     def gemm(self) -> Gemm:
-        x = Operand("x", self.dtype, self.x_layout, is_warm=True)
+        x = Operand("x", self.dtype, "rows" if self.rms_norm else self.x_layout, is_warm=True)
         weight = Operand("weight", self.dtype, self.weight_layout)
         epilogue = Epilogue(
             bias="bias" if self.bias else None,
@@ -52,7 +58,8 @@ class LinearProblem(GemmBased):
             is_gated=self.gated,
             residual="residual" if self.residual else None,
         )
-        return Gemm(self.M, self.weight_rows, self.K, x, weight, self.out_dtype, epilogue)
+        sizes = self.M, self.weight_rows, self.K
+        return Gemm(*sizes, x, weight, self.out_dtype, epilogue, normalizes_a=self.rms_norm)
 
     def views(self, tensors: Tensors) -> Tensors:
         weight = tensors["weight"]
@@ -61,7 +68,8 @@ class LinearProblem(GemmBased):
             weight = weight.with_axis(-2)
             results = {name: tensor.with_axis(-1) for name, tensor in results.items()}
         bias = {"bias": tensors["bias"].broadcast_to((self.weight_rows,))} if self.bias else {}
-        return {"a": tensors["x"], "b": weight, **bias, **results}
+        norm = {"rms_weight": tensors["rms_weight"]} if self.rms_norm else {}
+        return {"a": tensors["x"], "b": weight, **bias, **norm, **results}
 
 
 def output_types(dtype: str) -> tuple[str, ...]:
@@ -77,9 +85,11 @@ def describe(tensors: Tensors, options: Options) -> LinearProblem:
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
     if x.dtype not in REAL_TYPES:
         raise TypeError(f"x has dtype {x.dtype}: linear takes {', '.join(REAL_TYPES)}")
-    require_dtype_of("x", tensors, "weight", "bias")
+    is_wide = "rms_weight" in tensors and x.dtype == "float32" and weight.dtype in NARROW_TYPES
+    require_dtype_of("weight" if is_wide else "x", tensors, "weight", "bias", "rms_weight")
     if not x.shape:
         raise ValueError("x has shape (): expected (..., K)")
+    require_norm_shape(x, tensors, "rms_weight")
     if len(weight.shape) not in (1, 2):
         raise ValueError(f"weight has shape {weight.shape}: expected (N, K)")
     if x.shape[-1] != weight.shape[-1]:
@@ -96,12 +106,12 @@ def describe(tensors: Tensors, options: Options) -> LinearProblem:
         raise ValueError(f"bias has shape {bias.shape}: expected ({n},)")
     if max(m, n, k) > MAX_SIZE:
         raise ValueError(f"M={m}, N={n}, K={k}: each may be at most {MAX_SIZE:,}")
-    allowed = output_types(x.dtype)
+    allowed = output_types(weight.dtype)
     if residual := tensors.get("residual"):
         _require_fitting_residual(residual, result_shape(tensors, options), allowed)
     return LinearProblem(
-        *(m, n // (1 + options.gated), k, x.dtype),
-        out_dtype=x.dtype
+        *(m, n // (1 + options.gated), k, weight.dtype),
+        out_dtype=weight.dtype
         if options.out_dtype is None
         else _output_type(options.out_dtype, allowed),
         bias=bias is not None,
@@ -110,6 +120,8 @@ def describe(tensors: Tensors, options: Options) -> LinearProblem:
         weight_layout=layout_of(weight),
         gated=options.gated,
         residual=residual is not None,
+        rms_norm="rms_weight" in tensors,
+        wide_x=is_wide,
     )
 
 

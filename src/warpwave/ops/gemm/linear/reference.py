@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from warpwave.ops.gemm.linear.problem import LinearProblem
+from warpwave.ops.rms_norm.op import normalized
 
 
 def gelu_tanh_logit(values: Any) -> Any:
@@ -31,10 +32,13 @@ def activate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
 
 
 def on_host(
-    problem: LinearProblem, inputs: Mapping[str, NDArray[Any]], dtype: DTypeLike = np.float64
+    problem: LinearProblem, inputs: Mapping[str, Any], dtype: DTypeLike = np.float64
 ) -> NDArray[Any]:
     with np.errstate(over="ignore", invalid="ignore"):
-        accum = inputs["x"].astype(dtype, copy=False) @ inputs["weight"].astype(dtype, copy=False).T
+        x = inputs["x"].astype(dtype, copy=False)
+        if problem.rms_norm:
+            x = normalized(x, inputs["rms_weight"].astype(dtype), inputs["rms_eps"])
+        accum = x @ inputs["weight"].astype(dtype, copy=False).T
         if problem.bias:
             bias = inputs["bias"].astype(dtype)
             accum = accum + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))

@@ -2,6 +2,7 @@
 // compare with NumPy's, but none of their arithmetic. `out` is float64 or complex128.
 #define STORES_FLOAT64
 #include "../gemm.h"
+#include "portable/roots.h"
 
 #define TILE 64
 #define SIDE 16
@@ -29,7 +30,11 @@ WW_FUNCTION double exact_activation(double value) {
 #endif
 }
 
-WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
+WW_KERNEL(SIDE * SIDE) void gemm_reference(
+#if NORMALIZES
+    WW_ARRAY(const input_t, rms_weight), double rms_eps,
+#endif
+    GEMM_PARAMETERS) {
   // The second of B's planes holds the imaginary parts or, if GATED, the up rows.
   WW_SHARED double left[PARTS][SIDE][TILE + 1], right[PARTS + GATED][SIDE][TILE + 1];
   const Tile tile = tile_of_block(shape, TILE, TILE);
@@ -37,6 +42,16 @@ WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
   OPEN_GEMM(p, tile.job);
 
   double re[EACH * EACH] = {0.0}, im[EACH * EACH] = {0.0}, up[EACH * EACH] = {0.0};
+#if NORMALIZES
+  WW_OPEN(rms_weight);
+#define a_at(p, m, k) WW_WIDEN(SOURCE, ((WW_GLOBAL const WW_TYPE(SOURCE) *)p.a)[(m) * p.a_row_stride + (k) * p.a_k_stride])
+  double shrink[EACH] = {0.0};  // for each of the rows that this thread loads
+  WW_UNROLLED(i, EACH) {
+    const int m = WW_MIN(tile.m + ty + i * SIDE, p.M - 1);
+    for (int k = 0; k < p.K; ++k) shrink[i] += (double)a_at(p, m, k) * a_at(p, m, k);
+    shrink[i] = 1.0 / ww_sqrt(shrink[i] / p.K + rms_eps);
+  }
+#endif
   for (int k = tx; k - tx < p.K; k += SIDE) {
     for (int i = ty; i < TILE; i += SIDE) {
       const bool has_b = tile.n + i < p.N && k < p.K;
@@ -44,6 +59,9 @@ WW_KERNEL(SIDE * SIDE) void gemm_reference(GEMM_PARAMETERS) {
       const accum_t b_value = has_b ? b_at(p, tile.n + i, k) : zero();
       WW_UNROLLED(part, PARTS)
         left[part][tx][i] = PART(a_value, part), right[part][tx][i] = PART(b_value, part);
+#if NORMALIZES
+      if (k < p.K) left[0][tx][i] *= shrink[i / SIDE] * WW_WIDEN(INPUT, rms_weight[k]);
+#endif
 #if GATED
       right[1][tx][i] = has_b ? b_at(p, p.N + tile.n + i, k) : 0;
 #endif

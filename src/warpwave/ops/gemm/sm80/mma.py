@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.core import (
+    NULL,
     Argument,
     Arguments,
     Cost,
@@ -15,7 +16,10 @@ from warpwave.core import (
     Int64,
     Kernel,
     Launch,
+    Number,
     Plan,
+    Pointer,
+    Scalar,
     Target,
     ceil_div,
     choice,
@@ -25,6 +29,7 @@ from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR
+from warpwave.ops.gemm.normalizing import EPS, WEIGHT
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm90 import cost_model
@@ -37,6 +42,7 @@ _EXPOSED = 0.08
 
 # The values of `pdl_trigger`, as in mma_direct.cu.
 _AT_START, _AFTER_WAIT, _AFTER_MAINLOOP = range(3)
+_NO_NORM = (NULL, Scalar("f", 0))
 # For each tile (m, n) of mma_direct: the steps of 32 columns that a warp loads at once, and the
 # registers that a thread may use. Fewer would spill, and more would crowd out the next launch.
 _DIRECT_TILES = {
@@ -146,6 +152,16 @@ class MmaDirect(_MmaFamily):
     def fits(self, problem: Gemm, target: Target) -> bool:
         return (self.m, self.n) in _DIRECT_TILES and super().fits(problem, target)
 
+    def fuses_norm(self, problem: Gemm) -> bool:
+        """A is multiplied by the weight before it shrinks, for which float16 lacks the range."""
+        has_registers = problem.M <= self.m == 8 and self.n <= 16
+        return has_registers and problem.dtype == "bfloat16" and problem.K % VECTOR == 0
+
+    def _tile(self, problem: Gemm) -> tuple[int, int]:
+        steps, registers = _DIRECT_TILES[self.m, self.n]
+        is_fused = problem.normalizes_a and self.fuses_norm(problem)
+        return steps, registers + 40 * is_fused
+
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         if cls.most_rows < problem.M:
@@ -157,7 +173,7 @@ class MmaDirect(_MmaFamily):
         ]
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        steps, registers = _DIRECT_TILES[self.m, self.n]
+        steps, registers = self._tile(problem)
         resident = REGISTERS_PER_SM // (self.threads * registers)
         rounds = ceil_div(problem.K, self.warps * steps * 32)
         if target.arch == "sm_90a":
@@ -167,19 +183,22 @@ class MmaDirect(_MmaFamily):
         return Cost.unfitted(time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
-        steps, registers = _DIRECT_TILES[self.m, self.n]
+        steps, registers = self._tile(problem)
         kernel = operands.kernel(
             "sm80/mma_direct.cu",
             BLOCK_M=self.m,
             BLOCK_N=self.n,
             STEPS=steps,
             REGISTERS=registers,
+            NORMALIZES=problem.normalizes_a,
+            SOURCE=operands.a.dtype,
             STREAMS_B=streams_weights(problem, ceil_div(problem.M, self.m)),
         )
         reach = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
         prefetch_bytes = max(reach - problem.b.nbytes(self.warps * steps * 32), 0)
         settings = EarlyRead(operands.b.name), Int32(prefetch_bytes), Int32(self.pdl_trigger)
-        return self._launch(kernel, problem, operands, target, *settings)
+        norm = (Pointer(WEIGHT), Number(EPS, "float32")) if problem.normalizes_a else _NO_NORM
+        return self._launch(kernel, problem, operands, target, *settings, *norm)
 
 
 @dataclass(frozen=True)

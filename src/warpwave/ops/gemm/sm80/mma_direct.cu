@@ -5,6 +5,9 @@
 // swapped: B fills the instruction's 16 rows and A its 8 columns. Both go from global memory
 // straight to registers: a dot product is indifferent to the order of its terms, so a lane's 16
 // adjacent bytes can stand for whichever k the instruction expects of that lane.
+//
+// With NORMALIZES, A is multiplied by RMSNorm's weight as it arrives, and each row of the result is
+// divided by the root of A's mean square at the end.
 #include "../epilogue.h"
 #include "ptx/mma.h"
 
@@ -21,6 +24,7 @@ constexpr int PARTIAL_FLOATS = BLOCK_M * PARTIAL_PITCH;
 // When the next launch may start.
 enum PdlTrigger { AT_START, AFTER_WAIT, AFTER_MAINLOOP };
 
+typedef WW_TYPE(SOURCE) source_t;  // of A, which with NORMALIZES may be float32
 typedef float Accum[B_MMAS][A_LOADS][4];
 
 // Rows past the end repeat the last one. Their accumulators are never stored.
@@ -29,8 +33,8 @@ WW_FUNCTION int b_row_of(int tile_row, int first_n, int N) {
   return tile_row / COLUMNS * N + min(first_n + tile_row % COLUMNS, N - 1);
 }
 
-template <int LOADS>
-WW_FUNCTION void advance(const input_t *(&pointers)[LOADS], int columns) {
+template <class T, int LOADS>
+WW_FUNCTION void advance(const T *(&pointers)[LOADS], int columns) {
 #pragma unroll
   for (int i = 0; i < LOADS; ++i) pointers[i] += columns;
 }
@@ -49,6 +53,31 @@ WW_FUNCTION void multiply_step(Accum &accum, const Vector (&b_tile)[B_LOADS],
                  a_tile[j].word[w], a_tile[j].word[w + 1]);
     }
 }
+
+// A lane's part of one step of A, as it lies in memory.
+struct Source {
+  Vector parts[sizeof(source_t) / sizeof(input_t)];
+
+  __device__ void load(const source_t *address, bool wanted) {
+    WW_UNROLLED(i, sizeof(parts) / sizeof(Vector)) parts[i] = load_or_zero((const Vector *)address + i, wanted);
+  }
+
+  // For bfloat16 factors. It adds its own squares to `squares`.
+  __device__ Vector times(const Vector &factors, float &squares) const {
+    const auto half = [](ww_u32 word, int which) { return ww_float(which ? word & 0xffff0000 : word << 16); };
+    Vector product;
+    WW_UNROLLED(w, 4) {
+      float pair[2];
+      WW_UNROLLED(i, 2) {
+        const float value = sizeof(source_t) == 2 ? half(parts[0].word[w], i)
+                                                  : ww_float(parts[w / 2 * (sizeof(source_t) / 4)].word[w % 2 * 2 + i]);
+        squares += value * value, pair[i] = value * half(factors.word[w], i);
+      }
+      product.word[w] = pack_bfloat16(pair[0], pair[1]);
+    }
+    return product;
+  }
+};
 
 // Lays one warp's accumulators out like the result.
 WW_FUNCTION void store_partial(float *partial, const Accum &accum) {
@@ -74,8 +103,9 @@ WW_FUNCTION float add_partials(const float *partial, int warps) {
 
 // NVRTC derives a thread's registers from the largest block, which is all that this bound is for.
 extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void gemm_mma_direct(
-    const input_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride, int M, int N,
-    int K, int reads_early, int prefetch_bytes, int pdl_trigger, EPILOGUE_PARAMETERS) {
+    const source_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride, int M, int N,
+    int K, int reads_early, int prefetch_bytes, int pdl_trigger, const input_t *rms_weight,
+    float rms_eps, EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
@@ -87,7 +117,8 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
   // Addresses come first, while the kernel before this one still runs.
   const int lane_row = threadIdx.x % WARP / 4, lane_k = threadIdx.x % 4 * VECTOR;
   const int first_k = warp * WARP_K + lane_k, round_k = warps * WARP_K;
-  const input_t *a_rows[A_LOADS], *b_rows[B_LOADS];
+  const source_t *a_rows[A_LOADS];
+  const input_t *b_rows[B_LOADS];
   WW_UNROLLED(j, A_LOADS)
     a_rows[j] = computed_now(a + first_k + min(first_m + lane_row + 8 * j, M - 1) * a_row_stride);
   WW_UNROLLED(i, B_LOADS)
@@ -104,6 +135,9 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
     WW_UNROLLED(step, STEPS) WW_UNROLLED(i, B_LOADS)
       b_tile[step][i] = stream_or_zero<STREAMS_B>(b_rows[i] + step * STEP_K, step * STEP_K < left - lane_k);
   };
+  if (NORMALIZES)  // in a model it is cold
+    for (int k = threadIdx.x * 64; k < K; k += blockDim.x * 64) prefetch_to_l2(rms_weight + k);
+  rms_weight += first_k;
   if (!reads_early) pdl_wait();
   load_b();
   if (reads_early && prefetch_bytes && first_m == 0)
@@ -123,28 +157,46 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
   residual_t own_residual = residual_of(tile_row);
 
   Accum accum = {};
+  float squares = 0;
 #pragma unroll 1
   while (true) {
-    Vector a_tile[STEPS][A_LOADS];
+    Source sources[STEPS][A_LOADS];
     WW_UNROLLED(step, STEPS) WW_UNROLLED(j, A_LOADS)
-      a_tile[step][j] = load_or_zero(a_rows[j] + step * STEP_K, step * STEP_K < left - lane_k);
+      sources[step][j].load(a_rows[j] + step * STEP_K, step * STEP_K < left - lane_k);
+    Vector factors[STEPS];
+    if (NORMALIZES) WW_UNROLLED(step, STEPS)
+      factors[step] = load_or_zero(rms_weight + step * STEP_K, step * STEP_K < left - lane_k);
     __syncwarp();  // or the assembler saves registers by holding loads back behind the MMAs
     advance(b_rows, round_k);
     advance(a_rows, round_k);
-    WW_UNROLLED(step, STEPS) multiply_step(accum, b_tile[step], a_tile[step]);
+    rms_weight += round_k;
+    WW_UNROLLED(step, STEPS) {
+      Vector a_tile[A_LOADS];
+      WW_UNROLLED(j, A_LOADS)
+        a_tile[j] = NORMALIZES ? sources[step][j].times(factors[step], squares) : sources[step][j].parts[0];
+      multiply_step(accum, b_tile[step], a_tile);
+    }
     if ((left -= round_k) <= 0) break;
     load_b();
   }
   if (pdl_trigger == AFTER_MAINLOOP) pdl_launch_dependents();
 
   store_partial(partials + warp * PARTIAL_FLOATS, accum);
+  if (NORMALIZES) {  // BLOCK_M is 8, and the squares go into the rows' padding
+    WW_UNROLLED(bit, 2) squares += __shfl_xor_sync(~0u, squares, 1 << bit);
+    if (threadIdx.x % 4 == 0) partials[warp * PARTIAL_FLOATS + lane_row * PARTIAL_PITCH + BLOCK_N] = squares;
+  }
   ww_barrier();
   const int pass_rows = blockDim.x / COLUMNS;
 #pragma unroll 1
   for (int row = tile_row; row < rows; row += pass_rows, result += pass_rows * epilogue.out_row_stride) {
     const residual_t next_residual = residual_of(row + pass_rows);
     const float *const partial = partials + row * PARTIAL_PITCH + tile_column;
-    const float sum = add_partials(partial, warps), up = GATED ? add_partials(partial + COLUMNS, warps) : 0;
+    float sum = add_partials(partial, warps), up = GATED ? add_partials(partial + COLUMNS, warps) : 0;
+    if (NORMALIZES) {
+      const float shrink = rsqrtf(add_partials(partials + row * PARTIAL_PITCH + BLOCK_N, warps) / K + rms_eps);
+      sum *= shrink, up *= shrink;
+    }
     *result = WW_NARROW(OUTPUT, apply_epilogue(epilogue, sum, up, own_bias, own_residual));
     own_residual = next_residual;
   }
