@@ -148,6 +148,8 @@ SECTIONS = {
         "sweep": unseen,
         "layers": _script("layers.py"),
         "models": models,
+        "generate": _script("generate.py"),
+        "attention": _script("attention.py"),
         "fused": lambda: bench("fused", "cuda:0"),
         "gemm": lambda: bench("gemm", "cuda:0", _by_type),
         "resnet": lambda: bench("resnet50", "cuda:0", lambda problem: ["all"]),

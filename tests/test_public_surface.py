@@ -68,6 +68,7 @@ def test_those_for_pytorch():
         "Linear",
         "Report",
         "always_serve",
+        "optimize",
         "report",
         "restore",
         "swap_linears",

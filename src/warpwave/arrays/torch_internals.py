@@ -132,3 +132,12 @@ def teach_active_flop_counters(formulas: Mapping[Any, Any]) -> None:
         if type(mode).__name__ == "_FlopCounterMode":
             for operator, formula in formulas.items():
                 mode.counter.flop_registry.setdefault(operator, formula)
+
+
+def forward_hooks(module: torch.nn.Module) -> list[Any]:
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
+def has_global_hooks() -> bool:
+    modules = torch.nn.modules.module
+    return bool(modules._global_forward_pre_hooks or modules._global_forward_hooks)

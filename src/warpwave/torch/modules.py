@@ -1,4 +1,4 @@
-"""Swaps a model's linear layers for ours, and back."""
+"""Changes a model so that it runs through warpwave, and back."""
 
 import warnings
 from typing import TypeVar
@@ -9,6 +9,10 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 
 from warpwave import api
 from warpwave.torch import hooks, layers, policy, reports
+from warpwave.torch.generation import models
+from warpwave.torch.generation.architectures import architecture_of, obstacle
+from warpwave.torch.generation.kernels import compile_ahead
+from warpwave.torch.generation.weights import decoder_of, unmerge
 
 # Pickles of swapped models name these two in this module.
 from warpwave.torch.layers import Linear as Linear
@@ -24,32 +28,59 @@ def swap_linears(model: _M, max_m: int | None = None) -> _M:
     """
     reports.require_module(model)
     api.require_max_m(max_m)
-    for layer in model.modules():
-        kind: type = type(layer)
-        if layers.is_linear(kind) and not reports.obstacle(layer):
-            hooks.change_class(layer, layers.swapped_class(kind))
-    _mark_small_heads(model)
-    if not (summary := reports.report(model)).share:
-        reasons = "; ".join(summary.left) or "the model has no linear layers"
-        warnings.warn(
-            f"swap_linears serves none of this model as it stands: {reasons}", stacklevel=2
-        )
+    _swap(model)
+    _warn_if_idle(model, "swap_linears")
     if max_m is not None:
         _prepare(model, max_m)
     return model
 
 
+def optimize(model: _M) -> _M:
+    """Makes a transformers model's `generate` run through the fused operations, in place.
+
+    It compiles now all that this needs. Every other call runs as after `swap_linears`.
+    """
+    reports.require_module(model)
+    _swap(model)
+    vars(model)[reports.OPTIMIZED] = True
+    kind: type = type(model)
+    if architecture_of(model) and kind not in models.ORIGINALS:
+        model.__class__ = models.optimized_class(kind)
+    if not obstacle(model):
+        compile_ahead(decoder_of(model))
+        torch.cuda.empty_cache()  # of the weights that were merged
+    _warn_if_idle(model, "optimize")
+    return model
+
+
 def restore(model: _M) -> _M:
-    """Gives every swapped layer its own class back, in place, and returns the model."""
+    """Undoes `swap_linears` or `optimize`, in place, and returns the model."""
     reports.require_module(model)
     for layer in model.modules():
-        for name in ("_is_small_head", "_bounds_key"):
+        for name in ("_is_small_head", "_bounds_key", reports.OPTIMIZED):
             vars(layer).pop(name, None)
-        if original := layers.ORIGINALS.get(type(layer)):
+        if original := models.ORIGINALS.get(type(layer)):
+            layer.__class__ = original
+            unmerge(layer)
+        elif original := layers.ORIGINALS.get(type(layer)):
             hooks.change_class(layer, original)
         elif original := layers.ORIGINALS.get(type_before_parametrizations(layer)):
             type(layer).__bases__ = (original,)  # PyTorch made that class for this layer alone
     return model
+
+
+def _swap(model: nn.Module) -> None:
+    for layer in model.modules():
+        kind: type = type(layer)
+        if layers.is_linear(kind) and not reports.obstacle(layer):
+            hooks.change_class(layer, layers.swapped_class(kind))
+    _mark_small_heads(model)
+
+
+def _warn_if_idle(model: nn.Module, function: str) -> None:
+    if not (summary := reports.report(model)).share:
+        reasons = "; ".join(summary.left) or "the model has no linear layers"
+        warnings.warn(f"{function} serves none of this model as it stands: {reasons}", stacklevel=3)
 
 
 def _mark_small_heads(model: nn.Module) -> None:

@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils.parametrize import is_parametrized
 
 from warpwave.torch import hooks, layers, policy
+from warpwave.torch.generation import architectures, models
 from warpwave.torch.policy import Rule, Weight
 from warpwave.torch.serving import described, is_dense
 
@@ -20,6 +21,12 @@ _ELSEWHERE = {
     "cuda": "calls under autocast, calls that need a gradient, and compiled calls unless their"
     ' sizes are static and the mode is "reduce-overhead"',
 }
+_NOT_FUSED = (
+    "Beam search, assisted decoding, calls that return hidden states or attentions or that continue"
+    " a cache, and calls of the model itself take the ordinary path, as after swap_linears."
+)
+# The attribute that marks a model that `optimize` was given, whether or not we cover it.
+OPTIMIZED = "_warpwave_optimized"
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Report:
     served: dict[str, int]  # by the calls that we take
     left: dict[str, int]  # by the reason why PyTorch keeps all their calls
     exceptions: tuple[str, ...] = ()  # the calls of served layers that PyTorch keeps, at any size
+    generation: tuple[str, ...] = ()  # after `optimize`, which calls of `generate` are fused
 
     @property
     def share(self) -> float:
@@ -47,12 +55,17 @@ class Report:
                 lines += [f"  {n / self._total:6.1%}  {text}" for text, n in counts.items()]
         for calls in self.exceptions:
             lines.append(f"PyTorch keeps the served layers' other sizes, and also {calls}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.generation])
 
 
 def report(model: nn.Module) -> Report:
     """What we serve of the model as it stands, with the present threads and autocast."""
     require_module(model)
+    generation = []
+    if OPTIMIZED in vars(model):
+        if not (reason := architectures.obstacle(model)):
+            return _fused_report(model)
+        generation.append(f"generate() takes the ordinary path, because {reason}.")
     swapped, rule_for = swapped_weights(model), functools.cache(policy.rule_for)
     # By identity. A tied weight counts once, as served if any of its layers is.
     rules: dict[int, tuple[int, Rule]] = {}
@@ -69,7 +82,15 @@ def report(model: nn.Module) -> Report:
         (left if rule.refusal else served)[rule.refusal or str(rule)] += size
     places = {weight.device.type for weight in swapped.values() if not rule_for(weight).refusal}
     exceptions = tuple(_ELSEWHERE[place] for place in sorted(places))
-    return Report(dict(served.most_common()), dict(left.most_common()), exceptions)
+    return Report(dict(served.most_common()), dict(left.most_common()), exceptions, (*generation,))
+
+
+def _fused_report(model: nn.Module) -> Report:
+    weights = {id(one.weight): one.weight for one in model.modules() if isinstance(one, nn.Linear)}
+    size, generation = sum(weight.numel() for weight in weights.values()), [_NOT_FUSED]
+    if reason := models.refusals.get(model):
+        generation.append(f"The latest greedy or sampled call took it, because {reason}.")
+    return Report({"greedy and sampled generate(), fused": size}, {}, (), tuple(generation))
 
 
 def require_module(model: object) -> None:

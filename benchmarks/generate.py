@@ -1,0 +1,120 @@
+"""transformers' `generate` on Llama's shapes, after `optimize` and before it.
+
+    python benchmarks/generate.py                          # against a compiled static cache
+    python benchmarks/generate.py --sizes 1B --peer eager  # without the minutes of compilation
+
+The weights are random, and both sides share them and run in turns. A token's time is the mean over
+the tokens after the first, so it includes the capture of our graph. The first token's baseline is
+always eager PyTorch. Name an empty WARPWAVE_HOME to time `optimize` with an empty kernel cache.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+
+import torch
+import transformers
+
+from warpwave.torch import optimize
+from warpwave.torch.generation.request import Request
+from warpwave.torch.generation.weights import decoder_of
+
+_LLAMA_3 = {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
+SIZES = {
+    "1B": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16},
+    "8B": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
+}
+PEERS = {"compiled": {"cache_implementation": "static"}, "eager": {}}
+# So that the caches hold 512 positions on average.
+PROMPT, NEW_TOKENS, STEPS = 412, 200, 40
+
+
+def pair_of(size, device, layers):
+    sizes = SIZES[size] | ({"num_hidden_layers": layers} if layers else {})
+    config = transformers.LlamaConfig(**sizes, **_LLAMA_3, tie_word_embeddings=size == "1B")
+    with torch.device(device):
+        plain = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    ours, began = copy.deepcopy(plain, {id(w): w for w in plain.parameters()}), time.perf_counter()
+    optimize(ours)
+    print(f"{size}: optimize took {time.perf_counter() - began:.1f} s", flush=True)
+    return plain, ours
+
+
+def generate_ms(model, tokens, count, **options):
+    began = time.perf_counter()
+    options |= {"max_new_tokens": count, "do_sample": False, "pad_token_id": 0}
+    # No token is the end of a sequence, but the check for one runs.
+    options["eos_token_id"] = model.config.vocab_size
+    model.generate(tokens, attention_mask=torch.ones_like(tokens), **options).cpu()
+    return 1e3 * (time.perf_counter() - began)
+
+
+def token_ms(model, tokens, count, **options):
+    whole, first = (generate_ms(model, tokens, n, **options) for n in (count, 1))
+    return (whole - first) / (count - 1)
+
+
+def in_turns(rounds, *timers):
+    """The medians, after a round that compiles and warms up."""
+    turns = [[timer() for timer in timers] for _ in range(rounds + 1)]
+    return map(statistics.median, zip(*turns[1:], strict=True))
+
+
+@torch.no_grad()
+def step_ms(model, batch):
+    """Of the graph alone."""
+    length = PROMPT + (NEW_TOKENS - STEPS) // 2
+    tokens = torch.randint(1, model.config.vocab_size, (batch, length), device=model.device)
+    positions = torch.arange(length, device=model.device)[None]
+    request = Request(decoder_of(model), tokens, positions, None, PROMPT + NEW_TOKENS)
+    request.step(tokens[:, 0])
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(STEPS)]
+    for event in events:
+        request.graph.replay()
+        event.record()
+    torch.cuda.synchronize()
+    return statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))
+
+
+def compare(plain, ours, batch, options):
+    tokens = torch.randint(1, plain.config.vocab_size, (batch, PROMPT), device=plain.device)
+    their_first, our_first = in_turns(
+        2 * options.rounds,
+        lambda: generate_ms(plain, tokens, 1),
+        lambda: generate_ms(ours, tokens, 1),
+    )
+    theirs, own = in_turns(
+        options.rounds,
+        lambda: token_ms(plain, tokens, options.peer_tokens, **PEERS[options.peer]),
+        lambda: token_ms(ours, tokens, options.tokens),
+    )
+    step = f"a step {step_ms(ours, batch):.3f} ms, " if tokens.is_cuda else ""
+    print(
+        f"  batch {batch:2}: {step}a token {own:.3f} ms ({1e3 * batch / own:,.0f} tokens/s),"
+        f" {theirs / own:.2f}× {options.peer}; the first {our_first:.1f} ms,"
+        f" {their_first / our_first:.2f}× eager",
+        flush=True,
+    )
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 16])
+    parser.add_argument("--peer", choices=PEERS, default="compiled")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--layers", type=int, help="instead of each model's real number")
+    parser.add_argument("--tokens", type=int, default=NEW_TOKENS)
+    parser.add_argument("--peer-tokens", type=int, default=NEW_TOKENS)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args(arguments)
+    transformers.logging.set_verbosity_error()
+    for size in options.sizes:
+        models = pair_of(size, options.device, options.layers)
+        for batch in options.batches:
+            compare(*models, batch, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The fused path of `generate`, for transformers' decoder models."""

@@ -1,0 +1,111 @@
+"""Which models the fused path covers, and why it cannot run one as it stands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from warpwave.arrays.torch_internals import forward_hooks, has_global_hooks
+from warpwave.ops.attention.problem import MAX_HEAD_SIZE, TYPES
+from warpwave.torch import hooks, layers, policy
+from warpwave.torch.serving import is_dense
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """How it differs from Llama, whose modules' names it shares. Biases are found by looking."""
+
+    has_qk_norm: bool = False
+    window: str | None = None  # the path from an attention module to its sliding window
+
+
+_MODELS = "transformers.models."
+ARCHITECTURES = {
+    "llama.modeling_llama.LlamaForCausalLM": Architecture(),
+    "mistral.modeling_mistral.MistralForCausalLM": Architecture(window="config.sliding_window"),
+    "qwen2.modeling_qwen2.Qwen2ForCausalLM": Architecture(window="sliding_window"),
+    "qwen3.modeling_qwen3.Qwen3ForCausalLM": Architecture(True, window="sliding_window"),
+}
+# Our names for them, by their classes'.
+ACTIVATIONS = {"SiLUActivation": "silu", "SiLU": "silu", "GELUTanh": "gelu_tanh", "ReLU": "relu"}
+_TORCH_MODULES = (nn.Linear, layers.Linear, nn.Embedding, nn.ModuleList)
+_LIBRARIES = ("torch.", "transformers.")
+_PLAIN_ATTENTION = ("eager", "sdpa", "flash_attention", "flex_attention")
+# Once a call has asked for hidden states, transformers leaves these hooks in place, doing nothing.
+_IDLE_HOOKS = "transformers.utils.output_capturing"
+
+
+def architecture_of(model: nn.Module) -> Architecture | None:
+    kind = type(model)
+    return ARCHITECTURES.get(f"{kind.__module__}.{kind.__qualname__}".removeprefix(_MODELS))
+
+
+def merged_layers(block: Any) -> tuple[list[nn.Linear], list[nn.Linear]]:
+    """The two groups of a transformer block's layers that read the same input."""
+    attention, mlp = block.self_attn, block.mlp
+    return [attention.q_proj, attention.k_proj, attention.v_proj], [mlp.gate_proj, mlp.up_proj]
+
+
+def obstacle(model: Any) -> str | None:
+    if not architecture_of(model):
+        known = ", ".join(name.rpartition(".")[2] for name in ARCHITECTURES)
+        return f"{type(model).__name__} is none of {known}"
+    if has_global_hooks():
+        return "a hook is registered for all modules"
+    weights, home = [], type(model).__module__
+    for name, module in model.named_modules():
+        if reason := _module_obstacle(module, home, name.endswith("act_fn")):
+            return f"{name or 'the model'} {reason}"
+        weights += module.parameters(recurse=False)
+    return _weights_obstacle(weights) or _settings_obstacle(model)
+
+
+def _module_obstacle(module: nn.Module, home: str, is_activation: bool) -> str | None:
+    kind = type(module)
+    if is_activation:
+        is_known = kind.__name__ in ACTIVATIONS and kind.__module__.startswith(_LIBRARIES)
+    else:
+        is_known = kind in _TORCH_MODULES or kind.__module__ == kind.forward.__module__ == home
+    if not is_known:
+        return f"is a {kind.__module__}.{kind.__name__}, or its class has been patched"
+    if "_hf_hook" in vars(module):
+        return "has a hook of accelerate"
+    if not hooks.runs_its_class(module):
+        return "has had its forward replaced"
+    if any(getattr(hook, "__module__", "") != _IDLE_HOOKS for hook in forward_hooks(module)):
+        return "has a hook"
+    return "has a max_norm" if kind is nn.Embedding and module.max_norm else None
+
+
+def _weights_obstacle(weights: list[torch.Tensor]) -> str | None:
+    if not all(map(is_dense, weights)):
+        return "some weights are sparse, or a tensor subclass such as a quantised one"
+    (dtype, device), *others = {(weight.dtype, weight.device) for weight in weights}
+    if others:
+        return "the weights have several types, or lie on several devices"
+    if (name := str(dtype).removeprefix("torch.")) not in TYPES:
+        return f"the weights are {name}, and none of {', '.join(TYPES)}"
+    backend = policy.backend_of(device)
+    if isinstance(backend, str):
+        return backend
+    if not (backend.target.is_cpu or backend.target.has_tensor_cores):
+        return f"we have no tensor-core kernel for {backend.target.arch}"
+    return None
+
+
+def _settings_obstacle(model: Any) -> str | None:
+    config = model.config
+    if not str(config._attn_implementation).startswith(_PLAIN_ATTENTION):
+        return f"the attention is {config._attn_implementation!r}"
+    if not getattr(config, "is_causal", True):
+        return "the attention is not causal"
+    for block in model.model.layers:
+        attention = block.self_attn
+        if attention.training and attention.attention_dropout:
+            return "the attention has dropout, since the model is in training mode"
+        if attention.head_dim > MAX_HEAD_SIZE or attention.head_dim % 2:
+            return f"the heads have {attention.head_dim} elements"
+        if any(len({one.bias is None for one in group}) > 1 for group in merged_layers(block)):
+            return "only some of the layers that would be merged have a bias"
+    return None

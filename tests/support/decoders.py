@@ -1,0 +1,68 @@
+"""Tiny decoders of transformers' own classes, and how far their logits are from float32's."""
+
+import copy
+
+import pytest
+import torch
+
+from tests.support.pytorch import events_of
+
+transformers = pytest.importorskip("transformers")
+
+SIZES = {
+    "vocab_size": 200,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "pad_token_id": 0,
+    "eos_token_id": None,
+}
+
+
+def decoder(family, place, dtype=torch.bfloat16, **options):
+    """No norm's weight is 1 and no bias 0, and the attention is far from uniform."""
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(**SIZES | options)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    for name, weight in model.named_parameters():
+        deviation = weight.shape[-1] ** -0.5 if weight.ndim == 2 else 0.3
+        weight.data.normal_(float("norm" in name), deviation)
+    return model.to(place)
+
+
+def prompts(place, *lengths):
+    """Padded on the left."""
+    tokens = torch.randint(1, SIZES["vocab_size"], (len(lengths), max(lengths)))
+    mask = torch.arange(max(lengths), 0, -1) <= torch.tensor(lengths)[:, None]
+    return {"input_ids": (tokens * mask).to(place), "attention_mask": mask.long().to(place)}
+
+
+def is_fused(work):
+    return "warpwave::fused_decode_attention" in events_of(work)
+
+
+def logits_along(model, inputs, sequences=None, **options):
+    """The tokens that `generate` chose and its logits. With `sequences`, it has to choose those."""
+
+    def force(so_far, scores):
+        following = sequences[:, so_far.shape[1], None]
+        return torch.full_like(scores, -torch.inf).scatter(1, following, 0)
+
+    forcing = [] if sequences is None else [force]
+    found = model.generate(
+        **inputs,
+        **{"do_sample": False, "output_logits": True, "return_dict_in_generate": True} | options,
+        logits_processor=transformers.LogitsProcessorList(forcing),
+    )
+    return found.sequences, torch.stack(found.logits)
+
+
+def errors(plain, optimized, inputs, **options):
+    """Of the two models' logits against the plain one's in float32, along the same tokens."""
+    sequences, ours = logits_along(optimized, inputs, **options)
+    _, theirs = logits_along(plain, inputs, sequences, **options)
+    _, exact = logits_along(copy.deepcopy(plain).float(), inputs, sequences, **options)
+    return [((one - exact).norm() / exact.norm()).item() for one in (theirs, ours)]

@@ -1,0 +1,170 @@
+"""`generate` after `optimize`: that it is right, and that it acts as transformers' own does."""
+
+import copy
+import threading
+
+import pytest
+import torch
+
+import warpwave as ww
+from tests.support.decoders import decoder, errors, is_fused, logits_along, prompts, transformers
+from tests.support.pytorch import place as place
+from warpwave.backends import get_device
+from warpwave.torch import optimize, report
+from warpwave.torch.generation import request
+
+ROPE = {"rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 16}
+LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 32, "long_factor": [3.0] * 32}
+SOME_SLIDING = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
+MODELS = {
+    "llama": ("Llama", {}),
+    "llama with biases": ("Llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama 3": ("Llama", {"rope_parameters": ROPE | LLAMA3, "tie_word_embeddings": True}),
+    "dynamic rope": (
+        "Llama",
+        {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}, "max_position_embeddings": 16},
+    ),
+    "longrope": ("Llama", {"rope_parameters": ROPE | LONGROPE, "max_position_embeddings": 64}),
+    "mistral": ("Mistral", {"sliding_window": 8}),
+    "qwen2": ("Qwen2", {"rope_parameters": ROPE | {"rope_type": "yarn"}, **SOME_SLIDING}),
+    "qwen3": ("Qwen3", {"rms_norm_eps": 0.1, **SOME_SLIDING}),
+}
+
+
+def pair(place, name="llama", dtype=torch.float32):
+    family, options = MODELS[name]
+    plain = decoder(family, place, dtype, **options)
+    return plain, optimize(copy.deepcopy(plain))
+
+
+@pytest.mark.parametrize("lengths", [(11,), (11, 3, 1)], ids=["alone", "padded"])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_logits_are_as_close_to_float32_as_pytorchs(place, name, lengths):
+    plain, optimized = pair(place, name, torch.bfloat16)
+    inputs = prompts(place, *lengths)
+    theirs, ours = errors(plain, optimized, inputs, max_new_tokens=12)
+    assert ours <= 1.25 * theirs < 0.05
+    assert is_fused(lambda: optimized.generate(**inputs, max_new_tokens=2))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_in_float32_only_the_order_of_sums_differs(place, name):
+    assert errors(*pair(place, name), prompts(place, 11, 3), max_new_tokens=12)[1] < 1e-5
+
+
+def test_a_real_checkpoint(place):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    plain = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16").to(place)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    questions = ("What is the capital of France?", "Name a colour.")
+    inputs = tokenizer.apply_chat_template(
+        [[{"role": "user", "content": question}] for question in questions],
+        **{"add_generation_prompt": True, "padding": True, "return_tensors": "pt"},
+    ).to(place)
+    optimized = optimize(copy.deepcopy(plain))
+    assert report(optimized).share == 1
+    theirs, ours = errors(plain, optimized, inputs, max_new_tokens=10)
+    assert ours <= 1.25 * theirs
+    assert "Paris" in tokenizer.decode(optimized.generate(**inputs, max_new_tokens=10)[0])
+    assert is_fused(lambda: optimized.generate(**inputs, max_new_tokens=2))
+
+
+class Collecting:
+    def __init__(self):
+        self.seen = []
+
+    def put(self, tokens):
+        self.seen.append(tokens.tolist())
+
+    def end(self):
+        self.seen.append("end")
+
+
+def stop_after_a_small_token(tokens, scores, **_):
+    return tokens[:, -1] < 40
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"do_sample": True, "top_k": 20, "top_p": 0.9, "temperature": 0.7},
+        {"do_sample": True, "num_return_sequences": 2, "eos_token_id": list(range(1, 30))},
+        {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "bad_words_ids": [[5]]},
+        {"do_sample": True, "stopping_criteria": [stop_after_a_small_token]},
+        {"cache_implementation": "static", "disable_compile": True},
+        {"use_cache": False},
+        {"max_new_tokens": 1},
+    ],
+    ids=lambda options: list(options)[-1],
+)
+def test_tokens_scores_and_streams_are_those_of_transformers(place, options):
+    inputs, outcomes = prompts(place, 9, 4), []
+    options = {"max_new_tokens": 30, "output_scores": True, **options}
+    for model in pair(place):
+        torch.manual_seed(1)
+        streamer = Collecting()
+        found = model.generate(**inputs, **options, streamer=streamer, return_dict_in_generate=True)
+        outcomes.append((found.sequences.tolist(), streamer.seen, torch.stack(found.scores)))
+    (*theirs, their_scores), (*ours, our_scores) = outcomes
+    assert ours == theirs and "latest" not in str(report(model))
+    torch.testing.assert_close(our_scores, their_scores, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_the_returned_cache_continues_a_conversation(place, name):
+    first, more, logits = prompts(place, 9), prompts(place, 3)["input_ids"], []
+    for model in pair(place, name):
+        found = model.generate(**first, max_new_tokens=8, return_dict_in_generate=True)
+        tokens = torch.cat([found.sequences, more], 1)
+        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        cache = {n: one for n, one in found.items() if isinstance(one, transformers.Cache)}
+        assert [one.get_seq_length() for one in cache.values()] == [16]
+        logits.append(logits_along(model, inputs | cache, max_new_tokens=3)[1])
+    torch.testing.assert_close(*logits, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_caches_grow(place, monkeypatch, dtype):
+    monkeypatch.setattr(request, "CAPACITY_STEP", 8)
+    monkeypatch.setattr(request, "LEAST_GROWTH", 8)
+    theirs, ours = errors(*pair(place, "qwen3", dtype), prompts(place, 5, 2), max_new_tokens=40)
+    assert ours <= 1.25 * theirs + 1e-5
+
+
+def test_no_request_waits_for_the_compiler(place, monkeypatch):
+    device = get_device(str(place))
+    monkeypatch.setattr(device, "_kernels", {})
+    _, model = pair(place, "qwen3", torch.bfloat16)
+    monkeypatch.setattr(device, "_load_kernel", lambda kernel: pytest.fail(f"compiled {kernel}"))
+    for lengths in ((1,), (700,), (37, 2, 11), (300,) * 17):
+        tokens = model.generate(**prompts(place, *lengths), max_new_tokens=6)
+        assert tokens.shape == (len(lengths), max(lengths) + 6)
+
+
+def test_threads_share_a_model(place):
+    (_, model), inputs = pair(place), [prompts(place, length) for length in (4, 9, 6)]
+    expected, found = [model.generate(**one, max_new_tokens=12).tolist() for one in inputs], {}
+
+    def work(at):
+        found[at] = model.generate(**inputs[at], max_new_tokens=12).tolist()
+
+    threads = [threading.Thread(target=work, args=(at,)) for at in range(len(inputs))]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, threads))
+    assert found == dict(enumerate(expected))
+
+
+def test_a_recording_has_the_fused_operations(place, tmp_path):
+    _, model = pair(place)
+    with ww.record(shapes := tmp_path / "shapes.csv"):
+        model.generate(**prompts(place, 5), max_new_tokens=2)
+    assert "fused_decode_attention" in shapes.read_text() and "rms_norm" in shapes.read_text()
+
+
+def test_a_step_is_one_graph(cuda, monkeypatch):
+    _, model = pair(torch.device(cuda.name), dtype=torch.bfloat16)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
+    model.generate(**prompts(model.device, 5), max_new_tokens=20)
+    assert len(replays) == 18  # all but the prompt, and the step that is then captured
