@@ -278,15 +278,16 @@ class _Step:
     def __init__(self, launch: Launch, kernel: _SharedKernel, names: Sequence[str]) -> None:
         self._kernel = kernel
         self._sizes = (launch.blocks * launch.threads,), (launch.threads,)
-        self._scalars: list[tuple[int, bytes | None]] = []
-        self._pointers, self._numbers = [], []
+        self._scalars: list[tuple[int, bytes]] = []
+        self._pointers: list[tuple[int, int | None]] = []
+        self._numbers = []
         position = 0
         for argument in launch.arguments:
             if isinstance(argument, Scalar):
                 self._scalars.append((position, argument.packed))
                 position += 1
             elif argument == NULL:
-                self._scalars += [(position, None), (position + 1, _pack_offset(0))]
+                self._pointers.append((position, None))
                 position += 2
             elif isinstance(argument, Number):
                 self._numbers.append((position, argument))
@@ -318,15 +319,16 @@ class _Step:
     def _set_arguments(
         self, kernel: _SharedKernel, addresses: Sequence[BufferAddress], numbers: Numbers
     ) -> None:
-        set_arg = kernel.handle.set_arg
+        # `set_arg` takes bytes only after a C++ exception, which makes it 100 times as slow.
+        set_buffer, set_bytes = kernel.handle.set_arg, kernel.handle._set_arg_buf
         if kernel.last_step is not self:
             kernel.last_step = None  # in case Ctrl-C leaves only some of them set
             for position, packed in self._scalars:
-                set_arg(position, packed)
+                set_bytes(position, packed)
             kernel.last_step = self
         for position, number in self._numbers:
-            set_arg(position, number.packed(numbers[number.name]))
+            set_bytes(position, number.packed(numbers[number.name]))
         for position, slot in self._pointers:
-            address = addresses[slot]
-            set_arg(position, address.buffer if address else None)
-            set_arg(position + 1, _pack_offset(address.offset if address else 0))
+            address = None if slot is None else addresses[slot]
+            set_buffer(position, address.buffer if address else None)
+            set_bytes(position + 1, _pack_offset(address.offset if address else 0))
