@@ -17,6 +17,7 @@ import torch
 import transformers
 
 from warpwave.torch import optimize
+from warpwave.torch.generation.prefill import Prompt
 from warpwave.torch.generation.request import Request
 from warpwave.torch.generation.weights import decoder_of
 
@@ -67,7 +68,9 @@ def step_ms(model, batch):
     length = PROMPT + (NEW_TOKENS - STEPS) // 2
     tokens = torch.randint(1, model.config.vocab_size, (batch, length), device=model.device)
     positions = torch.arange(length, device=model.device)[None]
-    request = Request(decoder_of(model), tokens, positions, None, PROMPT + NEW_TOKENS)
+    request = Request(
+        decoder_of(model), Prompt(tokens, positions), PROMPT + NEW_TOKENS - 1 - length
+    )
     request.step(tokens[:, 0])
     events = [torch.cuda.Event(enable_timing=True) for _ in range(STEPS)]
     for event in events:

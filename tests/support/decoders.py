@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.support.pytorch import events_of
+from warpwave.torch import optimize
 
 transformers = pytest.importorskip("transformers")
 
@@ -20,6 +21,23 @@ SIZES = {
     "pad_token_id": 0,
     "eos_token_id": None,
 }
+ROPE = {"rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 16}
+LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 32, "long_factor": [3.0] * 32}
+SOME_SLIDING = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
+MODELS = {
+    "llama": ("Llama", {}),
+    "llama with biases": ("Llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama 3": ("Llama", {"rope_parameters": ROPE | LLAMA3, "tie_word_embeddings": True}),
+    "dynamic rope": (
+        "Llama",
+        {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}, "max_position_embeddings": 16},
+    ),
+    "longrope": ("Llama", {"rope_parameters": ROPE | LONGROPE, "max_position_embeddings": 64}),
+    "mistral": ("Mistral", {"sliding_window": 8}),
+    "qwen2": ("Qwen2", {"rope_parameters": ROPE | {"rope_type": "yarn"}, **SOME_SLIDING}),
+    "qwen3": ("Qwen3", {"rms_norm_eps": 0.1, **SOME_SLIDING}),
+}
 
 
 def decoder(family, place, dtype=torch.bfloat16, **options):
@@ -31,6 +49,12 @@ def decoder(family, place, dtype=torch.bfloat16, **options):
         deviation = weight.shape[-1] ** -0.5 if weight.ndim == 2 else 0.3
         weight.data.normal_(float("norm" in name), deviation)
     return model.to(place)
+
+
+def pair(place, name="llama", dtype=torch.float32):
+    family, options = MODELS[name]
+    plain = decoder(family, place, dtype, **options)
+    return plain, optimize(copy.deepcopy(plain))
 
 
 def prompts(place, *lengths):

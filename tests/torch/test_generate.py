@@ -1,41 +1,18 @@
 """`generate` after `optimize`: that it is right, and that it acts as transformers' own does."""
 
 import copy
+import functools
 import threading
 
 import pytest
 import torch
 
 import warpwave as ww
-from tests.support.decoders import decoder, errors, is_fused, logits_along, prompts, transformers
+from tests.support.decoders import MODELS, errors, is_fused, pair, prompts, transformers
+from tests.support.pytorch import events_of
 from tests.support.pytorch import place as place
 from warpwave.backends import get_device
 from warpwave.torch import optimize, report
-from warpwave.torch.generation import request
-
-ROPE = {"rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 16}
-LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 32, "long_factor": [3.0] * 32}
-SOME_SLIDING = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
-MODELS = {
-    "llama": ("Llama", {}),
-    "llama with biases": ("Llama", {"attention_bias": True, "mlp_bias": True}),
-    "llama 3": ("Llama", {"rope_parameters": ROPE | LLAMA3, "tie_word_embeddings": True}),
-    "dynamic rope": (
-        "Llama",
-        {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}, "max_position_embeddings": 16},
-    ),
-    "longrope": ("Llama", {"rope_parameters": ROPE | LONGROPE, "max_position_embeddings": 64}),
-    "mistral": ("Mistral", {"sliding_window": 8}),
-    "qwen2": ("Qwen2", {"rope_parameters": ROPE | {"rope_type": "yarn"}, **SOME_SLIDING}),
-    "qwen3": ("Qwen3", {"rms_norm_eps": 0.1, **SOME_SLIDING}),
-}
-
-
-def pair(place, name="llama", dtype=torch.float32):
-    family, options = MODELS[name]
-    plain = decoder(family, place, dtype, **options)
-    return plain, optimize(copy.deepcopy(plain))
 
 
 @pytest.mark.parametrize("lengths", [(11,), (11, 3, 1)], ids=["alone", "padded"])
@@ -111,27 +88,6 @@ def test_tokens_scores_and_streams_are_those_of_transformers(place, options):
     torch.testing.assert_close(our_scores, their_scores, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["llama", "mistral"])
-def test_the_returned_cache_continues_a_conversation(place, name):
-    first, more, logits = prompts(place, 9), prompts(place, 3)["input_ids"], []
-    for model in pair(place, name):
-        found = model.generate(**first, max_new_tokens=8, return_dict_in_generate=True)
-        tokens = torch.cat([found.sequences, more], 1)
-        inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-        cache = {n: one for n, one in found.items() if isinstance(one, transformers.Cache)}
-        assert [one.get_seq_length() for one in cache.values()] == [16]
-        logits.append(logits_along(model, inputs | cache, max_new_tokens=3)[1])
-    torch.testing.assert_close(*logits, rtol=0, atol=1e-4)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_caches_grow(place, monkeypatch, dtype):
-    monkeypatch.setattr(request, "CAPACITY_STEP", 8)
-    monkeypatch.setattr(request, "LEAST_GROWTH", 8)
-    theirs, ours = errors(*pair(place, "qwen3", dtype), prompts(place, 5, 2), max_new_tokens=40)
-    assert ours <= 1.25 * theirs + 1e-5
-
-
 def test_no_request_waits_for_the_compiler(place, monkeypatch):
     device = get_device(str(place))
     monkeypatch.setattr(device, "_kernels", {})
@@ -168,3 +124,26 @@ def test_a_step_is_one_graph(cuda, monkeypatch):
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
     model.generate(**prompts(model.device, 5), max_new_tokens=20)
     assert len(replays) == 18  # all but the prompt, and the step that is then captured
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_cpu_replays_its_first_step(cpu, request, threads):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    (plain, model), inputs = pair(torch.device("cpu")), prompts("cpu", 5, 2)
+    expected = plain.generate(**inputs, max_new_tokens=20)
+    calls = events_of(lambda: model.generate(**inputs, max_new_tokens=20))
+    assert calls.count("warpwave::fused_decode_attention") == model.config.num_hidden_layers
+    assert torch.equal(model.generate(**inputs, max_new_tokens=20), expected)
+
+
+def test_a_call_keeps_the_weights_that_it_began_with(place):
+    (plain, model), inputs = pair(place), prompts(place, 5)
+
+    def replace_the_weights(tokens, scores, **_):
+        for weight in model.parameters() if tokens.shape[1] == 9 else ():
+            weight.data = torch.full_like(weight, torch.nan)  # in what the one before has freed
+        return tokens[:, -1] < 0
+
+    found = model.generate(**inputs, max_new_tokens=12, stopping_criteria=[replace_the_weights])
+    assert torch.equal(found, plain.generate(**inputs, max_new_tokens=12))

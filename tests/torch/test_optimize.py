@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import sys
 import weakref
 
 import pytest
@@ -194,3 +195,10 @@ def test_another_architecture_is_only_swapped(place):
     assert "because GPT2LMHeadModel is none of LlamaForCausalLM" in str(report(model))
     assert type(model.lm_head) is not nn.Linear
     assert torch.equal(*(one.generate(**inputs, max_new_tokens=4) for one in (model, plain)))
+
+
+@pytest.mark.parametrize("version", ["4.57.6", "5.9.0"])
+def test_an_old_transformers_takes_the_ordinary_path(model, monkeypatch, version):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", version)
+    assert not is_fused(lambda: model.generate(**prompts(model.device, 4), max_new_tokens=2))
+    assert f"because transformers {version} is older than 5.17" in str(report(model))

@@ -10,6 +10,7 @@ from warpwave.backends import NO_NUMBERS, Numbers
 from warpwave.backends.forks import in_call
 from warpwave.core import Plan, Tensor, Variant, Vendor
 from warpwave.runtime.call import Call
+from warpwave.runtime.host_graph import capture
 from warpwave.runtime.overlap import overlap, view_at
 from warpwave.verify.first_use import check_before_first_use
 
@@ -183,13 +184,20 @@ def _in_place(call: Call, plan: Plan) -> _Writer:
     extents = [call.given[n].extent if n in call.given else None for n in (*call.op.inputs, "out")]
 
     def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
-        scratch = [device.allocate_scratch(nbytes) for _, nbytes in plan.scratch]
+        graph = capture.graph
+        scratch = [
+            graph.scratch(name, nbytes) if graph else device.allocate_scratch(nbytes)
+            for name, nbytes in plan.scratch
+        ]
         addresses = [
             device.borrow(address(array), extent) if extent else 0
             for array, extent in zip((*arrays, out), extents, strict=True)
         ]
+        addresses += [buffer.address for buffer in scratch]
+        if graph:
+            graph.add(run, addresses, numbers, (*arrays, out))
         try:
-            run(addresses + [buffer.address for buffer in scratch], device.stream, numbers)
+            run(addresses, device.stream, numbers)
         finally:  # the arrays must outlive the kernels, even after Ctrl-C
             device.synchronize()
 

@@ -22,8 +22,8 @@ _ELSEWHERE = {
     ' sizes are static and the mode is "reduce-overhead"',
 }
 _NOT_FUSED = (
-    "Beam search, assisted decoding, calls that return hidden states or attentions or that continue"
-    " a cache, and calls of the model itself take the ordinary path, as after swap_linears."
+    "Beam search, assisted decoding, calls that return hidden states or attentions, and calls of"
+    " the model itself take the ordinary path, as after swap_linears."
 )
 # The attribute that marks a model that `optimize` was given, whether or not we cover it.
 OPTIMIZED = "_warpwave_optimized"

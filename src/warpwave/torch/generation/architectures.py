@@ -1,10 +1,12 @@
 """Which models the fused path covers, and why it cannot run one as it stands."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
+from torch.torch_version import TorchVersion
 
 from warpwave.arrays.torch_internals import forward_hooks, has_global_hooks
 from warpwave.ops.attention.problem import MAX_HEAD_SIZE, TYPES
@@ -20,6 +22,8 @@ class Architecture:
     window: str | None = None  # the path from an attention module to its sliding window
 
 
+# Older ones do not say whether a cache is the caller's, who expects it to be filled.
+_OLDEST_TRANSFORMERS = "5.17.0"
 _MODELS = "transformers.models."
 ARCHITECTURES = {
     "llama.modeling_llama.LlamaForCausalLM": Architecture(),
@@ -51,6 +55,8 @@ def obstacle(model: Any) -> str | None:
     if not architecture_of(model):
         known = ", ".join(name.rpartition(".")[2] for name in ARCHITECTURES)
         return f"{type(model).__name__} is none of {known}"
+    if TorchVersion(version := sys.modules["transformers"].__version__) < _OLDEST_TRANSFORMERS:
+        return f"transformers {version} is older than {_OLDEST_TRANSFORMERS}"
     if has_global_hooks():
         return "a hook is registered for all modules"
     weights, home = [], type(model).__module__

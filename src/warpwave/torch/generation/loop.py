@@ -4,18 +4,20 @@ The next step is queued before the host learns whether it is needed, so the GPU 
 Logits processors, stopping criteria and streamers are called as transformers calls them.
 """
 
-import contextlib
 import sys
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, DynamicCache, StaticCache
+from transformers import Cache
 from transformers.generation.utils import GenerateDecoderOnlyOutput
 
 from warpwave.arrays.torch_internals import is_any_autocast_enabled, is_observed
+from warpwave.torch.generation.caches import cache_obstacle
 from warpwave.torch.generation.graphs import capturing
+from warpwave.torch.generation.prefill import Prompt
 from warpwave.torch.generation.request import Request
 from warpwave.torch.generation.weights import Decoder
 
@@ -24,7 +26,7 @@ _KNOWN_ARGUMENTS = ("attention_mask", "position_ids", "use_cache", "logits_to_ke
 
 
 def call_obstacle(
-    tokens: Tensor, config: Any, arguments: dict[str, Any], device: torch.device
+    decoder: Decoder, tokens: Tensor, config: Any, arguments: dict[str, Any]
 ) -> str | None:
     """Why this call of a model that we cover has to take the ordinary path."""
     if config.output_attentions or config.output_hidden_states:
@@ -35,20 +37,41 @@ def call_obstacle(
         return "it runs under autocast, a tracer or a mode"
     for name, value in arguments.items():
         if isinstance(value, Cache):
-            is_plain = type(value) in (DynamicCache, StaticCache) and not value.offloading
-            if not is_plain or value.get_seq_length():
-                return "its cache is quantised or offloaded, or already holds tokens"
+            if reason := cache_obstacle(value, decoder, len(tokens)):
+                return reason
         elif name not in _KNOWN_ARGUMENTS and value is not None and value is not False:
             return f"it has the argument {name}"
-    mask, positions = arguments.get("attention_mask"), arguments.get("position_ids")
+    mask, positions = arguments.get("attention_mask"), arguments["position_ids"]
     given = [one for one in (tokens, mask, positions) if one is not None]
-    if not tokens.numel() or positions is None or any(one.device != device for one in given):
+    if not tokens.numel() or any(one.device != decoder.embedding.device for one in given):
         return "its inputs are empty, or not on the model's device"
-    if positions.shape not in (tokens.shape, (1, tokens.shape[1])):
-        return "its position_ids have another shape than its input_ids"
-    if mask is not None and not (mask.shape == tokens.shape and _is_left_padding(mask.bool())):
+    past, (batch, given_length) = _past(arguments), tokens.shape
+    # Some releases of transformers drop a mask without zeros.
+    length = getattr(config, "_mask_length", given_length) if mask is None else mask.shape[-1]
+    if length <= past or given_length not in (length, length - past):
+        return "its input_ids do not fit its attention_mask and its cache"
+    if positions.shape not in ((batch, length), (1, length)):
+        return "its position_ids have another shape than its attention_mask"
+    if mask is not None and not (mask.shape == (batch, length) and _is_left_padding(mask.bool())):
         return "its attention_mask has zeros elsewhere than on the left"
     return None
+
+
+def _caches(arguments: dict[str, Any]) -> dict[str, Any]:
+    """At most one. Releases of transformers differ in what they call it."""
+    return {name: one for name, one in arguments.items() if isinstance(one, Cache)}
+
+
+def _past(arguments: dict[str, Any]) -> int:
+    return sum(int(cache.get_seq_length()) for cache in _caches(arguments).values())
+
+
+def _prompt(tokens: Tensor, arguments: dict[str, Any]) -> Prompt:
+    """With a cache that is not empty, `tokens` are either all of them or only the new ones."""
+    mask, past = arguments.get("attention_mask"), _past(arguments)
+    positions = arguments["position_ids"][:, past:]
+    padding = None if mask is None or mask.all() else (mask == 0).sum(-1)
+    return Prompt(tokens[:, -positions.shape[1] :], positions, padding, past)
 
 
 def _is_left_padding(mask: Tensor) -> bool:
@@ -64,15 +87,17 @@ def decode(
     streamer: Any,
     arguments: dict[str, Any],
 ) -> Any:
-    mask, most_tokens = arguments.get("attention_mask"), criteria.max_length or sys.maxsize
-    starts = None if mask is None or mask.all() else (mask == 0).sum(-1)
-    keeps = config.return_dict_in_generate
+    most_tokens, keeps = criteria.max_length or sys.maxsize, config.return_dict_in_generate
+    caches, most_steps = _caches(arguments), most_tokens - tokens.shape[1] - 1
+    wanted = [one for one in caches.values() if keeps or getattr(one, "_is_user_defined", False)]
     scores: Any = () if keeps and config.output_scores else None
     raw_logits: Any = () if keeps and config.output_logits else None
     pads = any(hasattr(one, "eos_token_id") for one in criteria)
     is_finished = tokens.new_zeros(len(tokens), dtype=torch.bool)
-    with torch.cuda.device(tokens.device) if tokens.is_cuda else contextlib.nullcontext():
-        request = Request(decoder, tokens, arguments["position_ids"], starts, most_tokens)
+    with (
+        torch.cuda.device(tokens.device) if tokens.is_cuda else nullcontext(),
+        closing(Request(decoder, _prompt(tokens, arguments), most_steps, *wanted)) as request,
+    ):
         while True:
             logits = request.logits()
             processed = processors(tokens, logits)
@@ -96,11 +121,6 @@ def decode(
                 request.step(chosen)
     if streamer is not None:
         streamer.end()
-    # Releases of transformers differ in what they call it.
-    caches: Any = {name: one for name, one in arguments.items() if isinstance(one, Cache)}
-    for cache in caches.values():
-        if keeps or getattr(cache, "_is_user_defined", False):
-            _hand_over(request, cache, tokens.shape[1] - 1)
     if keeps:
         return GenerateDecoderOnlyOutput(tokens, scores=scores, logits=raw_logits, **caches)
     return tokens
@@ -119,10 +139,3 @@ def _send_to_host(values: Tensor) -> Callable[[], Tensor]:
     copy = values.to("cpu", non_blocking=True)
     event = torch.cuda.current_stream().record_event()
     return lambda: event.synchronize() or copy
-
-
-def _hand_over(request: Request, cache: Cache, length: int) -> None:
-    """One block at a time, so that the two caches never both take their full memory."""
-    for at in range(len(request.caches)):
-        keys, values = request.caches.pop(0)[:, :, :, :length]
-        cache.update(keys, values, at)

@@ -27,16 +27,16 @@ def optimized_class(original: Any) -> type:
         **arguments: Any,
     ) -> Any:
         """transformers' `generate` ends here, unless it runs a beam search or an assistant."""
-        from warpwave.torch.generation import loop  # which needs transformers
-
         rules = logits_processor, stopping_criteria, generation_config
-        if reason := obstacle(model) or loop.call_obstacle(
-            input_ids, generation_config, arguments, model.device
-        ):
-            refusals[model] = reason
-            return original._sample(model, input_ids, *rules, streamer=streamer, **arguments)
-        refusals.pop(model, None)
-        return loop.decode(decoder_of(model), input_ids, *rules, streamer, arguments)
+        if not (reason := obstacle(model)):
+            from warpwave.torch.generation import loop  # which needs a recent transformers
+
+            decoder = decoder_of(model)
+            if not (reason := loop.call_obstacle(decoder, input_ids, generation_config, arguments)):
+                refusals.pop(model, None)
+                return loop.decode(decoder, input_ids, *rules, streamer, arguments)
+        refusals[model] = reason
+        return original._sample(model, input_ids, *rules, streamer=streamer, **arguments)
 
     def reduce(model: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _blank_model, (original,), model.__getstate__()

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warpwave import api
+from warpwave.torch.generation.caches import KVCache
 from warpwave.torch.generation.kernels import project
 from warpwave.torch.generation.weights import Block, Decoder
 
@@ -18,49 +19,65 @@ _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBack
 _choosing_backends = threading.Lock()  # which are global
 
 
+class Prompt(NamedTuple):
+    """The tokens that no cache holds yet."""
+
+    tokens: Tensor
+    positions: Tensor  # for RoPE
+    padding: Tensor | None = None  # of each sequence, if any has some
+    past: int = 0  # the number of cached tokens before them
+
+    @property
+    def end(self) -> int:
+        return self.past + int(self.tokens.shape[1])
+
+
 def rotary_at(decoder: Decoder, positions: Tensor) -> Tensor:
     """The model's own cosines and then its sines, in float32, along a new last axis."""
     cos, sin = decoder.rope(positions.new_empty(0, dtype=torch.float32), positions)
     return torch.cat([cos.chunk(2, -1)[0], sin.chunk(2, -1)[0]], -1)
 
 
-def prefill(
-    decoder: Decoder, tokens: Tensor, positions: Tensor, starts: Tensor | None, caches: list[Tensor]
-) -> Tensor:
-    """Fills the caches, and returns the last token's hidden state. `starts` is for padding."""
-    (batch, length), new = tokens.shape, decoder.embedding.new_empty
+def prefill(decoder: Decoder, prompt: Prompt, caches: list[KVCache]) -> Tensor:
+    """Fills the caches, and returns the last token's hidden state."""
+    (batch, length), new = prompt.tokens.shape, decoder.embedding.new_empty
     # In 16 bits, the residual stream would have a larger error than all else together.
-    hidden = functional.embedding(tokens.flatten(), decoder.embedding).float()
-    cos, sin = rotary_at(decoder, positions)[:, :, None].chunk(2, -1)
-    mask_of = functools.cache(functools.partial(_mask, tokens, starts))
+    hidden = functional.embedding(prompt.tokens.flatten(), decoder.embedding).float()
+    cos, sin = rotary_at(decoder, prompt.positions)[:, :, None].chunk(2, -1)
+    mask_of = functools.cache(functools.partial(_mask, prompt))
     for block, cache in zip(decoder.blocks, caches, strict=True):
         qkv = project(block.qkv, hidden, new(len(hidden), block.qkv.columns))
         qkv = qkv.view(batch, length, -1, block.head_size)
-        attended = _attend(block, qkv, cos, sin, cache[:, :, :, :length], mask_of)
+        _rotate(block, qkv, cos, sin)
+        cache.make_room(prompt.past, length)
+        attended = _attend(block, qkv, prompt, cache, mask_of(block.window, cache.first))
+        cache.slide(prompt.end)
         project(block.output, attended.reshape(len(hidden), -1), hidden, adds=True)
         gated = project(block.gate_up, hidden, new(len(hidden), block.gate_up.columns))
         project(block.down, gated, hidden, adds=True)
     return hidden.view(batch, length, -1)[:, -1]
 
 
-def _attend(
-    block: Block,
-    qkv: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    cache: Tensor,
-    mask_of: Callable[[int | None], Tensor | None],
-) -> Tensor:
-    query, key, value = qkv.split([block.heads, block.kv_heads, block.kv_heads], 2)
+def _rotate(block: Block, qkv: Tensor, cos: Tensor, sin: Tensor) -> None:
+    """The QK norms and RoPE, in place."""
     if norm := block.qk_norm:
+        query, key, _ = qkv.split([block.heads, block.kv_heads, block.kv_heads], 2)
         api.rms_norm(query, norm["query_norm"], norm["eps"], out=query)
         api.rms_norm(key, norm["key_norm"], norm["eps"], out=key)
     low, high = qkv[:, :, : -block.kv_heads].chunk(2, -1)
     turned_low, turned_high = low * cos, low * sin
     torch.addcmul(turned_low, high, sin, value=-1, out=low)
     torch.addcmul(turned_high, high, cos, out=high)
-    cache.copy_(qkv[:, :, block.heads :].unflatten(2, (2, -1)).permute(2, 0, 3, 1, 4))
-    mask = mask_of(block.window)
+
+
+def _attend(
+    block: Block, qkv: Tensor, prompt: Prompt, cache: KVCache, mask: Tensor | None
+) -> Tensor:
+    query, key, value = qkv.split([block.heads, block.kv_heads, block.kv_heads], 2)
+    states = qkv[:, :, block.heads :].unflatten(2, (2, -1)).permute(2, 0, 3, 1, 4)
+    cache.span(prompt.past, prompt.end).copy_(states)
+    if prompt.past:
+        key, value = cache.span(cache.first, prompt.end).transpose(2, 3)
     if mask is not None or (qkv.is_cuda and qkv.dtype == torch.float32):
         # The only fused kernel for these takes no groups.
         key, value = (
@@ -76,13 +93,13 @@ def _attend(
         ).transpose(1, 2)
 
 
-def _mask(tokens: Tensor, starts: Tensor | None, window: int | None) -> Tensor | None:
-    """None where it is only causal."""
-    length = tokens.shape[1]
-    if starts is None and (window is None or length <= window):
+def _mask(prompt: Prompt, window: int | None, first_key: int) -> Tensor | None:
+    """None where it is square and only causal."""
+    starts, window = prompt.padding, window or prompt.end
+    if starts is None and not prompt.past and prompt.end <= window:
         return None
-    keys = torch.arange(length, device=tokens.device)
-    queries = keys[:, None]
-    mask = (keys <= queries) & (keys > queries - (window or length))
+    keys = torch.arange(first_key, prompt.end, device=prompt.tokens.device)
+    queries = keys[prompt.past - first_key :, None]
+    mask = (keys <= queries) & (keys > queries - window)
     # Padding attends to itself, since a row without any key would give NaN.
     return mask if starts is None else mask & (keys >= queries.minimum(starts[:, None, None, None]))

@@ -1,4 +1,8 @@
-"""A model's weights as the fused operations take them. All are views of its own parameters."""
+"""A model's weights as the fused operations take them.
+
+All are views of its own parameters, and never those themselves. A graph holds their addresses, so
+their memory has to last even if the model is moved or restored during a call.
+"""
 
 import operator
 import threading
@@ -58,7 +62,7 @@ def decoder_of(model: Any) -> Decoder:
             _block(one, architecture) for one in body.layers[: model.config.num_hidden_layers]
         ]
     head = _projection([model.lm_head], body.norm)
-    return Decoder(body.embed_tokens.weight, blocks, head, body.rotary_emb)
+    return Decoder(body.embed_tokens.weight.data, blocks, head, body.rotary_emb)
 
 
 def unmerge(model: nn.Module) -> None:
@@ -78,8 +82,8 @@ def _block(block: Any, architecture: Architecture) -> Block:
     qk_norm = {}
     if architecture.has_qk_norm:
         qk_norm = {
-            "query_norm": attention.q_norm.weight,
-            "key_norm": attention.k_norm.weight,
+            "query_norm": attention.q_norm.weight.data,
+            "key_norm": attention.k_norm.weight.data,
             "eps": attention.q_norm.variance_epsilon,
         }
     return Block(
@@ -100,7 +104,7 @@ def _projection(layers: Sequence[nn.Linear], norm: Any = None, **options: Any) -
     weight = _merged([layer.weight for layer in layers])
     bias = None if layers[0].bias is None else _merged([layer.bias for layer in layers])
     if norm is not None:
-        options |= {"rms_weight": norm.weight, "rms_eps": norm.variance_epsilon}
+        options |= {"rms_weight": norm.weight.data, "rms_eps": norm.variance_epsilon}
     return Projection(weight, bias, options)
 
 
@@ -108,7 +112,7 @@ def _merged(parts: Sequence[Tensor]) -> Tensor:
     """All their rows as one tensor. If they do not follow each other in memory, they are moved."""
     first, sizes = parts[0], [len(part) for part in parts]
     if len(parts) == 1:
-        return first
+        return first.data
     storage, end = first.untyped_storage().data_ptr(), first.data_ptr()
     for part in parts:
         place = part.untyped_storage().data_ptr(), part.data_ptr()
