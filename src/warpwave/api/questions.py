@@ -1,9 +1,11 @@
 """The questions that one can ask about a call."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from warpwave.core import Problem
+from warpwave.backends import Device
+from warpwave.core import Kernel, Problem
 from warpwave.core.arguments import is_whole
 from warpwave.ops import get_op
 from warpwave.results.lookup import Lookup, Source
@@ -61,16 +63,24 @@ def prepare(
     """Compiles now what this call needs, and what the same call needs with up to `max_m` rows."""
     require_max_m(max_m)
     call = call_of(op, *args, **kwargs)
+    compile_or_raise(call.device, kernels_for(call, max_m, variant))
+
+
+def kernels_for(call: Call, max_m: int | None, variant: str | None) -> Iterator[Kernel]:
+    """One bucket's at a time, since choosing them takes about as long as compiling in parallel."""
     operation, target = call.op, call.device.target
     lookup = Lookup(call.problem, target)
     pinned = dispatch.pinned_variant(call, variant)
-    kernels = plan_for(call, pinned or lookup.choose(call.problem).variant).kernels
+    yield from plan_for(call, pinned or lookup.choose(call.problem).variant).kernels
     buckets = set(operation.buckets_up_to(call.problem, max_m or 0))
     exact = {known for known in lookup.known_problems if operation.bucket(known) in buckets}
     for problem in buckets | exact:
         tensors = operation.operands(problem)
         chosen = pinned or lookup.choose(problem).variant
         if tensors["out"].size and operation.fits(chosen, problem, target):
-            kernels += operation.plan(chosen, problem, tensors, target).kernels
-    for error in call.device.compile_all(kernels).values():
+            yield from operation.plan(chosen, problem, tensors, target).kernels
+
+
+def compile_or_raise(device: Device, kernels: Iterable[Kernel]) -> None:
+    for error in device.compile_all(kernels).values():
         raise error

@@ -94,11 +94,13 @@ class Device(ABC):
         return self._kernels[kernel]
 
     def compile_all(self, kernels: Iterable[Kernel]) -> dict[Kernel, CompileError]:
-        """Compiles in parallel, and returns the failures."""
-        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._kernels]
-        failures = {}
+        """Compiles in parallel, each kernel as soon as it is yielded. Returns the failures."""
+        futures, failures = {}, {}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for kernel, future in [(k, pool.submit(self.kernel, k)) for k in missing]:
+            for kernel in kernels:
+                if kernel not in self._kernels and kernel not in futures:
+                    futures[kernel] = pool.submit(self.kernel, kernel)
+            for kernel, future in futures.items():
                 try:
                     future.result()
                 except CompileError as error:

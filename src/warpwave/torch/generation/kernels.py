@@ -1,18 +1,20 @@
 """A decoder's GEMMs, and the compilation of all that it can launch."""
 
 import functools
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from warpwave import api
+from warpwave.api.questions import call_of, compile_or_raise, kernels_for
+from warpwave.runtime.call import Call
 from warpwave.torch.generation.weights import Block, Decoder, Projection
 
 # More rows go through in pieces, so that every kernel is one that was compiled ahead.
 MOST_ROWS, MOST_HEAD_ROWS = 4096, 128
+_own_linear = functools.partial(api.linear, variant="own")
 
 
 def project(
@@ -23,47 +25,44 @@ def project(
         for rows, results in zip(x.split(most), out.split(most), strict=True):
             project(projection, rows, results, adds, most)
     else:
-        _linear(api.linear, projection, x, out, adds)
+        _linear(_own_linear, projection, x, out, adds)
     return out
 
 
-def _linear(call: Any, projection: Projection, x: Tensor, out: Tensor, adds: bool) -> None:
+def _linear(function: Any, projection: Projection, x: Tensor, out: Tensor, adds: bool) -> Any:
     weight, bias, options = projection
     result = {"out": out, "out_dtype": out.dtype, "residual": out if adds else None}
-    call(x, weight, bias, **options, **result, variant="own")
+    return function(x, weight, bias, **options, **result)
 
 
 def compile_ahead(decoder: Decoder) -> None:
     distinct = {_kind(block): block for block in decoder.blocks}.values()
-    jobs = [job for block in distinct for job in _block_jobs(block)]
-    jobs.append(_linear_job(decoder.head, False, MOST_HEAD_ROWS, torch.float32))
-    with ThreadPoolExecutor() as pool:
-        for future in [pool.submit(job) for job in jobs]:
-            future.result()
+    calls = [call for block in distinct for call in _block_calls(block)]
+    calls.append((_linear_call(decoder.head, False, torch.float32), MOST_HEAD_ROWS))
+    kernels = (kernel for call, most in calls for kernel in kernels_for(call, most, "own"))
+    compile_or_raise(calls[0][0].device, kernels)
 
 
 def _kind(block: Block) -> tuple[object, ...]:
     return tuple((one.weight.shape, one.bias is None) for one in block[:4])
 
 
-def _linear_job(
-    projection: Projection, adds: bool, most: int, out_dtype: torch.dtype | None = None
-) -> Callable[[], None]:
+def _linear_call(projection: Projection, adds: bool, out_dtype: torch.dtype | None = None) -> Any:
     """It either reads the residual stream, which is float32, or adds to it."""
-    weight, prepare = projection.weight, functools.partial(api.prepare, api.linear, max_m=most)
+    weight = projection.weight
     x = weight.new_empty(1, weight.shape[1], dtype=None if adds else torch.float32)
     out = weight.new_empty(1, projection.columns, dtype=torch.float32 if adds else out_dtype)
-    return functools.partial(_linear, prepare, projection, x, out, adds)
+    return _linear(functools.partial(call_of, api.linear), projection, x, out, adds)
 
 
-def _block_jobs(block: Block) -> Iterator[Callable[[], None]]:
-    yield from (_linear_job(one, False, MOST_ROWS) for one in (block.qkv, block.gate_up))
-    yield from (_linear_job(one, True, MOST_ROWS) for one in (block.output, block.down))
+def _block_calls(block: Block) -> Iterator[tuple[Call, int]]:
+    """Each with its `max_m`."""
     new, size = block.qkv.weight.new_empty, block.head_size
     qkv, bound = new(2, block.heads + 2 * block.kv_heads, size), new(1, dtype=torch.int32)
     cache, rotary = new(1, block.kv_heads, 1, size), new(1, size, dtype=torch.float32)
-    arrays, options = (qkv[:1], cache, cache, bound, rotary), {"starts": bound, **block.qk_norm}
-    yield functools.partial(api.prepare, api.fused_decode_attention, *arrays, **options, max_m=1)
+    arrays = qkv[:1], cache, cache, bound, rotary
+    yield call_of(api.fused_decode_attention, *arrays, starts=bound, **block.qk_norm), 1
     for rows in (1, 2) * bool(block.qk_norm):  # one token's heads have a single stride
-        heads = qkv[:rows, : block.heads]
-        yield functools.partial(api.prepare, api.rms_norm, heads, block.qk_norm["query_norm"])
+        yield call_of(api.rms_norm, qkv[:rows, : block.heads], block.qk_norm["query_norm"]), 0
+    yield from ((_linear_call(one, False), MOST_ROWS) for one in (block.qkv, block.gate_up))
+    yield from ((_linear_call(one, True), MOST_ROWS) for one in (block.output, block.down))
