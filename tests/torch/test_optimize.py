@@ -14,6 +14,8 @@ from tests.support.decoders import decoder, errors, is_fused, logits_along, prom
 from tests.support.pytorch import place as place
 from warpwave.torch import optimize, report, restore
 
+huggingface_hub = pytest.importorskip("huggingface_hub")
+safetensors = pytest.importorskip("safetensors.torch")
 pytestmark = pytest.mark.filterwarnings("ignore:optimize serves none")
 
 
@@ -55,6 +57,37 @@ def test_save_pretrained(model, plain, tmp_path):
     assert loaded.config.architectures == ["Qwen2ForCausalLM"]
     torch.testing.assert_close(loaded.state_dict(), plain.state_dict(), rtol=0, atol=0)
     assert_fused_and_like(model, plain)
+
+
+def save_with_accelerate(model, folder):
+    pytest.importorskip("accelerate").Accelerator().save_model(model, folder)
+
+
+def save_with_safetensors(model, folder):
+    safetensors.save_model(model, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    "save", [save_with_accelerate, save_with_safetensors, huggingface_hub.save_torch_model]
+)
+@pytest.mark.parametrize("part", ["", "model.layers.1"])
+def test_no_saver_takes_merged_weights_for_tied_ones(place, tmp_path, save, part):
+    plain = decoder("Qwen2", place, torch.float32)
+    save(optimize(copy.deepcopy(plain)).get_submodule(part), tmp_path)
+    saved = safetensors.load_file(tmp_path / "model.safetensors", str(place))
+    expected = dict(plain.get_submodule(part).state_dict())
+    torch.testing.assert_close(saved, expected, rtol=0, atol=0)
+
+
+def test_a_state_dict_is_still_the_weights_themselves(model):
+    weights = dict(model.named_parameters())
+    state, variables = model.state_dict(), model.state_dict(keep_vars=True)
+    for name, weight in weights.items():
+        assert state[name].data_ptr() == weight.data_ptr() and variables[name] is weight
+        assert state[name].untyped_storage().nbytes() == weight.nbytes
+    expected = copy.deepcopy(state)
+    model.half()  # which lets go of the merged tensors
+    torch.testing.assert_close(state, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
@@ -113,7 +146,7 @@ def test_merging_in_inference_mode_leaves_the_weights_trainable(model):
 
 
 def test_restore(model, plain):
-    assert type(restore(model)) is type(plain)
+    assert type(restore(model)) is type(plain) and b"warpwave" not in pickle.dumps(model)
     assert sorted(storages(model).values()) == sorted(storages(plain).values())
     for ours, theirs in zip(model.modules(), plain.modules(), strict=True):
         assert type(ours) is type(theirs) and vars(ours).keys() == vars(theirs).keys()

@@ -134,6 +134,11 @@ def teach_active_flop_counters(formulas: Mapping[Any, Any]) -> None:
                 mode.counter.flop_registry.setdefault(operator, formula)
 
 
+def state_dict_hooks(module: torch.nn.Module) -> dict[int, Any]:
+    hooks: dict[int, Any] = module._state_dict_hooks
+    return hooks
+
+
 def forward_hooks(module: torch.nn.Module) -> list[Any]:
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from warpwave.arrays.torch_internals import state_dict_hooks
 from warpwave.torch.generation.architectures import (
     ACTIVATIONS,
     Architecture,
@@ -74,6 +75,23 @@ def unmerge(model: nn.Module) -> None:
                     if type(one) is nn.Parameter and one.untyped_storage().nbytes() > one.nbytes:
                         with torch.inference_mode(one.is_inference()):
                             one.data = one.data.clone()
+    for hooks in map(state_dict_hooks, model.modules()):
+        for key in [key for key, hook in hooks.items() if hook is _separate_storages]:
+            del hooks[key]
+
+
+def _separate_storages(layer: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
+    """Gives each part in a `state_dict` a storage that spans only its own share of the memory.
+
+    Savers take tensors with one storage for tied ones: accelerate's would keep only the first.
+    """
+    for key in (f"{prefix}weight", f"{prefix}bias"):
+        part: Any = state.get(key)
+        if type(part) is Tensor and part.is_contiguous():
+            storage, start = part.untyped_storage(), part.storage_offset() * part.itemsize
+            if storage.nbytes() > part.nbytes:
+                own = storage[start : start + part.nbytes]
+                state[key] = part.new_empty(0).set_(own, 0, part.shape, part.stride())
 
 
 def _block(block: Any, architecture: Architecture) -> Block:
@@ -101,6 +119,9 @@ def _block(block: Any, architecture: Architecture) -> Block:
 
 
 def _projection(layers: Sequence[nn.Linear], norm: Any = None, **options: Any) -> Projection:
+    for layer in layers if len(layers) > 1 else ():
+        if _separate_storages not in state_dict_hooks(layer).values():
+            layer.register_state_dict_post_hook(_separate_storages)
     weight = _merged([layer.weight for layer in layers])
     bias = None if layers[0].bias is None else _merged([layer.bias for layer in layers])
     if norm is not None:
