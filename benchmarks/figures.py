@@ -137,6 +137,12 @@ def avx2_gemm():
     return bench("gemm_cpu", "cpu", _by_type)
 
 
+def cpu_generate():
+    options = "--sizes 135M --peer eager --device cpu --batches 1 4 --tokens 100 --peer-tokens 100"
+    for dtype in ("bfloat16", "float32"):
+        script("generate.py", *options.split(), "--dtype", dtype)
+
+
 def _script(*command):
     return functools.partial(script, *command)
 
@@ -165,6 +171,7 @@ SECTIONS = {
     },
     "cpu": {
         "cpu-linear": cpu_linear,
+        "cpu-generate": cpu_generate,
         "cpu-gemm": lambda: bench("gemm_cpu", "cpu", _by_type),
         "avx2-gemm": avx2_gemm,
         "cpu-primitives": lambda: bench("streaming_cpu", "cpu"),

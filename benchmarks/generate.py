@@ -2,14 +2,17 @@
 
     python benchmarks/generate.py                          # against a compiled static cache
     python benchmarks/generate.py --sizes 1B --peer eager  # without the minutes of compilation
+    python benchmarks/generate.py --sizes 135M --peer eager --device cpu --batches 1 4
 
 The weights are random, and both sides share them and run in turns. A token's time is the mean over
-the tokens after the first, so it includes the capture of our graph. The first token's baseline is
-always eager PyTorch. Name an empty WARPWAVE_HOME to time `optimize` with an empty kernel cache.
+the tokens after the first, so it includes the capture of our graph. The baseline of the first token
+and of the peak memory is always eager PyTorch. Name an empty WARPWAVE_HOME to time `optimize` with
+an empty kernel cache.
 """
 
 import argparse
 import copy
+import gc
 import statistics
 import time
 
@@ -22,23 +25,28 @@ from warpwave.torch.generation.request import Request
 from warpwave.torch.generation.weights import decoder_of
 
 _LLAMA_3 = {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
+_SMOLLM_2 = {"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152}
 SIZES = {
     "1B": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16},
     "8B": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
+    "135M": {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30} | _SMOLLM_2,
 }
 PEERS = {"compiled": {"cache_implementation": "static"}, "eager": {}}
 # So that the caches hold 512 positions on average.
 PROMPT, NEW_TOKENS, STEPS = 412, 200, 40
 
 
-def pair_of(size, device, layers):
-    sizes = SIZES[size] | ({"num_hidden_layers": layers} if layers else {})
-    config = transformers.LlamaConfig(**sizes, **_LLAMA_3, tie_word_embeddings=size == "1B")
+def pair_of(size, device, dtype, layers):
+    sizes = _LLAMA_3 | SIZES[size] | ({"num_hidden_layers": layers} if layers else {})
+    config = transformers.LlamaConfig(**sizes, tie_word_embeddings=size != "8B")
     with torch.device(device):
-        plain = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+        plain = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    before = torch.cuda.memory_allocated()
     ours, began = copy.deepcopy(plain, {id(w): w for w in plain.parameters()}), time.perf_counter()
     optimize(ours)
-    print(f"{size}: optimize took {time.perf_counter() - began:.1f} s", flush=True)
+    took = f"{size}: optimize took {time.perf_counter() - began:.1f} s"
+    kept = f", and left {torch.cuda.memory_allocated() / before:.3f}× the memory" if before else ""
+    print(took + kept, flush=True)
     return plain, ours
 
 
@@ -54,6 +62,13 @@ def generate_ms(model, tokens, count, **options):
 def token_ms(model, tokens, count, **options):
     whole, first = (generate_ms(model, tokens, n, **options) for n in (count, 1))
     return (whole - first) / (count - 1)
+
+
+def peak_bytes(model, tokens, count):
+    """With the weights and the KV cache."""
+    torch.cuda.reset_peak_memory_stats()
+    generate_ms(model, tokens, count)
+    return torch.cuda.max_memory_allocated()
 
 
 def in_turns(rounds, *timers):
@@ -87,6 +102,10 @@ def compare(plain, ours, batch, options):
         lambda: generate_ms(plain, tokens, 1),
         lambda: generate_ms(ours, tokens, 1),
     )
+    memory = ""
+    if tokens.is_cuda:  # before the peer's static cache for this batch exists
+        our_peak = peak_bytes(ours, tokens, options.tokens)
+        memory = f"; peak memory {our_peak / peak_bytes(plain, tokens, options.peer_tokens):.3f}×"
     theirs, own = in_turns(
         options.rounds,
         lambda: token_ms(plain, tokens, options.peer_tokens, **PEERS[options.peer]),
@@ -96,17 +115,18 @@ def compare(plain, ours, batch, options):
     print(
         f"  batch {batch:2}: {step}a token {own:.3f} ms ({1e3 * batch / own:,.0f} tokens/s),"
         f" {theirs / own:.2f}× {options.peer}; the first {our_first:.1f} ms,"
-        f" {their_first / our_first:.2f}× eager",
+        f" {their_first / our_first:.2f}× eager{memory}",
         flush=True,
     )
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["1B", "8B"])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16])
     parser.add_argument("--peer", choices=PEERS, default="compiled")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--layers", type=int, help="instead of each model's real number")
     parser.add_argument("--tokens", type=int, default=NEW_TOKENS)
     parser.add_argument("--peer-tokens", type=int, default=NEW_TOKENS)
@@ -114,9 +134,11 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     transformers.logging.set_verbosity_error()
     for size in options.sizes:
-        models = pair_of(size, options.device, options.layers)
+        models = pair_of(size, options.device, options.dtype, options.layers)
         for batch in options.batches:
             compare(*models, batch, options)
+        del models  # or the next size's memory would count these
+        gc.collect()
 
 
 if __name__ == "__main__":

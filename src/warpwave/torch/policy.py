@@ -27,7 +27,7 @@ SERVED_TYPES = (torch.bfloat16, torch.float16)
 # With more rows, a third of the GEMMs lose over 3% to cuBLAS between a model's other kernels.
 MOST_GPU_ROWS = 16
 
-# A call through the CPU's OpenCL runtime takes this long, whatever its size.
+# Inside a model, a call through the CPU's OpenCL runtime can take this long, whatever its size.
 _CPU_CALL_US = 300
 # So we take no call with fewer multiply-adds, even after tuning.
 LEAST_CPU_WORK = 2**20
