@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -158,3 +159,16 @@ def test_a_fingerprint_follows_the_code_and_its_headers_but_not_comments(tmp_pat
     assert fingerprint_of("header", "int a = STEP;", "#define STEP 2") != first
     moved = fingerprint_of("moved", "int a = STEP;", "// why\n#define STEP 1")
     assert moved == first
+
+
+def test_kernels_compile_once_each_and_while_more_are_chosen(cpu, monkeypatch):
+    loaded, has_started = [], threading.Event()
+
+    def kernels():
+        yield from ("first", "first")
+        assert has_started.wait(60)
+        yield from ("second", "first")
+
+    monkeypatch.setattr(cpu, "_kernels", {})
+    monkeypatch.setattr(cpu, "kernel", lambda kernel: loaded.append(kernel) or has_started.set())
+    assert not cpu.compile_all(kernels()) and loaded == ["first", "second"]

@@ -1,6 +1,7 @@
 """The KV caches of a fused `generate`, and those that it continues and fills for its caller."""
 
 import copy
+import types
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from tests.support.decoders import errors, is_fused, logits_along, pair, prompts
 from tests.support.pytorch import place as place
 from warpwave.torch import report
 from warpwave.torch.generation import caches
+from warpwave.torch.generation.request import Request
 
 CACHES = {
     "dynamic": lambda model: transformers.DynamicCache(config=model.config),
@@ -130,6 +132,25 @@ def test_a_cancelled_call_leaves_the_cache_as_transformers_does(place, keyword, 
             )
     assert kept[1].get_seq_length() == length
     assert_same_caches(*kept)
+
+
+@pytest.mark.parametrize("new_tokens", [3, 9, 10, 11, 19])  # some end where a cache is full
+def test_a_step_that_ran_ahead_leaves_no_trace(cpu, keyword, monkeypatch, new_tokens):
+    """Only a CUDA graph makes the loop run ahead, so this stands one in."""
+    step, steps = Request.step, []
+
+    def step_and_capture(self, tokens):
+        steps.append(step(self, tokens))
+        self.graph = types.SimpleNamespace(replay=self._launch_step)
+
+    def stop(tokens, scores, **_):
+        return torch.tensor([tokens.shape[1] == 23 + new_tokens])
+
+    monkeypatch.setattr(Request, "step", step_and_capture)
+    inputs = prompts("cpu", 23) | {"stopping_criteria": [stop], "return_dict_in_generate": True}
+    theirs, ours = (one.generate(**inputs, max_new_tokens=30) for one in pair("cpu", "qwen3"))
+    assert len(steps) == new_tokens and torch.equal(ours.sequences, theirs.sequences)
+    assert_same_caches(ours[keyword], theirs[keyword])
 
 
 def test_a_cache_of_another_batch_is_left_to_transformers(place, keyword):

@@ -89,14 +89,17 @@ def decode(
 ) -> Any:
     most_tokens, keeps = criteria.max_length or sys.maxsize, config.return_dict_in_generate
     caches, most_steps = _caches(arguments), most_tokens - tokens.shape[1] - 1
-    wanted = [one for one in caches.values() if keeps or getattr(one, "_is_user_defined", False)]
+    prompt = _prompt(tokens, arguments)
+    wanted = [
+        one for one in caches.values() if keeps or prompt.past or vars(one).get("_is_user_defined")
+    ]
     scores: Any = () if keeps and config.output_scores else None
     raw_logits: Any = () if keeps and config.output_logits else None
     pads = any(hasattr(one, "eos_token_id") for one in criteria)
     is_finished = tokens.new_zeros(len(tokens), dtype=torch.bool)
     with (
         torch.cuda.device(tokens.device) if tokens.is_cuda else nullcontext(),
-        closing(Request(decoder, _prompt(tokens, arguments), most_steps, *wanted)) as request,
+        closing(Request(decoder, prompt, most_steps, *wanted)) as request,
     ):
         while True:
             logits = request.logits()
