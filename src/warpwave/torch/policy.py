@@ -212,12 +212,11 @@ def _tuned(problem: LinearProblem, target: Target) -> tuple[tuple[int, bool], ..
         for result in stored_by_key(problem, target):
             raced, baseline = result.problem, result.baseline
             assert isinstance(raced, LinearProblem)
-            is_plain = not (raced.activation or raced.gated or raced.residual or raced.rms_norm)
             if (
                 baseline
                 and (baseline.library, result.device) == ("torch", target.key)
                 and raced.dtype == raced.out_dtype == problem.dtype
-                and is_plain
+                and raced.is_plain
                 and not result.disturbance
             ):
                 has_won = result.own_us + call_us < baseline.us

@@ -18,7 +18,7 @@ def fits_aiter(problem: Problem) -> bool:
     """Its columns have no place for another operation, an epilogue beyond a bias, or a layout."""
     return (
         isinstance(problem, LinearProblem)
-        and not (problem.activation or problem.gated or problem.residual or problem.rms_norm)
+        and problem.is_plain
         and problem.x_layout == problem.weight_layout == "rows"
     )
 

@@ -48,6 +48,11 @@ class LinearProblem(GemmBased):
     def weight_rows(self) -> int:
         return self.N * (1 + self.gated)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it fuses nothing but a bias, as `F.linear` does."""
+        return not (self.activation or self.gated or self.residual or self.rms_norm)
+
     @functools.cached_property
     def gemm(self) -> Gemm:
         x = Operand("x", self.dtype, "rows" if self.rms_norm else self.x_layout, is_warm=True)
