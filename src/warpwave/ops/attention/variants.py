@@ -210,7 +210,8 @@ class Mma(Variant[AttentionProblem]):
             per_sm * 4 * problem.head_size * problem.positions / self.splits / hardware.most_bytes,
         )
         merging = 0 if self.splits == 1 else 0.4 if cluster > 1 else 1.5
-        serial = hardware.pdl_launch_us + merging + 0.8 * waves + 0.01 * self.splits
+        merging += 0.01 * max(self.splits, MAX_CLUSTER)  # a cluster's ranks merge side by side
+        serial = hardware.pdl_launch_us + merging + 0.8 * waves
         return serial + max(limits) + 0.1 * sum(limits)
 
     def plan(self, problem: AttentionProblem, tensors: Tensors, target: Target) -> Plan:
