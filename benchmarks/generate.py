@@ -136,6 +136,7 @@ def main(arguments=None):
     for size in options.sizes:
         models = pair_of(size, options.device, options.dtype, options.layers)
         for batch in options.batches:
+            torch.compiler.reset()  # or the peer's second batch size would be a dynamic one
             compare(*models, batch, options)
         del models  # or the next size's memory would count these
         gc.collect()

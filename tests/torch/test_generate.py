@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import warpwave as ww
-from tests.support.decoders import MODELS, errors, is_fused, pair, prompts, transformers
+from tests.support.decoders import MODELS, decoder, errors, is_fused, pair, prompts, transformers
 from tests.support.pytorch import events_of
 from tests.support.pytorch import place as place
 from warpwave.backends import get_device
@@ -96,6 +96,17 @@ def test_no_request_waits_for_the_compiler(place, monkeypatch):
     for lengths in ((1,), (700,), (37, 2, 11), (300,) * 17):
         tokens = model.generate(**prompts(place, *lengths), max_new_tokens=6)
         assert tokens.shape == (len(lengths), max(lengths) + 6)
+
+
+@pytest.mark.parametrize("width", [1536, 2308])
+def test_a_step_of_a_wide_model_has_its_own_variants(cuda, monkeypatch, width):
+    monkeypatch.setattr(cuda, "_kernels", {})
+    plain = decoder("Llama", cuda.name, hidden_size=width, intermediate_size=3000)
+    model = optimize(copy.deepcopy(plain))
+    monkeypatch.setattr(cuda, "_load_kernel", lambda kernel: pytest.fail(f"compiled {kernel}"))
+    for lengths in ((11,), (9, 2, 5)):
+        theirs, ours = errors(plain, model, prompts(cuda.name, *lengths), max_new_tokens=8)
+        assert ours <= 1.25 * theirs
 
 
 def test_threads_share_a_model(place):

@@ -14,6 +14,7 @@ from warpwave.torch.generation.caches import KVCache, Ranges
 from warpwave.torch.generation.graphs import captured
 from warpwave.torch.generation.kernels import MOST_HEAD_ROWS, project
 from warpwave.torch.generation.prefill import Prompt, prefill, rotary_at
+from warpwave.torch.generation.step_variants import step_variants
 from warpwave.torch.generation.weights import Decoder
 
 # Fewer steps do not repay the capture of a CUDA graph.
@@ -92,8 +93,11 @@ class Request:
     def _launch_blocks(self) -> None:
         """Five launches a block, if the GEMMs fuse the norms. None depends on the length."""
         decoder, hidden = self._decoder, self._hidden
+        of_qkv, of_output, of_gate_up, of_down = step_variants(
+            decoder.blocks[0], len(hidden), get_device(hidden.device).target
+        )
         for block, cache in zip(decoder.blocks, self._caches, strict=True):
-            qkv = project(block.qkv, hidden, self._buffer("qkv", block.qkv.columns))
+            qkv = project(block.qkv, hidden, self._buffer("qkv", block.qkv.columns), variant=of_qkv)
             attended = self._buffer("attended", block.heads * block.head_size)
             (keys, values), ranges = cache.states, self._ranges[block.window]
             api.fused_decode_attention(
@@ -105,9 +109,10 @@ class Request:
                 variant="own",
                 **block.qk_norm,
             )
-            project(block.output, attended, hidden, adds=True)
-            gated = project(block.gate_up, hidden, self._buffer("gated", block.gate_up.columns))
-            project(block.down, gated, hidden, adds=True)
+            project(block.output, attended, hidden, adds=True, variant=of_output)
+            gated = self._buffer("gated", block.gate_up.columns)
+            project(block.gate_up, hidden, gated, variant=of_gate_up)
+            project(block.down, gated, hidden, adds=True, variant=of_down)
         project(decoder.head, hidden, self._logits, most=MOST_HEAD_ROWS)
 
     def _buffer(self, name: str, columns: int) -> Tensor:

@@ -41,7 +41,7 @@ _ROW_BYTES = 128  # of a k-tile, as in mma_tile.h
 _EXPOSED = 0.08
 
 # The values of `pdl_trigger`, as in mma_direct.cu.
-_AT_START, _AFTER_WAIT, _AFTER_MAINLOOP = range(3)
+AT_START, AFTER_WAIT, AFTER_MAINLOOP = range(3)
 _NO_NORM = (NULL, Scalar("f", 0))
 # For each tile (m, n) of mma_direct: the steps of 32 columns that a warp loads at once, and the
 # registers that a thread may use. Fewer would spill, and more would crowd out the next launch.
@@ -136,10 +136,10 @@ class MmaDirect(_MmaFamily):
     n: int = choice(8, 16, 32)
     warps: int = choice(4, 8, 12, 16)
     # While our previous kernel still runs, the first round of B is loaded. What is then left of the
-    # first so many KiB of each row is prefetched into L2, which slows a large grid by up to 20%.
+    # first so many KiB of each row is prefetched into L2.
     l2_prefetch: int = choice(0, 1, 2, 4, 8)
     # When the next launch may start.
-    pdl_trigger: int = choice(_AT_START, _AFTER_WAIT, _AFTER_MAINLOOP)
+    pdl_trigger: int = choice(AT_START, AFTER_WAIT, AFTER_MAINLOOP)
 
     @property
     def threads(self) -> int:
@@ -167,7 +167,7 @@ class MmaDirect(_MmaFamily):
         if cls.most_rows < problem.M:
             return []
         return [
-            cls(m, n, warps, 0, _AFTER_WAIT)
+            cls(m, n, warps, 0, AFTER_WAIT)
             for (m, n), warps in itertools.product(_DIRECT_TILES, cls.space()["warps"])
             if m < 2 * max(problem.M, VECTOR)
         ]
@@ -196,7 +196,11 @@ class MmaDirect(_MmaFamily):
         )
         reach = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
         prefetch_bytes = max(reach - problem.b.nbytes(self.warps * steps * 32), 0)
-        settings = EarlyRead(operands.b.name), Int32(prefetch_bytes), Int32(self.pdl_trigger)
+        # Of several waves, only an SM's first block starts early. In the others it only costs time.
+        blocks, sms = self.blocks(problem), target.compute_units
+        is_one_wave = blocks <= sms * (REGISTERS_PER_SM // (self.threads * registers))
+        early = prefetch_bytes, blocks if is_one_wave else sms, self.pdl_trigger
+        settings: Arguments = (EarlyRead(operands.b.name), *map(Int32, early))
         norm = (Pointer(WEIGHT), Number(EPS, "float32")) if problem.normalizes_a else _NO_NORM
         return self._launch(kernel, problem, operands, target, *settings, *norm)
 

@@ -104,8 +104,8 @@ WW_FUNCTION float add_partials(const float *partial, int warps) {
 // NVRTC derives a thread's registers from the largest block, which is all that this bound is for.
 extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void gemm_mma_direct(
     const source_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride, int M, int N,
-    int K, int reads_early, int prefetch_bytes, int pdl_trigger, const input_t *rms_weight,
-    float rms_eps, EPILOGUE_PARAMETERS) {
+    int K, int reads_early, int prefetch_bytes, int prefetch_blocks, int pdl_trigger,
+    const input_t *rms_weight, float rms_eps, EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
@@ -140,7 +140,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
   rms_weight += first_k;
   if (!reads_early) pdl_wait();
   load_b();
-  if (reads_early && prefetch_bytes && first_m == 0)
+  if (reads_early && prefetch_bytes && first_m == 0 && blockIdx.x < prefetch_blocks)
 #pragma unroll 1
     for (int n = first_n + warp; n < min(first_n + COLUMNS, N); n += warps) {
       prefetch_span_to_l2(b + n * b_row_stride + round_k, prefetch_bytes);
