@@ -55,7 +55,7 @@ def spelled(function):
 
 
 def test_the_functions_and_the_errors():
-    assert sorted(dir(ww)) == sorted([*SIGNATURES, *ERRORS])
+    assert sorted(dir(ww)) == sorted([*SIGNATURES, *ERRORS, "Quantized"])
     assert {name: spelled(getattr(ww, name)) for name in SIGNATURES} == SIGNATURES
     assert all(issubclass(getattr(ww, name), ww.Error) for name in ERRORS)
 

@@ -7,6 +7,7 @@ from warpwave.errors import CompileError, DeviceError, Error, KernelFault, Store
 
 if TYPE_CHECKING:
     from warpwave.api import (
+        Quantized,
         conv2d,
         correlate,
         decode_attention,
@@ -36,6 +37,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "KernelFault",
+    "Quantized",
     "StoreError",
     "conv2d",
     "correlate",

@@ -5,9 +5,11 @@ from warpwave.api.emulating import emulation
 from warpwave.api.gemms import gemm, linear, matmul
 from warpwave.api.grids import conv2d, correlate, life, stencil
 from warpwave.api.primitives import histogram, reduce, scan, transpose
+from warpwave.api.quantized import Quantized
 from warpwave.api.questions import call_of, explain, prepare, require_max_m, variants
 
 __all__ = [
+    "Quantized",
     "call_of",
     "conv2d",
     "correlate",

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from warpwave.api.gemms import quantized_call
+from warpwave.api.quantized import Quantized
 from warpwave.backends import Device
 from warpwave.core import Kernel, Problem
 from warpwave.core.arguments import is_whole
-from warpwave.ops import get_op
+from warpwave.ops import LINEAR, QUANTIZED_LINEAR, get_op
 from warpwave.results.lookup import Lookup, Source
 from warpwave.runtime import dispatch
 from warpwave.runtime.call import Call, describe_call
@@ -27,6 +29,9 @@ def call_of(op: object, *args: Any, out: Any = None, device: object = None, **kw
     operation = get_op(op)
     signature = operation.signature
     arrays, options, per_call = signature.split(*args, **kwargs)
+    if operation is LINEAR and any(isinstance(one, Quantized) for one in arrays[:2]):
+        operation, (arrays, options) = QUANTIZED_LINEAR, quantized_call(arrays, options)
+        signature = operation.signature
     parsed = signature.parse_options(options), signature.parse_per_call(per_call)
     arrays, options, _ = operation.bind(arrays, *parsed)
     return describe_call(operation, arrays, options, out, device)

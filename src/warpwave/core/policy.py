@@ -26,11 +26,15 @@ class TuningPolicy(Meaning[P]):
     length_field: str | None = None
 
     def plan(self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target) -> Plan:
-        plan = variant.plan(
-            self.kernel_problem(problem), self.kernel_tensors(problem, tensors), target
-        )
+        plan = self.kernel_plan(variant, problem, tensors, target)
         extents = tuple((name, one.extent) for name, one in tensors.items())
         return replace(plan, extents=extents, written=self.signature.written)
+
+    def kernel_plan(
+        self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target
+    ) -> Plan:
+        seen = self.kernel_problem(problem), self.kernel_tensors(problem, tensors)
+        return variant.plan(*seen, target)
 
     def kernel_problem(self, problem: P) -> Any:
         """The problem as its kernel families see it, where several operations share them."""

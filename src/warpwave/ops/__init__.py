@@ -9,6 +9,7 @@ from warpwave.ops.conv2d import Conv2d
 from warpwave.ops.correlate import Correlate
 from warpwave.ops.gemm.linear import Linear
 from warpwave.ops.gemm.matmul import BlasGemm, Matmul
+from warpwave.ops.gemm.quantized.op import QuantizedLinear
 from warpwave.ops.histogram import Histogram
 from warpwave.ops.life import Life
 from warpwave.ops.reduce import Reduce
@@ -61,3 +62,4 @@ LIFE = register(Life())
 RMS_NORM = register(RmsNorm())
 DECODE_ATTENTION = register(DecodeAttention())
 FUSED_DECODE_ATTENTION = register(FusedDecodeAttention())
+QUANTIZED_LINEAR = register(QuantizedLinear())

@@ -1,5 +1,5 @@
 // The kernels around a measurement, so that no operand has to cross the bus.
-#include "portable/numbers.h"
+#include "portable/float8.h"
 
 #define THREADS 64
 // Each block walks one contiguous share, which suits CPUs as well as GPUs.
@@ -24,7 +24,8 @@ WW_KERNEL(THREADS) void fill_random(WW_ARRAY(WW_TYPE(ELEMENT), values), ww_i64 c
     const float dither = (float)(scramble(bits) >> 8) / 16777216.0f;
     const float value = (sum - 510.5f + dither) * (deviation / 147.8f);
     // A float64 gets digits beyond float32's, which a kernel must not lose.
-    if (sizeof(*values) == 8) values[at] = WW_NARROW(ELEMENT, value * (1 - (EXACT)1 / 81000001));
+    if (IS_BYTE) values[at] = bits;  // integers, or packed elements
+    else if (sizeof(*values) == 8) values[at] = WW_NARROW(ELEMENT, value * (1 - (EXACT)1 / 81000001));
     else values[at] = WW_NARROW(ELEMENT, value);
   }
 }

@@ -50,7 +50,7 @@ class Harness:
         self.op.require_supported(problem)
         self.tensors = self.op.operands(problem)
         self.numbers = self.op.sample_numbers(problem)
-        self._cold = self.op.cold or tuple(self.tensors)
+        self._cold = [name for name in self.op.cold or self.tensors if name in self.tensors]
         self.spans = {
             name: round_up(tensor.misalignment + tensor.extent[1], 256)
             for name, tensor in self.tensors.items()
@@ -143,7 +143,13 @@ class Harness:
 
     def _load(self, entry: str, names: tuple[str, ...], *scalars: Scalar, dtype: str = "") -> Any:
         element = dtype or self._checked_type
-        kernel = Kernel.of(_SOURCE, entry, ELEMENT=element, EXACT=f"ww_{self._exact_type}")
+        kernel = Kernel.of(
+            _SOURCE,
+            entry,
+            ELEMENT=element,
+            IS_BYTE=element.endswith("int8"),
+            EXACT=f"ww_{self._exact_type}",
+        )
         blocks = self._compare_blocks if entry == "compare" else self._blocks
         launch = Launch(kernel, blocks, _THREADS, (*map(Pointer, names), *scalars))
         return self.device.load(Plan((launch,)), names)

@@ -11,6 +11,7 @@ from tests.support import ROOT
 from tests.support.linear import A100, H100, sample
 from tests.support.planning import MI300, assert_compile, each, plan_of
 from warpwave.core import Target
+from warpwave.core.problem import Pair
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import LINEAR, get_op, parse_problem
 from warpwave.ops.common.structs import packed_struct
@@ -21,6 +22,7 @@ from warpwave.ops.gemm.sm90 import family as sm90_family
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 from warpwave.ops.gemm.sm90.wgmma_swapped import WgmmaSwapped
+from warpwave.ops.quantization.scheme import Scheme
 from warpwave.results import shipped
 from warpwave.results.lookup import Lookup
 
@@ -72,7 +74,9 @@ def test_the_float64_reference_compiles():
     assert_compile([kernel for plan in plans for kernel in plan.kernels], H100)
 
 
-@pytest.mark.parametrize("change", [{"dtype": "float16"}, {"scale_block": (1, 128)}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"dtype": "float16"}, {"scheme": Scheme("fp8", Pair(1, 128))}], ids=str
+)
 def test_no_family_takes_operands_that_it_would_misread(change):
     gemm = PROBLEMS[0].gemm
     assert any(family.serves(gemm) for family in LINEAR.families)

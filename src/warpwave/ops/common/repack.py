@@ -16,7 +16,7 @@ from warpwave.ops.common.structs import packed_struct
 _SOURCE = Path(__file__).with_suffix(".cl")
 _THREADS = 128
 _ROWS = 2  # of a thread
-_ELEMENTS = {2: "ww_u16", 4: "ww_u32", 8: "ww_i64"}
+_ELEMENTS = {1: "ww_u8", 2: "ww_u16", 4: "ww_u32", 8: "ww_i64"}
 # A shorter axis would leave most of a transposing block idle.
 _SHORTEST_TRANSPOSED = 8
 

@@ -20,6 +20,7 @@ from warpwave.core import (
 )
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
+from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.repack import repack, repack_cost
 from warpwave.ops.common.streaming import launched
 from warpwave.ops.gemm import normalizing
@@ -33,6 +34,7 @@ from warpwave.ops.gemm.layouts import (
 )
 from warpwave.ops.gemm.operands import BATCH_AXES, Operands
 from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES, Gemm, Operand
+from warpwave.ops.quantization.operand import Grid, grid_of
 
 # A part of K is a multiple of every kernel's k-tile.
 SPLIT_K_ALIGNMENT = 32
@@ -120,7 +122,8 @@ class Family(Variant[Gemm]):
             flat = view if items and axes == items else _merged(view, items)
             if flat is None or not self.takes(role, Matrix.of(name, flat, len(axes)), problem):
                 original, name = (name, view), f"packed_{role}"
-                vector = VECTOR if role in ("a", "b") and view.itemsize == 2 else 1
+                is_padded = role in ("a", "b") and view.itemsize <= 2
+                vector = FULL_ALIGNMENT // view.itemsize if is_padded else 1
                 shape = (*view.shape[:-1], round_up(view.shape[-1], vector))
                 view = Tensor.dense(shape, view.dtype)
                 if role == "out":
@@ -133,6 +136,9 @@ class Family(Variant[Gemm]):
         bias_stride = tensors["bias"].strides[0] if problem.epilogue.bias else 0
         a, b, out = matrices["a"], matrices["b"], matrices["out"]
         operands = Operands(problem, axes, a, b, out, matrices.get("residual"), bias_stride)
+        if problem.b.scheme:
+            copies, grids = _grids(problem, tensors, target)
+            before, operands = before + copies, replace(operands, grids=grids)
         multiply = self.gemm_plan if self.applies_epilogue(problem) else self._gemm_then_reduce
         return before + multiply(problem, operands, target) + after
 
@@ -204,7 +210,18 @@ def reduction_cost(partial_bytes: int, parts: int, target: Target) -> Cost:
 
 @functools.lru_cache(maxsize=16)
 def _typical_matrix(operand: Operand, rows: int, columns: int) -> Matrix:
-    return Matrix.of(operand.name, matrix_in_layout(rows, columns, operand.dtype, operand.layout))
+    stored = matrix_in_layout(rows, operand.stored_columns(columns), operand.dtype, operand.layout)
+    return Matrix.of(operand.name, stored)
+
+
+def _grids(problem: Gemm, tensors: Tensors, target: Target) -> tuple[Plan, tuple[Grid, ...]]:
+    plan, grids = Plan(()), []
+    for role, part in (("a", "scale"), ("b", "scale"), ("b", "zero_point")):
+        operand, shape = getattr(problem, role), (*tensors[role].shape[:-1], problem.K)
+        copy, grid = grid_of(f"{operand.name}_{part}", tensors, operand.scheme, shape, target)
+        plan += copy
+        grids.append(grid)
+    return plan, tuple(grids)
 
 
 def _merged(view: Tensor, items: tuple[int, ...]) -> Tensor | None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 from warpwave.core import (
     Launch,
+    Meaning,
     Number,
     Op,
     Plan,
@@ -63,7 +64,7 @@ GEMM_FAMILIES: tuple[type[Family], ...] = (
     *(family for module in _MODULES for family in module.FAMILIES),
 )
 # An error in a gate is multiplied by its up, and the reverse. Samples of both stay below this.
-_LARGEST_GATE = 8
+LARGEST_GATE = 8
 
 
 class GemmReference(Reference[P]):
@@ -72,9 +73,7 @@ class GemmReference(Reference[P]):
             return None
         tensors, gemm = self.operands(problem), problem.gemm
         exact = replace(tensors["out"], dtype="complex128" if gemm.is_complex else "float64")
-        views = problem.views(tensors | {"out": exact})
-        reference = _NormalizingReference() if gemm.normalizes_a else _Reference()
-        return reference.plan(replace(gemm, normalizes_a=False), views, target)
+        return reference_plan(gemm, problem.views(tensors | {"out": exact}), target)
 
     def input_scale(self, problem: P, name: str) -> float:
         gemm = problem.gemm
@@ -82,14 +81,23 @@ class GemmReference(Reference[P]):
         return 1 / math.sqrt(terms) if name == gemm.b.name else 1.0
 
     def tolerance(self, problem: P) -> Tolerance:
-        # Results are near 1. Tensor cores truncate as they add, so their error is linear in K.
-        # Wider types round to nearest, and their bound is far too tight for TF32 to pass.
-        gemm = problem.gemm
-        roundings = gemm.K / 4 if gemm.dtype in NARROW_TYPES else 4 * math.sqrt(gemm.K)
-        summing = (roundings + 16) * 2 * unit_roundoff(gemm.accum_dtype)
-        normalizing = 8 * unit_roundoff(gemm.dtype) * gemm.normalizes_a  # which rounds A
-        absolute = (summing + normalizing) * (_LARGEST_GATE if gemm.epilogue.is_gated else 1)
-        return Tolerance(unit_roundoff(gemm.out_dtype) + summing / 4, absolute)
+        return gemm_tolerance(problem.gemm)
+
+
+def reference_plan(gemm: Gemm, views: Tensors, target: Target) -> Plan:
+    """Its operands may be wider than the problem says."""
+    reference = _NormalizingReference() if gemm.normalizes_a else _Reference()
+    return reference.plan(replace(gemm, normalizes_a=False), views, target)
+
+
+def gemm_tolerance(gemm: Gemm) -> Tolerance:
+    # Results are near 1. Tensor cores truncate as they add, so their error is linear in K.
+    # Wider types round to nearest, and their bound is far too tight for TF32 to pass.
+    roundings = gemm.K / 4 if gemm.dtype in NARROW_TYPES else 4 * math.sqrt(gemm.K)
+    summing = (roundings + 16) * 2 * unit_roundoff(gemm.accum_dtype)
+    normalizing = 8 * unit_roundoff(gemm.dtype) * gemm.normalizes_a  # which rounds A
+    absolute = (summing + normalizing) * (LARGEST_GATE if gemm.epilogue.is_gated else 1)
+    return Tolerance(unit_roundoff(gemm.out_dtype) + summing / 4, absolute)
 
 
 class GemmPolicy(TuningPolicy[P]):
@@ -139,7 +147,7 @@ class GemmPolicy(TuningPolicy[P]):
         return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
 
 
-class GemmOp(GemmReference[P], GemmPolicy[P], Op[P]):
+class GemmMeaning(Meaning[P]):
     @abstractmethod
     def allowed_types(self, problem: P) -> dict[str, tuple[str, ...]]:
         """By the name of a field."""
@@ -163,6 +171,10 @@ class GemmOp(GemmReference[P], GemmPolicy[P], Op[P]):
         return "16-bit" if dtype in NARROW_TYPES else real_dtype(dtype)
 
 
+class GemmOp(GemmReference[P], GemmPolicy[P], GemmMeaning[P], Op[P]):
+    pass
+
+
 class _Reference(Naive):
     """Only ever planned, for the operands that every general family gets."""
 
@@ -176,8 +188,8 @@ class _Reference(Naive):
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         blocks = problem.batch * ceil_div(problem.M, 64) * ceil_div(problem.out_columns, 64)
-        source = operands.a.dtype
-        kernel = operands.kernel("portable/reference.cl", NORMALIZES=self.normalizes, SOURCE=source)
+        sources = {"A_SOURCE": operands.a.dtype, "B_SOURCE": operands.b.dtype}
+        kernel = operands.kernel("portable/reference.cl", NORMALIZES=self.normalizes, **sources)
         norm = (Pointer(WEIGHT), Number(EPS, "float64")) if self.normalizes else ()
         return Plan((Launch(kernel, blocks, 256, (*norm, *operands.arguments)),))
 

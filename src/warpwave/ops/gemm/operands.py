@@ -10,6 +10,7 @@ from warpwave.core.dtypes import itemsize, real_dtype
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.problem import Gemm
+from warpwave.ops.quantization.operand import Grid
 
 _FOLDER = Path(__file__).parent
 BATCH_AXES = 3  # as in gemm.h
@@ -27,6 +28,7 @@ class Operands:
     split_k: int = 1  # the accumulators of each part of K follow those of the one before
     split_size: int = 0  # the columns of K in a part
     triggers_late: bool = False  # whether the next launch must wait for the end of the mainloop
+    grids: tuple[Grid, ...] = ()  # if B is quantised: A's scales, B's scales and its zero points
 
     @property
     def jobs(self) -> int:
@@ -38,14 +40,23 @@ class Operands:
         common: dict[str, int | str] = {
             "INPUT": problem.dtype,
             "OUTPUT": self.out.dtype,
-            "RESIDUAL": (self.residual or self.a).dtype,
+            "RESIDUAL": (self.residual or problem).dtype,
             "REAL": real_dtype(problem.accum_dtype),
             "COMPLEX": problem.is_complex,
             "CONJUGATE_A": problem.a.is_conjugate,
             "CONJUGATE_B": problem.b.is_conjugate,
             **problem.epilogue.macros,
         }
+        if problem.b.scheme:
+            unquantized = {"A_FORMAT": 0, "A_SCALE": "float32"}
+            common |= problem.a.scheme.macros("A_") if problem.a.scheme else unquantized  # type: ignore[arg-type]
+            common |= problem.b.scheme.macros("B_")
         return Kernel.of(_FOLDER / file, f"gemm_{Path(file).stem}", **common | macros)
+
+    @property
+    def scale_arguments(self) -> Arguments:
+        """For SCALE_PARAMETERS of quantized/operands.h."""
+        return tuple(argument for grid in self.grids for argument in grid.arguments)
 
     @property
     def epilogue_arguments(self) -> Arguments:

@@ -7,6 +7,7 @@ from typing import Self
 from warpwave.core import Problem, Tensors, ceil_div
 from warpwave.core.dtypes import itemsize
 from warpwave.ops.gemm.epilogue import Epilogue
+from warpwave.ops.quantization.scheme import Scheme
 
 NARROW_TYPES = ("bfloat16", "float16")
 REAL_TYPES = (*NARROW_TYPES, "float32", "float64")
@@ -19,15 +20,18 @@ class Operand:
     dtype: str
     layout: str = "rows"  # as `layout_of` names it: "rows" is K-major, and "columns" MN-major
     is_conjugate: bool = False
-    scale_block: tuple[int, int] | None = None  # the rows and columns that share one scale
+    scheme: Scheme | None = None  # if it is quantised; `dtype` is then that of its stored values
     is_warm: bool = False  # whether a call is likely to find it in the L2 cache
 
     @property
     def bits(self) -> int:
-        return 8 * itemsize(self.dtype)
+        return self.scheme.bits if self.scheme else 8 * itemsize(self.dtype)
 
     def nbytes(self, elements: int) -> int:
         return ceil_div(elements * self.bits, 8)
+
+    def stored_columns(self, columns: int) -> int:
+        return self.scheme.stored_columns(columns) if self.scheme else columns
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Gemm:
     batch: int = 1
     # Whether RMSNorm comes first. `a` then has the layout of its result, not of the argument.
     normalizes_a: bool = False
+    narrow_dtype: str = ""  # beside a quantised operand, the 16-bit type of the bias
 
     @property
     def rows_per_column(self) -> int:
@@ -57,12 +62,12 @@ class Gemm:
     @property
     def is_uniform(self) -> bool:
         """Whether both operands have one type and no scales."""
-        return self.a.dtype == self.b.dtype and not (self.a.scale_block or self.b.scale_block)
+        return self.a.dtype == self.b.dtype and not (self.a.scheme or self.b.scheme)
 
     @property
     def dtype(self) -> str:
-        """The type in which the operands are multiplied."""
-        return self.a.dtype
+        """The type in which the operands are multiplied, unless both are quantised."""
+        return self.narrow_dtype or self.a.dtype
 
     @property
     def accum_dtype(self) -> str:

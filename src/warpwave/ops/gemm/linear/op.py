@@ -4,7 +4,7 @@ import bisect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -37,6 +37,8 @@ from warpwave.ops.gemm.op import GemmOp, GemmPolicy
 from warpwave.ops.gemm.problem import REAL_TYPES
 from warpwave.ops.rms_norm.op import DEFAULT_EPS
 
+P = TypeVar("P", bound=LinearProblem)
+
 # Factors of M, the closest first.
 _NEIGHBOURS = (1, 0.9, 1.1, 0.7, 1.4, 0.5, 2)
 
@@ -47,34 +49,31 @@ def _result(tensors: Tensors, options: Options) -> Tensor:
     return Tensor.dense(result_shape(tensors, options), dtype)
 
 
-class _Policy(GemmPolicy[LinearProblem]):
-    vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
+class LinearPolicy(GemmPolicy[P]):
     # In a model, the layer before has just written the activations.
-    cold = ("weight",)
+    cold: tuple[str, ...] = ("weight",)
     runs_in_models = True
     length_field = "M"
     minor_fields = ("bias", "activation", "gated", "residual", "rms_norm", "wide_x")
 
-    def bucket(self, problem: LinearProblem) -> LinearProblem:
+    def bucket(self, problem: P) -> P:
         return replace(problem, M=_bucket_rows(problem.M))
 
-    def bucket_ends(self, problem: LinearProblem) -> Sequence[LinearProblem]:
+    def bucket_ends(self, problem: P) -> Sequence[P]:
         most = _bucket_rows(problem.M)
         least = bisect.bisect_left(range(most), most, lo=1, key=_bucket_rows)
         return [replace(problem, M=least), replace(problem, M=most)]
 
-    def buckets_up_to(self, problem: LinearProblem, max_m: int) -> Iterable[LinearProblem]:
+    def buckets_up_to(self, problem: P, max_m: int) -> Iterable[P]:
         rows = 0
         while rows < max_m:
             rows = _bucket_rows(rows + 1)
             yield replace(problem, M=rows)
 
-    def lookup_key(self, problem: LinearProblem) -> str:
+    def lookup_key(self, problem: P) -> str:
         return f"{problem.weight_rows}x{problem.K} {problem.x_layout} {problem.weight_layout}"
 
-    def distance(
-        self, problem: LinearProblem, other: LinearProblem, target: Target
-    ) -> float | None:
+    def distance(self, problem: P, other: P, target: Target) -> float | None:
         octaves = abs(math.log2(max(problem.M, 1) / other.M))
         # A GPU's tiles suit a narrow range of M. Beyond it the cost model knows better.
         if octaves > 1 and not target.is_cpu:
@@ -84,13 +83,14 @@ class _Policy(GemmPolicy[LinearProblem]):
             return None
         return octaves + (0.01 if replace(other, M=problem.M) != problem else 0)
 
-    def neighbours(self, problem: LinearProblem) -> Iterable[LinearProblem]:
+    def neighbours(self, problem: P) -> Iterable[P]:
         rows = (math.ceil(problem.M * factor) for factor in _NEIGHBOURS)
         return dict.fromkeys(replace(problem, M=_bucket_rows(m)) for m in rows)
 
 
-class Linear(_Policy, GemmOp[LinearProblem]):
+class Linear(LinearPolicy[LinearProblem], GemmOp[LinearProblem]):
     name = "linear"
+    vendors = (NumPyLinear(), TorchLinear(), CuPyLinear())
     signature = Signature(
         Input("x", follows_autocast=True),
         Input("weight", follows_autocast=True),
@@ -119,22 +119,26 @@ class Linear(_Policy, GemmOp[LinearProblem]):
         return {"dtype": REAL_TYPES, "out_dtype": output_types(problem.dtype)}
 
     def operands(self, problem: LinearProblem) -> dict[str, Tensor]:
-        m, n, k, dtype = problem.M, problem.weight_rows, problem.K, problem.dtype
-        result = Tensor.dense((m, problem.N), problem.out_dtype)
-        return {
-            "x": matrix_in_layout(m, k, "float32" if problem.wide_x else dtype, problem.x_layout),
-            "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
-            **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
-            **({"residual": result} if problem.residual else {}),
-            **({"rms_weight": Tensor.dense((k,), dtype)} if problem.rms_norm else {}),
-            "out": result,
-        }
+        return dense_operands(problem)
 
     def reference(self, problem: LinearProblem, inputs: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         return reference.on_host(problem, {**inputs, **self.sample_numbers(problem)})
 
     def sample_numbers(self, problem: LinearProblem) -> Mapping[str, Any]:
         return {"rms_eps": 0.25} if problem.rms_norm else {}  # large enough to be missed
+
+
+def dense_operands(problem: LinearProblem) -> dict[str, Tensor]:
+    m, n, k, dtype = problem.M, problem.weight_rows, problem.K, problem.dtype
+    result = Tensor.dense((m, problem.N), problem.out_dtype)
+    return {
+        "x": matrix_in_layout(m, k, "float32" if problem.wide_x else dtype, problem.x_layout),
+        "weight": matrix_in_layout(n, k, dtype, problem.weight_layout),
+        **({"bias": Tensor.dense((n,), dtype)} if problem.bias else {}),
+        **({"residual": result} if problem.residual else {}),
+        **({"rms_weight": Tensor.dense((k,), dtype)} if problem.rms_norm else {}),
+        "out": result,
+    }
 
 
 def _bucket_rows(rows: int) -> int:

@@ -15,6 +15,12 @@
 #define PART(value, part) (double)(part ? 0 : (value))
 #endif
 
+#if !COMPLEX  // beside 16-bit operands, a matrix may be float32
+#define SOURCE_AT(type, matrix, offset) WW_WIDEN(type, ((WW_GLOBAL const WW_TYPE(type) *)matrix)[offset])
+#define a_at(p, m, k) SOURCE_AT(A_SOURCE, p.a, (m) * p.a_row_stride + (k) * p.a_k_stride)
+#define b_at(p, n, k) SOURCE_AT(B_SOURCE, p.b, (n) * p.b_row_stride + (k) * p.b_k_stride)
+#endif
+
 WW_FUNCTION double exact_activation(double value) {
 #if ACTIVATION == 1
   return WW_MAX(value, 0.0);
@@ -44,7 +50,6 @@ WW_KERNEL(SIDE * SIDE) void gemm_reference(
   double re[EACH * EACH] = {0.0}, im[EACH * EACH] = {0.0}, up[EACH * EACH] = {0.0};
 #if NORMALIZES
   WW_OPEN(rms_weight);
-#define a_at(p, m, k) WW_WIDEN(SOURCE, ((WW_GLOBAL const WW_TYPE(SOURCE) *)p.a)[(m) * p.a_row_stride + (k) * p.a_k_stride])
   double shrink[EACH] = {0.0};  // for each of the rows that this thread loads
   WW_UNROLLED(i, EACH) {
     const int m = WW_MIN(tile.m + ty + i * SIDE, p.M - 1);

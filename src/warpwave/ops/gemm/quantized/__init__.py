@@ -1,0 +1,1 @@
+"""`linear` on quantised operands."""

@@ -1,0 +1,1 @@
+"""Quantised arrays: their formats, and the way to and from them."""
