@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from warpwave.arrays import library_of
-from warpwave.core import Tensor
-from warpwave.core.dtypes import dtype_name
+from warpwave.api import packings
+from warpwave.api.packings import tensor_of
 from warpwave.ops.quantization.operand import described
 from warpwave.ops.quantization.scheme import BYTE_FORMATS, FORMATS, STORED_TYPES, block_sizes
 
@@ -30,7 +29,7 @@ class Quantized:
     order: Any  # int32; if there is one, stored column j is the array's column `order[j]`
 
     def __init__(self, values: Any, scale: Any, block: tuple[int, int] | None = None) -> None:
-        given, grid = _tensor(values, "values"), _tensor(scale, "scale")
+        given, grid = tensor_of(values, "values"), tensor_of(scale, "scale")
         if given.dtype not in _BYTE_FORMATS:
             raise TypeError(
                 f"values has dtype {given.dtype}: expected {' or '.join(_BYTE_FORMATS)}"
@@ -63,6 +62,55 @@ class Quantized:
         )
         return made
 
+    @classmethod
+    def from_gptq(
+        cls,
+        qweight: Any,
+        qzeros: Any,
+        scales: Any,
+        g_idx: Any = None,
+        version: int = 1,
+        *,
+        group_size: int | None = None,
+    ) -> Self:
+        """The (N, K) weight of a 4-bit GPTQ layer, repacked.
+
+        Version 1, the checkpoint format "gptq", stores each zero point minus 1, and "gptq_v2" does
+        not. `group_size` is needed only if there is no `g_idx` and the shapes leave it open.
+        """
+        return cls.from_packed(*packings.gptq(qweight, qzeros, scales, g_idx, version, group_size))
+
+    @classmethod
+    def from_awq(
+        cls, qweight: Any, qzeros: Any, scales: Any, *, group_size: int | None = None
+    ) -> Self:
+        """The (N, K) weight of a 4-bit AWQ layer of the version "gemm", repacked."""
+        return cls.from_packed(*packings.awq(qweight, qzeros, scales, group_size))
+
+    @classmethod
+    def from_compressed_tensors(
+        cls,
+        weight_packed: Any,
+        weight_scale: Any,
+        weight_zero_point: Any = None,
+        *,
+        weight_g_idx: Any = None,
+        weight_shape: Any = None,
+        group_size: int | None = None,
+    ) -> Self:
+        """The (N, K) weight of a 4-bit layer in the format "pack-quantized", repacked.
+
+        Without `weight_shape`, K is eight times the packed width. Only that shape, or `group_size`,
+        tells other bit widths from 4.
+        """
+        arrays = weight_packed, weight_scale, weight_zero_point, weight_g_idx, weight_shape
+        return cls.from_packed(*packings.compressed_tensors(*arrays, group_size))
+
+    @classmethod
+    def from_mxfp4(cls, blocks: Any, scales: Any) -> Self:
+        """From uint8 blocks (..., N, K/32, 16) and their exponents (..., N, K/32), repacked."""
+        return cls.from_packed(*packings.mxfp4(blocks, scales))
+
     def map(self, change: Callable[[Any], Any]) -> Self:
         """With `change` applied to each of its arrays, as in `q.map(torch.Tensor.cuda)`."""
         arrays = (getattr(self, part) for part in _PARTS)
@@ -77,7 +125,7 @@ class Quantized:
     ) -> None:
         named = zip(_PARTS, arrays, strict=True)
         tensors = {
-            "the array" + f"_{part}" * (part != "values"): _tensor(array, part)
+            "the array" + f"_{part}" * (part != "values"): tensor_of(array, part)
             for part, array in named
             if array is not None or part in _PARTS[:2]
         }
@@ -88,16 +136,3 @@ class Quantized:
         described(tensors, "the array", dtype, block, shape[-1])
         self.dtype, self.shape, self.block = dtype, shape, block
         self.values, self.scale, self.zero_point, self.order = arrays
-
-
-def _tensor(array: Any, name: str) -> Tensor:
-    """Its shape and type, wherever it lies."""
-    if library_of(type(array)) is None:
-        raise TypeError(
-            f"{name} is of type {type(array).__name__}:"
-            " expected a NumPy, PyTorch, CuPy, PyOpenCL or JAX array"
-        )
-    try:
-        return Tensor.dense(tuple(array.shape), dtype_name(array.dtype))
-    except ValueError:
-        raise TypeError(f"{name} has dtype {array.dtype}: expected numbers") from None
