@@ -15,21 +15,6 @@ WW_FUNCTION reals load_part(__global const input_t *line, int index) {
 #endif
 }
 
-WW_FUNCTION real_t add_lanes(reals accum) {
-#if LANES == 2
-  return accum.x + accum.y;
-#else
-#if LANES == 16
-  const float4 four = (accum.lo.lo + accum.lo.hi) + (accum.hi.lo + accum.hi.hi);
-#elif LANES == 8
-  const WW_PASTE(WW_C_TYPE(REAL), 4) four = accum.lo + accum.hi;
-#else
-  const reals four = accum;
-#endif
-  return (four.x + four.z) + (four.y + four.w);
-#endif
-}
-
 WW_KERNEL(1) void gemm_gemv_dot(GEMM_PARAMETERS, int block_n) {
   const int blocks_across = WW_CEIL_DIV(shape.N, block_n);
   OPEN_GEMM(p, ww_block() / blocks_across);

@@ -18,9 +18,24 @@ WW_FUNCTION reals load_widened(__global const input_t *address) {
 }
 
 // Into the L2 cache. It loads no value and cannot fault, so any address will do.
-WW_FUNCTION void prefetch_to_l2(__global const input_t *address) {
+WW_FUNCTION void prefetch_to_l2(__global const void *address) {
 #ifdef __clang__  // runtimes for CPUs ignore OpenCL's own prefetch()
   __builtin_prefetch((const void *)(size_t)address, 0, 2);
+#endif
+}
+
+WW_FUNCTION real_t add_lanes(reals accum) {
+#if LANES == 2
+  return accum.x + accum.y;
+#else
+#if LANES == 16
+  const float4 four = (accum.lo.lo + accum.lo.hi) + (accum.hi.lo + accum.hi.hi);
+#elif LANES == 8
+  const WW_PASTE(WW_C_TYPE(REAL), 4) four = accum.lo + accum.hi;
+#else
+  const reals four = accum;
+#endif
+  return (four.x + four.z) + (four.y + four.w);
 #endif
 }
 

@@ -32,7 +32,7 @@ _LINE = 32  # as in simd.h
 _CONTIGUOUS_ROWS = ("rows", "unaligned")
 
 
-def _part_size(size: int, parts: int, step: int) -> int:
+def part_size(size: int, parts: int, step: int) -> int:
     """The least multiple of `step` that cuts `size` into no more than `parts`."""
     return round_up(ceil_div(max(size, 1), max(parts, 1)), step)
 
@@ -107,7 +107,7 @@ class GemvDot(_Thin):
     def _block_n(self, problem: Gemm, target: Target) -> int:
         # Several blocks for each core, so that one that starts late can take fewer.
         parts = ceil_div(8 * target.compute_units, problem.batch)
-        return _part_size(max(problem.M, problem.N), parts, self._tile_n(target))
+        return part_size(max(problem.M, problem.N), parts, self._tile_n(target))
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class GemvAxpy(_Thin):
     def _block_n(self, problem: Gemm, target: Target) -> int:
         # Wide blocks, since memory is fastest in long runs.
         many, cores = max(problem.M, problem.N), ceil_div(target.compute_units, problem.batch)
-        return _part_size(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
+        return part_size(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
 
 
 def _lies_by_columns(problem: Gemm) -> bool:
@@ -241,8 +241,8 @@ class PackedA(NarrowFamily):
         )
         along_n = round_up(ceil_div(problem.N, self.max_block_n), even)
         return (
-            _part_size(problem.M, along_m, self.vectors * cost_model.lanes(problem, target)),
-            _part_size(problem.N, along_n, self._tile_n(target)),
+            part_size(problem.M, along_m, self.vectors * cost_model.lanes(problem, target)),
+            part_size(problem.N, along_n, self._tile_n(target)),
         )
 
     def _blocks(self, problem: Gemm, target: Target) -> int:
