@@ -6,6 +6,7 @@ from warpwave.api.gemms import gemm, linear, matmul
 from warpwave.api.grids import conv2d, correlate, life, stencil
 from warpwave.api.primitives import histogram, reduce, scan, transpose
 from warpwave.api.quantized import Quantized
+from warpwave.api.quantizing import dequantize, quantize
 from warpwave.api.questions import call_of, explain, prepare, require_max_m, variants
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "conv2d",
     "correlate",
     "decode_attention",
+    "dequantize",
     "emulation",
     "explain",
     "fused_decode_attention",
@@ -23,6 +25,7 @@ __all__ = [
     "linear",
     "matmul",
     "prepare",
+    "quantize",
     "reduce",
     "require_max_m",
     "rms_norm",

@@ -6,10 +6,11 @@ from typing import Any
 
 from warpwave.api.gemms import quantized_call
 from warpwave.api.quantized import Quantized
+from warpwave.api.quantizing import dequantize_call
 from warpwave.backends import Device
 from warpwave.core import Kernel, Problem
 from warpwave.core.arguments import is_whole
-from warpwave.ops import LINEAR, QUANTIZED_LINEAR, get_op
+from warpwave.ops import DEQUANTIZE, LINEAR, QUANTIZED_LINEAR, get_op
 from warpwave.results.lookup import Lookup, Source
 from warpwave.runtime import dispatch
 from warpwave.runtime.call import Call, describe_call
@@ -28,7 +29,10 @@ def call_of(op: object, *args: Any, out: Any = None, device: object = None, **kw
     """Describes a call of a public function without making it."""
     operation = get_op(op)
     signature = operation.signature
-    arrays, options, per_call = signature.split(*args, **kwargs)
+    if operation is DEQUANTIZE:
+        arrays, options, per_call = *dequantize_call(*args, **kwargs), ()
+    else:
+        arrays, options, per_call = signature.split(*args, **kwargs)
     if operation is LINEAR and any(isinstance(one, Quantized) for one in arrays[:2]):
         operation, (arrays, options) = QUANTIZED_LINEAR, quantized_call(arrays, options)
         signature = operation.signature

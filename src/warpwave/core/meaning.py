@@ -18,11 +18,19 @@ class Meaning(ABC, Generic[P]):
     signature: Signature
     typical: P  # what the command line runs when it is given no problem
     extra_inputs: tuple[str, ...] = ()  # the arrays that `bind` adds to the signature's
+    # What a plan writes beside "out", for the signature's later results. A call returns them all,
+    # with None for the last ones if its shape rule leaves them out.
+    further_outputs: tuple[str, ...] = ()
 
     @functools.cached_property
     def inputs(self) -> tuple[str, ...]:
         """The names of the arrays that a plan may read."""
         return (*(one.name for one in self.signature.inputs), *self.extra_inputs)
+
+    @functools.cached_property
+    def operand_names(self) -> tuple[str, ...]:
+        """Those of all arrays that a plan may be given, in the order of their addresses."""
+        return (*self.inputs, *self.further_outputs, "out")
 
     def bind(self, arrays: Arrays, options: Options, values: Values) -> Bound:
         """A hook for what depends on the arrays themselves or on per-call values.

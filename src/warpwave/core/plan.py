@@ -122,7 +122,7 @@ class Plan:
     launches: tuple[Launch, ...]
     scratch: tuple[tuple[str, int], ...] = ()  # name and bytes; uninitialised on every call
     extents: tuple[tuple[str, tuple[int, int]], ...] = ()  # each operand's `Tensor.extent`
-    written: tuple[str, ...] = ()  # the inputs that it writes to, beside "out" and its scratch
+    written: tuple[str, ...] = ()  # the operands that it writes to, beside "out" and its scratch
 
     def __add__(self, then: "Plan") -> "Plan":
         return Plan(self.launches + then.launches, self.scratch + then.scratch)

@@ -28,7 +28,8 @@ class TuningPolicy(Meaning[P]):
     def plan(self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target) -> Plan:
         plan = self.kernel_plan(variant, problem, tensors, target)
         extents = tuple((name, one.extent) for name, one in tensors.items())
-        return replace(plan, extents=extents, written=self.signature.written)
+        further = (name for name in self.further_outputs if name in tensors)
+        return replace(plan, extents=extents, written=(*self.signature.written, *further))
 
     def kernel_plan(
         self, variant: Variant[Any], problem: P, tensors: Tensors, target: Target

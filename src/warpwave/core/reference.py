@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from warpwave.core.meaning import Meaning
 from warpwave.core.plan import Plan
 from warpwave.core.target import Target
+from warpwave.core.tensor import Tensor
 from warpwave.core.variant import P
 
 
@@ -45,6 +46,13 @@ class Reference(Meaning[P]):
     def input_scale(self, problem: P, name: str) -> float:
         """The deviation of those normal values."""
         return 1.0
+
+    def decoding(self, problem: P, target: Target) -> tuple[Tensor, Plan] | None:
+        """For results that are codes: what they stand for, and the plan that writes "decoded".
+
+        `reference` and `tolerance` are then those of that array.
+        """
+        return None
 
     def reference_plan(self, problem: P, target: Target) -> Plan | None:
         """Writes `reference` to a float64 "out" on the device, where the host would be slow."""

@@ -12,6 +12,7 @@ from warpwave.ops.gemm.matmul import BlasGemm, Matmul
 from warpwave.ops.gemm.quantized.op import QuantizedLinear
 from warpwave.ops.histogram import Histogram
 from warpwave.ops.life import Life
+from warpwave.ops.quantization.op import Dequantize, Quantize
 from warpwave.ops.reduce import Reduce
 from warpwave.ops.rms_norm import RmsNorm
 from warpwave.ops.scan import Scan
@@ -63,3 +64,5 @@ RMS_NORM = register(RmsNorm())
 DECODE_ATTENTION = register(DecodeAttention())
 FUSED_DECODE_ATTENTION = register(FusedDecodeAttention())
 QUANTIZED_LINEAR = register(QuantizedLinear())
+QUANTIZE = register(Quantize())
+DEQUANTIZE = register(Dequantize())

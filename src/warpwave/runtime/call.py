@@ -57,16 +57,17 @@ def describe_call(
     problem = op.describe(tensors, options)
     for name in op.signature.written:
         _require_distinct_elements(given[name], name)
-    result = op.signature.results(tensors, options)[0]
+    result, *others = op.signature.results(tensors, options)
+    further = dict(zip(op.further_outputs, others, strict=False))
     if not library.has_strides:
         result = Tensor.dense(result.shape, result.dtype)
     if out is not None:
         _require_fitting_out(given["out"], result, op.signature.has_out_dtype)
-    arranged = op.arrange({"out": result} | tensors, options)
+    arranged = op.arrange({"out": result} | further | tensors, options)
     # On the host, the result's layout may follow an input's.
     if tensors != given and library.has_strides:
         result = op.signature.results(given, options)[0]
-    given = {"out": result} | given
+    given = {"out": result} | further | given
     return Call(op, library, chosen, problem, arranged, given, not home, frozenset(copied))
 
 

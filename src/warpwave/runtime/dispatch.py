@@ -70,7 +70,7 @@ def launcher_for(
             launcher = _prepare(call, variant, arrays[0])
         if call.copied:
             launcher = through_copies(call, launcher, arrays[0])
-        if call.library.narrowed:
+        if call.library.narrowed and not op.further_outputs:  # none of those is 64-bit
             launcher = _followed_by(launcher, call.library.narrowed)
         if key is not None:
             _warm[key] = launcher

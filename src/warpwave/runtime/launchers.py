@@ -36,23 +36,45 @@ def plan_for(call: Call, variant: Variant[Any]) -> Plan:
 def own_launcher(call: Call, variant: Variant[Any], like: Any) -> Launcher:
     plan = plan_for(call, variant)
     if not plan.launches:
-        return _launcher(call, like, lambda arrays, out, numbers: None)
-    if call.on_host:
+        launcher = _launcher(call, like, lambda arrays, out, numbers: None)
+    elif call.on_host:
         write = (_staged if call.is_staged else _in_place)(call, plan)
-        return _writing_inputs(call, _launcher(call, like, write))
-    return _writing_inputs(call, _resident(call, plan, like))
+        launcher = _writing_inputs(call, _launcher(call, like, write))
+    else:
+        launcher = _writing_inputs(call, _resident(call, plan, like))
+    return _with_further_outputs(call, launcher, like)
 
 
 def vendor_launcher(call: Call, vendor: Vendor[Any], like: Any) -> Launcher:
     views = {name: t for name, t in call.tensors.items() if t != call.given[name]}
 
     def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
-        named = dict(zip(call.op.inputs, arrays, strict=True), out=out, **numbers)
+        named = dict(zip(call.op.operand_names, (*arrays, out), strict=True), **numbers)
         for name, tensor in views.items():
             named[name] = call.library.view(named[name], tensor)
         vendor.run(call.problem, named)
 
-    return _writing_inputs(call, _launcher(call, like, write))
+    return _with_further_outputs(call, _writing_inputs(call, _launcher(call, like, write)), like)
+
+
+def _with_further_outputs(call: Call, launcher: Launcher, like: Any) -> Launcher:
+    """`launcher` gets them after the inputs."""
+    library, names = call.library, call.op.further_outputs
+    allocators = [library.allocator(like, call.given[name]) for name in names if name in call.given]
+    omitted, after_write = (None,) * (len(names) - len(allocators)), library.after_write
+
+    def launch(arrays: Sequence[Any], out: Any, numbers: Numbers = NO_NUMBERS) -> Any:
+        further = []
+        for allocate in allocators:
+            further.append(allocate(arrays[0]))
+        out = launcher((*arrays, *further, *omitted), out, numbers)
+        if after_write:
+            stream = library.stream_getter(call.device)([out])
+            for array in further:
+                after_write(array, stream)
+        return out, *further, *omitted
+
+    return launch if names else launcher
 
 
 def _writing_inputs(call: Call, launcher: Launcher) -> Launcher:
@@ -144,7 +166,7 @@ def _claim(call: Call, arrays: Sequence[Any], written: Any, own_name: str) -> No
 
 
 def _names(call: Call, plan: Plan) -> list[str]:
-    return [*call.op.inputs, "out", *(name for name, _ in plan.scratch)]
+    return [*call.op.operand_names, *(name for name, _ in plan.scratch)]
 
 
 def _resident(call: Call, plan: Plan, like: Any) -> Launcher:
@@ -181,7 +203,7 @@ def _in_place(call: Call, plan: Plan) -> _Writer:
     """For host arrays on a device that shares their memory."""
     device, address = call.device, call.library.address
     run = device.load(plan, _names(call, plan))
-    extents = [call.given[n].extent if n in call.given else None for n in (*call.op.inputs, "out")]
+    extents = [call.given[n].extent if n in call.given else None for n in call.op.operand_names]
 
     def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
         graph = capture.graph
@@ -213,8 +235,9 @@ def _staged(call: Call, plan: Plan) -> _Writer:
     def write(arrays: Sequence[Any], out: Any, numbers: Numbers) -> None:
         device.require_room(list(sizes.values()))
         buffers = {name: device.allocate(nbytes) for name, nbytes in sizes.items()}
-        for name, array in zip(call.op.inputs, arrays, strict=True):
-            if array is not None:
+        named = dict(zip(call.op.operand_names, (*arrays, out), strict=True))
+        for name in call.op.inputs:
+            if (array := named[name]) is not None:
                 source = np.ascontiguousarray(view_at(address(array), call.given[name]))
                 device.upload(buffers[name].address, source)
         run(
@@ -222,7 +245,6 @@ def _staged(call: Call, plan: Plan) -> _Writer:
             device.stream,
             numbers,
         )
-        named = dict(zip(call.op.inputs, arrays, strict=True), out=out)
         for name in ("out", *plan.written):
             target = view_at(address(named[name]), call.given[name])
             result = np.empty(target.shape, target.dtype)

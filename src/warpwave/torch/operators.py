@@ -42,7 +42,13 @@ class Operator:
         placement = None, arguments["device"], arguments["variant"]
         # Where PyTorch's own routine serves, autocast would round its float32 steps.
         with no_autocast():
-            return fast_path.call(self.op, *self.op.signature.grouped(arguments), *placement)
+            found = fast_path.call(self.op, *self.op.signature.grouped(arguments), *placement)
+        return self._padded(found) if self.op.further_outputs else found
+
+    def _padded(self, results: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor, ...]:
+        """An operator returns an empty tensor for a result that its call omits."""
+        given = [one for one in results if one is not None]
+        return *given, *(given[0].new_empty(0) for _ in self.op.signature.outputs[len(given) :])
 
     def _infer(self, *encoded: Any) -> Any:
         """Validates the call with the sizes of this trace, and applies the shape rule to symbols.
@@ -64,7 +70,7 @@ class Operator:
             arrays[0].new_empty_strided(one.shape, one.strides, dtype=getattr(torch, one.dtype))
             for one in signature.results(tensors, options)
         )
-        return results if len(results) > 1 else results[0]
+        return self._padded(results) if len(results) > 1 else results[0]
 
     def _require_one_device(self, arguments: Arguments) -> None:
         """What is read on the host may lie anywhere, as long as it has values."""

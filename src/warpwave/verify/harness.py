@@ -1,5 +1,6 @@
 """One problem's random operands on a device, and the check of a result against float64."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,12 +56,15 @@ class Harness:
             name: round_up(tensor.misalignment + tensor.extent[1], 256)
             for name, tensor in self.tensors.items()
         }
-        self.spans["out"] += 2 * _GUARD_BYTES
+        self._outputs = [n for n in ("out", *self.op.further_outputs) if n in self.tensors]
+        for name in self._outputs:
+            self.spans[name] += 2 * _GUARD_BYTES
         cold_bytes = sum(self.spans[name] for name in self._cold)
         self.copies = max(1, min(ceil_div(rotation, cold_bytes), _MAX_COPIES))
         # Operands too small to fill the rotation need the caches emptied for them.
         self.rotates_fully = self.copies * cold_bytes >= rotation
-        self._tolerance, out = self.op.tolerance(problem), self.tensors["out"]
+        self._tolerance = self.op.tolerance(problem)
+        out, decoding = self.op.decoding(problem, device.target) or (self.tensors["out"], None)
         # A complex number is filled and checked as its two parts, and an exact result as words.
         self._checked_type = real_dtype(out.dtype)
         self._exact_type = np.dtype(np.float64 if device.target.has_float64 else np.float32)
@@ -73,6 +77,8 @@ class Harness:
             n: span * (self.copies if n in self._cold else 1) for n, span in self.spans.items()
         }
         sizes["exact"] = self._reals * self._exact_type.itemsize
+        if decoding:
+            sizes |= {"decoded": out.size * out.itemsize, **dict(decoding.scratch)}
         sizes["verdicts"] = 8 * self._blocks * _THREADS
         # The host reads a verdict of each thread, after each candidate.
         self._compare_blocks = min(ceil_div(self._reals, 16 * _THREADS) or 1, self._blocks // 4)
@@ -84,6 +90,7 @@ class Harness:
         self._retired: list[Buffer] = []
         self._compute_exact(self._fill_inputs())
         self._compare = self._load_comparison()
+        self._decode = self._load_decoding(decoding) if decoding else None
         self._evict = self._load(
             "evict", ("flush_buffer", "verdicts"), Int64(sizes["flush_buffer"] // 32)
         )
@@ -93,7 +100,7 @@ class Harness:
         """Of an operand's first element; null for an operand that the problem omits."""
         if name not in self.tensors:
             return 0
-        offset = self.tensors[name].misalignment + (_GUARD_BYTES if name == "out" else 0)
+        offset = self.tensors[name].misalignment + _GUARD_BYTES * (name in self._outputs)
         return self._base(name) + (offset + self.spans[name] * (copy * (name in self._cold)))
 
     def scratch(self, name: str, nbytes: int) -> Address:
@@ -107,26 +114,28 @@ class Harness:
 
     def poison(self) -> None:
         """So that an unwritten element, or one read from stale scratch, fails the check."""
-        self.device.fill(self._base("out"), _POISON, self.spans["out"])
+        for name in self._outputs:
+            self.device.fill(self._base(name), _POISON, self.spans[name])
         for nbytes, buffer in self._scratch.values():
             self.device.fill(buffer.address, _POISON, nbytes)
 
     def check_output(self) -> Verdict:
-        """Checks the first copy of "out", and the memory on both sides of it."""
-        device, out = self.device, self.tensors["out"]
+        """Checks the first copy of each output, and the memory on both sides of it."""
+        device, result = self.device, self._decode() if self._decode else self.address("out")
         verdicts = np.empty((self._compare_blocks * _THREADS, 2), np.float32)
         device.fill(self._base("verdicts"), 0, verdicts.nbytes)
-        self._compare([self.address("out"), *map(self._base, ("exact", "verdicts"))], device.stream)
+        self._compare([result, *map(self._base, ("exact", "verdicts"))], device.stream)
         device.download(verdicts, self._base("verdicts"))
         wrong = self._reals - int(verdicts[:, 0].sum(dtype=np.float64))
         error = float(verdicts[:, 1].max())
         if wrong:
             return Verdict(error, f"wrong result: {wrong:,} of {self._reals:,} elements")
         guard = np.empty(_GUARD_BYTES, np.uint8)
-        for start in (self._base("out"), self.address("out") + out.extent[1]):
-            device.download(guard, start)
-            if (guard != _POISON).any():
-                return Verdict(error, "wrote outside its result")
+        for name in self._outputs:
+            for start in (self._base(name), self.address(name) + self.tensors[name].extent[1]):
+                device.download(guard, start)
+                if (guard != _POISON).any():
+                    return Verdict(error, "wrote outside its result")
         return Verdict(error)
 
     def evict(self) -> None:
@@ -159,6 +168,17 @@ class Harness:
         absolute = 0.5 if self._tolerance == EXACT else self._tolerance.absolute
         limits = Scalar("f", self._tolerance.relative), Scalar("f", absolute)
         return self._load("compare", ("out", "exact", "verdicts"), Int64(self._reals), *limits)
+
+    def _load_decoding(self, plan: Plan) -> Callable[[], Address]:
+        own = ("decoded", *dict(plan.scratch))
+        run, stream = self.device.load(plan, (*self._outputs, *own)), self.device.stream
+        addresses = [*map(self.address, self._outputs), *map(self._base, own)]
+
+        def decode() -> Address:
+            run(addresses, stream)
+            return addresses[-len(own)]
+
+        return decode
 
     def _fill_inputs(self) -> dict[str, NDArray[Any]]:
         """Returns those that were made on the host."""

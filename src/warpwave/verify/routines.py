@@ -69,7 +69,7 @@ class Routine:
 def own(harness: Harness, variant: Variant[Any], pdl: bool = True) -> Routine:
     op, device = harness.op, harness.device
     plan = op.plan(variant, harness.problem, harness.tensors, device.target)
-    names = (*op.inputs, "out")
+    names = op.operand_names
     run = device.load(plan if pdl else plan.without_pdl(), (*names, *dict(plan.scratch)))
     scratch = [harness.scratch(name, nbytes) for name, nbytes in plan.scratch]
 

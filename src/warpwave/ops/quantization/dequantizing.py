@@ -26,7 +26,7 @@ _VECTOR = 8
 
 
 def dequantize_plan(
-    scheme: Scheme, tensors: Tensors, name: str, out: Operand, target: Target
+    scheme: Scheme, tensors: Tensors, name: str, out: Operand, target: Target, threads: int = 0
 ) -> Plan:
     """Of the operand of that name. A single stride must step through the rows of `out`."""
     shape, values, plan = out.tensor.shape, Operand(name, tensors[name]), Plan(())
@@ -41,7 +41,7 @@ def dequantize_plan(
     )
     source, result, columns = Matrix.of(*values), Matrix.of(*out), shape[-1]
     is_regular = not (columns % _VECTOR or scheme.block.x % _VECTOR or scheme.is_reordered)
-    threads = 1 if target.is_cpu else 128
+    threads = threads or (1 if target.is_cpu else 128)
     kernel = Kernel.of(
         _SOURCE,
         "dequantize",

@@ -16,6 +16,7 @@ SCALE_TYPES = ("float32", "bfloat16", "float16")
 CHUNK = 32
 # In a `Scheme`'s block, a size that spans its whole axis.
 WHOLE = 0
+DEFAULT_BLOCKS = {"fp8": "row", "int8": "row", "int4": "1x128", "mxfp4": "1x32"}
 _BLOCK_NAMES = {"row": "1x0", "tensor": "0x0"}
 
 
@@ -66,6 +67,13 @@ class Scheme:
             f"{prefix}SCALE": "e8m0" if self.format == "mxfp4" else self.scale_dtype,
             f"{prefix}ZERO_POINTS": self.has_zero_points,
         }
+
+
+def scale_type(format: str, dtype: str) -> str:
+    """That of the scales which `quantize` gives an array of `dtype`."""
+    if format == "mxfp4":
+        return "uint8"
+    return dtype if format == "int4" and dtype in SCALE_TYPES else "float32"
 
 
 def block_sizes(name: str, value: Any) -> tuple[int, int]:
