@@ -10,9 +10,17 @@ from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.correlate.problem import IMAGE_MODES, CorrelateProblem
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.matmul.problem import GemmProblem
+from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem
 from warpwave.ops.stencil.problem import BOUNDARIES, StencilProblem
 
 GEMM_DRAWS, CONV_DRAWS, GRID_DRAWS = 40, 24, 20
+SCHEMES = {
+    "fp8-rows": {"x_format": "fp8"},
+    "fp8-blocks": {"x_format": "fp8", "x_block": "1x128", "weight_block": "128x128"},
+    "int8": {"x_format": "int8", "weight_format": "int8"},
+    "int4-weights": {"weight_format": "int4"},
+    "fp8-weights": {},
+}
 
 
 def log_uniform(rng: random.Random, low: int, high: int) -> int:
@@ -33,6 +41,11 @@ def model_linear(rng: random.Random) -> Problem:
     """As language models have them: large weights with round sizes."""
     n, k = (round_up(log_uniform(rng, 768, 28672), 256) for _ in "nk")
     return LinearProblem(2 ** rng.randrange(12), n, k)
+
+
+def quantized(name: str, rng: random.Random) -> Problem:
+    n, k = (round_up(log_uniform(rng, 512, 28672), 128) for _ in "nk")
+    return QuantizedLinearProblem(log_uniform(rng, 1, 4096), n, k, **SCHEMES[name])
 
 
 def gemm(dtype: str, layouts: tuple[str, ...], rng: random.Random) -> Problem:
@@ -109,6 +122,7 @@ KINDS = SWEEP | {
     "large-float64": (partial(large_gemm, "float64"), GEMM_DRAWS),
     "filters": (image_filter, GRID_DRAWS),
     "stencils": (stencil, GRID_DRAWS),
+    **{name: (partial(quantized, name), GEMM_DRAWS) for name in SCHEMES},
 }
 
 

@@ -74,3 +74,12 @@ WW_FUNCTION Vector ldmatrix_x4(ww_u32 row_address) {
                : "memory");
   return loaded;
 }
+
+// A float, or an integer of up to 2 bytes, which the compiler must load here and not where it is used.
+template <class T> WW_FUNCTION T load_now(const T *address) {
+  ww_u32 word;
+  if constexpr (sizeof(T) == 1) asm volatile("ld.global.u8 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  else if constexpr (sizeof(T) == 2) asm volatile("ld.global.u16 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  else asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(address) : "memory");
+  return sizeof(T) == 4 ? (T)ww_float(word) : (T)word;
+}

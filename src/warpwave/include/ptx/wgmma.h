@@ -69,19 +69,17 @@ template <MmaType TYPE, int N> struct Wgmma;
     }                                                                                            \
   };
 // N, and the numbers of the two operands that follow its accumulators.
+#define WGMMA_SIZES(EACH) \
+  EACH(8, 7, 8) EACH(16, 11, 12) EACH(24, 15, 16) EACH(32, 19, 20) EACH(40, 23, 24) \
+  EACH(48, 27, 28) EACH(56, 31, 32) EACH(64, 35, 36) EACH(72, 39, 40) EACH(80, 43, 44) \
+  EACH(88, 47, 48) EACH(96, 51, 52) EACH(104, 55, 56) EACH(112, 59, 60) EACH(120, 63, 64) \
+  EACH(128, 67, 68) EACH(136, 71, 72) EACH(144, 75, 76) EACH(152, 79, 80) EACH(160, 83, 84) \
+  EACH(168, 87, 88) EACH(176, 91, 92) EACH(184, 95, 96) EACH(192, 99, 100) EACH(200, 103, 104) \
+  EACH(208, 107, 108) EACH(216, 111, 112) EACH(224, 115, 116) EACH(232, 119, 120) EACH(240, 123, 124) \
+  EACH(248, 127, 128) EACH(256, 131, 132)
 #define DEFINE_WGMMA(n, trans_a, trans_b) \
   DEFINE_WGMMA_OF_TYPE(bfloat16, n, trans_a, trans_b) DEFINE_WGMMA_OF_TYPE(float16, n, trans_a, trans_b)
-DEFINE_WGMMA(8, 7, 8) DEFINE_WGMMA(16, 11, 12) DEFINE_WGMMA(24, 15, 16)
-DEFINE_WGMMA(32, 19, 20) DEFINE_WGMMA(40, 23, 24) DEFINE_WGMMA(48, 27, 28)
-DEFINE_WGMMA(56, 31, 32) DEFINE_WGMMA(64, 35, 36) DEFINE_WGMMA(72, 39, 40)
-DEFINE_WGMMA(80, 43, 44) DEFINE_WGMMA(88, 47, 48) DEFINE_WGMMA(96, 51, 52)
-DEFINE_WGMMA(104, 55, 56) DEFINE_WGMMA(112, 59, 60) DEFINE_WGMMA(120, 63, 64)
-DEFINE_WGMMA(128, 67, 68) DEFINE_WGMMA(136, 71, 72) DEFINE_WGMMA(144, 75, 76)
-DEFINE_WGMMA(152, 79, 80) DEFINE_WGMMA(160, 83, 84) DEFINE_WGMMA(168, 87, 88)
-DEFINE_WGMMA(176, 91, 92) DEFINE_WGMMA(184, 95, 96) DEFINE_WGMMA(192, 99, 100)
-DEFINE_WGMMA(200, 103, 104) DEFINE_WGMMA(208, 107, 108) DEFINE_WGMMA(216, 111, 112)
-DEFINE_WGMMA(224, 115, 116) DEFINE_WGMMA(232, 119, 120) DEFINE_WGMMA(240, 123, 124)
-DEFINE_WGMMA(248, 127, 128) DEFINE_WGMMA(256, 131, 132)
+WGMMA_SIZES(DEFINE_WGMMA)
 
 // An MN-major operand comes in boxes of 64 rows by 64 k, in which each k takes 128 bytes.
 constexpr int BOX_ROWS = 64, BOX_BYTES = 64 * 128;
@@ -106,7 +104,12 @@ template <int GROUPS> WW_FUNCTION void wgmma_fence_operand(float (&accum)[GROUPS
   for (int i = 0; i < 4 * GROUPS; ++i) asm volatile("" : "+f"(accum[i / 4][i % 4])::"memory");
 }
 
-template <int GROUPS> WW_FUNCTION void wgmma_wait(float (&accum)[GROUPS][4]) {
+template <int GROUPS> WW_FUNCTION void wgmma_fence_operand(int (&accum)[GROUPS][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * GROUPS; ++i) asm volatile("" : "+r"(accum[i / 4][i % 4])::"memory");
+}
+
+template <class T, int GROUPS> WW_FUNCTION void wgmma_wait(T (&accum)[GROUPS][4]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   wgmma_fence_operand(accum);
 }

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from warpwave.core import Target
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.layouts import Matrix
@@ -28,9 +27,6 @@ class QuantizedFamily(Family):
 class QuantizedVectorFamily(QuantizedFamily):
     """Reads rows in aligned vectors of 16 bytes, gates, and writes contiguous rows."""
 
-    def fits(self, problem: Gemm, target: Target) -> bool:
-        return problem.K > 0
-
     def fuses_gate(self, problem: Gemm) -> bool:
         return True
 
@@ -50,8 +46,10 @@ def block_columns(operand: Operand) -> int:
 
 
 def is_blockwise(problem: Gemm) -> bool:
-    """Whether a scale changes along K, so that it cannot wait for the end of the mainloop."""
-    return bool(block_columns(problem.a) or block_columns(problem.b))
+    """Whether the mainloop needs the scales. If not, they wait for its end."""
+    assert problem.b.scheme
+    has_blocks = block_columns(problem.a) or block_columns(problem.b)
+    return bool(has_blocks or problem.b.scheme.has_zero_points)
 
 
 def has_blocks_of(problem: Gemm, columns: int) -> bool:

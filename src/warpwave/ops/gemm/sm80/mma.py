@@ -35,6 +35,7 @@ from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm90 import cost_model
 
 _WARP = 32
+_STEP_BYTES = 64  # of each row of B, in one load of a warp of mma_direct
 _ROW_BYTES = 128  # of a k-tile, as in mma_tile.h
 
 # The share of its time that a limit other than the tightest still adds.
@@ -175,7 +176,7 @@ class MmaDirect(_MmaFamily):
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         steps, registers = self._tile(problem)
         resident = REGISTERS_PER_SM // (self.threads * registers)
-        rounds = ceil_div(problem.K, self.warps * steps * 32)
+        rounds = ceil_div(problem.b.nbytes(problem.K), self.warps * steps * _STEP_BYTES)
         if target.arch == "sm_90a":
             shape = {"m": self.m, "n": self.n, "warps": self.warps}
             return cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
@@ -194,15 +195,20 @@ class MmaDirect(_MmaFamily):
             SOURCE=operands.a.dtype,
             STREAMS_B=streams_weights(problem, ceil_div(problem.M, self.m)),
         )
-        reach = min(self.l2_prefetch * 1024, problem.b.nbytes(round_up(problem.K, VECTOR)))
-        prefetch_bytes = max(reach - problem.b.nbytes(self.warps * steps * 32), 0)
+        norm = (Pointer(WEIGHT), Number(EPS, "float32")) if problem.normalizes_a else _NO_NORM
+        return self._launch(
+            kernel, problem, operands, target, *self._pdl_arguments(operands, target), *norm
+        )
+
+    def _pdl_arguments(self, operands: Operands, target: Target) -> Arguments:
+        problem, (steps, registers) = operands.problem, self._tile(operands.problem)
+        reach = min(self.l2_prefetch * 1024, round_up(problem.b.nbytes(problem.K), 16))
+        prefetch_bytes = max(reach - self.warps * steps * _STEP_BYTES, 0)
         # Of several waves, only an SM's first block starts early. In the others it only costs time.
         blocks, sms = self.blocks(problem), target.compute_units
         is_one_wave = blocks <= sms * (REGISTERS_PER_SM // (self.threads * registers))
         early = prefetch_bytes, blocks if is_one_wave else sms, self.pdl_trigger
-        settings: Arguments = (EarlyRead(operands.b.name), *map(Int32, early))
-        norm = (Pointer(WEIGHT), Number(EPS, "float32")) if problem.normalizes_a else _NO_NORM
-        return self._launch(kernel, problem, operands, target, *settings, *norm)
+        return EarlyRead(operands.b.name), *map(Int32, early)
 
 
 @dataclass(frozen=True)

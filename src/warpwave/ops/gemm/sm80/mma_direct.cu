@@ -1,43 +1,17 @@
 // 16-bit GEMM for small M, where the time is the latency of B's loads.
 //
-// A block multiplies BLOCK_M rows of A by BLOCK_N rows of B. Its warps split K, each with STEPS
-// steps of loads in flight, and reduce through shared memory in a fixed order. The operands are
-// swapped: B fills the instruction's 16 rows and A its 8 columns. Both go from global memory
-// straight to registers: a dot product is indifferent to the order of its terms, so a lane's 16
-// adjacent bytes can stand for whichever k the instruction expects of that lane.
+// Each warp has STEPS steps of loads in flight, and both operands go from global memory straight to
+// registers: a dot product is indifferent to the order of its terms, so a lane's 16 adjacent bytes can
+// stand for whichever k the instruction expects of that lane.
 //
 // With NORMALIZES, A is multiplied by RMSNorm's weight as it arrives, and each row of the result is
 // divided by the root of A's mean square at the end.
-#include "../epilogue.h"
-#include "ptx/mma.h"
+#include "direct.h"
 
-constexpr int MAX_WARPS = 16;
 constexpr int STEP_K = 4 * VECTOR;  // one load of a warp covers 8 rows of this many columns
 constexpr int WARP_K = STEPS * STEP_K;
-constexpr int A_LOADS = BLOCK_M / 8;
-constexpr int B_LOADS = BLOCK_N / 8;
-constexpr int B_MMAS = WW_CEIL_DIV(BLOCK_N, 16);
-constexpr int COLUMNS = OUT_COLUMNS(BLOCK_N);  // if GATED, the up rows follow this many gate rows
-constexpr int PARTIAL_PITCH = BLOCK_N + 4;  // spreads a warp's stores over all banks
-constexpr int PARTIAL_FLOATS = BLOCK_M * PARTIAL_PITCH;
-
-// When the next launch may start.
-enum PdlTrigger { AT_START, AFTER_WAIT, AFTER_MAINLOOP };
 
 typedef WW_TYPE(SOURCE) source_t;  // of A, which with NORMALIZES may be float32
-typedef float Accum[B_MMAS][A_LOADS][4];
-
-// Rows past the end repeat the last one. Their accumulators are never stored.
-WW_FUNCTION int b_row_of(int tile_row, int first_n, int N) {
-  if (!GATED) return min(first_n + tile_row, N - 1);
-  return tile_row / COLUMNS * N + min(first_n + tile_row % COLUMNS, N - 1);
-}
-
-template <class T, int LOADS>
-WW_FUNCTION void advance(const T *(&pointers)[LOADS], int columns) {
-#pragma unroll
-  for (int i = 0; i < LOADS; ++i) pointers[i] += columns;
-}
 
 WW_FUNCTION void multiply_step(Accum &accum, const Vector (&b_tile)[B_LOADS],
                                const Vector (&a_tile)[A_LOADS]) {
@@ -79,30 +53,7 @@ struct Source {
   }
 };
 
-// Lays one warp's accumulators out like the result.
-WW_FUNCTION void store_partial(float *partial, const Accum &accum) {
-  float *corner = partial + threadIdx.x % 4 * 2 * PARTIAL_PITCH + threadIdx.x % WARP / 4;
-#pragma unroll
-  for (int i = 0; i < B_LOADS; ++i)
-#pragma unroll
-    for (int j = 0; j < A_LOADS; ++j)
-#pragma unroll
-      for (int row = 0; row < 2; ++row)
-        corner[(8 * j + row) * PARTIAL_PITCH + 8 * i] = accum[i / 2][j][i % 2 * 2 + row];
-}
-
-// All loads first, then a tree: this is on the critical path of a kernel of two microseconds.
-WW_FUNCTION float add_partials(const float *partial, int warps) {
-  float terms[MAX_WARPS];
-#pragma unroll
-  for (int i = 0; i < MAX_WARPS; ++i) terms[i] = i < warps ? partial[i * PARTIAL_FLOATS] : 0.0f;
-#pragma unroll
-  for (int i = MAX_WARPS - 1; i > 0; --i) terms[(i - 1) / 2] += terms[i];
-  return terms[0];
-}
-
-// NVRTC derives a thread's registers from the largest block, which is all that this bound is for.
-extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void gemm_mma_direct(
+DIRECT_KERNEL void gemm_mma_direct(
     const source_t *a, ww_i64 a_row_stride, const input_t *b, ww_i64 b_row_stride, int M, int N,
     int K, int reads_early, int prefetch_bytes, int prefetch_blocks, int pdl_trigger,
     const input_t *rms_weight, float rms_eps, EPILOGUE_PARAMETERS) {
@@ -125,9 +76,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
     b_rows[i] = computed_now(b + first_k + b_row_of(lane_row + 8 * i, first_n, N) * b_row_stride);
 
   OPEN_EPILOGUE(epilogue, M, N);
-  const int tile_row = threadIdx.x / COLUMNS, tile_column = threadIdx.x % COLUMNS;
-  const int column = first_n + tile_column, rows = column < N ? min(BLOCK_M, M - first_m) : 0;
-  output_t *result = computed_now(out + (first_m + tile_row) * epilogue.out_row_stride + column);
+  Results results(epilogue, first_m, first_n);
 
   int left = K - warp * WARP_K;
   Vector b_tile[STEPS][B_LOADS];
@@ -141,20 +90,10 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
   if (!reads_early) pdl_wait();
   load_b();
   if (reads_early && prefetch_bytes && first_m == 0 && blockIdx.x < prefetch_blocks)
-#pragma unroll 1
-    for (int n = first_n + warp; n < min(first_n + COLUMNS, N); n += warps) {
-      prefetch_span_to_l2(b + n * b_row_stride + round_k, prefetch_bytes);
-      if (GATED) prefetch_span_to_l2(b + (N + n) * b_row_stride + round_k, prefetch_bytes);
-    }
+    prefetch_rows(b, 2 * b_row_stride, first_n, N, 2 * round_k, prefetch_bytes);
   if (reads_early) pdl_wait();
   if (pdl_trigger == AFTER_WAIT) pdl_launch_dependents();
-
-  // Loaded now and first used at the end, so that they cost no trip to memory of their own.
-  const Bias own_bias = load_bias(epilogue, 0, min(column, N - 1));
-  const auto residual_of = [&](int row) {
-    return row < rows ? load_residual(epilogue, first_m + row, column) : residual_t{};
-  };
-  residual_t own_residual = residual_of(tile_row);
+  results.start_loads(epilogue);
 
   Accum accum = {};
   float squares = 0;
@@ -187,17 +126,7 @@ extern "C" __global__ __launch_bounds__(65536 / REGISTERS / 128 * 128, 1) void g
     if (threadIdx.x % 4 == 0) partials[warp * PARTIAL_FLOATS + lane_row * PARTIAL_PITCH + BLOCK_N] = squares;
   }
   ww_barrier();
-  const int pass_rows = blockDim.x / COLUMNS;
-#pragma unroll 1
-  for (int row = tile_row; row < rows; row += pass_rows, result += pass_rows * epilogue.out_row_stride) {
-    const residual_t next_residual = residual_of(row + pass_rows);
-    const float *const partial = partials + row * PARTIAL_PITCH + tile_column;
-    float sum = add_partials(partial, warps), up = GATED ? add_partials(partial + COLUMNS, warps) : 0;
-    if (NORMALIZES) {
-      const float shrink = rsqrtf(add_partials(partials + row * PARTIAL_PITCH + BLOCK_N, warps) / K + rms_eps);
-      sum *= shrink, up *= shrink;
-    }
-    *result = WW_NARROW(OUTPUT, apply_epilogue(epilogue, sum, up, own_bias, own_residual));
-    own_residual = next_residual;
-  }
+  results.reduce_and_store(epilogue, partials, [&](int row) {
+    return NORMALIZES ? rsqrtf(add_partials(partials + row * PARTIAL_PITCH + BLOCK_N, warps) / K + rms_eps) : 1;
+  });
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warpwave.core import Arguments, EarlyRead, Target, TensorMap, ceil_div
+from warpwave.core.dtypes import itemsize
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR, Matrix
@@ -41,6 +42,10 @@ class HopperFamily(TensorCoreFamily):
             return matrix.transposed().aligned and is_forward
         return super().takes(role, matrix, problem)
 
+    def k_tile(self, problem: Gemm) -> int:
+        """The columns that a stage holds."""
+        return ROW_BYTES * 8 // problem.a.bits
+
     @abstractmethod
     def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
         """Whether A and B are loaded as MN-major operands."""
@@ -55,8 +60,12 @@ def tensor_map(
     matrix: Matrix, problem: Gemm, rows: int, tile_rows: int, sharers: int = 1
 ) -> TensorMap:
     """Each of the blocks that share a tile copies a part of it."""
+    columns = problem.K
+    if itemsize(matrix.dtype) == 1:  # in pairs, so that the kernels' loads need not know
+        matrix = replace(matrix, dtype="uint16", row_stride=matrix.row_stride // 2)
+        columns = ceil_div(columns, 2)
     if matrix.col_stride == 1:
-        shape, stride, box = (rows, problem.K), matrix.row_stride, (tile_rows // sharers, BLOCK_K)
+        shape, stride, box = (rows, columns), matrix.row_stride, (tile_rows // sharers, BLOCK_K)
     else:
         shape, stride, box = (problem.K, rows), matrix.col_stride, (BLOCK_K // sharers, BOX_ROWS)
     if not matrix.items:
@@ -71,7 +80,11 @@ def _gains_from_wide_promotion(weights: Matrix, target: Target) -> bool:
 
     It costs an H200 5%, and up to 13% if the rows straddle such pieces.
     """
-    return "H100" in target.name and weights.col_stride == 1 and weights.holds_vectors(128)
+    return (
+        "H100" in target.name
+        and weights.col_stride == 1
+        and weights.holds_vectors(256 // itemsize(weights.dtype))
+    )
 
 
 def mainloop_arguments(
@@ -83,11 +96,14 @@ def mainloop_arguments(
     l2_prefetch: int,
     pdl_trigger: int,
     split_k: int = 1,
+    k_tile: int = BLOCK_K,
 ) -> Arguments:
     """For MAINLOOP_PARAMETERS of mainloop.h."""
     problem, a, b = operands.problem, operands.a, operands.b
     readers = work.tiles_n if problem.is_swapped else work.tiles_m
-    early_k_tiles = ceil_div(l2_prefetch * 2**20, problem.weight_rows * split_k * ROW_BYTES)
+    early_k_tiles = ceil_div(
+        l2_prefetch * 2**20, problem.weight_rows * split_k * problem.b.nbytes(k_tile)
+    )
     is_streamed = streams_weights(problem, readers)
     if is_streamed and _gains_from_wide_promotion(a if problem.is_swapped else b, target):
         wide = replace(maps[not problem.is_swapped], l2_promotion=256)
@@ -95,8 +111,8 @@ def mainloop_arguments(
     params = packed_struct(
         FOLDER / "mainloop.h",
         "MainloopParams",
-        b_row_stride=b.row_stride,
-        K=problem.K,
+        b_row_stride=b.row_stride * itemsize(b.dtype) // 2,
+        K=ceil_div(problem.K * BLOCK_K, k_tile),
         stages=work.stages,
         early_k_tiles=min(early_k_tiles, work.stages),
         pdl_trigger=pdl_trigger,

@@ -5,8 +5,8 @@
 #include "scheduler.h"
 
 typedef struct {
-  ww_i64 b_row_stride;
-  int K, stages;
+  ww_i64 b_row_stride;  // in 16-bit elements
+  int K, stages;        // K counts BLOCK_K for each k-tile, whatever a quantised one holds
   int early_k_tiles;    // of the weights, which are loaded before the PDL wait if `reads_early`
   int pdl_trigger;      // the k-tiles before a CTA's last load at which the next launch may start
   int weights_are_a;    // and not B
@@ -22,6 +22,7 @@ typedef struct {
 
 struct TmaOperands {
   static constexpr int PRODUCER_WARPS = 2, PRODUCERS = 2;  // a thread of each warp loads one operand
+  static constexpr bool IS_QUANTIZED = false;              // if it is, a third warp loads the scales
 
   const TensorMap &a_map, &b_map;
   const input_t *b;

@@ -88,6 +88,24 @@ WW_FUNCTION void consume_tiles(const Mainloop &mainloop, const Scheduler &schedu
   while (epilogue.is_pending()) epilogue.store_chunk(buffer(0));
 }
 
+// Beside two sets of accumulators there are no registers for a result that waits, so it is stored at once.
+template <class Mainloop, class Scheduler, class TileEpilogue>
+WW_FUNCTION void consume_and_store_tiles(const Mainloop &mainloop, const Scheduler &scheduler, TileEpilogue &epilogue,
+                                         Pipeline pipeline, int warp, int k_tiles) {
+  char *const buffer = shared_memory + BARRIER_BYTES + pipeline.stages * Mainloop::STAGE_BYTES + warp * TileEpilogue::CHUNK_BYTES;
+  auto consumer = mainloop.consumer(pipeline, warp, scheduler.cluster_size());
+  cluster_wait();
+  pdl_wait();
+  for (ww_u32 index = scheduler.first; scheduler.has(index); index += scheduler.stride) {
+    typename Mainloop::Mma::Accum accum;
+    consumer.multiply(accum, 0, k_tiles);
+    const Tile tile = scheduler.tile(index);
+    epilogue.locate(tile, warp);
+    epilogue.apply(accum, tile, warp);
+    if (sizeof(output_t) == 2) WW_UNROLLED(chunk, TileEpilogue::CHUNKS) epilogue.store_chunk(buffer);
+  }
+}
+
 template <class Mainloop, class Scheduler, class TileEpilogue>
 WW_FUNCTION void persistent_gemm(const Mainloop &mainloop, const Scheduler &scheduler, TileEpilogue &epilogue) {
   typedef PersistentLaunch<Mainloop> Launch;
@@ -95,17 +113,21 @@ WW_FUNCTION void persistent_gemm(const Mainloop &mainloop, const Scheduler &sche
   // A CTA starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), k_tiles = WW_CEIL_DIV(mainloop.params.K, BLOCK_K);
   const Pipeline pipeline = {mainloop.params.stages, Mainloop::STAGE_BYTES};
-  if (warp < WARPS) pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4 * scheduler.cluster_size(), warp, WARPS);
+  const int releases = WARPS / 4 * Mainloop::Mma::RELEASES * scheduler.cluster_size();
+  if (warp < WARPS) pipeline.init_barriers(Mainloop::PRODUCERS, releases, warp, WARPS);
   else if (warp <= WARPS + 1) mainloop.prefetch_map(warp > WARPS);
   __syncwarp();
   cluster_arrive();  // each role waits once it has done all that needs no barrier
 
   if (warp >= WARPS) {
     if constexpr (Launch::TRADES_REGISTERS) setmaxnreg_dec<Launch::PRODUCER_REGISTERS>();
+    if constexpr (Mainloop::IS_QUANTIZED)
+      if (warp == WARPS + 2) return mainloop.produce_scales(pipeline, scheduler, k_tiles);
     if (warp > WARPS + 1) return cluster_wait();
     produce_tiles(mainloop, scheduler, pipeline, warp > WARPS, k_tiles);
   } else {
     if constexpr (Launch::TRADES_REGISTERS) setmaxnreg_inc<Launch::CONSUMER_REGISTERS>();
-    consume_tiles(mainloop, scheduler, epilogue, pipeline, warp, k_tiles);
+    if constexpr (Mainloop::IS_QUANTIZED) consume_and_store_tiles(mainloop, scheduler, epilogue, pipeline, warp, k_tiles);
+    else consume_tiles(mainloop, scheduler, epilogue, pipeline, warp, k_tiles);
   }
 }

@@ -74,6 +74,7 @@ struct Producer {
 template <MmaType TYPE, int N, bool TRANS_A = false, bool TRANS_B = false, bool WITHOUT_TMA = false>
 struct Consumer {
   typedef float Accum[N / 8][4];
+  static constexpr int RELEASES = 1;  // a warpgroup's arrivals on an "empty" barrier
 
   Pipeline pipeline;
   ww_u32 desc_a, desc_b;  // of the instruction's operands in the first stage
@@ -115,6 +116,14 @@ struct Consumer {
   __device__ void advance() {
     previous_stage = pipeline.stage;
     pipeline.advance();
+  }
+
+  // For a CTA that has a single tile, and so need not release its last stage.
+  __device__ __forceinline__ void multiply(Accum &accum, int first, int end) {
+    first_k_tile(accum);
+#pragma unroll 2
+    for (int k_tile = first + 1; k_tile < end; ++k_tile) next_k_tile(accum);
+    wgmma_wait(accum);
   }
 
   __device__ __forceinline__ void finish(Accum &accum) {

@@ -27,7 +27,8 @@ typedef struct {
 
 // Each cluster stays on its SMs and takes every `stride`-th tile. Tiles go down a group of `group_m`
 // rows, then across it, so that the clusters at work share much in L2.
-template <bool IS_BATCHED = false, bool M_IS_CONTIGUOUS = false> struct PersistentScheduler {
+template <bool IS_BATCHED = false, bool M_IS_CONTIGUOUS = false, int COLUMN_ALIGNMENT = CONTIGUOUS_ALIGNMENT>
+struct PersistentScheduler {
   struct Coord { int m, n; };
 
   PersistentSchedule schedule;
@@ -45,7 +46,7 @@ template <bool IS_BATCHED = false, bool M_IS_CONTIGUOUS = false> struct Persiste
     const Coord at = cluster_at(index - item * item_tiles());
     constexpr int ROW_ALIGNMENT = M_IS_CONTIGUOUS ? CONTIGUOUS_ALIGNMENT : 1;
     return {span_of<ROW_ALIGNMENT>(at.m * cluster_m() + rank_m(), schedule.tile_m, schedule.M),
-            span_of<CONTIGUOUS_ALIGNMENT>(at.n * cluster_n() + rank_n(), schedule.tile_n, schedule.N),
+            span_of<COLUMN_ALIGNMENT>(at.n * cluster_n() + rank_n(), schedule.tile_n, schedule.N),
             (int)item};
   }
 

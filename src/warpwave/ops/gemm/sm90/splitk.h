@@ -69,6 +69,8 @@ template <int WARPS, int WARP_FRAGMENTS> struct DsmemReduction {
 template <class Mainloop, class Wait>
 WW_FUNCTION void produce(const Mainloop &mainloop, Pipeline pipeline, SplitKPart part, int warp,
                          Wait wait_for_barriers) {
+  if constexpr (Mainloop::IS_QUANTIZED)
+    if (warp == 2) return mainloop.produce_scales(pipeline, part, wait_for_barriers);
   const bool is_a = warp > 0;
   mainloop.prefetch_map(is_a);
   OperandLoader loader = mainloop.loader(pipeline, is_a, part.tile_m, part.tile_n);
@@ -115,7 +117,7 @@ WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &schedule
   mainloop.prefetch(tile.columns, scheduler.shared_out_column(threadIdx.x / 2),
                     (part.first_k_tile + threadIdx.x % 2) * BLOCK_K);
   if (warp == WARPS - 1 && elect_one_lane()) reduction.init_barrier();
-  pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4, warp, WARPS);
+  pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4 * Mainloop::Mma::RELEASES, warp, WARPS);
   named_barrier<BARRIERS_READY, THREADS>();
   if (warp == WARPS - 1 && elect_one_lane()) reduction.expect_partials();
   __syncwarp();
@@ -127,10 +129,7 @@ WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &schedule
   pdl_wait();
 
   typename Mainloop::Mma::Accum accum;
-  consumer.first_k_tile(accum);
-#pragma unroll 2
-  for (int k_tile = part.first_k_tile + 1; k_tile < part.end_k_tile; ++k_tile) consumer.next_k_tile(accum);
-  wgmma_wait(accum);
+  consumer.multiply(accum, part.first_k_tile, part.end_k_tile);
 
   if (split_k == 1) {
     const int column = tile.columns.first + TileEpilogue::COLUMNS * warp;

@@ -27,7 +27,6 @@ from warpwave.ops.gemm.sm90 import cost_model
 from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
 from warpwave.ops.gemm.sm90.family import (
     BARRIER_BYTES,
-    BLOCK_K,
     BOX_ROWS,
     FOLDER,
     MAX_CLUSTER,
@@ -80,8 +79,14 @@ class WgmmaPersistent(HopperFamily):
     def _cluster(self) -> int:
         return self.cluster_m * self.cluster_n
 
+    def _stage_bytes(self, problem: Gemm) -> int:
+        return (self.m + self.n) * ROW_BYTES
+
+    def _width_step(self, problem: Gemm) -> int:
+        return width_step(problem)
+
     def _memory(self, problem: Gemm, target: Target) -> _Memory:
-        stage, buffers = (self.m + self.n) * ROW_BYTES, self.m * ROW_BYTES
+        stage, buffers = self._stage_bytes(problem), self.m * ROW_BYTES
         room = target.shared_room(self.ctas_per_sm) - BARRIER_BYTES
         stages = (room - buffers) // stage
         if stages < room // stage and self._wants_stage(problem):
@@ -130,13 +135,13 @@ class WgmmaPersistent(HopperFamily):
         # Tiles of even size, of which each block of a cluster can load an equal part.
         row_step = VECTOR if problem.is_swapped else self.cluster_n
         rows = round_up(ceil_div(problem.M, tiles_m * self.cluster_m), row_step)
-        columns = round_up(ceil_div(problem.N, tiles_n * self.cluster_n), width_step(problem))
+        columns = round_up(ceil_div(problem.N, tiles_n * self.cluster_n), self._width_step(problem))
         return Work(
             tiles_m=tiles_m,
             tiles_n=tiles_n,
             cluster=self._cluster,
             resident=self.ctas_per_sm,
-            k_tiles=ceil_div(problem.K, BLOCK_K),
+            k_tiles=ceil_div(problem.K, self.k_tile(problem)),
             stages=self._memory(problem, target).stages,
             mma_m=self.m,
             mma_n=self.n,
@@ -148,7 +153,7 @@ class WgmmaPersistent(HopperFamily):
         return cost_model.persistent(self.work(problem, target), problem, target)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
-        a, b, work = operands.a, operands.b, self.work(problem, target)
+        a, b = operands.a, operands.b
         kernel = operands.kernel(
             "sm90/wgmma_persistent.cu",
             BLOCK_M=self.m,
@@ -157,16 +162,18 @@ class WgmmaPersistent(HopperFamily):
             A_MN_MAJOR=a.col_stride != 1,
             B_MN_MAJOR=b.col_stride != 1,
             SWAPPED=problem.is_swapped,
-            RESIDUAL_PAIRS=_has_pairs(operands.residual, NARROW_TYPES, problem),
-            OUT_PAIRS=_has_pairs(operands.out, ("float32",), problem),
+            RESIDUAL_PAIRS=has_pairs(operands.residual, NARROW_TYPES, problem),
+            OUT_PAIRS=has_pairs(operands.out, ("float32",), problem),
         )
-        maps = (
-            tensor_map(a, problem, problem.M, work.rows, self.cluster_n),
-            tensor_map(
-                b, problem, problem.N, work.columns // problem.rows_per_column, self.cluster_m
-            ),
+        return self.launch(kernel, operands, self.maps(operands, target), target)
+
+    def maps(self, operands: Operands, target: Target) -> tuple[TensorMap, TensorMap]:
+        problem, work = operands.problem, self.work(operands.problem, target)
+        columns = work.columns // problem.rows_per_column
+        return (
+            tensor_map(operands.a, problem, problem.M, work.rows, self.cluster_n),
+            tensor_map(operands.b, problem, problem.N, columns, self.cluster_m),
         )
-        return self.launch(kernel, operands, maps, target)
 
     def launch(
         self,
@@ -180,7 +187,13 @@ class WgmmaPersistent(HopperFamily):
         problem = operands.problem
         work, memory = self.work(problem, target), self._memory(problem, target)
         mainloop = mainloop_arguments(
-            operands, maps, work, target, l2_prefetch=self.l2_prefetch, pdl_trigger=self.pdl_trigger
+            operands,
+            maps,
+            work,
+            target,
+            l2_prefetch=self.l2_prefetch,
+            pdl_trigger=self.pdl_trigger,
+            k_tile=self.k_tile(problem),
         )
         tiles = problem.batch * work.tiles_m * work.tiles_n
         waves = ceil_div(tiles, clusters_at_once(self._cluster, 1, target))
@@ -212,7 +225,7 @@ class WgmmaPersistent(HopperFamily):
         return Plan((launch,))
 
 
-def _has_pairs(matrix: Matrix | None, dtypes: tuple[str, ...], problem: Gemm) -> bool:
+def has_pairs(matrix: Matrix | None, dtypes: tuple[str, ...], problem: Gemm) -> bool:
     if matrix is None or matrix.dtype not in dtypes or problem.out_columns % 2:
         return False
     return matrix.col_stride == 1 and matrix.holds_vectors(2)

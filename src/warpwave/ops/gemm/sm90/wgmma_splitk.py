@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.core import (
+    Argument,
     Cost,
     Int32,
+    Kernel,
     Launch,
     Plan,
     Scalar,
@@ -24,7 +26,6 @@ from warpwave.ops.gemm.sm90 import cost_model
 from warpwave.ops.gemm.sm90.cost_model import Work, clusters_at_once
 from warpwave.ops.gemm.sm90.family import (
     BARRIER_BYTES,
-    BLOCK_K,
     BOX_ROWS,
     FOLDER,
     MAX_CLUSTER,
@@ -49,6 +50,7 @@ class WgmmaSplitK(HopperFamily):
     """
 
     family: ClassVar[str] = "wgmma_splitk"
+    producer_warps: ClassVar[int] = 2
 
     m: int = choice(8, 16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
     n: int = choice(*range(8, 129, 8))
@@ -83,13 +85,20 @@ class WgmmaSplitK(HopperFamily):
         return ceil_div(problem.M, self.m), ceil_div(problem.N, self.n)
 
     def _k_tiles(self, problem: Gemm) -> int:
-        return ceil_div(problem.K, BLOCK_K * self.split_k)
+        return ceil_div(problem.K, self.k_tile(problem) * self.split_k)
+
+    def _stage_bytes(self, problem: Gemm) -> int:
+        return (self._width(problem) + self.m) * ROW_BYTES
+
+    def _allows_two_ctas(self, problem: Gemm) -> bool:
+        """Whether an SM has the registers for them."""
+        return self.m <= 128
 
     def _memory(self, problem: Gemm, target: Target) -> tuple[int, int, int]:
         """The stages, the DSMEM reduction buffer's offset, and the bytes of shared memory."""
         room = target.shared_room(self.ctas_per_sm)
-        stage = (self._width(problem) + self.m) * ROW_BYTES
-        overread = max(64 * self._warpgroups * ROW_BYTES - stage, 0)
+        stage = self._stage_bytes(problem)
+        overread = max(64 * self._warpgroups * problem.b.nbytes(self.k_tile(problem)) - stage, 0)
         buffer = reduction_bytes(self.m, 64 * self._warpgroups, self.split_k)
         # A large buffer takes the place of the stages instead of crowding them out.
         own_buffer = buffer if buffer <= room // 6 else 0
@@ -110,9 +119,12 @@ class WgmmaSplitK(HopperFamily):
 
     def fits(self, problem: Gemm, target: Target) -> bool:
         tiles_m, tiles_n = self._tiles(problem)
-        if self.split_k > ceil_div(problem.K, BLOCK_K) or tiles_m * tiles_n * self.split_k >= 2**31:
+        if (
+            self.split_k > ceil_div(problem.K, self.k_tile(problem))
+            or tiles_m * tiles_n * self.split_k >= 2**31
+        ):
             return False
-        if self.ctas_per_sm > 1 and self.m > 128:  # two such blocks lack the registers
+        if self.ctas_per_sm > 1 and not self._allows_two_ctas(problem):
             return False
         if problem.epilogue.is_gated and (
             self.n % (2 * _GATE_GROUP) or problem.N % (2 * _GATE_GROUP)
@@ -128,7 +140,7 @@ class WgmmaSplitK(HopperFamily):
             tiles_m=tiles_m,
             tiles_n=tiles_n,
             cluster=self.split_k,
-            resident=2 if self.m <= 128 and nbytes <= target.shared_room(2) else 1,
+            resident=2 if self._allows_two_ctas(problem) and nbytes <= target.shared_room(2) else 1,
             k_tiles=self._k_tiles(problem),
             stages=stages,
             mma_m=64 * self._warpgroups,
@@ -148,23 +160,40 @@ class WgmmaSplitK(HopperFamily):
             WARPGROUPS=self._warpgroups,
             B_MN_MAJOR=operands.b.col_stride != 1,
         )
+        return self.launch(kernel, operands, target)
+
+    def b_map(self, operands: Operands, tile_rows: int) -> TensorMap:
+        return tensor_map(operands.b, operands.problem, operands.problem.N, tile_rows)
+
+    def launch(
+        self, kernel: Kernel, operands: Operands, target: Target, *own_mainloop_arguments: Argument
+    ) -> Plan:
+        problem = operands.problem
         _, reduction_offset, shared_bytes = self._memory(problem, target)
         work = self.work(problem, target)
+        b_map = self.b_map(operands, work.columns)
         a_map = tensor_map(operands.a, problem, problem.M, work.rows)
         mainloop = mainloop_arguments(
             operands,
-            (a_map, _b_map(operands, work.columns)),
+            (a_map, _interleaved(b_map) if problem.epilogue.is_gated else b_map),
             work,
             target,
             l2_prefetch=self.l2_prefetch,
             pdl_trigger=self.pdl_trigger,
             split_k=self.split_k,
+            k_tile=self.k_tile(problem),
         )
         arguments = (
-            *(*mainloop, split_k_schedule(work, problem), Int32(reduction_offset)),
+            *(
+                *mainloop,
+                *own_mainloop_arguments,
+                split_k_schedule(work, problem),
+                Int32(reduction_offset),
+            ),
             *(Int32(operands.out.aligned), *operands.epilogue_arguments),
         )
-        blocks, threads = work.tiles_m * work.tiles_n * self.split_k, 128 * self._warpgroups + 64
+        blocks = work.tiles_m * work.tiles_n * self.split_k
+        threads = 128 * self._warpgroups + 32 * self.producer_warps
         return Plan((Launch(kernel, blocks, threads, arguments, shared_bytes, self.split_k, True),))
 
 
@@ -186,16 +215,12 @@ def split_k_schedule(work: Work, problem: Gemm) -> Scalar:
     )
 
 
-def _b_map(operands: Operands, tile_rows: int) -> TensorMap:
-    problem, b = operands.problem, operands.b
-    if not problem.epilogue.is_gated:
-        return tensor_map(b, problem, problem.N, tile_rows)
-    # Groups of gate rows alternate with their groups of up rows.
-    gates, stride = problem.out_columns, b.row_stride
-    return TensorMap(
-        b.name,
-        b.dtype,
-        shape=(gates // _GATE_GROUP, 2, _GATE_GROUP, problem.K),
-        strides=(_GATE_GROUP * stride, gates * stride, stride),
-        box=(tile_rows // (2 * _GATE_GROUP), 2, _GATE_GROUP, BLOCK_K),
+def _interleaved(plain: TensorMap) -> TensorMap:
+    """Groups of gate rows alternate with their groups of up rows."""
+    (rows, columns), (stride,), (tile_rows, tile_columns) = plain.shape, plain.strides, plain.box
+    return replace(
+        plain,
+        shape=(rows // (2 * _GATE_GROUP), 2, _GATE_GROUP, columns),
+        strides=(_GATE_GROUP * stride, rows // 2 * stride, stride),
+        box=(tile_rows // (2 * _GATE_GROUP), 2, _GATE_GROUP, tile_columns),
     )

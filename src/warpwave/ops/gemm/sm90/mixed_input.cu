@@ -1,0 +1,122 @@
+// wgmma_splitk.cu for a quantised B beside a 16-bit A. Each warp reads its 16 rows of B from shared
+// memory, dequantises them, and gives them to wgmma in registers. While one batch of its
+// instructions runs, it prepares the next.
+//
+// A stage holds TILE_K columns: first B's rows, swizzled over their own length, then A in boxes of 64
+// columns, and then the scales, of which a row has one for every GROUP_K columns.
+#include "scales.h"
+#include "splitk.h"
+
+WGMMA_SIZES(DEFINE_WGMMA_FROM_REGISTERS)
+
+constexpr int B_ROW_BYTES = TILE_K * B_BITS / 8, B_BYTES = 64 * WARPGROUPS * B_ROW_BYTES;
+constexpr int A_BOXES = TILE_K / BLOCK_K, A_BOX_BYTES = BLOCK_M * ROW_BYTES;
+constexpr int STEPS = TILE_K / 16;
+constexpr int BATCH = BLOCK_M > 208 ? 1 : CTAS * WARPGROUPS == 4 ? 2 : WW_MIN(STEPS / 2, 4);  // as the registers allow
+
+typedef SwappedWithScales<SwappedMainloop<MmaType::INPUT, BLOCK_M, WARPGROUPS>, TILE_K, TILE_K / GROUP_K> Base;
+typedef Base::Slot Slot;
+
+struct DequantizingConsumer : StageReader {
+  typedef float Accum[BLOCK_M / 8][4];
+
+  ww_u32 desc_b = wgmma_descriptor(shared_start() + BARRIER_BYTES + B_BYTES, false);
+  int first_row = threadIdx.x / WARP * 16, g = threadIdx.x % WARP / 4;
+
+  __device__ __forceinline__ void multiply(Accum &accum, int first, int end) {
+    WW_UNROLLED(group, BLOCK_M / 8) WW_UNROLLED(e, 4) accum[group][e] = 0;
+    wgmma_fence_operand(accum);
+    int previous = -1;
+#pragma unroll 1
+    while (true) {
+      multiply_k_tile(accum, previous);
+      if (++first == end) break;
+      previous = pipeline.stage;
+      pipeline.advance();
+    }
+    wgmma_wait(accum);
+    if (!BLOCKWISE) WW_UNROLLED(group, BLOCK_M / 8) WW_UNROLLED(e, 4) accum[group][e] *= ww_float(scale_of(0, e / 2).scale);
+  }
+
+ private:
+  // Of a row's 16 bytes in the stage.
+  WW_FUNCTION int offset_of(int row, int vector) {
+    return row * B_ROW_BYTES + 16 * (vector ^ (row * B_ROW_BYTES / 128 % (B_ROW_BYTES / 16)));
+  }
+
+  __device__ WeightScale scale_of(int group, int half) const {
+    const ww_u32 *const own = Slot::of(pipeline) + group * 64 * WARPGROUPS + first_row + g + 8 * half;
+    return {own[Slot::B_AT], B_ZERO_POINTS ? own[Slot::OFFSETS_AT] : WeightScale::offsets_of(INT4_ZERO_POINT)};
+  }
+
+  __device__ __forceinline__ void multiply_k_tile(Accum &accum, int previous) {
+    const ww_u32 along = acquire();
+    const char *const rows = shared_memory + BARRIER_BYTES + pipeline.stage * pipeline.stage_bytes;
+    Vector chunks[WW_CEIL_DIV(STEPS, 4)];  // two of each of a lane's two rows
+    WeightScale scales[TILE_K / GROUP_K][2];
+    const auto read = [&](int batch) {
+      WW_UNROLLED(i, BATCH) {
+        const int step = batch * BATCH + i, lane = threadIdx.x % WARP;
+        if (B_BITS == 4 && step % 4 == 0)
+          chunks[step / 4] = ldmatrix_x4(shared_address(rows) + offset_of(first_row + lane % 16, step / 2 + lane / 16));
+        if (16 * step % GROUP_K == 0) WW_UNROLLED(half, 2) scales[16 * step / GROUP_K][half] = scale_of(16 * step / GROUP_K, half);
+      }
+    };
+    read(0);
+    WW_UNROLLED(batch, STEPS / BATCH) {
+      if (batch + 1 < STEPS / BATCH) read(batch + 1);
+      ww_u32 fragments[BATCH][4];
+      WW_UNROLLED(i, BATCH) WW_UNROLLED(at, 4) {
+        const int step = batch * BATCH + i, half = at % 2;
+        const WeightScale scale = scales[16 * step / GROUP_K][half];
+        if (B_BITS == 4) fragments[i][at] = scale.nibbles(chunks[step / 4].word[step / 2 % 2 * 2 + half], step % 2 * 2 + at / 2);
+        else fragments[i][at] = scale.bytes(((const ww_u16 *)(rows + offset_of(first_row + g + 8 * half, step)))[threadIdx.x % 4 + at / 2 * 4]);
+      }
+      WW_UNROLLED(i, BATCH) WW_UNROLLED(at, 4) asm volatile("" : "+r"(fragments[i][at]));
+      wgmma_fence();
+      WW_UNROLLED(i, BATCH) {
+        const int step = batch * BATCH + i;
+        wgmma_from_registers(accum, fragments[i], desc_b + along + step / 4 * (A_BOX_BYTES / 16) + step % 4 * 2);
+      }
+      wgmma_commit();
+      wgmma_wait_for_all_but_last();
+      if (batch == 0) release(max(previous, 0), previous >= 0);
+    }
+  }
+};
+
+struct Mainloop : Base {
+  typedef DequantizingConsumer Mma;
+
+  WW_FUNCTION int stage_bytes(int) { return B_BYTES + A_BOXES * A_BOX_BYTES + Slot::BYTES; }
+
+  __device__ OperandLoader loader(Pipeline pipeline, bool is_a, int tile_m, int tile_n) const {
+    const int bytes = is_a ? A_BOXES * tile_m * ROW_BYTES : tile_n * (1 + GATED) * B_ROW_BYTES;
+    return {{pipeline, is_a ? B_BYTES : 0, bytes}, is_a, 0, options(is_a, 0)};
+  }
+
+  __device__ __forceinline__ void load(OperandLoader &loader, int row, int first_k_tile, int end_k_tile) const {
+    loader.producer.fill(first_k_tile, end_k_tile, [&](ww_u32 to, int k, ww_u32 full) {
+      const int byte = k / BLOCK_K * B_ROW_BYTES;
+      if (loader.is_a) WW_UNROLLED(box, A_BOXES) tma_load(to + box * A_BOX_BYTES, a_map, {k * A_BOXES + box * BLOCK_K, row}, full, {});
+      else if (GATED) tma_load(to, b_map, {byte, 0, 0, row / 8}, full, loader.options);
+      else tma_load(to, b_map, {byte, row}, full, loader.options);
+    });
+  }
+
+  __device__ void prefetch(Span rows, ww_i64 share, int k) const {
+    if (!reads_early && share < rows.size && k < params.K)
+      prefetch_to_l2(b + (rows.first + share) * params.b_row_stride + k / BLOCK_K * (B_ROW_BYTES / 2));
+  }
+
+  __device__ Mma consumer(Pipeline pipeline, int, int, int rank) const { return {{pipeline, 1, rank}}; }
+};
+
+WW_KERNEL_SHARING(SplitKLaunch<Mainloop>::THREADS, CTAS)
+void gemm_mixed_input(MAINLOOP_PARAMETERS, SCALE_PARAMETERS, ScaleColumns columns, SplitKSchedule schedule,
+                      int reduction_offset, int out_aligned, EPILOGUE_PARAMETERS) {
+  OPEN_EPILOGUE(e, schedule.M, schedule.N);
+  OPEN_SCALES(scales);
+  const Mainloop mainloop = {{{{{MAINLOOP_ARGUMENTS}}, scales, columns, schedule.M, schedule.N}}};
+  splitk_gemm<Mainloop, TransposingEpilogue>(mainloop, SplitKScheduler<>{schedule}, e, out_aligned, reduction_offset);
+}
