@@ -3,11 +3,12 @@
     python benchmarks/generate.py                          # against a compiled static cache
     python benchmarks/generate.py --sizes 1B --peer eager  # without the minutes of compilation
     python benchmarks/generate.py --sizes 135M --peer eager --device cpu --batches 1 4
+    python benchmarks/generate.py --sizes 8B --batches 1 --quantize none fp8 int4
 
 The weights are random, and both sides share them and run in turns. A token's time is the mean over
 the tokens after the first, so it includes the capture of our graph. The baseline of the first token
 and of the peak memory is always eager PyTorch. Name an empty WARPWAVE_HOME to time `optimize` with
-an empty kernel cache.
+an empty kernel cache. Each format of --quantize has its own copy, and all have one 16-bit peer.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import copy
 import gc
 import statistics
 import time
+from functools import partial
 
 import torch
 import transformers
@@ -36,18 +38,29 @@ PEERS = {"compiled": {"cache_implementation": "static"}, "eager": {}}
 PROMPT, NEW_TOKENS, STEPS = 412, 200, 40
 
 
-def pair_of(size, device, dtype, layers):
+def model_of(size, device, dtype, layers):
     sizes = _LLAMA_3 | SIZES[size] | ({"num_hidden_layers": layers} if layers else {})
     config = transformers.LlamaConfig(**sizes, tie_word_embeddings=size != "8B")
     with torch.device(device):
-        plain = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+
+
+def weight_bytes(model):
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+
+
+def optimized(plain, name, quantize):
+    """It shares the weights that it does not quantise."""
     before = torch.cuda.memory_allocated()
     ours, began = copy.deepcopy(plain, {id(w): w for w in plain.parameters()}), time.perf_counter()
-    optimize(ours)
-    took = f"{size}: optimize took {time.perf_counter() - began:.1f} s"
-    kept = f", and left {torch.cuda.memory_allocated() / before:.3f}× the memory" if before else ""
-    print(took + kept, flush=True)
-    return plain, ours
+    optimize(ours, quantize=quantize)
+    took = f"{name}: optimize took {time.perf_counter() - began:.1f} s"
+    if quantize:
+        took += f", and the weights take {weight_bytes(ours) / weight_bytes(plain):.3f}× the memory"
+    elif before:
+        took += f", and left {torch.cuda.memory_allocated() / before:.3f}× the memory"
+    print(took, flush=True)
+    return ours
 
 
 def generate_ms(model, tokens, count, **options):
@@ -65,10 +78,11 @@ def token_ms(model, tokens, count, **options):
 
 
 def peak_bytes(model, tokens, count):
-    """With the weights and the KV cache."""
+    """With its own weights and the KV cache, but not with the other models."""
     torch.cuda.reset_peak_memory_stats()
+    others = torch.cuda.memory_allocated() - weight_bytes(model)
     generate_ms(model, tokens, count)
-    return torch.cuda.max_memory_allocated()
+    return torch.cuda.max_memory_allocated() - others
 
 
 def in_turns(rounds, *timers):
@@ -95,29 +109,32 @@ def step_ms(model, batch):
     return statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))
 
 
-def compare(plain, ours, batch, options):
+def compare(plain, models, batch, options):
     tokens = torch.randint(1, plain.config.vocab_size, (batch, PROMPT), device=plain.device)
-    their_first, our_first = in_turns(
+    their_first, *firsts = in_turns(
         2 * options.rounds,
-        lambda: generate_ms(plain, tokens, 1),
-        lambda: generate_ms(ours, tokens, 1),
+        *(partial(generate_ms, model, tokens, 1) for model in (plain, *models.values())),
     )
-    memory = ""
-    if tokens.is_cuda:  # before the peer's static cache for this batch exists
-        our_peak = peak_bytes(ours, tokens, options.tokens)
-        memory = f"; peak memory {our_peak / peak_bytes(plain, tokens, options.peer_tokens):.3f}×"
-    theirs, own = in_turns(
+    notes = dict.fromkeys(models, "")
+    if tokens.is_cuda:
+        their_peak = peak_bytes(plain, tokens, options.peer_tokens)
+        for name, model in models.items():
+            notes[name] = (
+                f"; peak memory {peak_bytes(model, tokens, options.tokens) / their_peak:.3f}×"
+            )
+    theirs, *owns = in_turns(
         options.rounds,
-        lambda: token_ms(plain, tokens, options.peer_tokens, **PEERS[options.peer]),
-        lambda: token_ms(ours, tokens, options.tokens),
+        partial(token_ms, plain, tokens, options.peer_tokens, **PEERS[options.peer]),
+        *(partial(token_ms, model, tokens, options.tokens) for model in models.values()),
     )
-    step = f"a step {step_ms(ours, batch):.3f} ms, " if tokens.is_cuda else ""
-    print(
-        f"  batch {batch:2}: {step}a token {own:.3f} ms ({1e3 * batch / own:,.0f} tokens/s),"
-        f" {theirs / own:.2f}× {options.peer}; the first {our_first:.1f} ms,"
-        f" {their_first / our_first:.2f}× eager{memory}",
-        flush=True,
-    )
+    for (name, model), own, first in zip(models.items(), owns, firsts, strict=True):
+        step = f"a step {step_ms(model, batch):.3f} ms, " if tokens.is_cuda else ""
+        print(
+            f"  {name}, batch {batch:2}: {step}a token {own:.3f} ms"
+            f" ({1e3 * batch / own:,.0f} tokens/s), {theirs / own:.2f}× {options.peer};"
+            f" the first {first:.1f} ms, {their_first / first:.2f}× eager{notes[name]}",
+            flush=True,
+        )
 
 
 def main(arguments=None):
@@ -125,6 +142,7 @@ def main(arguments=None):
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["1B", "8B"])
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16])
     parser.add_argument("--peer", choices=PEERS, default="compiled")
+    parser.add_argument("--quantize", nargs="+", choices=["none", "fp8", "int4"], default=["none"])
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--layers", type=int, help="instead of each model's real number")
@@ -134,11 +152,14 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     transformers.logging.set_verbosity_error()
     for size in options.sizes:
-        models = pair_of(size, options.device, options.dtype, options.layers)
+        plain, models = model_of(size, options.device, options.dtype, options.layers), {}
+        for format in options.quantize:
+            name, quantize = (size, None) if format == "none" else (f"{size} {format}", format)
+            models[name] = optimized(plain, name, quantize)
         for batch in options.batches:
             torch.compiler.reset()  # or the peer's second batch size would be a dynamic one
-            compare(*models, batch, options)
-        del models  # or the next size's memory would count these
+            compare(plain, models, batch, options)
+        del plain, models  # or the next size's memory would count these
         gc.collect()
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.pytorch import events_of
-from warpwave.torch import optimize
+from warpwave.torch import QuantizedLinear, optimize
 
 transformers = pytest.importorskip("transformers")
 
@@ -90,3 +90,25 @@ def errors(plain, optimized, inputs, **options):
     _, theirs = logits_along(plain, inputs, sequences, **options)
     _, exact = logits_along(copy.deepcopy(plain).float(), inputs, sequences, **options)
     return [((one - exact).norm() / exact.norm()).item() for one in (theirs, ours)]
+
+
+def quantized_layers(model):
+    return {name: one for name, one in model.named_modules() if isinstance(one, QuantizedLinear)}
+
+
+def distance(found, exact):
+    return ((found - exact).norm() / exact.norm()).item()
+
+
+def generation_error(model, exact, inputs, **options):
+    sequences, ours = logits_along(model, inputs, max_new_tokens=4, **options)
+    return distance(ours, logits_along(exact, inputs, sequences, max_new_tokens=4)[1])
+
+
+def assert_same_bits(model, other):
+    first, second = model.state_dict(), other.state_dict()
+    assert first.keys() == second.keys()
+    for name, one in first.items():
+        assert (one.dtype, one.shape) == (second[name].dtype, second[name].shape), name
+        bits = (tensor.flatten().view(torch.uint8).cpu() for tensor in (one, second[name]))
+        assert torch.equal(*bits), name

@@ -102,6 +102,16 @@ def is_linear(kind: Any) -> bool:
     return is_torchs or _forward_name(kind) in _FOREIGN
 
 
+def is_replaceable(kind: type) -> bool:
+    """Whether this class, swapped or not, is a linear layer and no more than that."""
+    kind = ORIGINALS.get(kind, kind)
+    return kind is nn.Linear or (_forward_name(kind) in _FOREIGN and "forward" in vars(kind))
+
+
+def is_transposed(kind: type) -> bool:
+    return _FOREIGN.get(_forward_name(ORIGINALS.get(kind, kind))) is Transposed
+
+
 @functools.cache
 def swapped_class(original: Any) -> type:
     if original is nn.Linear:

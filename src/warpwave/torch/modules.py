@@ -17,6 +17,8 @@ from warpwave.torch.generation.weights import decoder_of, unmerge
 # Pickles of swapped models name these two in this module.
 from warpwave.torch.layers import Linear as Linear
 from warpwave.torch.layers import _blank_layer as _blank_layer
+from warpwave.torch.quantization.layer import QuantizedLinear
+from warpwave.torch.quantization.quantizing import quantize_layers, require_choice
 
 _M = TypeVar("_M", bound=nn.Module)
 
@@ -35,12 +37,17 @@ def swap_linears(model: _M, max_m: int | None = None) -> _M:
     return model
 
 
-def optimize(model: _M) -> _M:
+def optimize(model: _M, *, quantize: str | None = None) -> _M:
     """Makes a transformers model's `generate` run through the fused operations, in place.
 
-    It compiles now all that this needs. Every other call runs as after `swap_linears`.
+    It compiles now all that this needs. Every other call runs as after `swap_linears`. With
+    `quantize`, "fp8" or "int4" weights replace those of the linear layers but for the heads, for
+    good.
     """
     reports.require_module(model)
+    require_choice(quantize)
+    if quantize:
+        quantize_layers(model, quantize)
     _swap(model)
     vars(model)[reports.OPTIMIZED] = True
     kind: type = type(model)
@@ -48,7 +55,7 @@ def optimize(model: _M) -> _M:
         model.__class__ = models.optimized_class(kind)
     if not obstacle(model):
         compile_ahead(decoder_of(model))
-        torch.cuda.empty_cache()  # of the weights that were merged
+        torch.cuda.empty_cache()  # of the weights that were merged or quantised
     _warn_if_idle(model, "optimize")
     return model
 
@@ -56,6 +63,10 @@ def optimize(model: _M) -> _M:
 def restore(model: _M) -> _M:
     """Undoes `swap_linears` or `optimize`, in place, and returns the model."""
     reports.require_module(model)
+    if any(isinstance(layer, QuantizedLinear) for layer in model.modules()):
+        raise ValueError(
+            "cannot restore a quantised model, since its 16-bit weights are gone: load them again"
+        )
     for layer in model.modules():
         for name in ("_is_small_head", "_bounds_key", reports.OPTIMIZED):
             vars(layer).pop(name, None)

@@ -14,6 +14,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from warpwave.torch import hooks, layers, policy
 from warpwave.torch.generation import architectures, models
 from warpwave.torch.policy import Rule, Weight
+from warpwave.torch.quantization.layer import MOST_WEIGHT_ONLY_ROWS, NARROW_TYPES, QuantizedLinear
 from warpwave.torch.serving import described, is_dense
 
 _ELSEWHERE = {
@@ -21,6 +22,7 @@ _ELSEWHERE = {
     "cuda": "calls under autocast, calls that need a gradient, and compiled calls unless their"
     ' sizes are static and the mode is "reduce-overhead"',
 }
+_FUSED = "greedy and sampled generate(), fused"
 _NOT_FUSED = (
     "Beam search, assisted decoding, calls that return hidden states or attentions, and calls of"
     " the model itself take the ordinary path, as after swap_linears."
@@ -69,15 +71,15 @@ def report(model: nn.Module) -> Report:
     swapped, rule_for = swapped_weights(model), functools.cache(policy.rule_for)
     # By identity. A tied weight counts once, as served if any of its layers is.
     rules: dict[int, tuple[int, Rule]] = {}
-    bypassed = _bypassed(model)
+    elsewhere = bypassed(model)
     for module in model.modules():
         for name, weight in module.named_parameters(recurse=False):
             if _is_matrix(module, weight):
                 rule = _rule(module, swapped if name.startswith("weight") else {}, rule_for)
-                rule = Rule(refusal=bypassed[module]) if module in bypassed else rule
+                rule = Rule(refusal=elsewhere[module]) if module in elsewhere else rule
                 if id(weight) not in rules or not rule.refusal:
                     rules[id(weight)] = weight.numel(), rule
-    served, left = Counter[str](), Counter[str]()
+    served, left = _quantized_sizes(model, "every call")
     for size, rule in rules.values():
         (left if rule.refusal else served)[rule.refusal or str(rule)] += size
     places = {weight.device.type for weight in swapped.values() if not rule_for(weight).refusal}
@@ -87,10 +89,28 @@ def report(model: nn.Module) -> Report:
 
 def _fused_report(model: nn.Module) -> Report:
     weights = {id(one.weight): one.weight for one in model.modules() if isinstance(one, nn.Linear)}
-    size, generation = sum(weight.numel() for weight in weights.values()), [_NOT_FUSED]
+    served, generation = _quantized_sizes(model, _FUSED)[0], [_NOT_FUSED]
+    served[_FUSED] += sum(weight.numel() for weight in weights.values())
     if reason := models.refusals.get(model):
         generation.append(f"The latest greedy or sampled call took it, because {reason}.")
-    return Report({"greedy and sampled generate(), fused": size}, {}, (), tuple(generation))
+    return Report(dict((+served).most_common()), {}, (), tuple(generation))
+
+
+def _quantized_sizes(model: nn.Module, calls: str) -> tuple[Counter[str], Counter[str]]:
+    """What is served and what is left of the quantised layers."""
+    served, left = Counter[str](), Counter[str]()
+    for layer in model.modules():
+        if isinstance(layer, QuantizedLinear):
+            size, text = layer.in_features * layer.out_features, f"{layer.format} weights"
+            if isinstance(reason := policy.backend_of(layer.weight_values.device), str):
+                left[reason] += size
+            elif layer.dtype not in NARROW_TYPES:
+                left[f"{text} are dequantised to {layer.dtype} in every call"] += size
+            else:
+                if layer.input_block:
+                    text += f", and {layer.format} inputs beyond {MOST_WEIGHT_ONLY_ROWS} rows"
+                served[f"{calls}, with {text}"] += size
+    return served, left
 
 
 def require_module(model: object) -> None:
@@ -137,7 +157,7 @@ def _rule(
     return Rule(refusal="the weights are sparse, or a tensor subclass such as a quantised one")
 
 
-def _bypassed(model: nn.Module) -> dict[nn.Module, str]:
+def bypassed(model: nn.Module) -> dict[nn.Module, str]:
     """The modules that hold a weight for another one, which multiplies by it."""
     reasons: dict[nn.Module, str] = {}
     for module in model.modules():

@@ -11,6 +11,8 @@ from torch.torch_version import TorchVersion
 from warpwave.arrays.torch_internals import forward_hooks, has_global_hooks
 from warpwave.ops.attention.problem import MAX_HEAD_SIZE, TYPES
 from warpwave.torch import hooks, layers, policy
+from warpwave.torch.generation.merging import merge_obstacle
+from warpwave.torch.quantization.layer import NARROW_TYPES, QuantizedLinear
 from warpwave.torch.serving import is_dense
 
 
@@ -33,7 +35,7 @@ ARCHITECTURES = {
 }
 # Our names for them, by their classes'.
 ACTIVATIONS = {"SiLUActivation": "silu", "SiLU": "silu", "GELUTanh": "gelu_tanh", "ReLU": "relu"}
-_TORCH_MODULES = (nn.Linear, layers.Linear, nn.Embedding, nn.ModuleList)
+_TORCH_MODULES = (nn.Linear, layers.Linear, QuantizedLinear, nn.Embedding, nn.ModuleList)
 _LIBRARIES = ("torch.", "transformers.")
 _PLAIN_ATTENTION = ("eager", "sdpa", "flash_attention", "flex_attention")
 # Once a call has asked for hidden states, transformers leaves these hooks in place, doing nothing.
@@ -59,12 +61,14 @@ def obstacle(model: Any) -> str | None:
         return f"transformers {version} is older than {_OLDEST_TRANSFORMERS}"
     if has_global_hooks():
         return "a hook is registered for all modules"
-    weights, home = [], type(model).__module__
+    weights, quantized, home = [], [], type(model).__module__
     for name, module in model.named_modules():
         if reason := _module_obstacle(module, home, name.endswith("act_fn")):
             return f"{name or 'the model'} {reason}"
         weights += module.parameters(recurse=False)
-    return _weights_obstacle(weights) or _settings_obstacle(model)
+        if type(module) is QuantizedLinear:
+            quantized.append(module.weight_values)
+    return _weights_obstacle(weights, quantized) or _settings_obstacle(model)
 
 
 def _module_obstacle(module: nn.Module, home: str, is_activation: bool) -> str | None:
@@ -84,14 +88,16 @@ def _module_obstacle(module: nn.Module, home: str, is_activation: bool) -> str |
     return "has a max_norm" if kind is nn.Embedding and module.max_norm else None
 
 
-def _weights_obstacle(weights: list[torch.Tensor]) -> str | None:
+def _weights_obstacle(weights: list[torch.Tensor], quantized: list[torch.Tensor]) -> str | None:
     if not all(map(is_dense, weights)):
         return "some weights are sparse, or a tensor subclass such as a quantised one"
     (dtype, device), *others = {(weight.dtype, weight.device) for weight in weights}
-    if others:
+    if others or any(values.device != device for values in quantized):
         return "the weights have several types, or lie on several devices"
     if (name := str(dtype).removeprefix("torch.")) not in TYPES:
         return f"the weights are {name}, and none of {', '.join(TYPES)}"
+    if quantized and dtype not in NARROW_TYPES:
+        return f"the model is {name}, and quantised kernels take only 16-bit inputs"
     backend = policy.backend_of(device)
     if isinstance(backend, str):
         return backend
@@ -112,6 +118,7 @@ def _settings_obstacle(model: Any) -> str | None:
             return "the attention has dropout, since the model is in training mode"
         if attention.head_dim > MAX_HEAD_SIZE or attention.head_dim % 2:
             return f"the heads have {attention.head_dim} elements"
-        if any(len({one.bias is None for one in group}) > 1 for group in merged_layers(block)):
-            return "only some of the layers that would be merged have a bias"
+        for group in merged_layers(block):
+            if reason := merge_obstacle(group):
+                return reason
     return None

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from warpwave import api
+from warpwave.api import Quantized
 from warpwave.api.questions import call_of, compile_or_raise, kernels_for
 from warpwave.runtime.call import Call
 from warpwave.torch.generation.step_variants import step_variants
 from warpwave.torch.generation.weights import Block, Decoder, Projection
+from warpwave.torch.quantization.layer import MOST_WEIGHT_ONLY_ROWS
 
 # More rows go through in pieces, so that every kernel is one that was compiled ahead.
 MOST_ROWS, MOST_HEAD_ROWS = 4096, 128
+_NORM = ("rms_weight", "rms_eps")
 
 
 def project(
@@ -34,49 +37,89 @@ def project(
     return out
 
 
+def project_prompt(projection: Projection, x: Tensor, out: Tensor, adds: bool = False) -> Tensor:
+    """Unlike a step, a long prompt may have its rows quantised."""
+    if projection.input_block is None or len(x) <= MOST_WEIGHT_ONLY_ROWS:
+        return project(projection, x, out, adds)
+    for rows, results in zip(x.split(MOST_ROWS), out.split(MOST_ROWS), strict=True):
+        quantized = _quantize(api.quantize, projection, rows)
+        _linear(api.linear, projection, quantized, results, adds, variant="own")
+    return out
+
+
+def _quantize(function: Any, projection: Projection, x: Tensor) -> Any:
+    norm = {name: value for name, value in projection.options.items() if name in _NORM}
+    return function(x, projection.weight.dtype, projection.input_block, **norm)
+
+
 def _linear(
-    function: Any, projection: Projection, x: Tensor, out: Tensor, adds: bool, **more: str
+    function: Any, projection: Projection, x: Any, out: Tensor, adds: bool, **more: str
 ) -> Any:
-    weight, bias, options = projection
+    weight, bias, options, _ = projection
+    if isinstance(x, Quantized):  # and so normalised already
+        options = {name: value for name, value in options.items() if name not in _NORM}
     result = {"out": out, "out_dtype": out.dtype, "residual": out if adds else None}
     return function(x, weight, bias, **options, **result, **more)
 
 
 def compile_ahead(decoder: Decoder) -> None:
+    like = decoder.embedding
     distinct = {_kind(block): block for block in decoder.blocks}.values()
-    calls = [call for block in distinct for call in _block_calls(block)]
-    calls.append((_linear_call(decoder.head, False, torch.float32), MOST_HEAD_ROWS, "own"))
+    calls = [call for block in distinct for call in _block_calls(block, like)]
+    head = _linear_call(decoder.head, *_operands(decoder.head, like, False, torch.float32))
+    calls.append((head, MOST_HEAD_ROWS, "own"))
     kernels = (kernel for call in calls for kernel in kernels_for(*call))
-    compile_or_raise(calls[0][0].device, kernels)
+    compile_or_raise(head.device, kernels)
 
 
 def _kind(block: Block) -> tuple[object, ...]:
-    return tuple((one.weight.shape, one.bias is None) for one in block[:4])
+    return tuple((_weight_kind(one.weight), one.bias is None, one.input_block) for one in block[:4])
 
 
-def _linear_call(projection: Projection, adds: bool, out_dtype: torch.dtype | None = None) -> Any:
+def _weight_kind(weight: Tensor | Quantized) -> object:
+    if not isinstance(weight, Quantized):
+        return weight.shape
+    extras = weight.zero_point is None, weight.order is None
+    return weight.shape, weight.dtype, weight.block, weight.scale.dtype, extras
+
+
+def _operands(
+    projection: Projection, like: Tensor, adds: bool, out_dtype: Any = None, rows: int = 1
+) -> tuple[Tensor, Tensor, bool]:
     """It either reads the residual stream, which is float32, or adds to it."""
-    weight = projection.weight
-    x = weight.new_empty(1, weight.shape[1], dtype=None if adds else torch.float32)
-    out = weight.new_empty(1, projection.columns, dtype=torch.float32 if adds else out_dtype)
+    x = like.new_zeros(rows, projection.weight.shape[1], dtype=None if adds else torch.float32)
+    out = like.new_empty(rows, projection.columns, dtype=torch.float32 if adds else out_dtype)
+    return x, out, adds
+
+
+def _linear_call(projection: Projection, x: Any, out: Tensor, adds: bool) -> Any:
     return _linear(functools.partial(call_of, api.linear), projection, x, out, adds)
 
 
-def _block_calls(block: Block) -> Iterator[tuple[Call, int, str]]:
+def _block_calls(block: Block, like: Tensor) -> Iterator[tuple[Call, int, str]]:
     """Each with its `max_m` and its variant."""
-    new, size = block.qkv.weight.new_empty, block.head_size
+    new, size = like.new_empty, block.head_size
     qkv, bound = new(2, block.heads + 2 * block.kv_heads, size), new(1, dtype=torch.int32)
     cache, rotary = new(1, block.kv_heads, 1, size), new(1, size, dtype=torch.float32)
     arrays = qkv[:1], cache, cache, bound, rotary
-    yield call_of(api.fused_decode_attention, *arrays, starts=bound, **block.qk_norm), 1, "own"
+    attention = call_of(api.fused_decode_attention, *arrays, starts=bound, **block.qk_norm)
+    yield attention, 1, "own"
     for rows in (1, 2) * bool(block.qk_norm):  # one token's heads have a single stride
         yield (
             call_of(api.rms_norm, qkv[:rows, : block.heads], block.qk_norm["query_norm"]),
             0,
             "own",
         )
-    linears = list(map(_linear_call, block[:4], (False, True, False, True)))
-    for call, in_step in zip(
-        linears, step_variants(block, 1, linears[0].device.target), strict=True
-    ):
+    variants = step_variants(block, 1, attention.device.target)
+    for projection, adds, in_step in zip(block[:4], (False, True) * 2, variants, strict=True):
+        call = _linear_call(projection, *_operands(projection, like, adds))
         yield from ((call, MOST_ROWS, "own"), (call, 0, in_step))
+        if projection.input_block:
+            x, out, _ = _operands(projection, like, adds, rows=MOST_WEIGHT_ONLY_ROWS + 1)
+            yield (
+                _quantize(functools.partial(call_of, api.quantize), projection, x),
+                MOST_ROWS,
+                "own",
+            )
+            quantized = _quantize(api.quantize, projection, x)
+            yield _linear_call(projection, quantized, out, adds), MOST_ROWS, "own"

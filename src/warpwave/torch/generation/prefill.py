@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warpwave import api
 from warpwave.torch.generation.caches import KVCache
-from warpwave.torch.generation.kernels import project
+from warpwave.torch.generation.kernels import project_prompt
 from warpwave.torch.generation.weights import Block, Decoder
 
 # cuDNN's attention compiles a kernel for each new length.
@@ -46,15 +46,15 @@ def prefill(decoder: Decoder, prompt: Prompt, caches: list[KVCache]) -> Tensor:
     cos, sin = rotary_at(decoder, prompt.positions)[:, :, None].chunk(2, -1)
     mask_of = functools.cache(functools.partial(_mask, prompt))
     for block, cache in zip(decoder.blocks, caches, strict=True):
-        qkv = project(block.qkv, hidden, new(len(hidden), block.qkv.columns))
+        qkv = project_prompt(block.qkv, hidden, new(len(hidden), block.qkv.columns))
         qkv = qkv.view(batch, length, -1, block.head_size)
         _rotate(block, qkv, cos, sin)
         cache.make_room(prompt.past, length)
         attended = _attend(block, qkv, prompt, cache, mask_of(block.window, cache.first))
         cache.slide(prompt.end)
-        project(block.output, attended.reshape(len(hidden), -1), hidden, adds=True)
-        gated = project(block.gate_up, hidden, new(len(hidden), block.gate_up.columns))
-        project(block.down, gated, hidden, adds=True)
+        project_prompt(block.output, attended.reshape(len(hidden), -1), hidden, adds=True)
+        gated = project_prompt(block.gate_up, hidden, new(len(hidden), block.gate_up.columns))
+        project_prompt(block.down, gated, hidden, adds=True)
     return hidden.view(batch, length, -1)[:, -1]
 
 

@@ -93,10 +93,9 @@ class Request:
     def _launch_blocks(self) -> None:
         """Five launches a block, if the GEMMs fuse the norms. None depends on the length."""
         decoder, hidden = self._decoder, self._hidden
-        of_qkv, of_output, of_gate_up, of_down = step_variants(
-            decoder.blocks[0], len(hidden), get_device(hidden.device).target
-        )
+        target = get_device(hidden.device).target
         for block, cache in zip(decoder.blocks, self._caches, strict=True):
+            of_qkv, of_output, of_gate_up, of_down = step_variants(block, len(hidden), target)
             qkv = project(block.qkv, hidden, self._buffer("qkv", block.qkv.columns), variant=of_qkv)
             attended = self._buffer("attended", block.heads * block.head_size)
             (keys, values), ranges = cache.states, self._ranges[block.window]

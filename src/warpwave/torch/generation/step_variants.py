@@ -1,4 +1,4 @@
-"""The variants of a block's GEMMs within a decode step of a few rows.
+"""The variants of a block's GEMMs within a decode step of a few rows, for dense weights.
 
 The tuner times a kernel behind itself. In a step, what counts is that the next kernel finds room on
 the SMs and loads its weights early. These rules come from timing every variant of mma_direct inside
@@ -16,7 +16,9 @@ _TILE = {"m": 8, "n": 16, "pdl_trigger": AT_START}
 
 def step_variants(block: Block, rows: int, target: Target) -> tuple[str, str, str, str]:
     """For qkv, output, gate_up and down."""
-    weight = block.down.weight
+    weight: torch.Tensor = block.down.weight
+    if not all(isinstance(projection.weight, torch.Tensor) for projection in block[:4]):
+        return "own", "own", "own", "own"
     blocks_per_sm = ceil_div(len(weight), _TILE["n"]) / target.compute_units
     is_measured = target.arch == "sm_90a" and weight.dtype == torch.bfloat16
     if not is_measured or rows > _TILE["m"] or not 0.7 <= blocks_per_sm <= 2:

@@ -9,29 +9,31 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
-from warpwave.arrays.torch_internals import state_dict_hooks
+from warpwave.api import Quantized
+from warpwave.torch.generation import merging
 from warpwave.torch.generation.architectures import (
     ACTIVATIONS,
     Architecture,
     architecture_of,
     merged_layers,
 )
+from warpwave.torch.quantization.layer import QuantizedLinear
 
 _merging = threading.Lock()
 
 
 class Projection(NamedTuple):
-    weight: Tensor
+    weight: Tensor | Quantized
     bias: Tensor | None
     options: dict[str, Any]  # of `ww.linear`
+    input_block: tuple[int, int] | None = None  # if a prompt's many rows are quantised too
 
     @property
     def columns(self) -> int:
         """Of its result."""
-        return len(self.weight) // (2 if self.options.get("gated") else 1)
+        return self.weight.shape[0] // (2 if self.options.get("gated") else 1)
 
 
 class Block(NamedTuple):
@@ -71,27 +73,12 @@ def unmerge(model: nn.Module) -> None:
     for block in model.modules():
         if hasattr(block, "self_attn") and hasattr(block, "mlp"):
             for layer in (layer for group in merged_layers(block) for layer in group):
-                for one in layer.parameters():
-                    if type(one) is nn.Parameter and one.untyped_storage().nbytes() > one.nbytes:
-                        with torch.inference_mode(one.is_inference()):
-                            one.data = one.data.clone()
-    for hooks in map(state_dict_hooks, model.modules()):
-        for key in [key for key, hook in hooks.items() if hook is _separate_storages]:
-            del hooks[key]
+                merging.separate(layer)
+    merging.remove_hooks(model)
 
 
-def _separate_storages(layer: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
-    """Gives each part in a `state_dict` a storage that spans only its own share of the memory.
-
-    Savers take tensors with one storage for tied ones: accelerate's would keep only the first.
-    """
-    for key in (f"{prefix}weight", f"{prefix}bias"):
-        part: Any = state.get(key)
-        if type(part) is Tensor and part.is_contiguous():
-            storage, start = part.untyped_storage(), part.storage_offset() * part.itemsize
-            if storage.nbytes() > part.nbytes:
-                own = storage[start : start + part.nbytes]
-                state[key] = part.new_empty(0).set_(own, 0, part.shape, part.stride())
+# Pickles of optimised models name it in this module.
+_separate_storages = merging._separate_storages
 
 
 def _block(block: Any, architecture: Architecture) -> Block:
@@ -109,8 +96,8 @@ def _block(block: Any, architecture: Architecture) -> Block:
         output=_projection([attention.o_proj]),
         gate_up=_projection(gate_up, block.post_attention_layernorm, **gating),
         down=_projection([mlp.down_proj]),
-        heads=len(qkv[0].weight) // attention.head_dim,
-        kv_heads=len(qkv[1].weight) // attention.head_dim,
+        heads=_rows(qkv[0]) // attention.head_dim,
+        kv_heads=_rows(qkv[1]) // attention.head_dim,
         head_size=attention.head_dim,
         window=operator.attrgetter(architecture.window)(attention) if architecture.window else None,
         scale=attention.scaling,
@@ -118,33 +105,13 @@ def _block(block: Any, architecture: Architecture) -> Block:
     )
 
 
-def _projection(layers: Sequence[nn.Linear], norm: Any = None, **options: Any) -> Projection:
-    for layer in layers if len(layers) > 1 else ():
-        if _separate_storages not in state_dict_hooks(layer).values():
-            layer.register_state_dict_post_hook(_separate_storages)
-    weight = _merged([layer.weight for layer in layers])
-    bias = None if layers[0].bias is None else _merged([layer.bias for layer in layers])
+def _rows(layer: Any) -> int:
+    return len(layer.weight_values if isinstance(layer, QuantizedLinear) else layer.weight)
+
+
+def _projection(layers: Sequence[Any], norm: Any = None, **options: Any) -> Projection:
     if norm is not None:
         options |= {"rms_weight": norm.weight.data, "rms_eps": norm.variance_epsilon}
-    return Projection(weight, bias, options)
-
-
-def _merged(parts: Sequence[Tensor]) -> Tensor:
-    """All their rows as one tensor. If they do not follow each other in memory, they are moved."""
-    first, sizes = parts[0], [len(part) for part in parts]
-    if len(parts) == 1:
-        return first.data
-    storage, end = first.untyped_storage().data_ptr(), first.data_ptr()
-    for part in parts:
-        place = part.untyped_storage().data_ptr(), part.data_ptr()
-        if place != (storage, end) or not part.is_contiguous():
-            break
-        end += part.nbytes
-    else:
-        return first.data.as_strided((sum(sizes), *first.shape[1:]), first.stride())
-    # Or a `generate` in inference mode would leave weights that cannot be trained.
-    with torch.inference_mode(first.is_inference()):
-        whole = torch.cat([part.data for part in parts])
-        for part, rows in zip(parts, whole.split(sizes), strict=True):
-            part.data = rows
-    return whole
+    weight, bias = merging.merged(layers)
+    input_block = layers[0].input_block if isinstance(weight, Quantized) else None
+    return Projection(weight, bias, options, input_block)

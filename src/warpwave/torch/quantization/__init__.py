@@ -1,0 +1,1 @@
+"""Models with quantised weights: their layer, `optimize(quantize=...)` and checkpoints."""
