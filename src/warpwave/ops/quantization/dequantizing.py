@@ -1,9 +1,12 @@
 """The launches that write a quantised operand out in floating point."""
 
+import math
 from pathlib import Path
 
 from warpwave.core import (
     NULL,
+    Int32,
+    Int64,
     Kernel,
     Plan,
     Pointer,
@@ -22,13 +25,16 @@ from warpwave.ops.quantization.operand import grid_of
 from warpwave.ops.quantization.scheme import Scheme
 
 _SOURCE = Path(__file__).with_name("dequantize.cl")
-_VECTOR = 8
+_VECTOR, SIMD = 8, 16
 
 
 def dequantize_plan(
     scheme: Scheme, tensors: Tensors, name: str, out: Operand, target: Target, threads: int = 0
 ) -> Plan:
-    """Of the operand of that name. A single stride must step through the rows of `out`."""
+    """Of the operand of that name. A single stride must step through the rows of `out`.
+
+    A column that the operand's order does not name exactly once becomes NaN.
+    """
     shape, values, plan = out.tensor.shape, Operand(name, tensors[name]), Plan(())
     if not out.tensor.size:
         return plan
@@ -40,20 +46,27 @@ def dequantize_plan(
         for part in ("scale", "zero_point")
     )
     source, result, columns = Matrix.of(*values), Matrix.of(*out), shape[-1]
-    is_regular = not (columns % _VECTOR or scheme.block.x % _VECTOR or scheme.is_reordered)
     threads = threads or (1 if target.is_cpu else 128)
+    # So many neighbours are sure to share a scale.
+    run = 1 if scheme.is_reordered else math.gcd(columns, scheme.block.x)
+    is_contiguous = source.col_stride == result.col_stride == 1
+    simd = simd_width(threads, result.dtype) if is_contiguous and run % SIMD == 0 else 1
     kernel = Kernel.of(
         _SOURCE,
         "dequantize",
         ELEMENT=result.dtype,
         REAL="float64" if result.dtype == "float64" else "float32",
         THREADS=threads,
-        VECTORS=is_regular and source.aligned and result.aligned,
+        WW_SIMD=simd,
+        VECTORS=simd == 1 and run % _VECTOR == 0 and source.aligned and result.aligned,
         REORDERS=scheme.is_reordered,
         **scheme.macros(""),
     )
     rows, lanes = out.tensor.size // columns, min(power_of_two(columns // _VECTOR), threads)
-    order = f"{name}_order"
+    sources = NULL
+    if scheme.is_reordered:
+        sources = Pointer(f"{name}_sources")
+        plan += _inverse_plan(Operand(f"{name}_order", tensors[f"{name}_order"]), sources, target)
     layout = packed_struct(
         _SOURCE,
         "Dequantize",
@@ -61,14 +74,27 @@ def dequantize_plan(
         col_stride=source.col_stride,
         out_row_stride=result.row_stride,
         out_col_stride=result.col_stride,
-        order_stride=tensors[order].strides[0] if scheme.is_reordered else 0,
         rows=rows,
         columns=columns,
         lanes=lanes,
     )
     arguments = (
         *(source.pointer, *scales.arguments, *zero_points.arguments),
-        *(Pointer(order) if scheme.is_reordered else NULL, result.pointer, layout),
+        *(sources, result.pointer, layout),
     )
     launch = launched(kernel, ceil_div(rows, threads // lanes), threads, target, *arguments)
     return plan + copies_scales + copies_zero_points + launch
+
+
+def simd_width(threads: int, dtype: str) -> int:
+    """WW_SIMD of simd.h. Only a CPU runs a block of one thread."""
+    return SIMD if threads == 1 and dtype != "float64" else 1
+
+
+def _inverse_plan(order: Operand, sources: Pointer, target: Target) -> Plan:
+    (columns,), (stride,) = order.tensor.shape, order.tensor.strides
+    threads = 1 if target.is_cpu else min(256, target.max_threads)
+    kernel = Kernel.of(_SOURCE.with_name("invert_order.cl"), "invert_order", THREADS=threads)
+    arguments = order.pointer, Int64(stride), sources, Int32(columns)
+    scratch = Plan((), ((sources.name, 8 * columns),))
+    return scratch + launched(kernel, 1, threads, target, *arguments)

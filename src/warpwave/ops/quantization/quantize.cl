@@ -21,9 +21,13 @@
 
 typedef WW_TYPE(SOURCE) source_t;
 typedef WW_TYPE(WEIGHT) weight_t;
-typedef VECTOR_TYPE(source_t) SourceVector;
-typedef VECTOR_TYPE(weight_t) WeightVector;
-typedef VECTOR_TYPE(float) Values;
+#define PARTS (VEC_SIZE / WW_SIMD)
+#define SUMS WW_MIN(PARTS, 4)
+#define VECTOR_OF(name) \
+  union WW_ALIGNED(WW_MIN(VEC_SIZE * sizeof(WW_TYPE(name)), 16)) { WW_TYPE(name) at[VEC_SIZE]; WW_SIMD_TYPE(name) parts[PARTS]; }
+typedef VECTOR_OF(SOURCE) SourceVector;
+typedef VECTOR_OF(WEIGHT) WeightVector;
+typedef struct { ww_floats at[PARTS]; } Values;
 #define CODE_BYTES (VEC_SIZE * FORMAT_BITS(FORMAT) / 8)
 typedef struct WW_ALIGNED(CODE_BYTES) { ww_u8 at[CODE_BYTES]; } Codes;
 
@@ -63,37 +67,42 @@ WW_FUNCTION value_t combine(value_t a, value_t b) {
 }
 #include "portable/collectives.h"
 
-WW_FUNCTION ww_u32 larger_magnitude(ww_u32 so_far, float value) {
+#define PLUS(a, b) ((a) + (b))
+WW_SIMD_FOLD(sum_of, float, PLUS)
+WW_SIMD_FOLD(largest_of, int, WW_MAX)
+
+WW_FUNCTION ww_ints larger_magnitude(ww_ints so_far, ww_floats value) {
 #if __CUDA_ARCH__ >= 800
   float larger;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(ww_float(so_far)), "f"(ww_abs(value)));
   return ww_bits(larger);
 #else
-  return WW_MAX(so_far, ww_bits(value) & ~SIGN_BIT);
+  return WW_MAX(so_far, ww_as_ints(ww_as_words(value) & ~SIGN_BIT));
 #endif
 }
 
 WW_FUNCTION value_t extremes_of(Values values) {
   value_t found = identity();
-#if FORMAT == INT4
-  int above = 0;
-  ww_u32 below = SIGN_BIT;
-  WW_UNROLLED(e, VEC_SIZE) above = WW_MAX(above, (int)ww_bits(values.at[e]));
-  WW_UNROLLED(e, VEC_SIZE) below = WW_MAX(below, ww_bits(values.at[e]));
-  found.above = above, found.below = below - SIGN_BIT;
+  ww_ints above = 0;
+#if FORMAT == INT4  // with a sign, the positive numbers have the larger bits, and without it the negative ones
+  ww_words below = SIGN_BIT;
+  WW_UNROLLED(e, PARTS) above = WW_MAX(above, ww_as_ints(ww_as_words(values.at[e])));
+  WW_UNROLLED(e, PARTS) below = WW_MAX(below, ww_as_words(values.at[e]));
+  found.below = largest_of(ww_as_ints(below - SIGN_BIT));
 #else
-  WW_UNROLLED(e, VEC_SIZE) found.above = larger_magnitude(found.above, values.at[e]);
+  WW_UNROLLED(e, PARTS) above = larger_magnitude(above, values.at[e]);
 #endif
+  found.above = largest_of(above);
   return found;
 }
 
 // Of the elements times `factor`. Rounding keeps their order, so this is exact.
-WW_FUNCTION Scaling scaling_of(value_t found, float factor) {
+WW_FUNCTION void scale_for(Scaling *s, value_t found, float factor) {
 #define SCALED(size) (NORM == FUSED_NORM ? ww_bits(ww_float(size) * factor) & ~SIGN_BIT : size)
 #if FORMAT == INT4
-  return scaling_for(SCALED(found.above), SCALED(found.below));
+  choose_scaling(s, SCALED(found.above), SCALED(found.below));
 #else
-  return scaling_for(SCALED(found.above), 0);
+  choose_scaling(s, SCALED(found.above), 0);
 #endif
 }
 
@@ -103,6 +112,12 @@ WW_FUNCTION Codes encoded_vector(Values values, Scaling s) {
   WW_UNROLLED(e, VEC_SIZE / 2)
     all.pairs[e] = ww_saturate_float8_e4m3fn_pair(quotient(values.at[2 * e], s.scale, s.reciprocal),
                                                   quotient(values.at[2 * e + 1], s.scale, s.reciprocal));
+#elif WW_SIMD > 1 && FORMAT_BITS(FORMAT) == 8
+  vstore16(convert_uchar16(encoded(values.at[0], s)), 0, all.codes.at);
+#elif WW_SIMD > 1
+  const uint16 nibbles = (encoded(values.at[0], s) | encoded(values.at[1], s) << 8) << NIBBLE_SHIFTS;
+  const uint8 halves = nibbles.lo | nibbles.hi;
+  vstore4(halves.even | halves.odd, 0, all.words);
 #elif FORMAT_BITS(FORMAT) == 8
   WW_UNROLLED(e, VEC_SIZE) all.codes.at[e] = encoded(values.at[e], s);
 #else
@@ -126,26 +141,31 @@ WW_FUNCTION Cursor advanced(Cursor at, ww_u32 row_vectors) {
   return at;
 }
 
+#if WW_SIMD > 1
+#define LOAD_WHOLE(Type, vector, source) WW_UNROLLED(e, PARTS) vector.parts[e] = vload16(e, source)
+#else
+#define LOAD_WHOLE(Type, vector, source) LOAD_VECTOR(Type, vector, (VECTORS ? ALIGNED : ADJACENT), source, 1)
+#endif
 // The elements past `count` are zeros.
 #define LOAD_PADDED(Type, vector, source, count)                                                     \
   do {                                                                                               \
-    if (count >= VEC_SIZE) LOAD_VECTOR(Type, vector, VECTORS ? ALIGNED : ADJACENT, source, 1);       \
+    if (count >= VEC_SIZE) LOAD_WHOLE(Type, vector, source);                                         \
     else WW_UNROLLED(e, VEC_SIZE) vector.at[e] = !VECTORS && e < count ? (source)[e] : 0;            \
   } while (0)
 
 // Without a fused norm's factor, whose squares it adds up.
 WW_FUNCTION Values loaded(WW_GLOBAL const source_t *x, WW_GLOBAL const weight_t *weight,
-                          WW_GLOBAL const float *norm, int count, float *squares) {
+                          WW_GLOBAL const float *norm, int count, ww_floats *squares) {
   SourceVector given;
   WeightVector weights;
   Values values;
   LOAD_PADDED(SourceVector, given, x, count);
-  WW_UNROLLED(e, VEC_SIZE) values.at[e] = WW_WIDEN(SOURCE, given.at[e]);
+  WW_UNROLLED(e, PARTS) values.at[e] = WW_SIMD_WIDEN(SOURCE, given.parts[e]);
   if (!NORM) return values;
   LOAD_PADDED(WeightVector, weights, weight, count);
-  WW_UNROLLED(e, VEC_SIZE) squares[e % SUMS] = ww_fma(values.at[e], values.at[e], squares[e % SUMS]);
-  WW_UNROLLED(e, VEC_SIZE) values.at[e] *= (float)WW_WIDEN(WEIGHT, weights.at[e]);
-  if (NORM == STORED_NORM && count > 0) WW_UNROLLED(e, VEC_SIZE) values.at[e] *= *norm;
+  WW_UNROLLED(e, PARTS) squares[e % SUMS] = ww_fma(values.at[e], values.at[e], squares[e % SUMS]);
+  WW_UNROLLED(e, PARTS) values.at[e] *= WW_SIMD_WIDEN(WEIGHT, weights.parts[e]);
+  if (NORM == STORED_NORM && count > 0) WW_UNROLLED(e, PARTS) values.at[e] *= *norm;
   return values;
 }
 
@@ -154,7 +174,8 @@ WW_FUNCTION Values loaded(WW_GLOBAL const source_t *x, WW_GLOBAL const weight_t 
 #else
 #define EACH_STEP(at) at = first; _Pragma("unroll 2") for (int step = 0; step < p.steps; ++step, at = advanced(at, row_vectors))
 #endif
-#define COUNT(at) (at.row < height && at.column < width ? (int)(width - at.column) : 0)
+// The elements from there to the end of the tile's row, or zero or less outside the tile.
+#define COUNT(at) (at.row < height ? (int)(width - at.column) : 0)
 #define LOADED(at) \
   loaded(x + (row + at.row) * p.row_stride + column + at.column, weight + column + at.column, norms + row + at.row, COUNT(at), squares)
 
@@ -188,7 +209,8 @@ WW_KERNEL(THREADS) void quantize(WW_ARRAY(const source_t, x), WW_ARRAY(const wei
     Cursor at;
     Values held[WW_MAX(HELD, 1)];
     value_t found = identity();
-    float squares[SUMS] = {0}, factor = 1;
+    ww_floats squares[SUMS] = {0};
+    float factor = 1;
     if (STAGE == ENCODES) {
       if (height) for (int piece = lane; piece < p.pieces; piece += LANES) found = combine(found, partials[block * p.pieces + piece]);
     } else {
@@ -198,7 +220,7 @@ WW_KERNEL(THREADS) void quantize(WW_ARRAY(const source_t, x), WW_ARRAY(const wei
       }
     }
 #if NORM == FUSED_NORM
-    WW_UNROLLED(e, SUMS) found.squares += squares[e];
+    WW_UNROLLED(e, SUMS) found.squares += sum_of(squares[e]);
 #endif
     found = block_reduce(found, LANES, temp_storage);
 #if NORM == FUSED_NORM  // squares that overflow must not turn the row into zeros
@@ -213,21 +235,22 @@ WW_KERNEL(THREADS) void quantize(WW_ARRAY(const source_t, x), WW_ARRAY(const wei
     scales[index] = scaling.stored;                           \
     if (ZERO_POINTS) zero_points[index] = scaling.zero_point; \
   } while (0)
-    Scaling scaling = scaling_of(found, factor);
+    Scaling scaling = {0};
+    scale_for(&scaling, found, factor);
     if (!SEGMENT && height && !start) STORE_SCALING(block);
     EACH_STEP(at) {
       Values values = HELD ? held[HELD ? step : 0] : LOADED(at);
       const int count = COUNT(at);
 #if SEGMENT
-      scaling = scaling_of(block_reduce(extremes_of(values), SEGMENT, temp_storage), factor);
-      if (count && lane % SEGMENT == 0)
+      scale_for(&scaling, block_reduce(extremes_of(values), SEGMENT, temp_storage), factor);
+      if (count > 0 && lane % SEGMENT == 0)
         STORE_SCALING(row * WW_CEIL_DIV(width, SEGMENT * VEC_SIZE) + at.column / (SEGMENT * VEC_SIZE));
 #endif
-      if (NORM == FUSED_NORM) WW_UNROLLED(e, VEC_SIZE) values.at[e] *= factor;
+      if (NORM == FUSED_NORM) WW_UNROLLED(e, PARTS) values.at[e] *= factor;
       const Codes codes = encoded_vector(values, scaling);
       WW_GLOBAL ww_u8 *target = out + (row + at.row) * p.out_row_stride + (column + at.column) / (VEC_SIZE / CODE_BYTES);
       if (VECTORS || FORMAT_BITS(FORMAT) == 4) {
-        if (count) store_aligned((WW_GLOBAL Codes *)target, codes);
+        if (count > 0) store_aligned((WW_GLOBAL Codes *)target, codes);
       } else if (count >= VEC_SIZE) {
         WW_UNROLLED(e, CODE_BYTES) target[e] = codes.at[e];
       } else {

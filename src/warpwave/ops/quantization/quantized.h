@@ -14,6 +14,8 @@
 #define FORMAT_BITS(format) (format == UNQUANTIZED ? 16 : format <= INT8 ? 8 : 4)
 #define CHUNK 32
 #define INT4_ZERO_POINT 8  // where none is stored
+// Where the first 16 elements of a chunk lie in their words. The others lie 8 bits higher.
+#define NIBBLE_SHIFTS ((uint16)(0, 16, 0, 16, 0, 16, 0, 16, 4, 20, 4, 20, 4, 20, 4, 20))
 
 // Of the scales or zero points. An item is one matrix of an operand with more than two axes.
 typedef struct {
@@ -31,10 +33,10 @@ WW_FUNCTION ww_i64 grid_row(GridLayout grid, ww_u32 row) {
 WW_FUNCTION ww_i64 grid_column(GridLayout grid, ww_u32 k) { return k / grid.block_columns * grid.col_stride; }
 
 // Before scaling. `code` is a byte or a nibble.
-WW_FUNCTION float decoded(int format, ww_u32 code, int zero_point) {
+WW_FUNCTION ww_floats decoded(int format, ww_words code, int zero_point) {
   return format == FP8    ? ww_widen_float8_e4m3fn(code)
-         : format == INT8 ? (float)(signed char)code
-         : format == INT4 ? (float)((int)code - zero_point)
+         : format == INT8 ? ww_to_floats(ww_as_ints(code << 24) >> 24)
+         : format == INT4 ? ww_to_floats(ww_as_ints(code) - zero_point)
                           : ww_widen_e2m1(code);
 }
 

@@ -27,7 +27,7 @@ from warpwave.ops.common.repack import repack
 from warpwave.ops.common.streaming import THREAD_COUNTS, fits_threads, launched, passes_us
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.layouts import Matrix, as_matrix
-from warpwave.ops.quantization.dequantizing import dequantize_plan
+from warpwave.ops.quantization.dequantizing import SIMD, dequantize_plan, simd_width
 from warpwave.ops.quantization.problem import DequantizeProblem, QuantizeProblem
 from warpwave.ops.quantization.scheme import CHUNK, WHOLE
 
@@ -93,7 +93,7 @@ class Tiles(Variant[QuantizeProblem]):
         us = passes_us(1, nbytes, self.threads, target)
         if target.is_cpu:
             return us
-        tiling, _ = self._tiling(problem, target)
+        tiling, _ = self._tiling(problem)
         share = tiling.rows * tiling.columns / self.threads
         rereads = tiling.pieces == 1 and share > _MOST_HELD
         return us * (1.1 if rereads else 1) * (1 + self.elements / 10_000)
@@ -107,7 +107,7 @@ class Tiles(Variant[QuantizeProblem]):
                 copy = Operand(f"packed_{name}", dense)
                 plan, operand = plan + copy.as_scratch + repack(operand, copy, target), copy
             given[name] = Matrix.of(*operand)
-        (tiling, norm), stages = self._tiling(problem, target), [_Stage.MEASURES | _Stage.ENCODES]
+        (tiling, norm), stages = self._tiling(problem), [_Stage.MEASURES | _Stage.ENCODES]
         if norm is _Norm.STORED:
             rows = replace(tiling, rows=1, columns=problem.width, is_tall=False)
             plan += Plan((), (("norms", 4 * problem.batch * problem.rows),))
@@ -119,11 +119,12 @@ class Tiles(Variant[QuantizeProblem]):
             plan += self._launch(problem, given, tiling, norm, stage, target)
         return plan
 
-    def _tiling(self, problem: QuantizeProblem, target: Target) -> tuple[_Tiling, _Norm]:
+    def _tiling(self, problem: QuantizeProblem) -> tuple[_Tiling, _Norm]:
         block, width = problem.scheme.block, max(problem.width, 1)
         rows, columns = min(block.y or problem.rows, problem.rows), min(block.x or width, width)
         # Half a vector still has 16-byte loads.
-        vector = min(8 if math.gcd(width, columns, 16) == 8 else 16, power_of_two(columns))
+        is_halved = math.gcd(width, columns, 16) == 8 and self.threads > 1
+        vector = min(8 if is_halved else 16, power_of_two(columns))
         vector = vector if problem.scheme.bits == 8 else CHUNK
         tiling = _Tiling(max(rows, 1), columns, vector, block.y != 1)
         if not problem.rms_norm or (block.y, block.x) == (1, WHOLE):
@@ -164,7 +165,7 @@ class Tiles(Variant[QuantizeProblem]):
             VEC_SIZE=vector,
             VECTORS=is_aligned and not (problem.width % vector or tiling.columns % vector),
             HELD=steps * holds,
-            SUMS=vector if target.is_cpu else min(vector, 4),
+            WW_SIMD=simd_width(self.threads, source.dtype) if vector >= SIMD else 1,
             TALL=tiling.is_tall,
             SEGMENT=tiling.segment,
             NORM=norm,
