@@ -7,7 +7,8 @@ from warpwave.backends import Device
 from warpwave.core import Kernel, Problem, Target, UnsupportedError
 from warpwave.errors import Error
 from warpwave.formats.shapes.reader import ShapeRow
-from warpwave.ops import AnyOp
+from warpwave.ops import LINEAR, QUANTIZED_LINEAR, AnyOp
+from warpwave.ops.gemm.quantized.baselines import baseline_label
 from warpwave.results.lookup import Lookup
 from warpwave.tools.bench.timing import Timing, time_beside_vendor
 from warpwave.verify.routines import default_vendor
@@ -23,6 +24,12 @@ class Row:
     source: str | None = None  # as lookup names it, or "requested"
     timing: Timing | None = None
     reason: str | None = None  # why there is no timing
+    vendor: str | None = None  # the baseline that was timed
+
+
+def op_for(op: AnyOp, problem: Problem) -> AnyOp:
+    """`linear` takes quantised problems too, as `ww.linear` does."""
+    return QUANTIZED_LINEAR if op is LINEAR and problem.op == QUANTIZED_LINEAR.name else op
 
 
 def benchmark(
@@ -35,7 +42,8 @@ def benchmark(
     target = device.target
     if variant == "own":
         variant = None
-    if variant is not None and not any(f.runs_on(target) and f.parse(variant) for f in op.families):
+    families = {*op.families, *(f for one in shapes for f in op_for(op, one.problem).families)}
+    if variant is not None and not any(f.runs_on(target) and f.parse(variant) for f in families):
         example = op.default(op.typical, target).name
         raise ValueError(
             f"variant={variant!r}: expected one of our own kernels for {op.name} on {device},"
@@ -45,7 +53,7 @@ def benchmark(
 
 
 def _choose(op: AnyOp, shape: ShapeRow, target: Target, requested: str | None) -> Row:
-    problem = shape.problem
+    problem, op = shape.problem, op_for(op, shape.problem)
     if shape.refusal or problem.op != op.typical.op:
         return Row(problem, reason=shape.refusal or f"a problem of {problem.op}, not of {op.name}")
     try:
@@ -59,19 +67,25 @@ def _choose(op: AnyOp, shape: ShapeRow, target: Target, requested: str | None) -
 
 
 def _time_all(op: AnyOp, rows: Sequence[Row], device: Device) -> Iterator[Row]:
-    target, vendor = device.target, default_vendor(op, device)
-    variants = [op.variant(r.variant, r.problem, target) if r.variant else None for r in rows]
+    target, ops = device.target, [op_for(op, row.problem) for row in rows]
+    variants = [
+        one.variant(row.variant, row.problem, target) if row.variant else None
+        for one, row in zip(ops, rows, strict=True)
+    ]
     kernels: list[Kernel] = []
-    for row, variant in zip(rows, variants, strict=True):
+    for one, row, variant in zip(ops, rows, variants, strict=True):
         if variant:
-            kernels += op.plan(variant, row.problem, op.operands(row.problem), target).kernels
+            kernels += one.plan(variant, row.problem, one.operands(row.problem), target).kernels
     device.compile_all(kernels)  # a kernel that fails here fails its rows below
-    for row, variant in zip(rows, variants, strict=True):
+    for one, row, variant in zip(ops, rows, variants, strict=True):
         if variant is None:
             yield replace(row, reason=row.reason or f"{row.variant} cannot run this problem")
             continue
+        vendor = default_vendor(one, device)
         try:
             row = replace(row, timing=time_beside_vendor(row.problem, variant, vendor, device))
+            if vendor:
+                row = replace(row, vendor=baseline_label(vendor, row.problem, target))
         except _ROW_FAILURES as error:
             row = replace(row, reason=str(error) or type(error).__name__)
         yield row

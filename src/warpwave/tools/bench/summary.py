@@ -39,10 +39,14 @@ def summarize(op: AnyOp, rows: Sequence[Row], device: Device) -> Record:
     }
     compared = [record for record in timed if record["speedup"] and not record["disturbance"]]
     vendor = default_vendor(op, device)
+    labels = list(dict.fromkeys(row.vendor for row in rows if row.vendor))
+    if len(labels) > 1:
+        for record, row in zip(records, rows, strict=True):
+            record["vendor"] = row.vendor
     return {
         "device": device.name,
         "hardware": device.target.key,
-        "vendor": vendor.label(device.target) if vendor else None,
+        "vendor": " or ".join(labels) or (vendor.label(device.target) if vendor else None),
         "ceilings": limits and asdict(limits) | {"source": "hardware" if known else "this run"},
         "rows": records,
         "summary": [_means(name, members) for name, members in groups.items() if members],

@@ -26,6 +26,7 @@ from warpwave.ops.gemm.linear.op import LinearPolicy, dense_operands
 from warpwave.ops.gemm.linear.problem import output_types, result_shape
 from warpwave.ops.gemm.op import GemmMeaning
 from warpwave.ops.gemm.problem import NARROW_TYPES
+from warpwave.ops.gemm.quantized.baselines import NumPyQuantizedLinear, TorchQuantizedLinear
 from warpwave.ops.gemm.quantized.families import QUANTIZED_FAMILIES
 from warpwave.ops.gemm.quantized.preparing import prepared
 from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem, describe, result_type
@@ -43,7 +44,7 @@ def _result(tensors: Tensors, options: Options) -> Tensor:
 
 class _Policy(LinearPolicy[_Problem]):
     families = QUANTIZED_FAMILIES
-    vendors = ()
+    vendors = (NumPyQuantizedLinear(), TorchQuantizedLinear())
     vendor_may_serve = False
     cold = ("weight", "weight_scale", "weight_zero_point")
 
