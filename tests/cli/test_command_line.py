@@ -76,7 +76,7 @@ def test_devices_lists_each_and_why_a_back_end_is_missing(device, monkeypatch):
 
 
 def test_a_list_is_planned_tuned_exported_and_imported(device, shapes, monkeypatch):
-    shapes.write_text("M,N,K,dtype\n1,1,1,fp8\n2,32,64,bf16\n999999,999999,999999,bf16\n")
+    shapes.write_text("M,N,K,dtype\n1,1,1,e5m2\n2,32,64,bf16\n999999,999999,999999,bf16\n")
     command = ("tune", shapes, "--device", device, "--budget", 0.1, "--json", "--out", "table.csv")
     for status, options in (("planned", ["--dry-run"]), ("tuned", []), ("cached", [])):
         assert (shapes.parent / "table.csv").exists() == (status == "cached")
@@ -183,7 +183,7 @@ def test_an_older_table_outlives_a_full_disk_and_a_run_without_results(stored, s
         run = tune("--out", older)
     assert run.exit_code == 2
     assert f"cannot write {older}" in run.stderr
-    shapes.write_text("M,N,K,dtype\n1,1,1,fp8\n")
+    shapes.write_text("M,N,K,dtype\n1,1,1,e5m2\n")
     assert "is not written" in tune("--out", older).stdout
     assert older.read_text() == "older"
     assert sorted(shapes.parent.iterdir()) == [shapes, older]

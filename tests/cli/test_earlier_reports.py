@@ -36,7 +36,7 @@ def with_shapes(command, *rows):
 def test_a_dry_run_keeps_it_and_a_real_run_replaces_it(cpu):
     store.save(result_for(LinearProblem(2, 32, 64), cpu.target))
     assert_kept(with_shapes("tune --dry-run", "2,32,64,bf16", "3,8,8,bf16"), "this is a dry run")
-    assert "Report: r.html" in with_shapes("tune", "2,32,64,bf16", "1,1,1,fp8").stdout
+    assert "Report: r.html" in with_shapes("tune", "2,32,64,bf16", "1,1,1,e5m2").stdout
     assert "<svg" in PAGE.read_text(encoding="utf-8")
 
 
@@ -46,7 +46,7 @@ def test_a_dry_run_writes_its_page_where_nothing_is_lost(cpu):
     assert "planned" in PAGE.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("rows", [[], ["1,1,1,fp8"]], ids=["empty", "all failed"])
+@pytest.mark.parametrize("rows", [[], ["1,1,1,e5m2"]], ids=["empty", "all failed"])
 @pytest.mark.parametrize("command", ["tune", "bench linear --shapes"])
 def test_a_run_without_results_keeps_it(cpu, command, rows):
     assert_kept(with_shapes(command, *rows), "no row")

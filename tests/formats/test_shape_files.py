@@ -184,7 +184,7 @@ def test_aiter_rows_that_we_lack_are_refused_one_by_one(read):
         "1,2,3,True,torch.float16,torch.float32,False,False\n"
         "1,2,3,True,torch.float16,torch.float32,True,False\n"
         "1,2,3,True,torch.float16,torch.float32,False,True\n"
-        "1,2,3,False,torch.float8_e4m3fnuz,torch.bfloat16,False,False\n"
+        "1,2,3,False,torch.float8_e5m2,torch.bfloat16,False,False\n"
     )
     assert (plain.problem, plain.refusal) == (
         LinearProblem(1, 2, 3, "float16", "float32", True),
@@ -192,7 +192,7 @@ def test_aiter_rows_that_we_lack_are_refused_one_by_one(read):
     )
     assert "scaleAB" in scaled.refusal
     assert "bpreshuffle" in shuffled.refusal
-    assert "float8_e4m3fnuz" in fp8.refusal
+    assert "float8_e5m2" in fp8.refusal
 
 
 def test_aiter_times_keep_their_hardware(read):

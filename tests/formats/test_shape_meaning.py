@@ -72,9 +72,35 @@ def test_every_field_of_a_gemm_is_read(read, problem):
 
 
 REFUSED = {
-    "q_dtype_w=torch.int8": "q_dtype_w=int8: quantised",
-    "dtype=bf16 w_dtype=int4": "w_dtype=int4: quantised",
-    "dtype=mxfp4": "dtype=mxfp4: quantised",
+    "q_dtype_w=torch.float8_e5m2": "q_dtype_w=float8_e5m2: quantised",
+    "dtype=bf16 w_dtype=nf4": "w_dtype=nf4: quantised",
+    "dtype=nvfp4": "dtype=nvfp4: quantised",
+    "dtype=awq": "dtype=awq: quantised",
+    "op=gemm dtype=fp8": "dtype=float8_e4m3fn: quantised",
+    "quant=fp8": "quant=fp8, x may or may not be quantised",
+    "dtype=w4a8": "x has 8 bits and the weight 4",
+    "dtype=w2a16": "the weight has 2 bits",
+    "dtype=w4a16_fp8": "dtype=w4a16_fp8: quantised",
+    "a_dtype=fp8 b_dtype=int8": "two formats are not supported",
+    "x_format=mxfp4 weight_format=mxfp4": "4-bit activations are not supported",
+    "x_format=fp8": "the weight is not quantised",
+    "weight_block=1x128": "give it a weight_format",
+    "weight_format=nf4": "weight_format=nf4: only fp8, int8, int4, mxfp4",
+    "weight_format=int4 dtype=fp8": "the weight is not",
+    "weight_format=int4 w_dtype=bf16": "the weight is not bf16",
+    "weight_format=int4 dtype=fp32": "dtype=float32",
+    "weight_format=int4 group_size=48": "a multiple of 32",
+    "weight_format=fp8 zero_points=1": "only int4 has them",
+    "dtype=w4a16 sym=1 zero_points=1": "zero_points is given two ways",
+    "dtype=w4a16_g64 group_size=128": "the scales are given two ways",
+    "dtype=w8a8 x_dtype=bf16": "the type of x is given two ways",
+    "dtype=fp8 block_size=128": "block_size=128: expected tensor, row, or a block",
+    "dtype=fp8 scaling=delayed": "scaling=delayed",
+    "dtype=fp8 B=4": "a batch of 4 is not supported",
+    "dtype=fp8 beta=1": "beta is not supported",
+    "dtype=fp8 out_dtype=fp8": "out_dtype=float8_e4m3fn",
+    "dtype=fp8 compute_type=fp16": "we accumulate in 32 bits",
+    "dtype=fp8 sparsity=0.5": "sparsity=0.5: this seems to change the problem",
     "a_dtype=fp16 b_dtype=bf16": "two types",
     "dtype=fp32 compute_type=tf32": "TF32",
     "B=4 bias=True": "linear does not take a batch of 4, and gemm does not take a bias",
@@ -84,13 +110,13 @@ REFUSED = {
     "op=gemm gated=1 residual=1": "gemm does not take a gate, a residual",
     "op=gemm out_dtype=bf16": "gemm does not take a result of another type",
     "trans_a=T x_layout=rows": "contradict",
-    "dtype=bf16 kernelName=a8w8_rowwise_64x16": "going by kernelName, this is a8w8",
+    "dtype=bf16 kernelName=a4w4_blockscale_64x16": "going by kernelName, x has 4 bits",
     "kernelName=_ZN5aiter9f4gemm_bf16E": "going by kernelName, this is f4",
-    "kernelName=_ZN5aiter9I8gemm_bf16E": "going by kernelName, this is i8",
-    "kernelName=flydsl_64x64_F8_F8_B16": "going by kernelName, this is f8",
+    "kernelName=flydsl_64x64_BF8_BF8_B16": "going by kernelName, this is bf8",
+    "kernelName=flydsl_mxfp8_64x64": "going by kernelName, this is mxfp8",
 }
 UNKNOWN = (
-    "batch_size=8 BatchSize=8 quant=fp8 quantized=1 q_type=per_Token layout=NT lda=9000 a_t=false"
+    "batch_size=8 BatchSize=8 quant=awq quantized=1 q_type=per_Token layout=NT lda=9000 a_t=false"
     " transposed=no groups=4 group_size=128 num_experts=8 top_k=2 x_scale=row w_bits=4 has_bias=1"
     " act=gelu sparsity=0.5 type=fp8 kv_dtype=e3m2 zero_point=1 stride_b=0.5 is_gated=1"
 )
@@ -133,14 +159,12 @@ def test_the_other_operations_get_the_same_care(read, cells):
 @pytest.mark.parametrize(
     ("name", "scheme"),
     [
-        ("a8w8_blockscale_untuned_gemm.csv", "a8w8"),
         ("dsv3_a4w4_blockscale_untuned_gemm.csv", "a4w4"),
-        ("bf16_model_A8W8_tuned_gemm (1).csv", "a8w8"),
-        ("llama-w4a16.csv", "w4a16"),
-        ("shapes_mxfp4.csv", "mxfp4"),
+        ("bf16_model_A8W4_tuned_gemm (1).csv", "a8w4"),
+        ("shapes_nvfp4.csv", "nvfp4"),
     ],
 )
-def test_a_quantised_table_is_known_by_its_name(read, name, scheme):
+def test_a_quantisation_that_we_lack_is_known_by_the_tables_name(read, name, scheme):
     (row,) = read("M,N,K,outdtype\n32,1280,8192,torch.bfloat16\n", name)
     assert "going by the file's name" in row.refusal
     assert row.problem.dtype == scheme
@@ -178,13 +202,13 @@ def test_tunableops_other_gemms_fail_one_by_one(read, line, reason):
 def test_failed_rows_show_what_they_are_and_the_others_go_on(cpu, tmp_path):
     path = tmp_path / "shapes.csv"
     path.write_text(
-        "M,N,K,q_dtype_w,quant\n2,8,8,torch.int8,\n2,8,8,,awq\n2,8,8,,\n" + EXPERTS, newline=""
+        "M,N,K,q_dtype_w,quant\n2,8,8,nf4,\n2,8,8,,awq\n2,8,8,,\n" + EXPERTS, newline=""
     )
     run = warpwave("tune", path, "--device=cpu", "--dry-run", "--json")
     assert run.exit_code == 1
-    int8, awq, plain, experts = json_rows(run)
-    assert [(row["status"], row["dtype"]) for row in (int8, awq, plain)] == [
-        ("failed", "int8"),
+    nf4, awq, plain, experts = json_rows(run)
+    assert [(row["status"], row["dtype"]) for row in (nf4, awq, plain)] == [
+        ("failed", "nf4"),
         ("failed", "unknown"),
         ("planned", "bfloat16"),
     ]
@@ -193,7 +217,7 @@ def test_failed_rows_show_what_they_are_and_the_others_go_on(cpu, tmp_path):
     assert "token=16" in warpwave("tune", path, "--device=cpu", "--dry-run").stdout
 
 
-@pytest.mark.parametrize("content", [EXPERTS, listing("q_dtype_w=torch.int8")])
+@pytest.mark.parametrize("content", [EXPERTS, listing("q_dtype_w=nf4")])
 def test_bench_fails_the_same_rows(cpu, tmp_path, content):
     (path := tmp_path / "shapes.csv").write_text(content)
     run = warpwave("bench", "linear", "--device=cpu", "--shapes", path)

@@ -197,7 +197,8 @@ def test_a_bad_table_stores_nothing(cpu, result, table, old, new, message):
 @pytest.mark.parametrize(
     ("column", "value", "reason"),
     [
-        ("q_dtype_w", "torch.int8", "quantised"),
+        ("q_dtype_w", "torch.int8", "another problem"),
+        ("w_dtype", "nf4", "quantised"),
         ("batch", "16", "a batch of 16"),
         ("trans_b", "N", "contradict"),
         ("bias_vector", "1", "another problem"),

@@ -17,13 +17,13 @@ from warpwave.cli.common import (
     JsonFlag,
     exit_on_error,
     note,
+    op_with_problem,
     print_json,
 )
 from warpwave.cli.compiling import DefineOption, IncludeOption, StandardOption
 from warpwave.cli.outputs import require_writable, write_report
 from warpwave.compile.programs import Options, Program, read_program
 from warpwave.errors import CompileError
-from warpwave.ops import get_op
 from warpwave.tools.isa import builds
 from warpwave.tools.isa.builds import BINARY_SUFFIXES, SOURCE_SUFFIXES, Build
 from warpwave.tools.isa.chips import require_known, typical_target
@@ -110,7 +110,7 @@ def asm(
 def _of_operation(
     name: str, fields: str | None, variants: Sequence[str], arches: Sequence[str]
 ) -> tuple[str, list[_Builder]]:
-    op = get_op(name)
+    op = op_with_problem(name, fields)
     problem, builders = problem_with_launches(op, fields), list[_Builder]()
     targets = list(map(typical_target, arches))
     names = [common_variant(op, problem, targets) if v == "common" else v for v in variants]

@@ -18,6 +18,7 @@ from warpwave.cli.common import (
     JsonFlag,
     exit_on_error,
     note,
+    op_with_problem,
     parse_problem_option,
     print_json,
     progress,
@@ -29,12 +30,12 @@ from warpwave.cli.tables import print_table
 from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
 from warpwave.ops import AnyOp, get_op, parse_problem
 from warpwave.results.result import BaselineTiming, Result
-from warpwave.tools.bench.run import Row, benchmark
+from warpwave.tools.bench.run import Row, benchmark, op_for
 from warpwave.tools.bench.summary import Record, summarize
 from warpwave.tools.report import rows as report
 
 _Table = tuple[list[str], list[list[str]]]
-_TEXT_COLUMNS = ("M range", "status", "our kernel", "source")
+_TEXT_COLUMNS = ("M range", "status", "our kernel", "source", "baseline")
 
 
 def bench(
@@ -59,7 +60,7 @@ def bench(
 ) -> None:
     """Check our kernels and time them beside the vendor's routine. Tunes and stores nothing."""
     with exit_on_error():
-        operation = get_op(op)
+        operation = op_with_problem(op, problem)
         if shapes and problem is not None:
             raise ValueError("--shapes and --problem both name the problems: give one of them")
         if shapes and ladder:
@@ -95,7 +96,7 @@ def bench(
 def _rows_of(op: AnyOp, shapes: Path) -> list[ShapeRow]:
     """A file with no row of this operation is a mistake, so then its rows stay, and fail."""
     rows = read_shapes(shapes, op.name)
-    own = [row for row in rows if row.problem.op == op.typical.op] or rows
+    own = [row for row in rows if row.problem.op == op_for(op, row.problem).typical.op] or rows
     for remark in remarks_on(own):
         note(remark)
     if others := len(rows) - len(own):
@@ -138,7 +139,8 @@ def _rows_table(rows: Sequence[Row], fields: Sequence[str], document: Record) ->
             "status": "" if row.timing else "failed",
             "our kernel": row.variant or "",
             "source": row.source or "",
-            **_figures(record, document["vendor"]),
+            **_figures(record, _baseline_heading(document)),
+            "baseline": record.get("vendor") or "",
         }
         for row, record in zip(rows, document["rows"], strict=True)
     )
@@ -147,9 +149,14 @@ def _rows_table(rows: Sequence[Row], fields: Sequence[str], document: Record) ->
 def _means_table(document: Record) -> _Table:
     return _without_empty_columns(
         {"M range": means["group"], "rows": f"{means['rows']:,}"}
-        | _figures(means, document["vendor"])
+        | _figures(means, _baseline_heading(document))
         for means in document["summary"]
     )
+
+
+def _baseline_heading(document: Record) -> str | None:
+    """Rows name their baselines where those differ."""
+    return "baseline" if "vendor" in document["rows"][0] else document["vendor"]
 
 
 def _figures(record: Record, vendor: str | None) -> dict[str, str]:
@@ -179,13 +186,13 @@ def _write_page(
     )
 
     listings = [Listing("Geometric means", *_means_table(document))] if document["summary"] else []
-    listed = [_report_row(row, document["vendor"], device) for row in rows]
+    listed = [_report_row(row, device) for row in rows]
     flaw = None if any(row.timing for row in rows) else "no row was timed"
     note(write_report(path, render_page(title, listed, listings), flaw))
 
 
-def _report_row(row: Row, vendor: str | None, device: Device) -> report.Row:
-    timing = row.timing
+def _report_row(row: Row, device: Device) -> report.Row:
+    timing, vendor = row.timing, row.vendor
     if not (timing and row.variant and row.source):
         return report.Row(row.problem, "failed", device.name, reason=row.reason)
     baseline = None

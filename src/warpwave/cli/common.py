@@ -21,7 +21,8 @@ from rich.progress import (
 
 from warpwave.core import Problem
 from warpwave.errors import Error
-from warpwave.ops import AnyOp
+from warpwave.formats.shapes.quantized import as_called
+from warpwave.ops import LINEAR, QUANTIZED_LINEAR, AnyOp, get_op
 
 SOME_FAILED = 1
 BAD_INPUT = 2
@@ -85,6 +86,14 @@ def progress(description: str, total: int) -> Iterator[Callable[..., None]]:
         yield lambda count=1: bar.advance(task, count)
 
 
+def op_with_problem(name: str, text: str | None) -> AnyOp:
+    """A command's operation. `linear` takes quantised problems too, as `ww.linear` does."""
+    op, pairs = get_op(name), [pair.partition("=") for pair in (text or "").lower().split(",")]
+    given = {word.strip() for field, _, value in pairs for word in (field, value)}
+    signs = {QUANTIZED_LINEAR.name, *QUANTIZED_LINEAR.typical.fields()} - {*LINEAR.typical.fields()}
+    return QUANTIZED_LINEAR if op is LINEAR and given & signs else op
+
+
 def parse_problem_option(op: AnyOp, text: str | None) -> Problem:
     """`--problem M=16,N=4096,K=4096`. Without the option, the operation's typical problem."""
     typical: Problem = op.typical
@@ -103,7 +112,7 @@ def parse_problem_option(op: AnyOp, text: str | None) -> Problem:
     if fields.get("op", op.name).casefold() not in (op.name, typical.op):
         raise ValueError(f"--problem: op={fields['op']!r}, but the command names {op.name}")
     try:
-        problem = typical.parse(fields)
+        problem = as_called(typical.parse(fields))
         op.require_supported(problem)
     except ValueError as error:
         raise ValueError(f"--problem: {error}") from None

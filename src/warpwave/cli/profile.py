@@ -17,9 +17,8 @@ from warpwave.cli.choice import (
     choose_variant,
     problem_with_launches,
 )
-from warpwave.cli.common import JsonFlag, exit_on_error, print_json, say
+from warpwave.cli.common import JsonFlag, exit_on_error, op_with_problem, print_json, say
 from warpwave.cli.outputs import replacing, require_writable
-from warpwave.ops import get_op
 from warpwave.tools.bench import nsight
 from warpwave.tools.bench.counters import STALL_MEANINGS, LaunchFigures, figures_of
 from warpwave.tools.report.rows import format_us
@@ -38,7 +37,7 @@ def profile(
 ) -> None:
     """Run one variant under Nsight Compute, with the clocks left alone, and say what limits it."""
     with exit_on_error():
-        operation = get_op(op)
+        operation = op_with_problem(op, problem)
         posed = problem_with_launches(operation, problem)
         if not device.startswith("cuda"):
             raise ValueError(f"--device {device}: Nsight Compute profiles only cuda:N")

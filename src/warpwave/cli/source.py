@@ -6,11 +6,10 @@ import typer
 
 from warpwave.backends import get_device
 from warpwave.cli.choice import OpArgument, ProblemOption, VariantOption, choose_variant
-from warpwave.cli.common import exit_on_error, parse_problem_option
+from warpwave.cli.common import exit_on_error, op_with_problem, parse_problem_option
 from warpwave.compile.export import exported_source
 from warpwave.core import Target
 from warpwave.core.target import TYPICAL_TARGETS
-from warpwave.ops import get_op
 
 
 def source(
@@ -27,7 +26,7 @@ def source(
 ) -> None:
     """Print one self-contained source file for a problem, headed by how to launch it."""
     with exit_on_error():
-        operation = get_op(op)
+        operation = op_with_problem(op, problem)
         posed, hardware = (
             parse_problem_option(operation, problem),
             _target(language, target, device),

@@ -22,7 +22,7 @@ from warpwave.cli.outputs import require_writable, write_output, write_report
 from warpwave.cli.tune_display import json_document, print_rows
 from warpwave.core import Problem
 from warpwave.formats.shapes.reader import ShapeRow, read_shapes, remarks_on
-from warpwave.formats.tables.aiter import aiter_text, fits_aiter
+from warpwave.formats.tables.aiter import aiter_text, fitting_aiter
 from warpwave.formats.tables.native import shipped_text, table_text
 from warpwave.tools.report.rows import Row, counted
 from warpwave.tuning.grouping import grouped
@@ -160,7 +160,7 @@ def _write_table(path: Path, table_format: TableFormat, rows: Sequence[Row]) -> 
     as_aiter = table_format is TableFormat.AITER
     # Only our own columns can say that times are unstable.
     stable = [r for r in results if table_format is TableFormat.WARPWAVE or not r.disturbance]
-    fitting = [result for result in stable if not as_aiter or fits_aiter(result.problem)]
+    fitting = fitting_aiter(stable) if as_aiter else stable
     left_out = {
         "failed": sum(row.status == "failed" for row in rows),
         "had no search of their own": sum(row.status == "grouped" for row in rows),

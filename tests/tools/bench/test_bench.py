@@ -78,7 +78,7 @@ def test_cuda_rows_have_the_two_further_ratios(cuda):
 def test_rows_that_fail_are_reported_and_the_others_go_on(cpu, shapes):
     path = shapes(
         "M,N,K,dtype,scaleAB",
-        "2,64,64,float8_e4m3fn,False",
+        "2,64,64,float8_e5m2,False",
         "2,2000000,2000000,bf16,False",
         "3,64,64,bf16,True",
         "2,64,64,bf16,False",
@@ -137,7 +137,7 @@ def test_bad_input_gets_one_message(cpu, arguments, message):
 
 def test_the_table_and_the_page_give_the_means_and_the_failures(cpu, shapes, tmp_path):
     page = tmp_path / "report.html"
-    path = shapes("M,N,K,dtype", "2,64,64,bf16", "2,64,64,float8_e4m3fn")
+    path = shapes("M,N,K,dtype", "2,64,64,bf16", "2,64,64,float8_e5m2")
     result = harness(cpu, "--shapes", path, "--html", str(page))
     assert result.exit_code == 1
     for text in (result.stdout, page.read_text(encoding="utf-8")):

@@ -9,15 +9,23 @@ from warpwave.formats.shapes.sheet import Record, shortened
 from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES
 
 # The columns for both operands, for each alone, for the result and for the accumulators.
-_BOTH = ("dtype", "in_dtype", "input_dtype", "input_type", "data_type", "precision")
-_FIRST = ("q_dtype_a", "a_type", "a_dtype", "dtype_a", "x_dtype")
-_SECOND = ("q_dtype_w", "b_type", "b_dtype", "dtype_b", "w_dtype", "weight_dtype")
-_RESULT = ("out_dtype", "output_dtype", "output_type", "d_type", "d_dtype", "c_type", "c_dtype")
-_COMPUTE = ("compute_type", "compute_dtype", "acc_type", "acc_dtype", "accum_dtype")
-TYPE_COLUMNS = (*_BOTH, *_FIRST, *_SECOND, *_RESULT, *_COMPUTE)
+BOTH_COLUMNS = ("dtype", "in_dtype", "input_dtype", "input_type", "data_type", "precision")
+X_COLUMNS = ("q_dtype_a", "a_type", "a_dtype", "dtype_a", "x_dtype")
+WEIGHT_COLUMNS = ("q_dtype_w", "b_type", "b_dtype", "dtype_b", "w_dtype", "weight_dtype")
+RESULT_COLUMNS = (
+    "out_dtype",
+    "output_dtype",
+    "output_type",
+    "d_type",
+    "d_dtype",
+    "c_type",
+    "c_dtype",
+)
+COMPUTE_COLUMNS = ("compute_type", "compute_dtype", "acc_type", "acc_dtype", "accum_dtype")
+TYPE_COLUMNS = (*BOTH_COLUMNS, *X_COLUMNS, *WEIGHT_COLUMNS, *RESULT_COLUMNS, *COMPUTE_COLUMNS)
 
 TF32_REFUSAL = "TF32 arithmetic is not supported, and float32 is another problem"
-_QUANTISED_REFUSAL = "quantised and integer operands are not supported"
+_QUANTISED_REFUSAL = "quantised and integer operands of this kind are not supported"
 _BLAS_NAMES = {
     **{"h": "float16", "s": "float32", "d": "float64", "c": "complex64", "z": "complex128"},
     **{"f32_c": "complex64", "f64_c": "complex128", "i32": "int32", "x": "tf32", "xf32": "tf32"},
@@ -52,12 +60,13 @@ def known_type(text: str) -> str | None:
 
 
 def names_a_type(record: Record) -> bool:
-    return bool(_given(record, (*_BOTH, *_FIRST, *_SECOND, "d_type")))
+    return bool(given_types(record, (*BOTH_COLUMNS, *X_COLUMNS, *WEIGHT_COLUMNS, "d_type")))
 
 
 def read_types(record: Record, default: str) -> Types:
     """Of the operands and the result."""
-    both, first, second, result = (_given(record, c) for c in (_BOTH, _FIRST, _SECOND, _RESULT))
+    kinds = BOTH_COLUMNS, X_COLUMNS, WEIGHT_COLUMNS, RESULT_COLUMNS
+    both, first, second, result = (given_types(record, columns) for columns in kinds)
     if not (both or first or second) and "d_type" in result:
         both = ["d_type"]  # all that an old hipblaslt-bench prints
     # `dtype` yields to the operands' own columns. Where one is missing, it stands for that one.
@@ -94,10 +103,10 @@ def type_in(record: Record, column: str) -> str:
 
 
 def is_given(record: Record, column: str) -> bool:
-    return bool(_given(record, (column,)))
+    return bool(given_types(record, (column,)))
 
 
-def _given(record: Record, columns: tuple[str, ...]) -> list[str]:
+def given_types(record: Record, columns: tuple[str, ...]) -> list[str]:
     return [
         column
         for column in record.filled(*columns)
@@ -107,7 +116,7 @@ def _given(record: Record, columns: tuple[str, ...]) -> list[str]:
 
 def _with_compute_type(record: Record, types: Types) -> Types:
     ours = "float32" if types.dtype in NARROW_TYPES else types.dtype
-    for column in _given(record, _COMPUTE):
+    for column in given_types(record, COMPUTE_COLUMNS):
         theirs = type_in(record, column)
         if theirs == types.dtype != ours:
             remark = f"Where the file accumulates in {theirs}, our kernels do so in {ours}."
@@ -118,9 +127,13 @@ def _with_compute_type(record: Record, types: Types) -> Types:
     return types
 
 
+def is_quantised_by_name(record: Record) -> bool:
+    return _quantisation_by_name(record, names_a_type(record)) is not None
+
+
 def _quantisation_by_name(record: Record, has_type: bool) -> tuple[str, str] | None:
     """The scheme and what told of it. Many of aiter's quantised tables have no column for it."""
-    if not has_type and (scheme := _in_file_name(record.sheet.path.name.lower())):
+    if not has_type and (scheme := in_file_name(record.sheet.path.name.lower())):
         return scheme, "the file's name, as no column gives the operands' type"
     kernel = record.text("kernelName").lower()
     if match := _SCHEME.search(kernel) or _NARROW.search(kernel) or _IN_KERNEL.search(kernel):
@@ -129,7 +142,7 @@ def _quantisation_by_name(record: Record, has_type: bool) -> tuple[str, str] | N
 
 
 @functools.lru_cache(maxsize=16)
-def _in_file_name(name: str) -> str | None:
+def in_file_name(name: str) -> str | None:
     # In "qwen_fp8_bf16_gemm.csv", fp8 belongs to the model's name.
     match = _SCHEME.search(name) or (None if _WIDE.search(name) else _NARROW.search(name))
     return match[0] if match else None

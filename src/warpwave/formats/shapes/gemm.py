@@ -49,7 +49,7 @@ class Gemm:
 
     def row(self, op: str, is_named: bool = False, times: tuple[InputTime, ...] = ()) -> ShapeRow:
         """A problem of `op`. If the row does not name that, of the other where only that fits."""
-        lacking = {"linear": self._beyond_linear(), "gemm": self._beyond_gemm()}
+        lacking = {"linear": self.beyond_linear(), "gemm": self._beyond_gemm()}
         other = "gemm" if op == "linear" else "linear"
         if lacking[op] and not is_named and not lacking[other]:
             op = other
@@ -66,7 +66,7 @@ class Gemm:
     def is_unaligned(self) -> bool:
         return "unaligned" in (self.x.layout, self.weight.layout)
 
-    def _beyond_linear(self) -> list[str]:
+    def beyond_linear(self) -> list[str]:
         features = {
             f"a batch of {self.batch}": self.batch > 1,
             self.epilogue: self.epilogue != "plain",

@@ -10,10 +10,11 @@ from warpwave.formats.shapes.dtypes import TYPE_COLUMNS, names_a_type, read_type
 from warpwave.formats.shapes.gemm import Gemm, Operand
 from warpwave.formats.shapes.header import EXPERT_SIZES, column_key
 from warpwave.formats.shapes.options import OPTION_COLUMNS, with_options
+from warpwave.formats.shapes.quantized import QUANTIZATION_COLUMNS, Quantization, read_quantization
 from warpwave.formats.shapes.row import ShapeRow, other_row, refused, times_in
-from warpwave.formats.shapes.sheet import Record
+from warpwave.formats.shapes.sheet import FORMAT_FIELD_COLUMN, Record
 from warpwave.formats.shapes.unknown import unknown_columns
-from warpwave.ops import GEMM, LINEAR, get_op
+from warpwave.ops import GEMM, LINEAR, QUANTIZED_LINEAR, get_op
 from warpwave.ops.gemm.linear.problem import LAYOUTS
 from warpwave.ops.gemm.matmul.problem import TRANSPOSITIONS
 
@@ -23,6 +24,7 @@ _EXPERT_COLUMNS = (
 )
 _LAYOUT_COLUMNS = ("trans_a", "trans_b", "x_layout", "weight_layout")
 _GEMM_KEYS = frozenset(map(column_key, (*TYPE_COLUMNS, *OPTION_COLUMNS, *_LAYOUT_COLUMNS)))
+_QUANTIZED_KEYS = _GEMM_KEYS | frozenset(map(column_key, QUANTIZATION_COLUMNS))
 _AITER_COLUMNS = ("B", "scaleAB", "cu_num")
 
 
@@ -41,8 +43,14 @@ def list_row(record: Record, op: str | None = None) -> ShapeRow:
         kind: Problem = get_op(named or op or ("gemm" if has_letters else "linear")).typical
     except FieldError as error:
         raise record.bad("op", error.reason) from None
-    if kind.op in (LINEAR.name, GEMM.name):
-        return _gemm_row(record, kind.op, is_named=bool(named))
+    if kind.op in (LINEAR.name, GEMM.name, QUANTIZED_LINEAR.name):
+        is_wanted = kind.op == QUANTIZED_LINEAR.name
+        may_be_quantized = not named or kind.op != GEMM.name
+        if may_be_quantized and (
+            quantization := read_quantization(record, is_wanted and bool(named), is_wanted)
+        ):
+            return _quantized_row(record, quantization)
+        return _gemm_row(record, LINEAR.name if is_wanted else kind.op, is_named=bool(named))
     problem = record.problem(kind.op)
     row = ShapeRow(problem, None, times_in(record))
     return refused(row, *unknown_columns(record, problem, _field_keys(problem.op)))
@@ -50,7 +58,8 @@ def list_row(record: Record, op: str | None = None) -> ShapeRow:
 
 @functools.cache
 def _field_keys(op: str) -> frozenset[str]:
-    return frozenset(map(column_key, get_op(op).typical.field_names()))
+    names = get_op(op).typical.field_names()
+    return frozenset(map(column_key, (*names, *[FORMAT_FIELD_COLUMN] * ("format" in names))))
 
 
 def _gemm_row(record: Record, op: str, is_named: bool) -> ShapeRow:
@@ -75,6 +84,18 @@ def _gemm_row(record: Record, op: str, is_named: bool) -> ShapeRow:
         row = replace(row, problem=gemm.problem(row.problem.op))
     row = refused(row, *types.refusals, *refusals, *x_refusal, *weight_refusal)
     return replace(row, remarks=(*row.remarks, *types.remarks))
+
+
+def _quantized_row(record: Record, quantization: Quantization) -> ShapeRow:
+    m, n, k = (record.size(name) for name in "MNK")
+    x, x_refusal = _operand(record, "x_layout", "trans_a", "NR", "rows")
+    weight, weight_refusal = _operand(record, "weight_layout", "trans_b", "TC", "rows")
+    gemm = Gemm(m, n, k, x, weight, quantization.dtype, quantization.out_dtype)
+    gemm, refusals = with_options(record, gemm, is_quantized=True)
+    row = quantization.row(gemm, times_in(record))
+    read = _QUANTIZED_KEYS | frozenset(map(column_key, quantization.columns))
+    refusals += unknown_columns(record, row.problem, read)
+    return refused(row, *refusals, *x_refusal, *weight_refusal)
 
 
 def _operand(

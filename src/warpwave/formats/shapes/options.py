@@ -40,12 +40,12 @@ def is_on(record: Record, column: str) -> bool:
     return record.text(column).lower() not in ("", *_OFF)
 
 
-def with_options(record: Record, gemm: Gemm) -> tuple[Gemm, list[str]]:
-    """Also gives the refusals."""
+def with_options(record: Record, gemm: Gemm, is_quantized: bool = False) -> tuple[Gemm, list[str]]:
+    """Also gives the refusals. Quantised operands have scales, and a layout of our own."""
     refusals = [
         f"{record.column(column)}: {_AITER_FLAGS[column]} are not supported"
         for column in record.filled(*_AITER_FLAGS)
-        if record.value(column, parse_flag)
+        if record.value(column, parse_flag) and not is_quantized
     ]
     refusals += [
         f"{record.cited(column)}: {_LACKING[column]} not supported"

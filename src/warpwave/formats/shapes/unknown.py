@@ -9,7 +9,7 @@ from warpwave.core import Problem
 from warpwave.formats.shapes.dtypes import known_type
 from warpwave.formats.shapes.header import column_key
 from warpwave.formats.shapes.sheet import Record, Sheet, shortened
-from warpwave.ops import GEMM, LINEAR, get_op
+from warpwave.ops import GEMM, LINEAR, QUANTIZED_LINEAR, get_op
 
 # The values that leave the problem alone: for a count 1, for an option "off", for a type the
 # problem's own, and for a transposition none, since `N` means another layout to every tool.
@@ -77,7 +77,7 @@ def _suspects(sheet: Sheet, op: str, read: frozenset[str]) -> dict[int, Kind]:
 
 def _kind(name: str, op: str) -> Kind | None:
     key, words = column_key(name), [word.lower() for word in _WORD.findall(name)]
-    is_gemm = op in (LINEAR.name, GEMM.name)
+    is_gemm = op in (LINEAR.name, GEMM.name, QUANTIZED_LINEAR.name)
     if named := _NAMES.get(key):
         return "option" if named == "transposition" and not is_gemm else named
     if any(map(_HARMLESS.fullmatch, words)):

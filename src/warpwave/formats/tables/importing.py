@@ -9,10 +9,12 @@ from typing import Literal
 
 from warpwave.core import Problem, Target
 from warpwave.formats.shapes.named_columns import list_row
+from warpwave.formats.shapes.quantized import as_called
 from warpwave.formats.shapes.reader import unsupported
 from warpwave.formats.shapes.sheet import FileError, Record, quoted
 from warpwave.formats.tables.native import read_table
 from warpwave.ops import get_op
+from warpwave.ops.gemm.quantized.baselines import QuantizedBaseline, baseline_label
 from warpwave.results import store
 from warpwave.results.lookup import has_current_source
 from warpwave.results.result import Result
@@ -87,7 +89,7 @@ def _no_such_device(result: Result) -> str:
 def _other_meaning(record: Record, result: Result) -> str | None:
     """A column that someone added may say that the time is not of the problem in the fields."""
     row = list_row(record)
-    if not row.refusal and row.problem != result.problem:
+    if not row.refusal and row.problem != as_called(result.problem):
         return "its other columns make it another problem than its fields describe"
     return row.refusal
 
@@ -107,10 +109,12 @@ def _with_known_baseline(result: Result, target: Target) -> Result:
     """A table can name only a vendor's routine that we know, and cannot rename it."""
     baseline = result.baseline
     vendor = get_op(result.problem.op).vendor(baseline.library if baseline else None)
-    known = (
-        dataclasses.replace(baseline, label=vendor.label(target)) if baseline and vendor else None
-    )
-    return dataclasses.replace(result, baseline=known)
+    if not (baseline and vendor):
+        return dataclasses.replace(result, baseline=None)
+    if isinstance(vendor, QuantizedBaseline) and baseline.label in vendor.labels(target):
+        return result  # that machine's PyTorch may have had other routines than this one's
+    label = baseline_label(vendor, result.problem, target)
+    return dataclasses.replace(result, baseline=dataclasses.replace(baseline, label=label))
 
 
 def _verdict(
