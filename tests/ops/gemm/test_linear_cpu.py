@@ -1,26 +1,17 @@
 """The CPU's families at every vector width, whichever width this CPU has."""
 
-import copy
-import ctypes
-import dataclasses
-import mmap
 
-import numpy as np
 import pytest
 
 import warpwave as ww
+from tests.support.cpu import between_forbidden_pages, cpu_target, with_lanes
 from tests.support.linear import BF16, F16, assert_right, operands
 from tests.support.planning import plan_of
-from warpwave.core import Target
 from warpwave.ops import LINEAR
 from warpwave.ops.gemm.cpu.unpacked import GemvDot, PackedA
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.verify import routines
 from warpwave.verify.harness import Harness
-
-
-def cpu_target(lanes, units=2):
-    return Target("opencl", f"cpu-{lanes}", compute_units=units, vector_floats=lanes)
 
 
 @pytest.mark.parametrize(
@@ -36,27 +27,12 @@ def cpu_target(lanes, units=2):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_ragged_blocks_at_each_width(cpu, lanes, variant, dtype):
-    cpu.synchronize()  # creates the context, which the copy must share along with the kernels
-    device = copy.copy(cpu)
-    device.target = dataclasses.replace(cpu.target, vector_floats=lanes)
+    device = with_lanes(cpu, lanes)
     rows = 7 if isinstance(variant, GemvDot) else 135
     for layout in ("unaligned", "columns"):
         problem = LinearProblem(rows, 391, 555, dtype, "", True, "silu", layout, layout)
         bench = Harness(problem, device, rotation=1)
         assert routines.own(bench, variant).check().failure is None
-
-
-def between_forbidden_pages(values, at_end):
-    """A copy that touches a page on which any read ends the process."""
-    page = mmap.PAGESIZE
-    room = -(-values.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for start in (0, page + room):
-        address = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    placed = np.ndarray(values.shape, values.dtype, memory, page + at_end * (room - values.nbytes))
-    placed[...] = values
-    return placed
 
 
 @pytest.mark.parametrize("variant", ["gemv_dot-m4", "packed_a-vectors2-k512"])

@@ -1,19 +1,48 @@
 // Widens and transposes A for packed_a.cl. K is cut into k-tiles of DEPTH columns, and each of those
 // into panels of BLOCK_M rows, stored column by column. Zeros pad M to whole panels and K to whole
-// cache lines. A work-item packs one panel.
+// cache lines. A work-item packs one panel. A quantised A is dequantised.
 #include "simd.h"
+#ifdef B_FORMAT
+#include "decoding.h"
+#else
+typedef input_t a_t;
+#endif
 
-WW_KERNEL(1) void gemm_pack_a(WW_ARRAY(const input_t, a), ww_i64 a_row_stride, ww_i64 a_k_stride, int M,
-                              int K, WW_ARRAY(float, panels)) {
+WW_FUNCTION void store_transposed(__global float *columns, reals *square) {
+  transpose(square);
+  WW_UNROLLED(i, LANES) *(__global reals *)(columns + i * BLOCK_M) = square[i];
+}
+
+WW_KERNEL(1) void gemm_pack_a(WW_ARRAY(const a_t, a), ww_i64 a_row_stride, ww_i64 a_k_stride, int M, int K,
+#ifdef B_FORMAT
+                              SCALE_PARAMETERS,
+#endif
+                              WW_ARRAY(float, panels)) {
   WW_OPEN(a);
   WW_OPEN(panels);
   const int panels_down = WW_CEIL_DIV(M, BLOCK_M);
   const int first_row = ww_block() % panels_down * BLOCK_M, first_k = ww_block() / panels_down * DEPTH;
   const int rows = min(BLOCK_M, M - first_row), depth = min(DEPTH, K - first_k);
   const int padded_depth = WW_CEIL_DIV(depth, LINE) * LINE;
-  a += first_row * a_row_stride + first_k * a_k_stride;
   panels += (ww_i64)first_k * panels_down * BLOCK_M + (ww_i64)first_row * padded_depth;
 
+#if A_FORMAT
+  OPEN_SCALES(scales);
+  for (int row = 0; row < BLOCK_M; row += LANES) {
+    RowOfA sources[LANES];
+    for (int i = 0; i < LANES; ++i) sources[i] = row_of_a(a, a_row_stride, a_k_stride, scales, min(first_row + row + i, M - 1));
+    for (int k = 0; k < depth; k += LINE) {
+      reals lines[LANES][PARTS], square[LANES];
+#pragma unroll 1
+      for (int i = 0; i < LANES; ++i) widen_a(lines[i], sources[i], first_k + k, row + i < rows ? K : 0);
+      for (int part = 0; part < PARTS; ++part) {
+        WW_UNROLLED(i, LANES) square[i] = lines[i][part];
+        store_transposed(panels + (k + part * LANES) * BLOCK_M + row, square);
+      }
+    }
+  }
+#else
+  a += first_row * a_row_stride + first_k * a_k_stride;
   for (int row = 0; row < BLOCK_M; row += LANES) {
     int k = 0;
     for (; a_k_stride == 1 && k + LANES <= depth; k += LANES) {
@@ -21,13 +50,12 @@ WW_KERNEL(1) void gemm_pack_a(WW_ARRAY(const input_t, a), ww_i64 a_row_stride, w
 #pragma unroll
       for (int i = 0; i < LANES; ++i)
         square[i] = row + i < rows ? load_widened(a + (row + i) * a_row_stride + k) : (reals)0.0f;
-      transpose(square);
-#pragma unroll
-      for (int i = 0; i < LANES; ++i) *(__global reals *)(panels + (k + i) * BLOCK_M + row) = square[i];
+      store_transposed(panels + k * BLOCK_M + row, square);
     }
     for (; k < padded_depth; ++k)
       for (int i = row; i < row + LANES; ++i)
         panels[k * BLOCK_M + i] =
             i < rows && k < depth ? WW_WIDEN(INPUT, a[i * a_row_stride + k * a_k_stride]) : 0.0f;
   }
+#endif
 }

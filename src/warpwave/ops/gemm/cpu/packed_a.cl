@@ -1,7 +1,7 @@
-// For large M with 16-bit operands, which is compute-bound. A work-item computes block_m x block_n
+// For large M with 16-bit or quantised operands, which is compute-bound. A work-item computes block_m x block_n
 // results, DEPTH columns of the operands at a time. The SIMD lanes are rows of A, which pack_a.cl has
 // transposed, so B needs no packing pass: a micro-panel of BLOCK_N rows is widened into the L1
-// cache, and meets every panel of A in a register tile.
+// cache, and meets every panel of A in a register tile. A quantised B is dequantised on that way.
 #include "simd.h"
 #include "../epilogue.h"
 
@@ -11,7 +11,27 @@
 // B's micro-panel is stored in pieces: one LINE of each of its rows.
 #define PIECE (BLOCK_N * LINE)
 
-// Past the last row of B it repeats that row, and past the last column it writes zeros.
+// Past the last row of B, a piece repeats that row, and past the last column it has zeros.
+#ifdef B_FORMAT
+#include "decoding.h"
+typedef ww_u8 b_t;
+#define STORED(columns) B_BYTES(columns)
+
+WW_FUNCTION void decode_piece(reals *piece, __global const b_t *b, ww_i64 row_stride, int rows, int columns,
+                              const Groups *groups, int group) {
+  if (columns >= LINE && rows >= BLOCK_N) {
+    WW_UNROLLED(j, BLOCK_N)
+      decode_line(piece + j * PARTS, B_FORMAT, b + j * row_stride, zero_point_of(groups + j, group), groups[j].scale[group]);
+    return;
+  }
+#pragma unroll 1
+  for (int j = 0; j < BLOCK_N; ++j)
+    decode_up_to(piece + j * PARTS, b + min(j, rows - 1) * row_stride, columns, zero_point_of(groups + j, group), groups[j].scale[group]);
+}
+#else
+typedef input_t b_t;
+#define STORED(columns) (columns)
+
 WW_FUNCTION void widen_piece(reals *piece, __global const input_t *b, ww_i64 row_stride,
                              ww_i64 k_stride, int rows, int columns) {
   if (k_stride == 1 && columns >= LINE) {
@@ -28,6 +48,7 @@ WW_FUNCTION void widen_piece(reals *piece, __global const input_t *b, ww_i64 row
     for (int j = 0; j < BLOCK_N; ++j)
       ((float *)piece)[j * LINE + k] = WW_WIDEN(INPUT, b[min(j, rows - 1) * row_stride + k * k_stride]);
 }
+#endif
 
 WW_FUNCTION void multiply_piece(reals *accum, __global const reals *panel, const float *piece) {
 #pragma unroll 2  // with more, the compiler hoists loads until it runs out of registers
@@ -69,8 +90,16 @@ WW_FUNCTION void store_block(Epilogue e, reals *totals, int height, int first_ro
 }
 
 WW_KERNEL(1) void gemm_packed_a(int block_m, int block_n, WW_ARRAY(const float, panels),
-                                WW_ARRAY(const input_t, b), ww_i64 b_row_stride,
-                                    ww_i64 b_k_stride, int M, int N, int K, EPILOGUE_PARAMETERS) {
+                                WW_ARRAY(const b_t, b), ww_i64 b_row_stride, ww_i64 b_k_stride,
+                                int M, int N, int K,
+#ifdef B_FORMAT
+                                SCALE_PARAMETERS,
+#endif
+                                EPILOGUE_PARAMETERS) {
+#ifdef B_FORMAT
+  OPEN_SCALES(scales);
+  Groups groups[BLOCK_N];
+#endif
   WW_OPEN(panels);
   WW_OPEN(b);
   OPEN_EPILOGUE(epilogue, M, N);
@@ -88,10 +117,15 @@ WW_KERNEL(1) void gemm_packed_a(int block_m, int block_n, WW_ARRAY(const float, 
   for (int first_k = 0; first_k < K; first_k += DEPTH) {
     const int depth = min(DEPTH, K - first_k), padded_depth = WW_CEIL_DIV(depth, LINE) * LINE;
     for (int column = 0; column < columns; column += BLOCK_N) {
-      __global const input_t *source = b + column * b_row_stride + first_k * b_k_stride;
-      __global const input_t *next_source = column + BLOCK_N < columns
-                                                ? source + BLOCK_N * b_row_stride
-                                                : b + (first_k + DEPTH) * b_k_stride;
+      __global const b_t *source = b + column * b_row_stride + STORED(first_k) * b_k_stride;
+      __global const b_t *next_source = column + BLOCK_N < columns
+                                            ? source + BLOCK_N * b_row_stride
+                                            : b + STORED(first_k + DEPTH) * b_k_stride;
+#ifdef B_FORMAT
+#pragma unroll 1
+      for (int j = 0; j < BLOCK_N; ++j)
+        widen_groups(groups + j, scales, first_column + min(column + j, columns - 1), first_k, depth);
+#endif
       __global const reals *panel =
           (__global const reals *)(panels + first_k * padded_m + (ww_i64)first_row * padded_depth);
       for (int top = 0; top < height; top += VECTORS) {
@@ -102,9 +136,13 @@ WW_KERNEL(1) void gemm_packed_a(int block_m, int block_n, WW_ARRAY(const float, 
           // The first tile widens B's micro-panel as it goes, so that memory and arithmetic overlap.
           if (top == 0) {
 #pragma unroll
-            for (int j = 0; j < BLOCK_N; ++j) prefetch_to_l2(next_source + j * b_row_stride + k);
+            for (int j = 0; j < BLOCK_N; ++j) prefetch_to_l2(next_source + j * b_row_stride + STORED(k));
+#ifdef B_FORMAT
+            decode_piece(piece, source + STORED(k), b_row_stride, columns - column, depth - k, groups, k / GROUP);
+#else
             widen_piece(piece, source + k * b_k_stride, b_row_stride, b_k_stride,
                         columns - column, depth - k);
+#endif
           }
           multiply_piece(accum, panel, (const float *)piece);
         }

@@ -6,23 +6,52 @@ from typing import ClassVar
 
 from warpwave.core import Cost, Int32, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.ops.gemm.cpu import cost_model
-from warpwave.ops.gemm.cpu.unpacked import part_size
+from warpwave.ops.gemm.cpu.unpacked import LINE, PackedA, part_size
 from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.quantized.family import QuantizedFamily, block_columns
 
-_LINE = 32
-
-
-def _macros(problem: Gemm, target: Target) -> dict[str, int]:
-    """For decoding.h."""
-    blocks = {"A_BLOCK": block_columns(problem.a), "B_BLOCK": block_columns(problem.b)}
-    return {"LANES": cost_model.lanes(problem, target), **blocks}
+# The most columns that a kernel decodes with one load of a scale.
+_MAX_GROUP = 128
+# What decoding a vector costs, in multiply-adds, as timed on a Zen 5. With 16 lanes, both 4-bit
+# formats are a look-up and cost the same.
+_DECODING = {"fp8": 3.2, "int8": 1.8, "int4": 2.2, "mxfp4": 3.8}
 
 
 @dataclass(frozen=True)
-class QuantizedGemv(QuantizedFamily):
+class _Decoding(QuantizedFamily):
+    """Is built on decoding.h. The rows of B are contiguous, and a line of them has one scale."""
+
+    @classmethod
+    def runs_on(cls, target: Target) -> bool:
+        return target.is_cpu
+
+    @classmethod
+    def serves(cls, problem: Gemm) -> bool:
+        return super().serves(problem) and block_columns(problem.b) % LINE == 0
+
+    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
+        return matrix.col_stride == 1 if role == "b" else super().takes(role, matrix, problem)
+
+    def _macros(self, problem: Gemm, target: Target) -> dict[str, int]:
+        return {
+            "LANES": cost_model.lanes(problem, target),
+            "A_BLOCK": block_columns(problem.a),
+            "B_BLOCK": block_columns(problem.b),
+            "GROUP": math.gcd(block_columns(problem.b), _MAX_GROUP),
+        }
+
+    def _widening(self, problem: Gemm, target: Target) -> float:
+        """The instructions for an element of B. A row's partial line is not vectorised."""
+        assert problem.b.scheme
+        lanes, format = cost_model.lanes(problem, target), problem.b.scheme.format
+        decoding = _DECODING["int4" if format == "mxfp4" and lanes == 16 else format]
+        return decoding / lanes + 8 * (problem.K % LINE) / max(problem.K, 1)
+
+
+@dataclass(frozen=True)
+class QuantizedGemv(_Decoding):
     """Dot products for small M. B is decoded once for every `m` rows of A."""
 
     family: ClassVar[str] = "quantized_gemv"
@@ -33,24 +62,21 @@ class QuantizedGemv(QuantizedFamily):
 
     m: int = choice(1, 2, 4)
 
-    @classmethod
-    def runs_on(cls, target: Target) -> bool:
-        return target.is_cpu
-
     def fits(self, problem: Gemm, target: Target) -> bool:
-        return self.max_rows >= problem.M and block_columns(problem.b) % _LINE == 0
+        return self.max_rows >= problem.M
 
     def fuses_gate(self, problem: Gemm) -> bool:
         return True
 
-    def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
-        return role != "b" or matrix.col_stride == 1
-
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         m, lanes = self.m, cost_model.lanes(problem, target)
-        instructions = ceil_div(problem.M, m) * problem.N * (problem.K / lanes * (m + 2) + 20 * m)
-        nbytes = problem.b.nbytes(problem.N * problem.K)
         blocks = ceil_div(problem.out_columns, self._block_n(problem, target))
+        # At the end of a k-tile, the lanes of each accumulator are added up.
+        adding = ceil_div(problem.K * m, self.a_elements) * (30 + 10 * m)
+        row_of_b = problem.K * (m / lanes + self._widening(problem, target)) + adding
+        rows_of_a = 4 * m * problem.K / lanes
+        instructions = ceil_div(problem.M, m) * (problem.N * row_of_b + blocks * rows_of_a)
+        nbytes = problem.b.nbytes(problem.N * problem.K)
         return Cost.unfitted(cost_model.microseconds(instructions, nbytes, blocks, target))
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
@@ -60,8 +86,7 @@ class QuantizedGemv(QuantizedFamily):
             BLOCK_N=self._tile_n(target),
             MAX_BLOCK_N=self.max_block_n,
             DEPTH=self.a_elements // self.m,
-            LINES=math.gcd(block_columns(problem.b), 128) // _LINE,
-            **_macros(problem, target),
+            **self._macros(problem, target),
         )
         block_n = self._block_n(problem, target)
         arguments = (*operands.scale_arguments, *operands.arguments, Int32(block_n))
@@ -74,7 +99,14 @@ class QuantizedGemv(QuantizedFamily):
         # Several blocks for each core, so that one that starts late can take fewer.
         least = ceil_div(problem.out_columns, self.max_block_n)
         parts = round_up(least, 4 * target.compute_units)
-        return part_size(problem.out_columns, parts, 8)
+        return part_size(problem.out_columns, parts, self._tile_n(target))
 
 
-FAMILIES = (QuantizedGemv,)
+@dataclass(frozen=True)
+class QuantizedPackedA(_Decoding, PackedA):
+    """For large M. Both operands become float32 as they are packed."""
+
+    family: ClassVar[str] = "quantized_packed_a"
+
+
+FAMILIES = (QuantizedGemv, QuantizedPackedA)

@@ -6,24 +6,34 @@
 
 #define COLUMNS OUT_COLUMNS(BLOCK_N)
 #define TILE (BLOCK_M * BLOCK_N)
-#define CACHE_LINE 64
 
-// So many lines from column k on, which share their scales. A whole row's scale is left for later.
-WW_FUNCTION void add_lines(reals *accum, const reals *left, const RowOfB *rows, Scales scales, int k,
-                           const int lines, ww_i64 ahead) {
-  WW_UNROLLED(j, BLOCK_N) WW_UNROLLED(i, WW_CEIL_DIV(B_BYTES(lines * LINE), CACHE_LINE))
-    prefetch_to_l2(rows[j].values + B_BYTES(k) + i * CACHE_LINE + ahead);
-  float scale[BLOCK_N], zero_point[BLOCK_N];
-  WW_UNROLLED(j, BLOCK_N) {
-    scale[j] = B_BLOCK ? b_scale(rows[j], scales, k) * UNIT(B_FORMAT) : 1.0f;
-    zero_point[j] = b_zero_point(rows[j], scales, k);
-  }
-  WW_UNROLLED(line, lines) WW_UNROLLED(j, BLOCK_N) {
-    reals right[PARTS];
-    decode_line(right, B_FORMAT, rows[j].values + B_BYTES(k) + B_BYTES(line * LINE), zero_point[j], scale[j]);
-    WW_UNROLLED(part, PARTS) WW_UNROLLED(i, BLOCK_M)
-      accum[i * BLOCK_N + j] = fma(left[(line * BLOCK_M + i) * PARTS + part], right[part], accum[i * BLOCK_N + j]);
-  }
+// A scale for the whole row is left for the end.
+#define SCALE_OF(groups, group) (B_BLOCK ? (groups).scale[group] : 1.0f)
+
+// With one row of B, whose accumulators these are.
+WW_FUNCTION void multiply_line(reals *accum, const reals left[BLOCK_M][PARTS], const reals *right) {
+  WW_UNROLLED(part, PARTS) WW_UNROLLED(i, BLOCK_M) accum[i] = fma(left[i][part], right[part], accum[i]);
+}
+
+// Adds a k-tile to `totals`. The next tile's rows lie `ahead` bytes on.
+WW_FUNCTION void multiply_tile(float *totals, const reals left[][BLOCK_M][PARTS], __global const ww_u8 **rows,
+                               const Groups *groups, int depth, ww_i64 ahead) {
+  reals accum[TILE], right[PARTS];
+  WW_UNROLLED(e, TILE) accum[e] = 0.0f;
+  for (size_t group = 0; group < depth / GROUP; ++group)
+    WW_UNROLLED(j, BLOCK_N) WW_UNROLLED(line, GROUP / LINE) {
+      __global const ww_u8 *bytes = rows[j] + group * B_BYTES(GROUP) + line * B_BYTES(LINE);
+      if (line * B_BYTES(LINE) % 64 == 0) prefetch_to_l2(bytes + ahead);
+      decode_line(right, B_FORMAT, bytes, zero_point_of(groups + j, group), SCALE_OF(groups[j], group));
+      multiply_line(accum + j * BLOCK_M, left[group * (GROUP / LINE) + line], right);
+    }
+  for (int k = depth - depth % GROUP; k < depth; k += LINE)
+    WW_UNROLLED(j, BLOCK_N) {
+      reals last[PARTS];
+      decode_up_to(last, rows[j] + B_BYTES(k), depth - k, zero_point_of(groups + j, k / GROUP), SCALE_OF(groups[j], k / GROUP));
+      multiply_line(accum + j * BLOCK_M, left[k / LINE], last);
+    }
+  WW_UNROLLED(e, TILE) totals[e] += add_lanes(accum[e]) * (B_BLOCK ? 1.0f : groups[e / BLOCK_M].scale[0]);
 }
 
 WW_KERNEL(1) void gemm_quantized_gemv(SCALE_PARAMETERS, QUANTIZED_GEMM_PARAMETERS, int block_n) {
@@ -37,44 +47,30 @@ WW_KERNEL(1) void gemm_quantized_gemv(SCALE_PARAMETERS, QUANTIZED_GEMM_PARAMETER
 
   // Past an edge the last row is computed again, and not stored.
   for (int row = 0; row < M; row += BLOCK_M) {
-    for (int e = 0; e < WW_CEIL_DIV(columns, COLUMNS) * TILE; ++e) ((float *)totals)[e] = 0;
+    for (int tile = 0; tile * COLUMNS < columns; ++tile) WW_UNROLLED(e, TILE) totals[tile][e] = 0;
     for (ww_i64 first_k = 0; first_k < K; first_k += DEPTH) {
       const int depth = WW_MIN(DEPTH, K - first_k);
       for (int i = 0; i < BLOCK_M; ++i) {
-        const RowOfA source = row_of_a(a, shape.a, scales, min(row + i, M - 1));
+        const RowOfA source = row_of_a(a, shape.a.row, shape.a.col, scales, min(row + i, M - 1));
         for (int k = 0; k < depth; k += LINE) widen_a(left[k / LINE][i], source, first_k + k, K);
       }
       for (int column = 0; column < columns; column += COLUMNS) {
-        RowOfB rows[BLOCK_N];
-        WW_UNROLLED(j, BLOCK_N)
-          rows[j] = row_of_b(b, shape.b.row, scales, min(first_column + column + j % COLUMNS, N - 1) + j / COLUMNS * N);
-        reals accum[TILE];
-        WW_UNROLLED(e, TILE) accum[e] = 0.0f;
-        const ww_i64 ahead = COLUMNS * shape.b.row;
-        int k = 0;
-        for (; k + LINES * LINE <= depth; k += LINES * LINE)
-          add_lines(accum, left[k / LINE][0], rows, scales, first_k + k, LINES, ahead);
-        for (; k + LINE <= depth; k += LINE) add_lines(accum, left[k / LINE][0], rows, scales, first_k + k, 1, ahead);
-
+        __global const ww_u8 *rows[BLOCK_N];
+        Groups groups[BLOCK_N];
         WW_UNROLLED(j, BLOCK_N) {
-          float sums[BLOCK_M];
-          WW_UNROLLED(i, BLOCK_M) sums[i] = add_lanes(accum[i * BLOCK_N + j]) * (B_BLOCK ? 1.0f : UNIT(B_FORMAT));
-#pragma clang loop vectorize(disable) unroll(disable)
-          for (int rest = k; rest < depth; ++rest) {
-            const float right = b_value(rows[j], scales, first_k + rest) * (B_BLOCK ? b_scale(rows[j], scales, first_k + k) : 1.0f);
-            WW_UNROLLED(i, BLOCK_M) sums[i] = fma(((float *)left[k / LINE][i])[rest - k], right, sums[i]);
-          }
-          const float scale = B_BLOCK ? 1.0f : b_scale(rows[j], scales, 0);
-          WW_UNROLLED(i, BLOCK_M) totals[column / COLUMNS][i * BLOCK_N + j] += sums[i] * scale;
+          const int n = min(first_column + column + j % COLUMNS, N - 1) + j / COLUMNS * N;
+          rows[j] = b + n * shape.b.row + B_BYTES(first_k);
+          widen_groups(groups + j, scales, n, first_k, B_BLOCK || B_ZERO_POINTS ? depth : 1);
         }
+        multiply_tile(totals[column / COLUMNS], left, rows, groups, depth, COLUMNS * shape.b.row);
       }
     }
     for (int i = 0; i < min(BLOCK_M, M - row); ++i)
       for (int column = 0; column < columns; ++column) {
-        const float *total = totals[column / COLUMNS] + i * BLOCK_N + column % COLUMNS;
+        const float *total = totals[column / COLUMNS] + column % COLUMNS * BLOCK_M + i;
         const int m = row + i, n = first_column + column;
         epilogue.out[m * epilogue.out_row_stride + n * epilogue.out_col_stride] =
-            output_at(epilogue, m, n, total[0], total[GATED * COLUMNS]);
+            output_at(epilogue, m, n, total[0], total[GATED * TILE / 2]);
       }
   }
 }

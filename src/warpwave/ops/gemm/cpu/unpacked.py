@@ -6,7 +6,7 @@ A work-group is one work-item, which uses the vector registers.
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.core import (
@@ -28,7 +28,7 @@ from warpwave.ops.gemm.family import Family, NarrowFamily
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import REAL_TYPES, Gemm
 
-_LINE = 32  # as in simd.h
+LINE = 32  # as in simd.h
 _CONTIGUOUS_ROWS = ("rows", "unaligned")
 
 
@@ -86,7 +86,7 @@ class GemvDot(_Thin):
         m, n, lanes = self.m, self._tile_n(target), cost_model.lanes(problem, target)
         few, many = sorted((problem.M, problem.N))
         contiguous = {problem.a.layout, problem.b.layout}.issubset(_CONTIGUOUS_ROWS)
-        scalar_k = problem.K % _LINE if contiguous else problem.K
+        scalar_k = problem.K % LINE if contiguous else problem.K
         tiles = ceil_div(few, m) * ceil_div(many, n)
         # Each vector of an operand is widened, and each result is a chain of dependent additions.
         in_vectors = tiles * (problem.K - scalar_k) / lanes * (m * n + 1.25 * (m + n))
@@ -140,7 +140,7 @@ class GemvAxpy(_Thin):
     def _block_n(self, problem: Gemm, target: Target) -> int:
         # Wide blocks, since memory is fastest in long runs.
         many, cores = max(problem.M, problem.N), ceil_div(target.compute_units, problem.batch)
-        return part_size(many, round_up(ceil_div(many, self._widest(problem)), cores), _LINE)
+        return part_size(many, round_up(ceil_div(many, self._widest(problem)), cores), LINE)
 
 
 def _lies_by_columns(problem: Gemm) -> bool:
@@ -175,28 +175,28 @@ class PackedA(NarrowFamily):
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
         lanes, n = cost_model.lanes(problem, target), self._tile_n(target)
-        rows, depth = round_up(problem.M, self.vectors * lanes), round_up(problem.K, _LINE)
+        rows, depth = round_up(problem.M, self.vectors * lanes), round_up(problem.K, LINE)
         fmas, loads = self.vectors * n, self.vectors + n
         # At the end of a panel, each accumulator goes through memory.
         step = max(fmas, 1.25 * loads) + loads / 8 + 8 * fmas / self.k
         multiplying = rows // (self.vectors * lanes) * ceil_div(problem.N, n) * depth * step
         weights = ceil_div(problem.M, self.max_block_m) * problem.N * problem.K
-        widening = weights * (4 / lanes if problem.b.layout in _CONTIGUOUS_ROWS else 4)
+        widening = weights * self._widening(problem, target)
         moving = 3 * rows * (depth + problem.N)
         blocks = self._blocks(problem, target)
         instructions = multiplying + widening + moving
-        time = cost_model.microseconds(instructions, 2 * weights, blocks, target)
+        time = cost_model.microseconds(instructions, problem.b.nbytes(weights), blocks, target)
         return Cost.unfitted(hardware_of(target).dependent_launch_us + time)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel(
             "cpu/packed_a.cl",
-            LANES=cost_model.lanes(problem, target),
             VECTORS=self.vectors,
             BLOCK_N=self._tile_n(target),
             DEPTH=self.k,
             MAX_BLOCK_M=self.max_block_m,
             MAX_BLOCK_N=self.max_block_n,
+            **self._macros(problem, target),
         )
         b = operands.b
         arguments = (
@@ -208,6 +208,7 @@ class PackedA(NarrowFamily):
                 Int64(b.col_stride),
             ),
             *map(Int32, (problem.M, problem.N, problem.K)),
+            *operands.scale_arguments,
             *operands.epilogue_arguments,
         )
         multiply = Launch(kernel, self._blocks(problem, target), 1, arguments)
@@ -217,16 +218,25 @@ class PackedA(NarrowFamily):
         lanes, a = cost_model.lanes(problem, target), operands.a
         tile_m = self.vectors * lanes
         # One kernel serves every epilogue.
-        plain = operands.without_epilogue(a)
-        kernel = plain.kernel("cpu/pack_a.cl", LANES=lanes, BLOCK_M=tile_m, DEPTH=self.k)
+        plain = operands.without_epilogue(replace(a, dtype=problem.dtype))
+        macros = self._macros(problem, target)
+        kernel = plain.kernel("cpu/pack_a.cl", BLOCK_M=tile_m, DEPTH=self.k, **macros)
         arguments = (
             *(a.pointer, Int64(a.row_stride), Int64(a.col_stride)),
-            *(Int32(problem.M), Int32(problem.K), Pointer("panels")),
+            *(Int32(problem.M), Int32(problem.K), *operands.scale_arguments, Pointer("panels")),
         )
         panels = ceil_div(problem.M, tile_m) * ceil_div(problem.K, self.k)
-        nbytes = 4 * round_up(problem.M, tile_m) * round_up(max(problem.K, 1), _LINE)
+        nbytes = 4 * round_up(problem.M, tile_m) * round_up(max(problem.K, 1), LINE)
         launches = (Launch(kernel, panels, 1, arguments),) if panels else ()
         return Plan(launches, (("panels", nbytes),))
+
+    def _macros(self, problem: Gemm, target: Target) -> dict[str, int]:
+        """For loading the operands."""
+        return {"LANES": cost_model.lanes(problem, target)}
+
+    def _widening(self, problem: Gemm, target: Target) -> float:
+        """The instructions for an element of B."""
+        return 4 / cost_model.lanes(problem, target) if problem.b.layout in _CONTIGUOUS_ROWS else 4
 
     def _tile_n(self, target: Target) -> int:
         return min(12, cost_model.registers(target) * 3 // 4 // self.vectors)
