@@ -14,6 +14,8 @@ LOAD, WAIT = "global_load_dword v2, v1, s[4:5]", "s_waitcnt vmcnt(0) lgkmcnt(0)"
 READ, WRITE = "ds_read_b32 v3, v4", "ds_write_b32 v1, v0"
 MIRRORED = "v_xor_b32 v4, 256, v1"  # a word of the other wave's
 MFMA = "v_mfma_f32_16x16x16_f16 v[8:11], v[2:3], v[4:5]"
+FP8_MFMA = "v_mfma_f32_16x16x32_fp8_fp8 v[8:11], v[0:1], v[2:3], 0"
+F8F6F4_MFMA = "v_mfma_f32_16x16x128_f8f6f4 v[8:11], v[0:7], v[0:7], 0"
 WMMA = "v_wmma_f32_16x16x16_f16"
 # The kind, the target, the code with `{}` where it is wrong, what is wrong there and what is right.
 PLANTED = [
@@ -95,6 +97,15 @@ PLANTED = [
     ("hazard", "gfx942", "v_mov_b32 v2, 0 | s_nop {} | " + MFMA + ", 0", "0", "1"),
     ("hazard", "gfx942", MFMA + ", 0 | s_nop {} | v_mov_b32 v2, v11", "5", "6"),
     ("hazard", "gfx950", MFMA + ", 0 | s_nop {} | v_mov_b32 v2, v11", "6", "7"),
+    ("hazard", "gfx942", FP8_MFMA + " | s_nop {} | v_mov_b32 v2, v11", "5", "6"),
+    ("hazard", "gfx950", F8F6F4_MFMA + " | s_nop {} | v_mov_b32 v2, v11", "10", "11"),
+    (
+        "hazard",
+        "gfx942",
+        "v_cvt_pk_fp8_f32 v2, v0, v0 op_sel:[0,0,1] | {} v_mov_b32 v3, v2",
+        "",
+        "s_nop 0 |",
+    ),
     ("hazard", "gfx942", f"{MFMA}, 0 | {MFMA}, v[{{}}]", "10:13", "8:11"),
     (
         "hazard",
@@ -107,6 +118,8 @@ PLANTED = [
     ("unsupported", "gfx900", "{}", "v_cubeid_f32 v2, v0, v0, v0", "v_mad_f32 v2, v0, v0, v0"),
     ("unsupported", "gfx942", MFMA + ", 0 {}", "blgp:1", ""),
     ("unsupported", "gfx900", "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), {}", "3", "0"),
+    ("unsupported", "gfx942", "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 23, 1), {}", "1", "0"),
+    ("unsupported", "gfx942", "v_cvt_{}_fp8_f32 v2, v0, v0", "sr", "pk"),
     ("unsupported", "gfx1100", "{} .long 0xffffffff | past:", "", "s_branch past |"),
     ("trap", "gfx950", "{} 2", "s_trap", "s_nop"),
 ]

@@ -1,15 +1,19 @@
 """Triton's machine code gives right answers on the emulator, and raises no alarm."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import warpwave as ww
+from tests.support.amd_assembly import BYTE_FLOATS
 
 pytest.importorskip("triton")
 from tests.support import triton_kernels
 
 TYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
+FP8_NAMES = {"gfx942": "fp8e4b8", "gfx950": "fp8e4nv"}
 pytestmark = [
     pytest.mark.usefixtures("amd_extra"),
     pytest.mark.parametrize("arch", ["gfx942", "gfx950", "gfx1100"]),
@@ -50,6 +54,20 @@ def test_matmul(run, arch, is_aligned, kind, tile):
     counts = run(triton_kernels.matmul, kind, (3, 3), a, b, out, m, n, k, TILE=tile, DEPTH=32)
     assert_near(out, a.astype(float) @ b.astype(float), 3e-5)
     assert counts.by_class["matrix"] or (arch, kind) == ("gfx1100", "fp32")
+
+
+@pytest.mark.parametrize("kind", ["fp8", "i8"])
+def test_matmul_of_bytes(run, arch, is_aligned, kind):
+    if arch == "gfx1100" and not is_aligned:
+        pytest.skip("the waitcnt check takes a load into half a register for one into all of it")
+    if kind == "fp8" and arch == "gfx1100":
+        pytest.skip("gfx1100 has no 8-bit floats")
+    dtype = np.int8 if kind == "i8" else BYTE_FLOATS[arch]["fp8"]
+    a, b = (normal((2, 32, 128), "fp32") * 30).clip(-128, 127).astype(dtype)
+    out, kind = np.zeros((32, 32), np.float32), "i8" if kind == "i8" else FP8_NAMES[arch]
+    counts = run(triton_kernels.byte_matmul, kind, 1, a, b, out, TILE=32, DEPTH=128)
+    assert_near(out, a.astype(float) @ b.astype(float).T, 0.01)
+    assert any(re.match("v_(mfma|wmma).*(fp8|f8f6f4|i8|iu8)", name) for name in counts.by_mnemonic)
 
 
 def test_softmax(run, is_aligned):

@@ -1,5 +1,6 @@
 """A few lines of assembly as a kernel on the emulator."""
 
+import ml_dtypes
 import numpy as np
 
 import warpwave as ww
@@ -29,6 +30,11 @@ test:
 .end_amdhsa_kernel
 """
 _SPECIAL = {"gfx900": "", "gfx1100": ".amdhsa_wavefront_size32 1"}
+# What the instructions' names mean on each chip.
+BYTE_FLOATS = {
+    "gfx942": {"fp8": ml_dtypes.float8_e4m3fnuz, "bf8": ml_dtypes.float8_e5m2fnuz},
+    "gfx950": {"fp8": ml_dtypes.float8_e4m3fn, "bf8": ml_dtypes.float8_e5m2},
+}
 
 
 def wave_size(arch):

@@ -20,6 +20,16 @@ def matmul(a, b, out, M, N, K, TILE: tl.constexpr, DEPTH: tl.constexpr):
 
 
 @triton.jit
+def byte_matmul(a, b, out, TILE: tl.constexpr, DEPTH: tl.constexpr):
+    """One tile of 8-bit operands, with B by rows too. The results have four bytes."""
+    rows, k = tl.arange(0, TILE), tl.arange(0, DEPTH)
+    left = tl.load(a + rows[:, None] * DEPTH + k[None, :])
+    right = tl.load(b + rows[None, :] * DEPTH + k[:, None])
+    results = out.to(tl.pointer_type(tl.float32)) + rows[:, None] * TILE + rows[None, :]
+    tl.store(results, tl.dot(left, right).to(tl.float32))
+
+
+@triton.jit
 def softmax(x, out, N, WIDTH: tl.constexpr):
     columns = tl.arange(0, WIDTH)
     places = tl.program_id(0) * N + columns

@@ -10,6 +10,7 @@ class Chip:
     lds_banks: int = 32
     is_cdna: bool = False
     is_rdna: bool = False
+    has_fnuz: bool = False  # whether its 8-bit floats are the FNUZ formats, and not OCP's
     # On the others, the hardware points `flat_scratch` at a wave's private memory.
     sets_up_scratch_in_code: bool = False
     # In a 128-bit read, LDS serves the quads of 32 lanes in this order, as others have measured.
@@ -20,7 +21,7 @@ CHIPS = {
     chip.arch: chip
     for chip in (
         Chip("gfx900", sets_up_scratch_in_code=True),
-        Chip("gfx942", is_cdna=True, read_order=(0, 5, 1, 4, 2, 7, 3, 6)),
+        Chip("gfx942", is_cdna=True, has_fnuz=True, read_order=(0, 5, 1, 4, 2, 7, 3, 6)),
         Chip("gfx950", 160 * 1024, 64, is_cdna=True, read_order=(0, 3, 5, 6, 1, 2, 4, 7)),
         Chip("gfx1100", is_rdna=True, read_order=(0, 5, 1, 4, 2, 7, 3, 6)),
     )

@@ -99,6 +99,7 @@ def _configured(chip: Chip, descriptor: Descriptor) -> native.Launch:
     launch.private_bytes = round_up(descriptor.private_bytes, 4) + stack_bytes
     first = descriptor.resources1
     launch.mode = _bits(first, 12, 8) | _bits(first, 21) << 8 | _bits(first, 23) << 9
+    launch.mode |= _bits(first, 26) << 23  # FP16_OVFL
     registers = (_bits(first, 0, 6) + 1) * (8 if chip.is_cdna or launch.wave_size == 32 else 4)
     launch.vgprs = (
         4 * (_bits(descriptor.resources3, 0, 6) + 1) if chip.is_cdna else min(registers, 256)

@@ -2,7 +2,7 @@
 
 import re
 
-from warpwave.emulator import lanes
+from warpwave.emulator import lanes, small_floats
 from warpwave.emulator.hazards import Producer, Role
 from warpwave.emulator.scalar_instructions import INDEXES_RESULT, INDEXES_SOURCE, indexed
 from warpwave.emulator.statement import RELATIONS, Statement
@@ -71,6 +71,9 @@ def _steps(s: Statement, lowered: Lowered) -> list[Step]:
         return _packed(s, lowered)
     if re.match(r"v_(fma|mad)_mix", s.name):
         return _mixed(s, lowered)
+    if small_floats.CONVERSION.fullmatch(s.name):
+        _note_uses(s, step := small_floats.conversion_step(s), lowered)
+        return [step]
     return _ordinary(s, lowered)
 
 

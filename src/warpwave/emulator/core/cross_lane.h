@@ -1,6 +1,6 @@
 // Operations in which a lane sees other lanes: DPP, permutations, and the matrix cores.
 #pragma once
-#include "operands.h"
+#include "small_floats.h"
 
 // In `Step::lanes`.
 constexpr u8 DISABLED = 254, NO_SOURCE = 255;
@@ -61,9 +61,9 @@ static void define_permutations() {
   });
 }
 
-// As in matrix_instructions.py.
-enum Element { F64, F32, F16, BF16, I32, I8, U8 };
-constexpr u32 ELEMENT_BITS[] = {64, 32, 16, 16, 32, 8, 8};
+// As in matrix_instructions.py. The 8-bit floats follow, in the order of `SmallFloat`.
+enum Element { F64, F32, F16, BF16, I32, I8, U8, FIRST_SMALL_FLOAT };
+constexpr u32 ELEMENT_BITS[] = {64, 32, 16, 16, 32, 8, 8, 8, 8, 8, 8};
 
 // The `item`-th element of a lane's registers. A constant is every element.
 static double element(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
@@ -79,7 +79,8 @@ static double element(Wave &w, const Operand &o, i32 type, u32 lane, u32 item) {
     case BF16: return from_bfloat(bits);
     case I32: return (i32)bits;
     case I8: return (i8)bits;
-    default: return (u8)bits;
+    case U8: return (u8)bits;
+    default: return from_small(type - FIRST_SMALL_FLOAT, bits);
   }
 }
 
@@ -115,16 +116,17 @@ template <bool IS_WMMA> Cell cell_at(u32 lane, u32 item, u32 side, u32 blocks, b
 template <bool IS_WMMA> void multiply_matrices(Wave &w, const Step &s) {
   const auto [a_type, b_type, accum_type, side, depth, blocks] = s.settings;
   const u32 run = IS_WMMA ? depth : depth * side * blocks / LANES, items = side * side * blocks / w.size;
-  double a[LANES][16], b[LANES][16];
+  double a[LANES][32], b[LANES][32];
   u64 results[LANES][32];
   EACH_LANE(w) for (u32 k = 0; k < run; ++k)
     a[lane][k] = input_element(w, s.from[0], a_type, lane, k), b[lane][k] = input_element(w, s.from[1], b_type, lane, k);
   EACH_LANE(w) for (u32 item = 0; item < items; ++item) {
     const auto [block, row, column] = cell_at<IS_WMMA>(lane, item, side, blocks, accum_type == F64);
     double sum = element(w, s.from[2], accum_type, lane, item);
-    for (u32 k = 0; k < depth; ++k) {
-      const u32 holder = side * (block + blocks * (k / run));
-      const double left = a[holder + row][k % run], right = b[holder + column][k % run];
+    // Where a lane has 32 elements, they are two runs of K. A and B agree in that, so no sum shows it.
+    for (u32 group = 0; group < depth / run; ++group) for (u32 k = 0; k < run; ++k) {
+      const u32 holder = side * (block + blocks * group);
+      const double left = a[holder + row][k], right = b[holder + column][k];
       sum = a_type == F32 ? fused((float)left, (float)right, (float)sum) : a_type == F64 ? fused(left, right, sum) : sum + left * right;
     }
     results[lane][item] = accum_type == F64 ? to_bits(sum) : accum_type == F32 ? to_bits((float)sum) : (i64)sum;

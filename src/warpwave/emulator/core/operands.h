@@ -3,7 +3,7 @@
 #include "numbers.h"
 
 // Fields of the MODE register.
-constexpr u32 ROUNDING = 0xf, IEEE = 1 << 9;
+constexpr u32 ROUNDING = 0xf, IEEE = 1 << 9, FP16_OVFL = 1 << 23;
 template <class T> u32 denormal_mode(const Wave &w) { return w.mode >> (BITS<T> == 32 ? 4 : 6) & 3; }
 
 template <class T> u64 uniform_bits(const Wave &w, const Operand &o) {

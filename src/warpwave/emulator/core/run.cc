@@ -3,6 +3,7 @@
 #include "floats.h"
 #include "memory.h"
 #include "scalar.h"
+#include "small_floats.h"
 
 // A wave that waits for another in a loop must let it run.
 constexpr u32 TURN = 4096;
@@ -133,7 +134,7 @@ extern "C" void run(Launch *launch, Group *group) {
 extern "C" const Operation *all_operations() {
   if (!operation_count) {
     define_scalar_operations(), define_integer_operations(), define_float_operations();
-    define_cross_lane_operations(), define_memory_operations();
+    define_small_float_operations(), define_cross_lane_operations(), define_memory_operations();
   }
   return operations;
 }
