@@ -11,8 +11,9 @@ from typing import ClassVar, NamedTuple, Self
 from warpwave.core import Cost, Kernel, Launch, Plan, Target, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
+from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
-from warpwave.ops.gemm.layouts import VECTOR, Matrix
+from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.portable.pipelined import tile_loader_macros
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm
@@ -31,7 +32,8 @@ _CHIPS = {
 }
 _FLOAT32_FMAS = 0.27e6  # of a CU's matrix cores in a microsecond
 _SPLITS = (1, 2, 4, 8, 16, 32)
-_BLOCK_K, _ROW_BYTES = 64, 128
+_BLOCK_K = 64  # of 16-bit operands
+_ROW_BYTES = 128  # of a k-tile
 _MAX_PITCH = 2**21  # so that a tile's offsets have 31 bits
 
 
@@ -86,13 +88,10 @@ class _MatrixCores(Family):
             ceil_div(self._blocks(problem), target.compute_units),
         )
         k = round_up(ceil_div(problem.K, self.split_k), SPLIT_K_ALIGNMENT)
-        row_bytes = k * itemsize(problem.dtype)
+        a, b = min(self.m, problem.M) * k, min(self.n, problem.N) * k
         limits = (
             problem.operand_bytes / (hardware.memory_bytes * target.compute_units),
-            blocks
-            * (min(self.m, problem.M) + min(self.n, problem.N))
-            * row_bytes
-            / hardware.most_bytes,
+            blocks * (problem.a.nbytes(a) + problem.b.nbytes(b)) / hardware.most_bytes,
             blocks * self.m * self.n * k / (hardware.tensor_core_fmas * rate),
             ceil_div(blocks, resident) * (ceil_div(k, trip) + 2) * hardware.load_latency_us,
         )
@@ -100,25 +99,27 @@ class _MatrixCores(Family):
 
 
 @dataclass(frozen=True)
-class _Narrow(_MatrixCores):
-    """Reads rows in aligned vectors. A copy pads them with zeros to a multiple of 8 columns."""
+class VectorRows(_MatrixCores):
+    """Reads rows in aligned vectors. A copy pads them with zeros to whole ones."""
 
     dtypes: ClassVar[tuple[str, ...]] = NARROW_TYPES
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        return 0 < problem.K < _MAX_PITCH - VECTOR and super().fits(problem, target)
+        return 0 < problem.K < _MAX_PITCH - FULL_ALIGNMENT and super().fits(problem, target)
 
     def fuses_gate(self, problem: Gemm) -> bool:
-        return _reaches_up_rows(problem, round_up(problem.K, VECTOR))
+        vector = FULL_ALIGNMENT // itemsize(problem.b.dtype)
+        return _reaches_up_rows(problem, round_up(problem.b.stored_columns(problem.K), vector))
 
     def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:
-        pitch = matrix.row_stride
-        is_whole = matrix.aligned and problem.K % VECTOR == 0 and 0 <= pitch < _MAX_PITCH
+        pitch, operand = matrix.row_stride, problem.a if role == "a" else problem.b
+        tail = operand.stored_columns(problem.K) * itemsize(operand.dtype) % FULL_ALIGNMENT
+        is_whole = matrix.aligned and not tail and 0 <= pitch < _MAX_PITCH
         if role == "b" and problem.epilogue.is_gated and self.applies_epilogue(problem):
             return is_whole and _reaches_up_rows(problem, pitch)
         return role not in ("a", "b") or is_whole
 
-    def _file(self, name: str, operands: Operands, **macros: int) -> Kernel:
+    def _file(self, name: str, operands: Operands, target: Target, **macros: int) -> Kernel:
         problem, out = operands.problem, operands.out
         group = 4 // problem.rows_per_column
         has_vectors = out.col_stride == 1 and out.holds_vectors(group) and problem.N % 4 == 0
@@ -127,14 +128,22 @@ class _Narrow(_MatrixCores):
 
 def _reaches_up_rows(problem: Gemm, pitch: int) -> bool:
     """A tile's gate rows and up rows share one buffer resource, whose offsets have 31 bits."""
-    return problem.b.nbytes(problem.N * pitch + problem.K) < 2**31
+    return (problem.N * pitch + problem.K) * itemsize(problem.b.dtype) < 2**31
+
+
+def step_columns(problem: Gemm, target: Target) -> int:
+    """STEP_K of matrix_core.h."""
+    if _CHIPS[target.arch].wave == 32:
+        return 256 // problem.b.bits
+    return 128 if problem.b.scheme else 32
 
 
 @dataclass(frozen=True)
-class MatrixDirect(_Narrow):
+class MatrixDirect(VectorRows):
     """For small M: operands go straight to registers, and the `waves` of a block split K."""
 
     family: ClassVar[str] = "matrix_direct"
+    most_rows: ClassVar[int] = 64
 
     m: int = choice(16, 32)
     n: int = choice(16, 32)
@@ -144,30 +153,33 @@ class MatrixDirect(_Narrow):
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         for m, n, waves in itertools.product(*(cls.space()[name] for name in ("m", "n", "waves"))):
-            if m - 16 < problem.M <= 64:
+            if m - 16 < problem.M <= cls.most_rows:
                 yield from cls(m, n, 1, waves)._with_splits(problem, target)
 
     def threads(self, target: Target) -> int:
         return self.waves * _CHIPS[target.arch].wave
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        trip = self.waves * self._depth * _CHIPS[target.arch].wave // 2
+        trip = self.waves * self._depth(problem, target) * step_columns(problem, target)
+        rate = 1 / self._slowdown(problem, target)
         return Cost.unfitted(
-            self._microseconds(problem, target, 0.5, trip, 16 // self.waves) + self.waves / 100
+            self._microseconds(problem, target, rate, trip, 16 // self.waves) + self.waves / 100
         )
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
-        return self._file(
-            "amd/matrix_direct.hip", operands, WAVES=self.waves, DEPTH=self._depth, **macros
-        )
+        macros |= {"WAVES": self.waves, "DEPTH": self._depth(operands.problem, target)}
+        return self._file("amd/matrix_direct.hip", operands, target, **macros)
 
-    @property
-    def _depth(self) -> int:
+    def _depth(self, problem: Gemm, target: Target) -> int:
         return 4 if self.m + self.n <= 48 else 2
+
+    def _slowdown(self, problem: Gemm, target: Target) -> float:
+        """The mainloop's time, as a multiple of the 16-bit matrix instructions' own."""
+        return 2
 
 
 @dataclass(frozen=True)
-class MatrixTiled(_Narrow):
+class MatrixTiled(VectorRows):
     """K-tiles pass through `stages` in LDS, to which gfx950 can load `direct_to_lds`."""
 
     family: ClassVar[str] = "matrix_tiled"
@@ -194,11 +206,15 @@ class MatrixTiled(_Narrow):
         return can_load and has_room and super().fits(problem, target)
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+        resident = min(target.shared_bytes // self._lds_bytes(target), 4)
+        rate, trip = 1 / self._slowdown(problem, target), 8 * _ROW_BYTES // problem.a.bits
+        return Cost.unfitted(self._microseconds(problem, target, rate, trip, resident))
+
+    def _slowdown(self, problem: Gemm, target: Target) -> float:
+        """The mainloop's time, as a multiple of the 16-bit matrix instructions' own."""
         waves_m, waves_n = self._waves(target)
         # A wave with a small tile spends its time reading LDS. One buffer costs a second barrier.
-        rate = 1 / (0.7 + 12 * waves_m / self.m + 12 * waves_n / self.n + 0.1 / self.stages)
-        resident = min(target.shared_bytes // self._lds_bytes(target), 4)
-        return Cost.unfitted(self._microseconds(problem, target, rate, _BLOCK_K, resident))
+        return 0.7 + 12 * waves_m / self.m + 12 * waves_n / self.n + 0.1 / self.stages
 
     def kernel(self, operands: Operands, target: Target, **macros: int) -> Kernel:
         waves_m, waves_n = self._waves(target)
@@ -208,13 +224,13 @@ class MatrixTiled(_Narrow):
             "STAGES": self.stages,
             "DIRECT_TO_LDS": self.direct_to_lds,
         }
-        return self._file("amd/matrix_tiled.hip", operands, **macros)
+        return self._file("amd/matrix_tiled.hip", operands, target, **macros)
 
     def _waves(self, target: Target) -> tuple[int, int]:
         return _wave_grid(self.m, self.n, _CHIPS[target.arch].wave_tile)
 
     def _lds_bytes(self, target: Target) -> int:
-        pass_rows = self.threads(target) // (_BLOCK_K // VECTOR)
+        pass_rows = self.threads(target) // (_ROW_BYTES // FULL_ALIGNMENT)
         return (
             self.stages * sum(round_up(side, pass_rows) for side in (self.m, self.n)) * _ROW_BYTES
         )

@@ -1,19 +1,20 @@
-// 16-bit GEMM on AMD's matrix cores, for large M.
+// GEMM on AMD's matrix cores, for large M. Both operands have 16 bits, or both have 8.
 //
 // A block computes BLOCK_M x BLOCK_N results, and its WAVES_M x WAVES_N waves a rectangle each. While
-// one k-tile of 64 columns is multiplied from LDS, the next is in flight: into registers, or with
+// one k-tile of 128 bytes a row is multiplied from LDS, the next is in flight: into registers, or with
 // DIRECT_TO_LDS straight into the other of two stages.
 //
 // The residue of K is multiplied first, so no load in the mainloop checks an edge.
-#include "matrix_core.h"
+#include "matrix_scales.h"
 
-constexpr int THREADS = WAVES_M * WAVES_N * WAVE, BLOCK_K = 64, ROW_VECTORS = BLOCK_K / VECTOR;
+constexpr int THREADS = WAVES_M * WAVES_N * WAVE, ROW_VECTORS = 8, BLOCK_K = ROW_VECTORS * A_VECTOR;
 constexpr int MMAS_M = BLOCK_M / WAVES_M / 16, MMAS_N = BLOCK_N / WAVES_N / 16;
 constexpr int PASS_ROWS = THREADS / ROW_VECTORS;
 constexpr int A_PASSES = WW_CEIL_DIV(BLOCK_M, PASS_ROWS), PASSES = A_PASSES + WW_CEIL_DIV(BLOCK_N, PASS_ROWS);
 
 constexpr int STAGE_VECTORS = PASSES * THREADS;  // A, and then B
 typedef __attribute__((address_space(3))) Vector *KTile;
+typedef WaveScales<MMAS_M, MMAS_N> TileScales;
 
 // Where in its row a vector lies. The lanes that LDS serves together then meet in no bank.
 WW_FUNCTION int swizzled(int row, int vector) { return vector ^ row % 8; }
@@ -24,21 +25,22 @@ struct TileLoader {
   ww_u32 offsets[PASSES];
   Vector arriving[PASSES];
 
-  __attribute__((device, always_inline)) void start(KTile k_tile, int k, bool has_k_tile, bool has_vector) {
+  METHOD void start(KTile k_tile, int k, bool has_k_tile, bool has_vector) {
     WW_UNROLLED(pass, PASSES) {
       const Rows rows = rows_from(pass < A_PASSES ? a : b, has_k_tile);
       const ww_u32 offset = has_vector ? offsets[pass] : OUTSIDE;
 #if DIRECT_TO_LDS
-      __builtin_amdgcn_raw_ptr_buffer_load_lds(rows, k_tile + pass * THREADS + own_wave() * WAVE, 16, offset, 2 * k, 0, 0);
+      __builtin_amdgcn_raw_ptr_buffer_load_lds(rows, k_tile + pass * THREADS + own_wave() * WAVE, 16, offset, bytes_of<A_BITS>(k), 0, 0);
 #else
-      arriving[pass] = load_vector(rows, offset, k);
+      arriving[pass] = load_vector(rows, offset, bytes_of<A_BITS>(k));
 #endif
     }
   }
 
   // Afterwards the k-tile is there for all.
-  __attribute__((device, always_inline)) void finish(KTile k_tile) {
+  METHOD void finish(KTile k_tile) {
     if (DIRECT_TO_LDS) __builtin_amdgcn_s_waitcnt(0x0f70);  // vmcnt(0)
+    if (A_FORMAT == FP8) to_native_fp8(arriving);
     if (STAGES == 1) lds_barrier();
     if (!DIRECT_TO_LDS) WW_UNROLLED(pass, PASSES) k_tile[pass * THREADS + ww_thread()] = arriving[pass];
     lds_barrier();
@@ -48,54 +50,60 @@ struct TileLoader {
 WW_FUNCTION Fragment read_fragment(KTile rows, int tile, int row, int step) {
   Fragment fragment;
   WW_UNROLLED(v, LANE_VECTORS)
-    fragment.vectors[v] = rows[(16 * tile + row) * ROW_VECTORS + swizzled(row, step * STEP_VECTORS + first_vector() + v)];
+    fragment.vectors[v] = rows[(16 * tile + row) * ROW_VECTORS + swizzled(row, step * STEP_VECTORS + first_vector() + v * VECTOR_STRIDE)];
   return fragment;
 }
 
-WW_FUNCTION void multiply_k_tile(Accum (&accum)[MMAS_M][MMAS_N], KTile k_tile, int top, int left) {
+WW_FUNCTION void multiply_k_tile(Running (&accum)[MMAS_M][MMAS_N], KTile k_tile, TileScales::Loaded scales, int top, int left) {
+  const auto factors = TileScales::factors(scales);
   const KTile a_tile = k_tile + top * ROW_VECTORS, b_tile = k_tile + A_PASSES * THREADS + left * ROW_VECTORS;
   WW_UNROLLED(step, ROW_VECTORS / STEP_VECTORS) {
     Fragment held[MMAS_N];
     WW_UNROLLED(j, MMAS_N) held[j] = read_fragment(b_tile, j, b_row(), step);
     WW_UNROLLED(i, MMAS_M) {
       const Fragment a = read_fragment(a_tile, i, a_row(), step);
-      WW_UNROLLED(j, MMAS_N) mma(accum[i][j], held[j], a);
+      WW_UNROLLED(j, MMAS_N) factors.accumulate(accum[i][j], i, j, [&](Sum &sum) { mma(sum, held[j], a); });
     }
     if (WAVE == 32) __builtin_amdgcn_sched_barrier(0);  // two steps' fragments would not fit
   }
 }
 
 // Without `__restrict__`, the compiler would wait for the direct loads before it reads the other stage.
-WW_FUNCTION void multiply_and_load(Accum (&accum)[MMAS_M][MMAS_N], KTile __restrict__ current, int top, int left,
-                                   TileLoader &loader, KTile __restrict__ next, int k, bool is_more) {
+WW_FUNCTION void multiply_and_load(Running (&accum)[MMAS_M][MMAS_N], KTile __restrict__ current, TileScales::Loaded scales,
+                                   int top, int left, TileLoader &loader, KTile __restrict__ next, int k, bool is_more) {
   // Round a load into registers, a branch would cost copies and a wait. It gets an empty buffer.
   if (is_more || !DIRECT_TO_LDS) loader.start(next, k, is_more, true);
   __builtin_amdgcn_sched_barrier(0);  // or the loads would sink to their first use
-  multiply_k_tile(accum, current, top, left);
+  multiply_k_tile(accum, current, scales, top, left);
 }
 
-WW_KERNEL(THREADS) void gemm_matrix_tiled(GEMM_PARAMETERS) {
+WW_KERNEL(THREADS) void gemm_matrix_tiled(MATRIX_PARAMETERS) {
   WW_SHARED Vector stages[STAGES * STAGE_VECTORS];
   const Tile tile = tile_on_chiplet(shape, BLOCK_M, OUT_COLUMNS(BLOCK_N));
-  OPEN_GEMM(p, tile.job);
+  OPEN_PART(p, part, tile.job);
   const int top = own_wave() / WAVES_N * 16 * MMAS_M, left = own_wave() % WAVES_N * 16 * MMAS_N;
   const int row = (ww_u32)ww_thread() / ROW_VECTORS, vector = swizzled(row, (ww_u32)ww_thread() % ROW_VECTORS);
-  TileLoader loader = {in_scalars(p.a + tile.m * p.a_row_stride), in_scalars(p.b + tile.n * p.b_row_stride)};
+  TileLoader loader = {in_scalars(part.a + tile.m * p.a_row_stride), in_scalars(part.b + tile.n * p.b_row_stride)};
   WW_UNROLLED(pass, PASSES)
     loader.offsets[pass] = pass < A_PASSES
-        ? offset_of(row + pass * PASS_ROWS, WW_MIN(p.M - tile.m, BLOCK_M), p.a_row_stride, vector)
+        ? a_offset_of(p, row + pass * PASS_ROWS, WW_MIN(p.M - tile.m, BLOCK_M), vector)
         : b_offset_of(p, row + (pass - A_PASSES) * PASS_ROWS, tile.n, vector);
+  const TileScales scales(p, part, tile.m + top, tile.n, left);
 
-  Accum accum[MMAS_M][MMAS_N] = {};
+  Running accum[MMAS_M][MMAS_N] = {};
   const int last = __builtin_amdgcn_readfirstlane(WW_MAX(p.K - 1, 0) / BLOCK_K * BLOCK_K);
   constexpr int OTHER = (STAGES - 1) * STAGE_VECTORS;
-  loader.start((KTile)stages, last, true, last + vector * VECTOR < p.K);
+  loader.start((KTile)stages, last, true, last + vector * A_VECTOR < p.K);
+  auto arriving_scales = B_FORMAT ? scales.load(last) : TileScales::Loaded{};
 #pragma unroll 1
   for (int k = 0, at = 0; k <= last; k += BLOCK_K, at ^= OTHER) {
     loader.finish((KTile)stages + at);
-    multiply_and_load(accum, (KTile)stages + at, top, left, loader, (KTile)stages + (at ^ OTHER), k, k < last);
+    const auto own_scales = arriving_scales;
+    if (SCALING == EACH_STEP) arriving_scales = scales.load(k);
+    multiply_and_load(accum, (KTile)stages + at, own_scales, top, left, loader, (KTile)stages + (at ^ OTHER), k, k < last);
   }
 
+  const auto factors = TileScales::factors(arriving_scales);
   WW_UNROLLED(i, MMAS_M) WW_UNROLLED(j, MMAS_N)
-    store_accum(p, tile.m + top + 16 * i, tile.n + OUT_COLUMNS(left + 16 * j), accum[i][j]);
+    store_accum(p, tile.m + top + 16 * i, tile.n + OUT_COLUMNS(left + 16 * j), factors.finished(accum[i][j], i, j));
 }

@@ -1,5 +1,155 @@
-"""The families for quantised operands on AMD's matrix cores."""
+"""The families for quantised operands on AMD's matrix cores, which share the dense ones' kernels.
 
-from warpwave.ops.gemm.quantized.family import QuantizedFamily
+Their estimates go by data sheets and by counts of instructions: none has been timed.
+"""
 
-FAMILIES: tuple[type[QuantizedFamily], ...] = ()
+import enum
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from warpwave.core import Kernel, Plan, Target, choice, round_up
+from warpwave.core.hardware import hardware_of
+from warpwave.ops.gemm.amd.matrix_cores import MatrixDirect, MatrixTiled, VectorRows, step_columns
+from warpwave.ops.gemm.operands import Operands
+from warpwave.ops.gemm.problem import Gemm
+from warpwave.ops.gemm.quantized.family import QuantizedFamily, block_columns, has_blocks_of
+
+# The columns of an 8-bit k-tile, and a multiple of those of every step.
+_BLOCK_K = 128
+# So many products of -128 by itself overflow an int32.
+_OVERFLOWING_K = 2**17
+# The most rows of B that one wave multiplies.
+_WAVE_N = 64
+# The registers for the direct kernel's loads in flight, and the most that a single step may take.
+_LOAD_REGISTERS, _MOST_STEP_REGISTERS = 64, 80
+# The vector instructions that a CU runs in a microsecond, counted for each lane like those below.
+_VECTOR_RATE = 134e3
+# To turn a weight into 16 bits, and to scale and round it too. mxfp4's first figure includes that.
+_DECODING: dict[str, dict[str, float]] = {
+    "gfx942": {"fp8": 2.3, "int8": 1.7, "int4": 2, "mxfp4": 3.2},
+    "gfx950": {"fp8": 1.2, "int8": 1.7, "int4": 2, "mxfp4": 2},
+    "gfx1100": {"fp8": 11, "int8": 5, "int4": 6, "mxfp4": 9},
+}
+_ROUNDING = {"gfx942": 3, "gfx950": 1, "gfx1100": 7}
+# To make an element of fp8 fit for the matrix cores. On gfx1100, several waves repeat the work.
+_CONVERTING = {"gfx942": 1.2, "gfx950": 0, "gfx1100": 12}
+
+
+class _Scaling(enum.IntEnum):
+    """As in matrix_scales.h."""
+
+    AT_END, EACH_STEP, IN_DECODING = range(3)
+
+
+def _scaling(problem: Gemm, target: Target) -> _Scaling:
+    if not has_blocks_of(problem, step_columns(problem, target)):
+        return _Scaling.IN_DECODING
+    may_overflow = problem.a.dtype == "int8" and problem.K >= _OVERFLOWING_K
+    has_blocks = block_columns(problem.a) or block_columns(problem.b)
+    return _Scaling.EACH_STEP if has_blocks or may_overflow else _Scaling.AT_END
+
+
+def _shares_b_scale(problem: Gemm) -> bool:
+    """Whether the rows of B that a wave multiplies lie in one block."""
+    assert problem.b.scheme
+    rows = problem.b.scheme.block.y
+    return not rows or (rows % _WAVE_N == 0 and not problem.epilogue.is_gated)
+
+
+def _vector_time(instructions: float, target: Target) -> float:
+    """Of so many for each multiply-add, as a multiple of the 16-bit matrix instructions' own."""
+    return instructions * hardware_of(target).tensor_core_fmas / _VECTOR_RATE
+
+
+@dataclass(frozen=True)
+class _Quantized(QuantizedFamily, VectorRows):
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        # Beside a 16-bit A, a lane decodes each vector of 128 bits with one scale.
+        columns = _BLOCK_K if problem.a.scheme else 128 // problem.b.bits
+        return has_blocks_of(problem, columns) and super().fits(problem, target)
+
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        """No step of a part of K may span two blocks of scales."""
+        operands = replace(operands, split_size=round_up(operands.split_size, _BLOCK_K))
+        (launch,) = super().gemm_plan(problem, operands, target).launches
+        return Plan((replace(launch, arguments=(*operands.scale_arguments, *launch.arguments)),))
+
+    def _file(self, name: str, operands: Operands, target: Target, **macros: int) -> Kernel:
+        problem = operands.problem
+        macros |= {
+            "A_BLOCK": block_columns(problem.a),
+            "B_BLOCK": block_columns(problem.b),
+            "SCALING": _scaling(problem, target).value,
+            "SHARED_B_SCALE": _shares_b_scale(problem),
+        }
+        return super()._file(name, operands, target, **macros)
+
+    def _vector_instructions(self, problem: Gemm, target: Target) -> float:
+        """Those that decode and scale, for each multiply-add."""
+        assert problem.b.scheme
+        scaling, format, arch = _scaling(problem, target), problem.b.scheme.format, target.arch
+        if problem.a.scheme:
+            instructions = _CONVERTING[arch] * (format == "fp8") * (1 / self.m + 1 / self.n)
+        else:
+            is_rounded = scaling == _Scaling.IN_DECODING and format != "mxfp4"
+            instructions = (_DECODING[arch][format] + _ROUNDING[arch] * is_rounded) / self.m
+        if scaling == _Scaling.EACH_STEP:
+            each = 1 + (problem.a.dtype == "int8") - _shares_b_scale(problem) / 2
+            instructions += each / step_columns(problem, target)
+        return instructions
+
+
+@dataclass(frozen=True)
+class QuantizedMatrixDirect(MatrixDirect, _Quantized):
+    """For small M. Beside a 16-bit A, it decodes B in registers."""
+
+    family: ClassVar[str] = "quantized_matrix_direct"
+    # Beyond this, dequantising the weight once is faster than decoding it for every tile of rows.
+    most_rows: ClassVar[int] = 256
+
+    n: int = choice(16, 32, 64)
+    waves: int = choice(4, 8)
+
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        has_lds = self.waves * self.m * self.n * 4 <= target.shared_bytes
+        has_registers = self._step_registers(problem, target) <= _MOST_STEP_REGISTERS
+        return has_lds and has_registers and super().fits(problem, target)
+
+    def _step_registers(self, problem: Gemm, target: Target) -> int:
+        bits = (self.m * problem.a.bits + self.n * problem.b.bits) * step_columns(problem, target)
+        # Each half of a wave holds all of WMMA's operands.
+        return bits // 32 // (16 if target.arch == "gfx1100" else 64)
+
+    def _depth(self, problem: Gemm, target: Target) -> int:
+        return max(_LOAD_REGISTERS // self._step_registers(problem, target), 1)
+
+    def _slowdown(self, problem: Gemm, target: Target) -> float:
+        multiplying = super()._slowdown(problem, target) * problem.a.bits / 16
+        return max(multiplying, _vector_time(self._vector_instructions(problem, target), target))
+
+
+@dataclass(frozen=True)
+class QuantizedMatrixTiled(MatrixTiled, _Quantized):
+    """For large M, where both operands are fp8 or both int8."""
+
+    family: ClassVar[str] = "quantized_matrix_tiled"
+
+    @classmethod
+    def serves(cls, problem: Gemm) -> bool:
+        return problem.a.scheme is not None
+
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        """A scale for each accumulator leaves no registers for a wave's largest tile."""
+        scales_steps = _scaling(problem, target) == _Scaling.EACH_STEP
+        is_crowded = scales_steps and not _shares_b_scale(problem)
+        most = 64 if target.arch == "gfx1100" else 128
+        has_registers = not is_crowded or self.m * self.n // self.threads(target) < most
+        return has_registers and super().fits(problem, target)
+
+    def _slowdown(self, problem: Gemm, target: Target) -> float:
+        # Only CDNA multiplies bytes twice as fast. Half of the vector instructions overlap with it.
+        multiplying = super()._slowdown(problem, target) / (1 if target.arch == "gfx1100" else 2)
+        return multiplying + _vector_time(self._vector_instructions(problem, target), target) / 2
+
+
+FAMILIES = (QuantizedMatrixDirect, QuantizedMatrixTiled)
