@@ -112,14 +112,25 @@ def test_a_long_k_loses_nothing(device, m):
         assert np.allclose(library_of(type(result)).to_host(result), exact, 1e-3, 0), name
 
 
+@pytest.mark.large
+def test_a_long_sum_of_int8_does_not_overflow(device):
+    def least(rows):
+        values, scale = np.full((rows, 2**17 + 128), -128, np.int8), np.full(1, 2**-10, F32)
+        return ww.Quantized(values, scale), values * 2.0**-10
+
+    check(device, least(2), least(32), out_dtype=F32)
+
+
 @pytest.mark.parametrize("m", [1, 24])
-@pytest.mark.parametrize("name", ["fp8", "fp8 128x128", "fp8 blocks", "mxfp4", "int4", "int8 rows"])
+@pytest.mark.parametrize(
+    "name", ["fp8", "fp8 128x128", "fp8 blocks", "mxfp4", "int4", "int8 rows", "fp8 groups"]
+)
 def test_nan_reaches_its_own_results_and_no_others(device, name, m):
     x, (weight, exact) = pair(name, m, 40, 384)
-    if weight.dtype == "fp8":
+    if name in ("fp8", "fp8 128x128", "fp8 blocks"):
         weight.values[7, 300] = np.nan
     else:
-        weight.scale[7, -1] = 255 if name == "mxfp4" else np.nan
+        weight.scale[7].view(np.uint8)[-weight.scale.itemsize :] = 0xFF  # a NaN of every type
     exact[7, 300] = np.nan
     check(device, x, (weight, exact))
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "ptx.h"
 
-// Starts a copy of 8 or 16 BYTES. It reads only the first `valid`, and writes zeros for the rest.
+// Starts a copy of 4, 8 or 16 BYTES. It reads only the first `valid`, and writes zeros for the rest.
 // Only one of 16 can go past L1.
 template <int BYTES, bool IS_CACHED = (BYTES < 16)>
 WW_FUNCTION void cp_async(ww_u32 destination, const void *source, int valid) {

@@ -38,6 +38,10 @@ WW_FUNCTION void store_global_if(bool wanted, void *address, uint4 words) {
                "r"(words.w));
 }
 
+WW_FUNCTION void store_shared(ww_u32 address, ww_u32 word) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(word) : "memory");
+}
+
 // A cache hint for data that one block or cluster reads once, so that it displaces nothing else.
 // Never give a hint, even evict_normal, to data that SMs share: L2 then no longer merges their
 // requests. With one, 1024x2048x6144 read 80% more sectors than cuBLAS and lost up to 28% on an H200.

@@ -1,8 +1,9 @@
 """What the kernel families for quantised operands share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from warpwave.core import ceil_div
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.gemm.family import Family
 from warpwave.ops.gemm.layouts import Matrix
@@ -10,6 +11,8 @@ from warpwave.ops.gemm.problem import Gemm, Operand
 
 # The columns of fp8 that tensor cores may add up before the sum moves to a float32 accumulator.
 PROMOTION_K = 128
+# From here on, products of int8 could overflow their 32-bit sum.
+_INT8_K = 2**17
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,19 @@ def is_blockwise(problem: Gemm) -> bool:
     """Whether the mainloop needs the scales. If not, they wait for its end."""
     assert problem.b.scheme
     has_blocks = block_columns(problem.a) or block_columns(problem.b)
-    return bool(has_blocks or problem.b.scheme.has_zero_points)
+    may_overflow = problem.a.dtype == "int8" and problem.K >= _INT8_K
+    return bool(has_blocks or problem.b.scheme.has_zero_points or may_overflow)
+
+
+def has_8bit_mma(problem: Gemm) -> bool:
+    """Whether both operands are quantised, in blocks that end where the sums are promoted."""
+    return problem.a.scheme is not None and has_blocks_of(problem, PROMOTION_K)
+
+
+def as_pairs(problem: Gemm) -> Gemm:
+    """For two 8-bit operands, the 16-bit GEMM with the same bytes and time on the tensor cores."""
+    a, b = (replace(one, dtype=problem.dtype, scheme=None) for one in (problem.a, problem.b))
+    return replace(problem, K=ceil_div(problem.K, 2), a=a, b=b)
 
 
 def has_blocks_of(problem: Gemm, columns: int) -> bool:

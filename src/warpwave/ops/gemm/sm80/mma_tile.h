@@ -70,6 +70,15 @@ WW_FUNCTION void copy_gated_k_tile(ww_u32 buffer, const input_t *gates, ww_i64 r
                  n + below / 2 < rows && vector * VECTOR < columns ? 16 : 0);
 }
 
+// Both operands' k-tile from column k on, of matrices with contiguous rows.
+WW_FUNCTION void copy_operands(ww_u32 buffer, const input_t *a, ww_i64 a_row_stride, const input_t *b,
+                               ww_i64 b_row_stride, int M, int N, int K, Coord tile, int k) {
+  copy_k_tile<BLOCK_M>(buffer, a + tile.m * a_row_stride + k, a_row_stride, M - tile.m, K - k);
+  const input_t *const b_tile = b + tile.n * b_row_stride + k;
+  if (GATED) copy_gated_k_tile(buffer + A_BYTES, b_tile, b_row_stride, N, N - tile.n, K - k);
+  else copy_k_tile<BLOCK_N>(buffer + A_BYTES, b_tile, b_row_stride, N - tile.n, K - k);
+}
+
 WW_FUNCTION void load_fragments(Fragments &into, ww_u32 buffer, Coord warp, int step) {
   const int lane = threadIdx.x % WARP;
   // The four matrices of A go down first, as a0 to a3. Those of B go right first, as b0 and b1.
@@ -82,15 +91,18 @@ WW_FUNCTION void load_fragments(Fragments &into, ww_u32 buffer, Coord warp, int 
   for (int j = 0; j < WARP_N / 16; ++j) into.b[j] = ldmatrix_x4(b + 16 * j * ROW_BYTES);
 }
 
-WW_FUNCTION void multiply_step(Accum &accum, const Fragments &fragments) {
-#pragma unroll
-  for (int i = 0; i < WARP_M / 16; ++i)
-#pragma unroll
-    for (int j = 0; j < WARP_N / 8; ++j) {
+// What a warp does with its fragments. Quantised operands have a class of their own.
+struct DenseMma {
+  // Before the loads of that step of the k-tile from column k on. The last step has the barrier.
+  __device__ void begin(int step, int k) {}
+
+  __device__ void multiply(Accum &accum, const Fragments &fragments, Coord warp, int step, int k) {
+    WW_UNROLLED(i, WARP_M / 16) WW_UNROLLED(j, WARP_N / 8) {
       const ww_u32 *a = fragments.a[i].word, *b = fragments.b[j / 2].word + j % 2 * 2;
       mma_sync(accum[i][j], a[0], a[1], a[2], a[3], b[0], b[1]);
     }
-}
+  }
+};
 
 struct alignas(2 * sizeof(output_t)) OutputPair {
   output_t left, right;
@@ -134,8 +146,8 @@ WW_FUNCTION void store_accum(const Epilogue &e, const Accum &accum, Coord first,
 }
 
 // `copy(buffer, k)` starts this thread's copies of the k-tile from column k on.
-template <class Copier>
-WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &epilogue, bool out_aligned) {
+template <class Copier, class Mma = DenseMma>
+WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &epilogue, bool out_aligned, Mma mma = {}) {
   extern __shared__ __align__(128) char stages[];
   const int warp_index = ww_thread() / WARP;
   const Coord warp = {warp_index / WARPS_N * WARP_M, warp_index % WARPS_N * WARP_N};
@@ -160,6 +172,7 @@ WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &ep
   for (int k = 0; k < K; k += BLOCK_K) {
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
+      mma.begin(step, k);
       if (step == STEPS - 1) {
         // One barrier says both that the next k-tile is there and that all have read this one.
         cp_async_wait<STAGES - 2>();
@@ -170,7 +183,7 @@ WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &ep
       // The very last of these loads reads a stale buffer, and is not used.
       load_fragments(fragments[(step + 1) % 2], buffer(current), warp, (step + 1) % STEPS);
       if (step == 0) start_copies(vacant, k + (STAGES - 1) * BLOCK_K);
-      multiply_step(accum, fragments[step % 2]);
+      mma.multiply(accum, fragments[step % 2], warp, step, k);
     }
   }
   pdl_launch_dependents();

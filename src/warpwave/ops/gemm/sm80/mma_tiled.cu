@@ -11,11 +11,6 @@ void gemm_mma_tiled(const input_t *a, ww_i64 a_row_stride, const input_t *b, ww_
   residual += item * layout.residual.batch[0], out += item * layout.out.batch[0];
   OPEN_EPILOGUE(epilogue, M, N);
   const Coord tile = tile_of_block(ww_block() - item * item_blocks, M, N);
-  const auto copy = [&](ww_u32 buffer, int k) {
-    copy_k_tile<BLOCK_M>(buffer, a + tile.m * a_row_stride + k, a_row_stride, M - tile.m, K - k);
-    const input_t *const b_tile = b + tile.n * b_row_stride + k;
-    if (GATED) copy_gated_k_tile(buffer + A_BYTES, b_tile, b_row_stride, N, N - tile.n, K - k);
-    else copy_k_tile<BLOCK_N>(buffer + A_BYTES, b_tile, b_row_stride, N - tile.n, K - k);
-  };
+  const auto copy = [&](ww_u32 buffer, int k) { copy_operands(buffer, a, a_row_stride, b, b_row_stride, M, N, K, tile, k); };
   compute_tile(tile, K, copy, epilogue, out_aligned);
 }

@@ -3,18 +3,19 @@
 // applies it. Otherwise the pairs are exact, and the scale waits for the accumulators.
 #pragma once
 #include "../quantized/operands.h"
-#include "portable/divisor.h"
 #include "ptx/mma.h"
 
 constexpr bool IS_WEIGHT_ONLY = A_FORMAT == UNQUANTIZED;
 constexpr int B_BITS = FORMAT_BITS(B_FORMAT);
 constexpr int PROMOTION_K = 128;  // the columns that tensor cores add up in their own, narrower way
 
-// The real K, and the blocks of scales along it.
-typedef struct {
-  Divisor a_block, b_block;
-  int K;
-} ScaleColumns;
+// The scale or zero point of column k, in one instruction where BLOCK is a power of two. BLOCK is the
+// macro A_BLOCK or B_BLOCK: the columns that share it, or 0 for all.
+template <int BLOCK, class T> WW_FUNCTION const T *scale_of_column(const T *row, const GridLayout &grid, ww_u32 k) {
+  if constexpr (BLOCK > 0)
+    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(row) : "r"(k / BLOCK), "r"((int)grid.col_stride * (int)sizeof(T)));
+  return row;
+}
 
 #define IS_bfloat16_bfloat16 1
 #define IS_float16_float16 1
@@ -71,7 +72,8 @@ struct WeightScale {
 
   WW_FUNCTION ww_u32 word_of(b_scale_t stored) {
     const float scale = WW_WIDEN(B_SCALE, stored);
-    return !SCALES_PAIRS ? ww_bits(scale) : sizeof(stored) == 2 ? stored * BOTH : WW_PACK(INPUT, scale, scale);
+    if (!SCALES_PAIRS) return ww_bits(scale);
+    return sizeof(stored) == 2 ? (ww_u32)stored * BOTH : WW_PACK(INPUT, scale, scale);
   }
   WW_FUNCTION ww_u32 offsets_of(ww_u32 zero_point) { return (INTEGER_BASES | MINUS_ZEROS) + zero_point * BOTH; }
 

@@ -3,29 +3,28 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, Self
 
 from warpwave.core import NULL, Arguments, Cost, EarlyRead, Int32, Plan, Target, ceil_div, choice
-from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.family import streams_weights
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.quantized.family import (
     PROMOTION_K,
     QuantizedVectorFamily,
+    as_pairs,
     block_columns,
+    has_8bit_mma,
     has_blocks_of,
     is_blockwise,
 )
-from warpwave.ops.gemm.sm80.mma import AFTER_WAIT, MmaDirect
+from warpwave.ops.gemm.sm80.mma import AFTER_WAIT, MmaDirect, MmaTiled
 
-_HEADER = Path(__file__).with_name("quantized.h")
 # For each tile (m, n): the steps that a warp has in flight, and a thread's registers. The first is
 # for two 8-bit operands, and the others for a 16-bit A beside a B of 8 and of 4 bits.
 _DIRECT_TILES = (
     {
-        (8, 16): (4, 128),
+        (8, 16): (4, 96),
         (8, 32): (2, 128),
         (16, 16): (4, 168),
         (16, 32): (2, 168),
@@ -42,12 +41,17 @@ _DIRECT_TILES = (
 )
 
 
+def scale_macros(problem: Gemm) -> dict[str, int]:
+    """For quantized.h."""
+    blocks = {"A_BLOCK": block_columns(problem.a), "B_BLOCK": block_columns(problem.b)}
+    return blocks | {"BLOCKWISE": is_blockwise(problem)}
+
+
 def scale_arguments(operands: Operands) -> Arguments:
-    """For SCALE_PARAMETERS, and the `ScaleColumns` of quantized.h."""
-    problem = operands.problem
-    a_block, b_block = (block_columns(one) or problem.K for one in (problem.a, problem.b))
-    columns = packed_struct(_HEADER, "ScaleColumns", a_block=a_block, b_block=b_block, K=problem.K)
-    return *operands.scale_arguments, columns
+    """Whether B's scales and its zero points may be read early, and then SCALE_PARAMETERS."""
+    of_b = (grid.pointer for grid in operands.grids[1:])
+    early = (Int32(1) if pointer == NULL else EarlyRead(pointer.name) for pointer in of_b)
+    return *early, *operands.scale_arguments
 
 
 @dataclass(frozen=True)
@@ -106,15 +110,45 @@ class QuantizedDirect(QuantizedVectorFamily, MmaDirect):
             BLOCK_N=self.n,
             STEPS=steps,
             REGISTERS=registers,
-            BLOCKWISE=is_blockwise(problem),
             STREAMS_B=streams_weights(problem, ceil_div(problem.M, self.m)),
+            **scale_macros(problem),
         )
-        of_b = (grid.pointer for grid in operands.grids[1:])
-        early = (Int32(1) if pointer == NULL else EarlyRead(pointer.name) for pointer in of_b)
-        settings: Arguments = (*self._pdl_arguments(operands, target), *early)
-        return self._launch(
-            kernel, problem, operands, target, *settings, *scale_arguments(operands)
-        )
+        settings = *self._pdl_arguments(operands, target), *scale_arguments(operands)
+        return self._launch(kernel, problem, operands, target, *settings)
 
 
-FAMILIES = (QuantizedDirect,)
+@dataclass(frozen=True)
+class QuantizedMma(QuantizedVectorFamily, MmaTiled):
+    """For two 8-bit operands and any M."""
+
+    family: ClassVar[str] = "quantized_mma"
+
+    n: int = choice(128)
+
+    @classmethod
+    def serves(cls, problem: Gemm) -> bool:
+        return has_8bit_mma(problem)
+
+    @property
+    def _warps_n(self) -> int:
+        return 4
+
+    def fits(self, problem: Gemm, target: Target) -> bool:
+        has_room = self.shared_bytes + 8 * self.threads <= target.shared_bytes  # with the scales
+        return has_room and super().fits(problem, target)
+
+    @classmethod
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
+        shapes = itertools.product(*cls.space().values())
+        return [] if target.arch == "sm_90a" else itertools.starmap(cls, shapes)
+
+    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
+        return super().gemm_cost(as_pairs(problem), target)
+
+    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
+        kernel = operands.kernel("sm80/quantized_mma.cu", **self.macros, **scale_macros(problem))
+        settings = Int32(operands.out.aligned), *operands.scale_arguments
+        return self._launch(kernel, problem, operands, target, *settings)
+
+
+FAMILIES = (QuantizedDirect, QuantizedMma)

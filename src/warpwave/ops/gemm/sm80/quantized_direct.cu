@@ -76,7 +76,7 @@ struct Mainloop {
 DIRECT_KERNEL void gemm_quantized_direct(const a_t *a, ww_i64 a_row_stride, const ww_u8 *b, ww_i64 b_row_stride, int M,
                                          int N, int K, int early_b, int prefetch_bytes, int prefetch_blocks,
                                          int pdl_trigger, int early_scales, int early_zero_points, SCALE_PARAMETERS,
-                                         ScaleColumns columns, EPILOGUE_PARAMETERS) {
+                                         EPILOGUE_PARAMETERS) {
   extern __shared__ float partials[];
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
@@ -107,16 +107,16 @@ DIRECT_KERNEL void gemm_quantized_direct(const a_t *a, ww_i64 a_row_stride, cons
   Vector b_tile[STEPS][B_LOADS], a_tile[STEPS][A_LOADS][A_PARTS];
   LaneScales scales[BLOCKWISE ? STEPS / PERIOD : 1];
   // Past the end they repeat the last ones, which then meet zeros.
-  const auto scale_k = [&](int step) { return BLOCKWISE ? (ww_u32)min(k + step * STEP_K, K - 1) : 0; };
+  const auto scale_k = [&](int step) { return min(k + step * STEP_K, K - 1); };
   const auto has_scales = [&](int step, bool is_first_round) { return BLOCKWISE ? step % PERIOD == PERIOD - 1 : is_first_round && !step; };
   const auto load_b = [&](int step, bool is_first_round) {
     WW_UNROLLED(i, B_LOADS) b_tile[step][i] = stream_or_zero<STREAMS_B>(b_rows[i] + 64 * step, k + step * STEP_K < K);
     if (!has_scales(step, is_first_round)) return;
-    const ww_i64 block = scale_k(step) / columns.b_block;
+    LaneScales &own = scales[step / PERIOD * BLOCKWISE];
     WW_UNROLLED(i, B_LOADS) {
-      scales[step / PERIOD * BLOCKWISE].b[i] = load_now(b_scale_rows[i] + block * b_scales_layout.col_stride);
+      own.b[i] = load_now(scale_of_column<B_BLOCK>(b_scale_rows[i], b_scales_layout, scale_k(step)));
       if (B_ZERO_POINTS)
-        scales[step * BLOCKWISE].zero_points[i] = load_now(zero_point_rows[i] + block * zero_points_layout.col_stride);
+        own.zero_points[i] = load_now(scale_of_column<B_BLOCK>(zero_point_rows[i], zero_points_layout, scale_k(step)));
     }
   };
   const auto load_a = [&](int step, bool is_first_round) {
@@ -125,9 +125,9 @@ DIRECT_KERNEL void gemm_quantized_direct(const a_t *a, ww_i64 a_row_stride, cons
       a_tile[step][j][part] = load_or_zero(a_rows[j] + at, k + a_k + at < K);
     }
     if (IS_WEIGHT_ONLY || !has_scales(step, is_first_round)) return;
-    const ww_i64 block = scale_k(step) / columns.a_block;
+    LaneScales &own = scales[step / PERIOD * BLOCKWISE];
     WW_UNROLLED(j, A_LOADS) WW_UNROLLED(e, 2)
-      scales[step / PERIOD * BLOCKWISE].a[j][e] = load_now(a_scale_rows[j][e] + block * a_scales_layout.col_stride);
+      own.a[j][e] = load_now(scale_of_column<A_BLOCK>(a_scale_rows[j][e], a_scales_layout, scale_k(step)));
   };
 
   const bool reads_early = early_b && early_scales && early_zero_points;

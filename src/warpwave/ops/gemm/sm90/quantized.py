@@ -3,28 +3,27 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from warpwave.core import Cost, Plan, Target, TensorMap, ceil_div, choice, round_up
+from warpwave.core import Cost, Int32, Plan, Target, TensorMap, choice, round_up
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.quantized.family import (
-    PROMOTION_K,
     QuantizedVectorFamily,
+    as_pairs,
     block_columns,
+    has_8bit_mma,
     has_blocks_of,
     is_blockwise,
 )
-from warpwave.ops.gemm.sm80.quantized import scale_arguments
+from warpwave.ops.gemm.sm80.quantized import scale_arguments, scale_macros
 from warpwave.ops.gemm.sm90 import cost_model
 from warpwave.ops.gemm.sm90.cost_model import Work
 from warpwave.ops.gemm.sm90.family import ROW_BYTES
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent, has_pairs
 from warpwave.ops.gemm.sm90.wgmma_splitk import WgmmaSplitK
 
-# From here on, products of int8 could overflow their 32-bit sum.
-_INT8_K = 2**17
 # With blockwise scales, so many rows of B share one in the persistent kernel.
 _UNIT = 32
 # A wider tile has no registers for two sets of accumulators, and is multiplied in two parts.
@@ -36,15 +35,6 @@ def _slot_bytes(words: int) -> int:
     return round_up(4 * words, 1024)
 
 
-def _promotes_scaled(problem: Gemm) -> bool:
-    """The value of BLOCKWISE for two 8-bit operands."""
-    return is_blockwise(problem) or (problem.b.dtype == "int8" and problem.K >= _INT8_K)
-
-
-def _serves_8bit(problem: Gemm) -> bool:
-    return problem.a.scheme is not None and has_blocks_of(problem, PROMOTION_K)
-
-
 def _8bit_cost(model: str, cost: Cost, problem: Gemm) -> Cost:
     """Promoting the accumulators takes more of the tensor cores' time, and more of a warp's."""
     kind = "blockwise" if is_blockwise(problem) else problem.b.dtype
@@ -52,12 +42,6 @@ def _8bit_cost(model: str, cost: Cost, problem: Gemm) -> Cost:
     return Cost(
         model, {**cost.serial, f"promoting_{kind}": 0.1 * limits["compute"]}, limits, cost.tile
     )
-
-
-def _as_pairs(problem: Gemm) -> Gemm:
-    """The 16-bit problem with the same bytes and the same time on the tensor cores."""
-    a, b = (replace(one, dtype=problem.dtype, scheme=None) for one in (problem.a, problem.b))
-    return replace(problem, K=ceil_div(problem.K, 2), a=a, b=b)
 
 
 @dataclass(frozen=True)
@@ -69,10 +53,13 @@ class _QuantizedSplitK(QuantizedVectorFamily, WgmmaSplitK):
 
     def _plan(self, file: str, operands: Operands, target: Target, **macros: int) -> Plan:
         ctas = 1 + self._allows_two_ctas(operands.problem)
+        macros |= scale_macros(operands.problem)
         kernel = operands.kernel(
             file, BLOCK_M=self.m, WARPGROUPS=self._warpgroups, CTAS=ctas, **macros
         )
-        return self.launch(kernel, operands, target, *scale_arguments(operands))
+        return self.launch(
+            kernel, operands, target, *scale_arguments(operands), Int32(operands.problem.K)
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +72,7 @@ class QuantizedSplitK(_QuantizedSplitK):
 
     @classmethod
     def serves(cls, problem: Gemm) -> bool:
-        return _serves_8bit(problem)
+        return has_8bit_mma(problem)
 
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
@@ -100,12 +87,11 @@ class QuantizedSplitK(_QuantizedSplitK):
         return self.m <= (96 if self._warpgroups == 1 else 48)
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        cost = cost_model.split_k(self.work(problem, target), _as_pairs(problem), target)
+        cost = cost_model.split_k(self.work(problem, target), as_pairs(problem), target)
         return _8bit_cost(self.family, cost, problem)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
-        macros = {"MMA_N": self.m, "BLOCKWISE": _promotes_scaled(problem)}
-        return self._plan("sm90/quantized_splitk.cu", operands, target, **macros)
+        return self._plan("sm90/quantized_splitk.cu", operands, target, MMA_N=self.m)
 
 
 @dataclass(frozen=True)
@@ -168,9 +154,7 @@ class MixedInput(_QuantizedSplitK):
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         macros = {"TILE_K": self.k_tile(problem), "GROUP_K": self._group_k(problem)}
-        return self._plan(
-            "sm90/mixed_input.cu", operands, target, BLOCKWISE=is_blockwise(problem), **macros
-        )
+        return self._plan("sm90/mixed_input.cu", operands, target, **macros)
 
 
 @dataclass(frozen=True)
@@ -185,15 +169,15 @@ class QuantizedPersistent(QuantizedVectorFamily, WgmmaPersistent):
 
     @classmethod
     def serves(cls, problem: Gemm) -> bool:
-        if not _serves_8bit(problem):
+        if not has_8bit_mma(problem):
             return False
         assert problem.b.scheme
         first_up_row = problem.out_columns * problem.epilogue.is_gated
         has_units = problem.b.scheme.block.y % _UNIT == 0 and first_up_row % _UNIT == 0
-        return has_units or not _promotes_scaled(problem)
+        return has_units or not is_blockwise(problem)
 
     def _unit(self, problem: Gemm) -> int:
-        return _UNIT if _promotes_scaled(problem) else 1
+        return _UNIT if is_blockwise(problem) else 1
 
     def _mn_major(self, problem: Gemm) -> tuple[bool, bool]:
         return False, False
@@ -215,11 +199,11 @@ class QuantizedPersistent(QuantizedVectorFamily, WgmmaPersistent):
         )
 
     def _mma_n(self, problem: Gemm) -> int:
-        is_exact = problem.b.dtype == "int8" and not _promotes_scaled(problem)
+        is_exact = problem.b.dtype == "int8" and not is_blockwise(problem)
         return self.n if is_exact or self.n <= _WIDEST_PART else self.n // 2
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        cost = cost_model.persistent(self.work(problem, target), _as_pairs(problem), target)
+        cost = cost_model.persistent(self.work(problem, target), as_pairs(problem), target)
         return _8bit_cost(self.family, cost, problem)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
@@ -229,11 +213,13 @@ class QuantizedPersistent(QuantizedVectorFamily, WgmmaPersistent):
             BLOCK_N=self.n,
             MMA_N=self._mma_n(problem),
             UNIT=self._unit(problem),
-            BLOCKWISE=_promotes_scaled(problem),
             OUT_PAIRS=has_pairs(operands.out, ("float32",), problem),
+            **scale_macros(problem),
         )
         maps = self.maps(operands, target)
-        return self.launch(kernel, operands, maps, target, *scale_arguments(operands))
+        return self.launch(
+            kernel, operands, maps, target, *scale_arguments(operands), Int32(operands.problem.K)
+        )
 
 
 FAMILIES = (QuantizedSplitK, QuantizedPersistent, MixedInput)

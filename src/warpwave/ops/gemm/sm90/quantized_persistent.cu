@@ -26,18 +26,16 @@ struct Mainloop : WithScales<Dense> {
             const int row = min(unit * UNIT, BLOCK_N - 1);
             return row / COLUMNS * N + min(tile.columns.first + row % COLUMNS, N - 1);
           });
-      slot.prefetch(scales, columns, 0, k_tiles);
-      pdl_wait();
-      slot.fill<2>(pipeline, scales, columns, 0, k_tiles);
+      slot.fill<8>(pipeline, 0, k_tiles);
     }
   }
 };
 
 PERSISTENT_KERNEL(Mainloop)
-void gemm_quantized_persistent(MAINLOOP_PARAMETERS, SCALE_PARAMETERS, ScaleColumns columns, PersistentSchedule schedule,
+void gemm_quantized_persistent(MAINLOOP_PARAMETERS, SCALE_LOADER_PARAMETERS, PersistentSchedule schedule,
                                int out_aligned, EPILOGUE_PARAMETERS) {
   OPEN_EPILOGUE(e, schedule.M, schedule.N);
-  OPEN_SCALES(scales);
+  OPEN_SCALE_SOURCE(scales);
   OverlappedEpilogue<BLOCK_N, false, OUT_PAIRS> epilogue(e, layout, out_aligned);
-  persistent_gemm(Mainloop{{{{MAINLOOP_ARGUMENTS}}, scales, columns, schedule.M, schedule.N}}, Scheduler{schedule}, epilogue);
+  persistent_gemm(Mainloop{{{{MAINLOOP_ARGUMENTS}}, scales, schedule.M, schedule.N}}, Scheduler{schedule}, epilogue);
 }

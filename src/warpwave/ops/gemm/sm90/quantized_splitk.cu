@@ -15,10 +15,10 @@ struct Mainloop : SwappedWithScales<Dense, PROMOTION_K, 1> {
 };
 
 WW_KERNEL_SHARING(SplitKLaunch<Mainloop>::THREADS, CTAS)
-void gemm_quantized_splitk(MAINLOOP_PARAMETERS, SCALE_PARAMETERS, ScaleColumns columns, SplitKSchedule schedule,
+void gemm_quantized_splitk(MAINLOOP_PARAMETERS, SCALE_LOADER_PARAMETERS, SplitKSchedule schedule,
                            int reduction_offset, int out_aligned, EPILOGUE_PARAMETERS) {
   OPEN_EPILOGUE(e, schedule.M, schedule.N);
-  OPEN_SCALES(scales);
-  const Mainloop mainloop = {{{{{MAINLOOP_ARGUMENTS}}, scales, columns, schedule.M, schedule.N}}};
+  OPEN_SCALE_SOURCE(scales);
+  const Mainloop mainloop = {{{{{MAINLOOP_ARGUMENTS}}, scales, schedule.M, schedule.N}}};
   splitk_gemm<Mainloop, TransposingEpilogue>(mainloop, SplitKScheduler<>{schedule}, e, out_aligned, reduction_offset);
 }
