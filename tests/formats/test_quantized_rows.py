@@ -215,3 +215,9 @@ def test_source_takes_a_quantised_problem(op):
     run = warpwave("source", op, "--language=opencl", "--problem=M=2,N=64,K=256,weight_format=int4")
     assert run.exit_code == 0
     assert "warpwave quantized_linear M=2,N=64,K=256,weight_format=int4" in run.stdout
+
+
+def test_a_quantised_dtype_in_the_problem_option_points_to_the_fields():
+    run = warpwave("source", "linear", "--language=opencl", "--problem=M=2,N=8,K=8,dtype=w4a16")
+    assert run.exit_code == 2
+    assert "weight_format and x_format" in run.stderr

@@ -22,6 +22,7 @@ from rich.progress import (
 from warpwave.core import Problem
 from warpwave.errors import Error
 from warpwave.formats.shapes.quantized import as_called
+from warpwave.formats.shapes.quantized_names import in_cell
 from warpwave.ops import LINEAR, QUANTIZED_LINEAR, AnyOp, get_op
 
 SOME_FAILED = 1
@@ -115,7 +116,9 @@ def parse_problem_option(op: AnyOp, text: str | None) -> Problem:
         problem = as_called(typical.parse(fields))
         op.require_supported(problem)
     except ValueError as error:
-        raise ValueError(f"--problem: {error}") from None
+        is_quantized = op is LINEAR and in_cell(fields.get("dtype", ""))
+        hint = ". Give quantised operands as weight_format and x_format" if is_quantized else ""
+        raise ValueError(f"--problem: {error}{hint}") from None
     return problem
 
 
