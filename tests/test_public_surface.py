@@ -44,6 +44,10 @@ FIELDS = {
     "correlate": "height width window dtype mode",
     "stencil": "height width depth window points steps boundary dtype",
     "life": "depth height width steps birth survive",
+    "quantize": "rows width dtype format block zero_points batch rms_norm wide_x",
+    "dequantize": "rows width dtype format block zero_points batch scale_dtype reordered",
+    "quantized_linear": "M N K dtype weight_format weight_block weight_scale_dtype zero_points"
+    " reordered x_format x_block x_scale_dtype",
 }
 TUNING = "hardware variant us own_variant own_us error vendor vendor_us peer_us speedup disturbance"
 

@@ -1,5 +1,6 @@
 """Each operation on every library's arrays, and through every command."""
 
+import functools
 import inspect
 import json
 
@@ -7,9 +8,10 @@ import numpy as np
 import pytest
 
 import warpwave as ww
-from tests.support.calls import CALLS, first_result
+from tests.support.calls import CALLS, converted, first_result, leading_array
 from tests.support.cli import json_rows, warpwave
-from tests.support.linear import Guarded, libraries_on
+from tests.support.linear import libraries_on
+from tests.support.quantized import placed
 from warpwave.arrays import library_of
 from warpwave.compile import opencl
 from warpwave.compile.sources import source_text
@@ -25,12 +27,9 @@ def test_each_library_gets_its_own_kind_of_array(device, name):
     function, *arguments = CALLS[name]
     expected = first_result(function(*arguments, device=device))
     for library in libraries_on(device):
-        arrays = [
-            Guarded(one, library, device).array if isinstance(one, np.ndarray) else one
-            for one in arguments
-        ]
+        arrays = converted(name, functools.partial(placed, device=device, library=library))[1:]
         result = first_result(function(*arrays))
-        assert type(result) is type(arrays[0])
+        assert type(result) is type(leading_array(arrays[0]))
         assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
 
 
@@ -66,6 +65,8 @@ def test_a_bad_argument_is_named(cpu, name):
     bad_values = [object()] if name == "transpose" else [object(), np.array(["text"])]
     if name == "linear":  # without which it ignores `rms_eps`
         good["rms_weight"] = good["weight"][0]
+    if name == "quantize":
+        good["rms_weight"] = good["a"][0, 0]
     for parameter in signature.parameters.keys() - {"keepdims", "exclusive"}:  # as `bool` takes any
         for bad in bad_values:
             with pytest.raises((TypeError, ValueError), match=parameter):
@@ -100,7 +101,8 @@ def test_record_tune_bench_run(device, tmp_path):
     for name in {row["op"] for row in rows}:
         run = warpwave("bench", name, *options, "--shapes", shapes)
         timed = {(row["op"], row["status"], row["source"]) for row in json_rows(run)}
-        assert timed == {(name, "timed", "tuned")}
+        served = (name, "quantized_linear") if name == "linear" else (name,)
+        assert timed == {(one, "timed", "tuned") for one in served}
         assert "rows of other operations" in run.stderr
 
 

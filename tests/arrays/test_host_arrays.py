@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import warpwave as ww
-from tests.support.calls import CALLS, GRID, first_result
+from tests.support.calls import CALLS, GRID, converted, first_result
 from warpwave.runtime import dispatch
 
 
@@ -34,10 +34,10 @@ each_form = pytest.mark.parametrize("form", [big_endian, field_of_a_record, at_a
 def test_each_operation_gives_what_it_gives_for_a_plain_array(device, name, form):
     function, *arguments = CALLS[name]
     expected = first_result(function(*arguments, device=device))
-    odd = [form(one) if isinstance(one, np.ndarray) else one for one in arguments]
+    odd = converted(name, form)[1:]
     for _ in range(2):
         np.testing.assert_array_equal(first_result(function(*odd, device=device)), expected)
-    if name != "histogram":
+    if name not in ("histogram", "quantize"):
         out = form(np.zeros_like(expected))
         assert function(*arguments, out=out, device=device) is out
         np.testing.assert_allclose(out, expected, 2e-3, 1e-4)

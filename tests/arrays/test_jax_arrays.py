@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warpwave as ww
-from tests.support.calls import CALLS, GRID, first_result
+from tests.support.calls import CALLS, GRID, converted, first_result, leading_array
 
 jax = pytest.importorskip("jax")
 
@@ -23,7 +23,7 @@ def put(device):
 @pytest.mark.parametrize("name", CALLS)
 def test_each_operation_gives_what_it_gives_for_numpy(device, put, name):
     function, *arguments = CALLS[name]
-    arrays = list(map(put, arguments))
+    arrays = converted(name, put)[1:]
     if name == "fused_decode_attention":  # which writes to its caches
         with pytest.raises(ValueError, match="keys is read-only"):
             function(*arrays)
@@ -33,7 +33,7 @@ def test_each_operation_gives_what_it_gives_for_numpy(device, put, name):
     expected = first_result(function(*arguments, device=device))
     for result in results:
         assert isinstance(result, jax.Array)
-        assert result.devices() == arrays[0].devices()
+        assert result.devices() == leading_array(arrays[0]).devices()
         np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
 
 
@@ -78,3 +78,16 @@ def test_tracing_writing_and_deleted_arrays_are_refused(put):
     x.delete()
     with pytest.raises(ValueError, match="x has been deleted"):
         ww.reduce(x)
+
+
+@pytest.mark.parametrize("format", ["fp8", "int4"])
+def test_quantised_arrays_stay_in_jax(device, put, format):
+    def through(x, **placing):
+        q = ww.quantize(x[0], format, zero_point=format == "int4", **placing)
+        operand = ww.quantize(x, format, **placing) if format == "fp8" else x
+        return q.scale, ww.dequantize(q, **placing), ww.linear(operand, q, **placing)
+
+    x = GRID.astype(jax.numpy.bfloat16)
+    for found, expected in zip(through(put(x)), through(x, device=device), strict=True):
+        assert isinstance(found, jax.Array) and found.dtype == expected.dtype
+        assert np.array_equal(found, expected)

@@ -14,7 +14,7 @@ import pytest
 
 import warpwave as ww
 from tests.support import ROOT
-from tests.support.calls import CALLS, first_result
+from tests.support.calls import CALLS, converted, first_result, leading_array, with_leading_array
 from tests.support.cli import warpwave
 from warpwave import backends
 from warpwave.core import Target
@@ -66,12 +66,13 @@ def filled_late(torch, values):
 
 
 def test_each_operation_is_ordered_in_a_green_context(torch, green):
-    for name, (function, *arguments) in CALLS.items():
-        x, *rest = (torch.tensor(a).cuda() if isinstance(a, np.ndarray) else a for a in arguments)
+    for name in CALLS:
+        function, x, *rest = converted(name, lambda one: torch.tensor(one).cuda())
         expected = first_result(function(x, *rest))
         with green():
             for _ in range(2):  # the first round loads kernels, which waits for the device
-                found = first_result(function(filled_late(torch, x), *rest)).cpu()
+                late = with_leading_array(x, filled_late(torch, leading_array(x)))
+                found = first_result(function(late, *rest)).cpu()
                 assert torch.equal(found, expected.cpu()), name
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.autograd import forward_ad
 
 import warpwave as ww
-from tests.support.calls import CALLS, first_result
+from tests.support.calls import CALLS, converted, first_result, leading_array, with_leading_array
 from tests.support.pytorch import operands
 from tests.support.pytorch import place as place
 from warpwave.arrays import get_library
@@ -19,11 +19,11 @@ from warpwave.torch import always_serve, policy, swap_linears
 
 def call_on(name, place):
     """A function of the first operand, and that operand."""
-    function, first, *rest = (
-        torch.tensor(one, device=place) if isinstance(one, np.ndarray) else one
-        for one in CALLS[name]
+    function, first, *rest = converted(name, lambda one: torch.tensor(one, device=place))
+    return (
+        lambda x: first_result(function(with_leading_array(first, x), *rest)),
+        leading_array(first),
     )
-    return lambda x: first_result(function(x, *rest)), first
 
 
 def refused_cold_and_warm(good, bad, error, words):

@@ -8,6 +8,9 @@ SIGNATURES = {
     "decode_attention": f"query, keys, values, lengths, *, starts=None, scale=None, {_PLACING}",
     "fused_decode_attention": "qkv, keys, values, lengths, rotary, *, starts=None,"
     f" query_norm=None, key_norm=None, scale=None, eps=1e-06, {_PLACING}",
+    "quantize": "a, dtype, block=None, *, zero_point=False, rms_weight=None, rms_eps=1e-06,"
+    " device=None, variant=None",
+    "dequantize": f"q, dtype='bfloat16', *, {_PLACING}",
     "matmul": f"a, b, *, {_PLACING}",
     "gemm": f"a, b, c=None, *, alpha=1, beta=0, trans_a='N', trans_b='N', {_PLACING}",
     "reduce": f"x, op='sum', axis=None, *, dtype=None, keepdims=False, {_PLACING}",

@@ -31,6 +31,20 @@ def append_and_attend(qkv, keys, values, rotary):
     return result + sum(caches).amax((1, 2))[:, None]
 
 
+def parts_of(a, *arguments, **options):
+    q = ww.quantize(a, *arguments, **options)
+    return tuple(part for part in (q.values, q.scale, q.zero_point) if part is not None)
+
+
+def int8(a):
+    return ww.Quantized((20 * a).to(torch.int8), a[..., :16:8], (1, 16))
+
+
+def int4(a):
+    values, shape = (30 * a).abs().to(torch.uint8), (*a.shape[:-1], 64)
+    return ww.Quantized.from_packed("int4", shape, (1, 32), values, a[..., ::16])
+
+
 LAPLACIAN = [[0, 1, 0], [1, -4.5, 1], [0, 1, 0]]
 # By a name that starts with the operation's: a call, and the shapes of its tensors. None stands
 # for the size that varies.
@@ -49,6 +63,20 @@ CASES = {
     "fused_decode_attention": (
         append_and_attend,
         *((2, 8, 8), (2, 2, None, 8), (2, 2, None, 8), (2, 8)),
+    ),
+    "quantize": (lambda a: parts_of(a, "int8", (4, 16)), (2, None, 40)),
+    "quantize, normalizing": (
+        lambda a, norm: parts_of(a, "int4", zero_point=True, rms_weight=norm, rms_eps=0.1),
+        *((None, 160), (160,)),
+    ),
+    "dequantize": (lambda a: ww.dequantize(int4(a)), (None, 32)),
+    "quantized_linear": (
+        lambda x, weight: ww.linear(x.bfloat16(), int4(weight), activation="relu"),
+        *((None, 64), (24, 32)),
+    ),
+    "quantized_linear, both": (
+        lambda x, weight: ww.linear(int8(x), int8(weight), out_dtype=torch.float32),
+        *((None, 32), (24, 32)),
     ),
     "matmul": (ww.matmul, (None, 4, 16), (16, 8)),
     "gemm": (
@@ -249,6 +277,7 @@ def test_meta_and_fake_tensors_give_the_layout(place, name):
 def test_a_missing_gradient_raises_on_every_route(place, name):
     call, tensors = case(name, place)
     traced = make_fx(call)(*tensors)
+    refusal = f"requires a gradient, but {name.partition(',')[0]} has none"
     torch.compiler.reset()
     for at, tensor in enumerate(tensors):
 
@@ -274,7 +303,7 @@ def test_a_missing_gradient_raises_on_every_route(place, name):
         for route in routes:
             with torch.no_grad():
                 assert_same(of_one(torch.nn.Parameter(tensor)), of_one(tensor))
-            with pytest.raises(ValueError, match=f"requires a gradient, but {name} has none"):
+            with pytest.raises(ValueError, match=refusal):
                 route(torch.nn.Parameter(tensor))
 
 

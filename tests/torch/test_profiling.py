@@ -3,14 +3,13 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import warpwave as ww
-from tests.support.calls import CALLS
+from tests.support.calls import CALLS, converted
 from tests.support.pytorch import events_of, operands
 from tests.support.pytorch import place as place
 
@@ -23,10 +22,7 @@ def flops_of(work):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_each_call_is_one_event_cold_or_warm(place, name):
-    function, *arguments = (
-        torch.tensor(one, device=place) if isinstance(one, np.ndarray) else one
-        for one in CALLS[name]
-    )
+    function, *arguments = converted(name, lambda one: torch.tensor(one, device=place))
     expected = [f"warpwave::{name.split()[0]}"]
     assert events_of(lambda: function(*arguments)) == expected
     function(*arguments)

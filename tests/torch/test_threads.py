@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import warpwave as ww
-from tests.support.calls import CALLS, first_result
+from tests.support.calls import CALLS, converted, first_result
 from tests.support.pytorch import operands
 from warpwave.ops.common.thread_pools import with_threads
 
@@ -65,9 +65,7 @@ def test_no_more_threads_are_busy_than_pytorch_has(limited):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_one_thread_gives_the_same_bits(limited, name):
-    function, *arguments = (
-        torch.tensor(one) if isinstance(one, np.ndarray) else one for one in CALLS[name]
-    )
+    function, *arguments = converted(name, torch.tensor)
     with with_threads("torch", limited.target.compute_units):
         expected = first_result(function(*arguments))
     with with_threads("torch", 1):

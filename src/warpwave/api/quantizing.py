@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from warpwave.api.quantized import Quantized
 from warpwave.api.running import run
 from warpwave.core import Arrays
@@ -33,9 +35,9 @@ def quantize(
     eps = 1e-6 if rms_weight is None else rms_eps  # or Dynamo takes it for a dynamic input
     options = dtype, block, zero_point, eps
     values, scale, zeros = run(QUANTIZE, (a, rms_weight), options, (), None, device, variant)
-    q = object.__new__(Quantized)  # validating our own arrays would cost more than the call
     if type(dtype) is not str or dtype not in FORMATS:
         dtype = QUANTIZE.signature.parse_options(options).dtype
+    q = object.__new__(Quantized)  # validating our own arrays would cost more than the call
     q.dtype, q.shape = dtype, tuple(a.shape)
     if block is None:
         q.block = 1, _DEFAULT_COLUMNS[dtype] or q.shape[-1] or 1
@@ -67,4 +69,4 @@ def dequantize_call(q: Quantized, dtype: Any = "bfloat16") -> tuple[Arrays, tupl
 
 def _plain(size: Any) -> Any:
     """`int` would tie a traced graph to one value of a symbolic size."""
-    return size.item() if hasattr(size, "item") else size
+    return int(size) if isinstance(size, np.integer) else size

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable
 
 from warpwave.arrays.base import Library
 
@@ -29,6 +28,7 @@ def is_torch_imported() -> bool:
 is_torch_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+@functools.cache
 def _find_library(array_type: type) -> Library | None:
     for ancestor in array_type.__mro__:
         if name := _NAMES.get(ancestor.__module__.partition(".")[0]):
@@ -37,4 +37,9 @@ def _find_library(array_type: type) -> Library | None:
     return None
 
 
-library_of: Callable[[type], Library | None] = functools.cache(_find_library)
+def library_of(array_type: type) -> Library | None:
+    return _find_library(array_type)
+
+
+# So that Dynamo can trace the constructors of `Quantized`.
+library_of._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from warpwave.torch.operators import OPERATORS
 
 def _inner_size(name: str, arguments: dict[str, Any]) -> int:
     """The multiply-adds of one element of the result."""
-    if name == "linear":
+    if name.endswith("linear"):
         return int(arguments["x"].shape[-1] * (1 + arguments["gated"]))
     if name == "conv2d":
         return math.prod(arguments["weight"].shape[1:])
@@ -29,7 +29,7 @@ def _formula(name: str) -> Any:
 
 _FORMULAS = {
     getattr(torch.ops.warpwave, name): _formula(name)
-    for name in ("linear", "matmul", "gemm", "conv2d")
+    for name in ("linear", "quantized_linear", "matmul", "gemm", "conv2d")
 }
 for _operator, _flops in _FORMULAS.items():
     register_flop_formula(_operator, get_raw=True)(_flops)
