@@ -191,6 +191,16 @@ def test_activations_take_one_kernel_whatever_their_rows(block, rms_norm, width)
         assert len(kernels) == 1
 
 
+def test_prepare_leaves_nothing_to_compile(cpu, monkeypatch):
+    a, options = normal((3, 1792)), {"rms_weight": np.ones(1792, BF16)}
+    monkeypatch.setattr(cpu, "_kernels", {})
+    ww.prepare(ww.quantize, a[:1], "int8", **options, max_m=3)
+    ww.prepare(ww.dequantize, drawn((1, 1792), "int8")[0], F16)
+    prepared = set(cpu._kernels)
+    ww.dequantize(ww.quantize(a, "int8", **options), F16)
+    assert len(prepared) == 2 and set(cpu._kernels) == prepared
+
+
 @each_kind
 def test_the_check_sees_each_result(cpu, format, zero_point):
     problem = QuantizeProblem(8, 256, format=format, zero_points=zero_point)
