@@ -70,14 +70,17 @@ def test_those_for_pytorch():
 
     assert torch.__all__ == [
         "Linear",
+        "QuantizedLinear",
         "Report",
         "always_serve",
+        "from_pretrained",
         "optimize",
         "report",
         "restore",
         "swap_linears",
     ]
     assert spelled(torch.swap_linears) == "model, max_m=None"
+    assert spelled(torch.optimize) == "model, *, quantize=None"
     assert spelled(torch.report) == spelled(torch.restore) == "model"
 
 
