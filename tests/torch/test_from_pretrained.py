@@ -194,6 +194,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, scheme, edit, message):
     [
         ({"quantize": "fp8"}, "quantised already"),
         ({"quantize": "int3"}, "quantize='int3'"),
+        ({"quantization_config": GPTQ}, "quantization_config cannot be given"),
         ({"device_map": "auto"}, "device_map cannot be given"),
     ],
 )

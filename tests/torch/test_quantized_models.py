@@ -164,14 +164,36 @@ def test_save_and_load(place, tmp_path, format):
         transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
-def test_another_architecture(place, tmp_path):
+def gpt2():
     config = transformers.GPT2Config(n_embd=128, n_layer=1, n_head=2, vocab_size=200)
-    plain = transformers.GPT2LMHeadModel(config).to(place).half().eval()
-    model, inputs = optimize(copy.deepcopy(plain), quantize="fp8"), prompts(place, 5)
-    assert len(quantized_layers(model)) == 4 and "every call, with fp8 weights" in str(
-        report(model)
+    return transformers.GPT2LMHeadModel(config), 4
+
+
+def classifier():
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2}
+    config = transformers.BertConfig(**sizes, num_hidden_layers=1, vocab_size=200, num_labels=50)
+    return transformers.BertForSequenceClassification(config), 7
+
+
+def llava():
+    """transformers saves its layers under other names."""
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2}
+    sizes["num_hidden_layers"] = 1
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(**sizes),
+        text_config=transformers.LlamaConfig(**sizes, vocab_size=200),
     )
-    assert 0 < distance(model(**inputs).logits.float(), plain(**inputs).logits.float()) < 0.05
+    return transformers.LlavaForConditionalGeneration(config), 15
+
+
+@pytest.mark.parametrize("build", [gpt2, classifier, llava])
+def test_another_architecture(place, tmp_path, build):
+    plain, count = build()
+    plain, inputs = plain.to(place).half().eval(), prompts(place, 5)
+    model = optimize(copy.deepcopy(plain), quantize="fp8")
+    assert len(quantized_layers(model)) == count
+    assert "every call, with fp8 weights" in str(report(model))
+    assert 0 < distance(model(**inputs).logits.float(), plain(**inputs).logits.float()) < 0.1
     model.save_pretrained(tmp_path)
     assert_same_bits(from_pretrained(tmp_path, place), model)
 

@@ -41,13 +41,17 @@ def from_pretrained(
     device = torch.empty(0, device=device).device  # which fails early if there is none
     config = options.pop("config", None)
     hub = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
-    dtype = options.pop("dtype", options.pop("torch_dtype", None))
+    # The configuration would take these for its own.
+    kept = {
+        "dtype": options.pop("dtype", options.pop("torch_dtype", None)),
+        "quantization_config": options.pop("quantization_config", None),
+    }
     if config is None:
         config, options = AutoConfig.from_pretrained(
             path, return_unused_kwargs=True, **hub, **options
         )
         options.pop("name_or_path", None)
-    options |= hub | {"dtype": dtype}
+    options |= hub | kept
     if settings := _quantization_settings(config):
         from warpwave.torch.quantization.loading import load_quantized
 

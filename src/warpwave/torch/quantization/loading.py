@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+import transformers
 from safetensors import safe_open
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -21,7 +24,7 @@ from warpwave.core import UnsupportedError
 from warpwave.torch import layers
 from warpwave.torch.quantization.checkpoints import UNUSED, Reader, reader_for
 from warpwave.torch.quantization.layer import NARROW_TYPES, QuantizedLinear
-from warpwave.torch.quantization.quantizing import mark
+from warpwave.torch.quantization.quantizing import METHOD, mark
 
 _NAME = "warpwave-reader"
 # A tensor of any other type is a part of a quantised weight, or an index.
@@ -36,14 +39,15 @@ def load_quantized(
     for name in ("device_map", "quantization_config", "ignore_mismatched_sizes"):
         if options.get(name):
             raise ValueError(f"{name} cannot be given for a quantised checkpoint")
-    if options.get("dtype") in (None, "auto"):
+    kind: Any = AutoModelForCausalLM
+    if settings["quant_method"] == METHOD:  # any model may have been quantised and saved
+        kind = getattr(transformers, (config.architectures or [""])[0], kind)
+    elif options.get("dtype") in (None, "auto"):
         options["dtype"] = config.dtype if config.dtype in NARROW_TYPES else torch.bfloat16
     config = copy.deepcopy(config)
     vars(config.get_text_config(decoder=True)).pop("quantization_config", None)
     config.quantization_config = {"quant_method": _NAME, "settings": settings}
-    model, found = AutoModelForCausalLM.from_pretrained(
-        path, config=config, output_loading_info=True, **options
-    )
+    model, found = kind.from_pretrained(path, config=config, output_loading_info=True, **options)
     loader = model.hf_quantizer
     for fault, keys in (("lacks", "missing_keys"), ("has no place for", "unexpected_keys")):
         if names := sorted(found[keys]):
@@ -87,10 +91,13 @@ class _Loader(HfQuantizer):
         self._tensors = _tensors_in(context["checkpoint_files"])
         # By the checkpoint's name for each: the model's, and the layer without storage.
         self._layers: dict[str, tuple[str, nn.Module]] = {}
+        renamings = [
+            one for one in get_model_conversion_mapping(model) if isinstance(one, WeightRenaming)
+        ]
         for key in self._tensors:
             owner, _, last = key.rpartition(".")
             if last in self._reader.marks and owner not in self._layers:
-                name, layer = self._layers[owner] = _linear_named(model, owner)
+                name, layer = self._layers[owner] = _linear_named(model, owner, renamings)
                 model.set_submodule(name, _Vacancy(layer))
         taken = {
             f"{owner}.{one}" for owner in self._layers for one in (*self._reader.names, "bias")
@@ -99,7 +106,8 @@ class _Loader(HfQuantizer):
             if key.endswith("weight") and (dtype := self._tensors[key]().dtype) not in _PLAIN_TYPES:
                 raise ValueError(f"the checkpoint has {key} in {dtype}, but no scales for it")
         ours = (*self._reader.names, "bias")
-        patterns = [f"^{re.escape(owner)}\\.({'|'.join(ours)})$" for owner in self._layers]
+        names = {*self._layers, *(name for name, _ in self._layers.values())}
+        patterns = [f"^{re.escape(name)}\\.({'|'.join(ours)})$" for name in names]
         patterns.append(f"\\.({'|'.join(UNUSED)})$")
         known = model._keys_to_ignore_on_load_unexpected or ()
         model._keys_to_ignore_on_load_unexpected = {*known, *patterns}
@@ -138,9 +146,13 @@ class _Loader(HfQuantizer):
         return ours.eval()
 
 
-def _linear_named(model: Any, owner: str) -> tuple[str, nn.Module]:
-    """A checkpoint of a model's body alone lacks the body's name."""
-    for name in (owner, f"{model.base_model_prefix}.{owner}"):
+def _linear_named(model: Any, owner: str, renamings: list[Any]) -> tuple[str, nn.Module]:
+    """transformers renames some models' layers, and a body's checkpoint lacks the body's name."""
+    key = f"{owner}.weight"
+    for renaming in renamings:
+        key, _ = renaming.rename_source_key(key)
+    renamed = key.removesuffix(".weight")
+    for name in (renamed, f"{model.base_model_prefix}.{renamed}", owner):
         try:
             layer = model.get_submodule(name)
         except AttributeError:
