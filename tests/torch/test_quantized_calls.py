@@ -92,7 +92,7 @@ def test_a_parameter_is_quantised_only_without_gradients(place):
 
 @each("block", [None, (1, 128), (512, 512)])
 def test_a_graph_replays_on_new_values(cuda, block):
-    """The GEMM may read its weight before the PDL wait, but not one that the graph has just made."""
+    """The GEMM may read its weight before the PDL wait, but not one that was just made."""
     x, weight, norm = operands("cuda", n=512, k=512)
 
     def step():
