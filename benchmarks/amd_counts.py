@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
@@ -62,6 +63,22 @@ def by_us(arch):
     return lambda x, weight: ww.linear(x, weight, device=f"emu:{arch}", variant=TILES[arch][2])
 
 
+def quantized_by_us(arch, dtype, block):
+    """With scales of 1, for whole rows or for square blocks of that size."""
+
+    def quantized(values, rows):
+        shape = (len(values) // rows, values.shape[1] // (block or values.shape[1]))
+        patch = (rows, block or values.shape[1])
+        return ww.Quantized(values.astype(dtype), np.ones(shape, np.float32), patch)
+
+    options = {
+        "device": f"emu:{arch}",
+        "variant": f"quantized_{TILES[arch][2]}",
+        "out_dtype": "float32",
+    }
+    return lambda x, weight: ww.linear(quantized(x, 1), quantized(weight, block or 1), **options)
+
+
 def main_loop(run, tile):
     """Matrix instructions, other instructions, bank conflicts, and the global loads' names."""
     totals = []
@@ -95,6 +112,9 @@ def main():
         kernels = {"ours, 16x16": by_us(arch), "Triton, 16x16": by_triton(arch, 16)}
         if arch != "gfx1100":
             kernels["Triton, 32x32"] = by_triton(arch, 32)
+        for name, dtype in (("fp8", ml_dtypes.float8_e4m3fn), ("int8", np.int8)):
+            kernels[f"{name}, row scales"] = quantized_by_us(arch, dtype, None)
+            kernels[f"{name}, blocks"] = quantized_by_us(arch, dtype, 128)
         for label, run in kernels.items():
             matrix, other, conflicts, loads = main_loop(run, tile)
             row = f"{matrix:8}{other:8}{other / matrix:12.2f}{conflicts:11}  {', '.join(loads)}"
