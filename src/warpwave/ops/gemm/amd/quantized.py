@@ -139,10 +139,10 @@ class QuantizedMatrixTiled(MatrixTiled, _Quantized):
         return problem.a.scheme is not None
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        """A scale for each accumulator leaves no registers for a wave's largest tile."""
+        """A scale for each accumulator leaves no registers for a wave's largest tiles."""
         scales_steps = _scaling(problem, target) == _Scaling.EACH_STEP
         is_crowded = scales_steps and not _shares_b_scale(problem)
-        most = 64 if target.arch == "gfx1100" else 128
+        most = 48 if target.arch == "gfx1100" else 128
         has_registers = not is_crowded or self.m * self.n // self.threads(target) < most
         return has_registers and super().fits(problem, target)
 
