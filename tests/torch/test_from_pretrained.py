@@ -110,6 +110,14 @@ def test_an_unquantised_checkpoint_and_the_options(place, tmp_path):
     assert_same_bits(load(quantize="int4"), optimize(plain, quantize="int4"))
 
 
+def test_a_checkpoint_in_pytorchs_own_format(tmp_path):
+    exact = write(tmp_path, *SCHEMES["gptq"][:2])
+    path = tmp_path / "model.safetensors"
+    torch.save(checkpoints.safetensors.load_file(path), tmp_path / "pytorch_model.bin")
+    path.unlink()
+    assert_same_weights(from_pretrained(tmp_path, "cpu"), exact)
+
+
 def test_no_16_bit_weight_is_allocated(tmp_path):
     write(tmp_path, *SCHEMES["awq"][:2], model=decoder("Llama", "cpu", intermediate_size=2048))
     with torch.profiler.profile(profile_memory=True) as profile:
