@@ -16,12 +16,11 @@ import statistics
 import torch
 from layers import PLACE, microseconds
 from sweep_problems import SCHEMES, draw
-from torch.nn import functional
 
 import warpwave as ww
 from warpwave.backends import get_device
-from warpwave.core import round_up
 from warpwave.ops import QUANTIZED_LINEAR
+from warpwave.ops.gemm.quantized.baselines import TorchQuantizedLinear
 from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem
 from warpwave.results.lookup import Lookup
 from warpwave.verify.harness import ROTATION_BYTES
@@ -44,25 +43,13 @@ def quantized(array, scheme):
     return ww.quantize(array, scheme.format, block)
 
 
-def padded(array, step):
-    rows = array.new_zeros(round_up(len(array), step), *array.shape[1:])
-    rows[: len(array)] = array
-    return rows
-
-
-def peer_of(x, weight):
-    """PyTorch's call, on copies in the layouts that it needs."""
-    if not isinstance(x, ww.Quantized):
-        return functools.partial(functional.linear, x, ww.dequantize(weight))
-    if x.dtype == "int8":  # which neither scales nor rounds its result
-        rows = padded(x.values, 32) if x.shape[0] <= 16 else x.values
-        return functools.partial(torch._int_mm, rows, weight.values.clone().t())
-    rows, scale, weight_scale = x.values, x.scale, weight.scale.clone()
-    if weight.block[0] > 1:
-        rows, scale = padded(rows, 4), padded(scale, 4).t().contiguous().t()
-        weight_scale = padded(weight_scale.t(), 4).t().contiguous()[:, : scale.shape[1]]
-    operands = rows, weight.values.clone().t(), scale, weight_scale.t()
-    return functools.partial(torch._scaled_mm, *operands, out_dtype=torch.bfloat16)
+def peer_of(vendor, problem, x, weight):
+    """PyTorch's call, on a copy of the weight in the type and layout that it needs."""
+    arrays = {"x": x.values, "x_scale": x.scale} if problem.x_scheme else {"x": x}
+    arrays |= {"weight": weight.values.clone(), "weight_scale": weight.scale.clone()}
+    call = vendor.strict_baseline(problem, arrays)
+    call()  # which converts them
+    return call
 
 
 def captured(calls, between=None):
@@ -88,7 +75,8 @@ def compare(problem):
     torch.testing.assert_close(ww.linear(x, weight)[:64].float(), exact, rtol=2**-7, atol=0.02)
     count = min(max(math.ceil(ROTATION_BYTES / weight.values.nbytes), LEAST_CALLS), MOST_CALLS)
     ours = [functools.partial(ww.linear, x, weight.map(torch.clone)) for _ in range(count)]
-    theirs = [peer_of(x, weight) for _ in range(count)]
+    vendor = TorchQuantizedLinear(shares_x=True)
+    theirs = [peer_of(vendor, problem, x, weight) for _ in range(count)]
     small = torch.zeros(128, **PLACE)
     graphs = [captured(side, between) for between in (None, small) for side in (ours, theirs)]
     turns = [[microseconds(graph) / count for graph in graphs] for _ in range(ROUNDS + 1)]

@@ -44,7 +44,8 @@ def model_linear(rng: random.Random) -> Problem:
 
 
 def quantized(name: str, rng: random.Random) -> Problem:
-    n, k = (round_up(log_uniform(rng, 512, 28672), 128) for _ in "nk")
+    """PyTorch's routine for blocks would have to pad another K."""
+    n, k = (round_up(log_uniform(rng, 512, 28672), step) for step in (128, 512))
     return QuantizedLinearProblem(log_uniform(rng, 1, 4096), n, k, **SCHEMES[name])
 
 

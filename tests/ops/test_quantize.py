@@ -203,7 +203,7 @@ def test_prepare_leaves_nothing_to_compile(cpu, monkeypatch):
 
 @each_kind
 def test_the_check_sees_each_result(cpu, format, zero_point):
-    problem = QuantizeProblem(8, 256, format=format, zero_points=zero_point)
+    problem = QuantizeProblem(8, 256, array_format=format, zero_points=zero_point)
     harness, variant = Harness(problem, cpu, rotation=0), QUANTIZE.default(problem, cpu.target)
     right = routines.own(harness, variant)
     assert not right.check().failure

@@ -6,8 +6,8 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from warpwave.arrays.torch_internals import is_any_autocast_enabled
-from warpwave.core import Arrays, Input
-from warpwave.ops import QUANTIZED_LINEAR, AnyOp
+from warpwave.core import Arrays
+from warpwave.ops import AnyOp
 
 
 def autocast_type(tensor: torch.Tensor, device: torch.device | None = None) -> torch.dtype:
@@ -24,12 +24,7 @@ def cast_inputs(op: AnyOp, arrays: Arrays) -> Arrays:
     if not is_any_autocast_enabled():
         return arrays
     pairs = zip(op.signature.inputs, arrays, strict=True)
-    return tuple([cast(a) if a is not None and _follows(op, one) else a for one, a in pairs])
-
-
-def _follows(op: AnyOp, declared: Input) -> bool:
-    is_dense_part = op is QUANTIZED_LINEAR and declared.name in ("x", "bias", "rms_weight")
-    return declared.follows_autocast or is_dense_part
+    return tuple([cast(a) if a is not None and one.follows_autocast else a for one, a in pairs])
 
 
 def cast(tensor: torch.Tensor) -> Any:

@@ -37,6 +37,12 @@ def test_the_choice_is_a_tensor_core_kernel_that_compiles(target, scheme):
     assert_compile(kernels, target)
 
 
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_gate_of_any_width_stays_on_tensor_cores(scheme):
+    problem = QuantizedLinearProblem(300, 1001, 2048, **SCHEMES[scheme] | {"gated": True})
+    assert QUANTIZED_LINEAR.default(problem, H100).family != "quantized_tiled"
+
+
 def test_the_float64_reference_compiles():
     problem = QuantizedLinearProblem(5, 70, 300, x_format="fp8", rms_norm=True)
     assert_compile(QUANTIZED_LINEAR.reference_plan(problem, H100).kernels, H100)

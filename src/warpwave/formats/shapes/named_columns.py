@@ -12,7 +12,7 @@ from warpwave.formats.shapes.header import EXPERT_SIZES, column_key
 from warpwave.formats.shapes.options import OPTION_COLUMNS, with_options
 from warpwave.formats.shapes.quantized import QUANTIZATION_COLUMNS, Quantization, read_quantization
 from warpwave.formats.shapes.row import ShapeRow, other_row, refused, times_in
-from warpwave.formats.shapes.sheet import FORMAT_FIELD_COLUMN, Record
+from warpwave.formats.shapes.sheet import Record
 from warpwave.formats.shapes.unknown import unknown_columns
 from warpwave.ops import GEMM, LINEAR, QUANTIZED_LINEAR, get_op
 from warpwave.ops.gemm.linear.problem import LAYOUTS
@@ -58,8 +58,7 @@ def list_row(record: Record, op: str | None = None) -> ShapeRow:
 
 @functools.cache
 def _field_keys(op: str) -> frozenset[str]:
-    names = get_op(op).typical.field_names()
-    return frozenset(map(column_key, (*names, *[FORMAT_FIELD_COLUMN] * ("format" in names))))
+    return frozenset(map(column_key, get_op(op).typical.field_names()))
 
 
 def _gemm_row(record: Record, op: str, is_named: bool) -> ShapeRow:

@@ -41,8 +41,6 @@ _WORKBOOK = re.compile(
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
 _SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,30})?[eE]\+?[0-9]{1,2}")
 _TOTAL_LABELS = {"total", "totals", "total:", "grand total"}
-# In our exported table, `format` is the table's version, so a field of that name goes here.
-FORMAT_FIELD_COLUMN = "array_format"
 _T = TypeVar("_T")
 
 Row = tuple[int, list[str]]  # a line's number and its cells
@@ -138,13 +136,11 @@ class Record:
 
     def problem(self, op: str = "linear") -> Problem:
         """From the columns that are its fields, and no others."""
-        moved = {"format": FORMAT_FIELD_COLUMN} if self.sheet.has_any(FORMAT_FIELD_COLUMN) else {}
         try:
             kind = get_op(self.text("op") or op).typical
-            given = {name: self.plain(moved.get(name, name)) for name in kind.field_names()}
-            problem: Problem = kind.parse(given)
+            problem: Problem = kind.parse({name: self.plain(name) for name in kind.field_names()})
         except FieldError as error:
-            raise self.bad(moved.get(error.field, error.field), error.reason) from None
+            raise self.bad(error.field, error.reason) from None
         return problem
 
     def column(self, name: str) -> str:

@@ -7,13 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from warpwave.core.problem import parse_flag, parse_size
-from warpwave.formats.shapes.sheet import (
-    FORMAT_FIELD_COLUMN,
-    FileError,
-    Record,
-    read_records,
-    read_text,
-)
+from warpwave.formats.shapes.sheet import FileError, Record, read_records, read_text
 from warpwave.results import shipped
 from warpwave.results.migration import migrated_result
 from warpwave.results.result import Attempt, BaselineTiming, Result
@@ -29,12 +23,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def table_text(results: Sequence[Result]) -> str:
-    rows = [_cells(result) for result in results]
-    for row in rows:
-        row[FORMAT_FIELD_COLUMN], row["format"] = row.get("format"), FORMAT_VERSION
-    fields = (FORMAT_FIELD_COLUMN if one == "format" else one for one in _problem_columns(results))
+    rows = list(map(_cells, results))
     used = [name for name in _OPTIONAL_COLUMNS if any(row.get(name) for row in rows)]
-    return csv_text([*fields, *_RESULT_COLUMNS, *used], rows)
+    return csv_text([*_problem_columns(results), *_RESULT_COLUMNS, *used], rows)
 
 
 def shipped_text(results: Sequence[Result]) -> str:
@@ -75,6 +66,7 @@ def _cells(result: Result) -> dict[str, object]:
         "own_us": _rounded(result.own_us),
         "fingerprint": result.fingerprint,
         "error": None if result.error is None else _rounded(result.error),
+        "format": FORMAT_VERSION,
         "untuned": " ".join(f"{a.variant}={_rounded(a.us)}" for a in result.untuned if a.us),
         "disturbance": result.disturbance,
     }

@@ -113,7 +113,7 @@ class _Conversion(StreamingOp[_P]):
         return {"dtype": problem.dtype}
 
     def lookup_key(self, problem: _P) -> str:
-        return f"{problem.width} {problem.dtype} {problem.format} {problem.block}"
+        return f"{problem.width} {problem.dtype} {problem.array_format} {problem.block}"
 
     def require_supported(self, problem: _P) -> None:
         super().require_supported(problem)
@@ -194,7 +194,7 @@ class Quantize(_Conversion[QuantizeProblem]):
         return np.asarray(normalized(a, weight, self.sample_numbers(problem)["rms_eps"]))
 
     def tolerance(self, problem: QuantizeProblem) -> Tolerance:
-        step = _STEPS[problem.format]
+        step = _STEPS[problem.array_format]
         summing = (math.sqrt(problem.width) + 16) * unit_roundoff("float32")
         return replace(step, relative=step.relative + summing)
 
@@ -235,10 +235,11 @@ class Dequantize(_Conversion[DequantizeProblem]):
 
     def require_supported(self, problem: DequantizeProblem) -> None:
         super().require_supported(problem)
-        allowed = ("uint8",) if problem.format == "mxfp4" else SCALE_TYPES
+        allowed = ("uint8",) if problem.array_format == "mxfp4" else SCALE_TYPES
         if problem.scale_dtype not in allowed:
             raise UnsupportedError(
-                f"scale_dtype={problem.scale_dtype}: {problem.format} takes {', '.join(allowed)}"
+                f"scale_dtype={problem.scale_dtype}:"
+                f" {problem.array_format} takes {', '.join(allowed)}"
             )
 
     def operands(self, problem: DequantizeProblem) -> dict[str, Tensor]:

@@ -22,6 +22,8 @@ from warpwave.ops.quantization.scheme import (
 )
 
 HEADER = Path(__file__).with_name("quantized.h")
+# Kernels count the bytes from one scale of a row to the next in 32 bits.
+_WIDEST_STEP = 2**28
 
 
 def described(
@@ -66,12 +68,12 @@ class Grid:
 
     @classmethod
     def of(cls, name: str, grid: Tensor, scheme: Scheme, shape: tuple[int, ...]) -> Self | None:
-        """None if no single stride steps through its leading axes."""
+        """None if no single stride steps through its leading axes, or its columns lie far apart."""
         grid = (
             grid if len(grid.shape) > 1 else Tensor((1, grid.size), (0, *grid.strides, 0)[:2], "")
         )
         item_stride = one_stride(grid.shape[:-2], grid.strides[:-2], 0)
-        if item_stride is None:
+        if item_stride is None or (grid.shape[-1] > 1 and abs(grid.strides[-1]) > _WIDEST_STEP):
             return None
         rows, columns = (max(size, 1) for size in (1, *shape)[-2:])
         layout = {

@@ -26,14 +26,14 @@ class ConversionProblem(Problem):
     rows: int = field(parse_size)
     width: int = field(parse_size)
     dtype: str = field(dtype_name, "bfloat16")
-    format: str = field(parse_choice(*FORMATS), "fp8")
+    array_format: str = field(parse_choice(*FORMATS), "fp8")
     block: str = field(parse_block, "")  # the default is that of `ww.quantize`
     zero_points: bool = field(parse_flag, False)
     batch: int = field(parse_size, 1)  # the matrices, unless a block has one row
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "block", self.block or DEFAULT_BLOCKS[self.format])
-        if self.zero_points and self.format != "int4":
+        object.__setattr__(self, "block", self.block or DEFAULT_BLOCKS[self.array_format])
+        if self.zero_points and self.array_format != "int4":
             raise FieldError("zero_points", True, "only int4 has them")
         if self.scheme.bits == 4 and self.scheme.block.x % CHUNK:
             raise FieldError("block", self.block, f"expected a multiple of {CHUNK} columns")
@@ -44,8 +44,8 @@ class ConversionProblem(Problem):
 
     @property
     def scheme(self) -> Scheme:
-        scale_dtype = scale_type(self.format, self.dtype)
-        return Scheme(self.format, named_block(self.block), scale_dtype, self.zero_points)
+        scale_dtype = scale_type(self.array_format, self.dtype)
+        return Scheme(self.array_format, named_block(self.block), scale_dtype, self.zero_points)
 
 
 def conversion_fields(shape: tuple[int, ...], dtype: str, scheme: Scheme) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def conversion_fields(shape: tuple[int, ...], dtype: str, scheme: Scheme) -> dic
         "rows": rows // batch,
         "width": shape[-1],
         "dtype": dtype,
-        "format": scheme.format,
+        "array_format": scheme.format,
         "block": block_name(scheme.block),
         "zero_points": scheme.has_zero_points,
         "batch": batch,
@@ -88,10 +88,10 @@ class DequantizeProblem(ConversionProblem):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        default = scale_type(self.format, self.dtype)
+        default = scale_type(self.array_format, self.dtype)
         object.__setattr__(self, "scale_dtype", self.scale_dtype or default)
 
     @property
     def scheme(self) -> Scheme:
         parts = self.scale_dtype, self.zero_points, self.reordered
-        return Scheme(self.format, named_block(self.block), *parts)
+        return Scheme(self.array_format, named_block(self.block), *parts)

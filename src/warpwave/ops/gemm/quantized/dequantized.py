@@ -11,13 +11,14 @@ from warpwave.ops.common import axes
 from warpwave.ops.gemm.op import GEMM_FAMILIES
 from warpwave.ops.gemm.problem import Gemm, Operand
 from warpwave.ops.gemm.sm90 import default_tiles
+from warpwave.ops.gemm.sm90.quantized import MixedInput
 from warpwave.ops.quantization.dequantizing import dequantize_plan
 
 _SCRATCH = "dequantized"
 # With fewer rows, Hopper's kernels that dequantise in registers are always faster.
 _LEAST_HOPPER_ROWS = 1024
 # Of one core of a CPU, in a microsecond.
-_CPU_ELEMENTS = 1000
+_CPU_ELEMENTS = 6000
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,11 @@ class Dequantized(Variant[Gemm]):
 
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
-        assert problem.b.scheme
-        has_better = target.arch == "sm_90a" and problem.b.scheme.block.x % 32 == 0
+        has_better = (
+            MixedInput.runs_on(target)
+            and MixedInput.serves(problem)
+            and any(one.fits(problem, target) for one in MixedInput.candidates(problem, target))
+        )
         return [] if has_better and problem.M < _LEAST_HOPPER_ROWS else [cls()]
 
     def costs(self, problem: Gemm, target: Target) -> list[Cost]:

@@ -75,7 +75,7 @@ class _Policy(LinearPolicy[_Problem]):
 class QuantizedLinear(_Policy, QuantizedReference, GemmMeaning[_Problem], Op[_Problem]):
     name = "quantized_linear"
     signature = Signature(
-        Input("x"),
+        Input("x", follows_autocast=True),
         Input("weight"),
         Input("weight_scale"),
         Option("weight_format", kinds.one_of(*FORMATS)),
@@ -83,9 +83,9 @@ class QuantizedLinear(_Policy, QuantizedReference, GemmMeaning[_Problem], Op[_Pr
             Input("weight_zero_point", optional=True),
             Input("weight_order", optional=True),
             Input("x_scale", optional=True),
-            Input("bias", optional=True),
+            Input("bias", optional=True, follows_autocast=True),
             Input("residual", optional=True, may_be_out=True),
-            Input("rms_weight", optional=True),
+            Input("rms_weight", optional=True, follows_autocast=True),
             Option("weight_block", BLOCK, None),
             Option("x_block", BLOCK, None),
             Option("activation", kinds.one_of(*ACTIVATIONS), None),

@@ -140,10 +140,12 @@ class QuantizedMma(QuantizedVectorFamily, MmaTiled):
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         shapes = itertools.product(*cls.space().values())
-        return [] if target.arch == "sm_90a" else itertools.starmap(cls, shapes)
+        return [cls(128, 128, 3)] if target.arch == "sm_90a" else itertools.starmap(cls, shapes)
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        return super().gemm_cost(as_pairs(problem), target)
+        # Hopper needs it only for a gate that wgmma's tiles cannot take, and converts fp8 first.
+        us = super().gemm_cost(as_pairs(problem), target).microseconds
+        return Cost.unfitted(us * (4 if target.arch == "sm_90a" else 1))
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         kernel = operands.kernel("sm80/quantized_mma.cu", **self.macros, **scale_macros(problem))

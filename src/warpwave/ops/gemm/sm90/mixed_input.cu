@@ -109,7 +109,7 @@ struct Mainloop : Base {
       prefetch_to_l2(b + (rows.first + share) * params.b_row_stride + k / BLOCK_K * (B_ROW_BYTES / 2));
   }
 
-  __device__ Mma consumer(Pipeline pipeline, int, int, int rank) const { return {{pipeline, 1, rank}}; }
+  __device__ Mma consumer(Pipeline pipeline, int, int, int) const { return {{pipeline, 1}}; }
 };
 
 WW_KERNEL_SHARING(SplitKLaunch<Mainloop>::THREADS, CTAS)

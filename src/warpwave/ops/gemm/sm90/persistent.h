@@ -113,7 +113,7 @@ WW_FUNCTION void persistent_gemm(const Mainloop &mainloop, const Scheduler &sche
   // A CTA starts only as the last launch's leaves, so all up to the first load is waited for.
   const int warp = warp_index(), k_tiles = WW_CEIL_DIV(mainloop.params.K, BLOCK_K);
   const Pipeline pipeline = {mainloop.params.stages, Mainloop::STAGE_BYTES};
-  const int releases = WARPS / 4 * Mainloop::Mma::RELEASES * scheduler.cluster_size();
+  const int releases = WARPS / 4 * Mainloop::Mma::releases(scheduler.cluster_size());
   if (warp < WARPS) pipeline.init_barriers(Mainloop::PRODUCERS, releases, warp, WARPS);
   else if (warp <= WARPS + 1) mainloop.prefetch_map(warp > WARPS);
   __syncwarp();

@@ -74,7 +74,8 @@ struct Producer {
 template <MmaType TYPE, int N, bool TRANS_A = false, bool TRANS_B = false, bool WITHOUT_TMA = false>
 struct Consumer {
   typedef float Accum[N / 8][4];
-  static constexpr int RELEASES = 1;  // a warpgroup's arrivals on an "empty" barrier
+  // The arrivals on an "empty" barrier, for each warpgroup of a CTA.
+  WW_FUNCTION int releases(int loading_ctas) { return loading_ctas; }
 
   Pipeline pipeline;
   ww_u32 desc_a, desc_b;  // of the instruction's operands in the first stage

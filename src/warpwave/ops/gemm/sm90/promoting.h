@@ -16,8 +16,8 @@ template <int N, class Slot, int ROWS_AT, int COLUMNS_AT, int SHARING> struct Pr
 
   ww_u32 desc_a, desc_b;
 
-  __device__ PromotingConsumer(Pipeline pipeline, int a_offset, int b_offset, int loading_ctas, int first_rank)
-      : StageReader(pipeline, loading_ctas, first_rank),
+  __device__ PromotingConsumer(Pipeline pipeline, int a_offset, int b_offset, int loading_ctas)
+      : StageReader(pipeline, loading_ctas),
         desc_a(wgmma_descriptor(shared_start() + BARRIER_BYTES + a_offset, false)),
         desc_b(wgmma_descriptor(shared_start() + BARRIER_BYTES + b_offset, false)) {}
 
@@ -69,7 +69,7 @@ template <int N, class Slot, int ROWS_AT, int COLUMNS_AT, int SHARING> struct Pr
   }
 
   __device__ __forceinline__ void add_promoting(Accum &accum, int k_tiles) {
-    constexpr bool READS_AHEAD = BLOCKWISE && SHARING > 1;  // if so, there are few enough for the registers
+    constexpr bool READS_AHEAD = BLOCKWISE && (SHARING > 1 || N <= 32);  // if so, there are few enough for the registers
     WW_UNROLLED(group, N / 8) WW_UNROLLED(e, 4) accum[group][e] = 0;
     product_t products[GROUPS][4];
 #pragma unroll 1
@@ -80,13 +80,13 @@ template <int N, class Slot, int ROWS_AT, int COLUMNS_AT, int SHARING> struct Pr
       WW_UNROLLED(part, PARTS) {
         start_mmas(products, along, part, false);
         const float rows[2] = {BLOCKWISE ? row_scale(slot, 0) : 1, BLOCKWISE ? row_scale(slot, 2) : 1};
-        float factors[GROUPS][2];
-        if (READS_AHEAD) WW_UNROLLED(group, GROUPS) WW_UNROLLED(half, 2)
-          factors[group][half] = rows[half] * column_scale(slot, part * GROUPS + group, 0);
+        float factors[GROUPS][4];
+        if (READS_AHEAD) WW_UNROLLED(group, GROUPS) WW_UNROLLED(e, 4)
+          factors[group][e] = rows[e / 2] * column_scale(slot, part * GROUPS + group, e);
         wgmma_wait(products);
         if (part == PARTS - 1 && (READS_AHEAD || !BLOCKWISE)) release(pipeline.stage, k_tiles);
         WW_UNROLLED(group, GROUPS) WW_UNROLLED(e, 4) {
-          const float factor = !BLOCKWISE ? 1 : READS_AHEAD ? factors[group][e / 2] : rows[e / 2] * column_scale(slot, group, e);
+          const float factor = !BLOCKWISE ? 1 : READS_AHEAD ? factors[group][e] : rows[e / 2] * column_scale(slot, group, e);
           accum[part * GROUPS + group][e] += products[group][e] * factor;
         }
       }

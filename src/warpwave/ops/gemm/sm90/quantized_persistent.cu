@@ -12,7 +12,7 @@ struct Mainloop : WithScales<Dense> {
   static constexpr int STAGE_BYTES = Dense::STAGE_BYTES + Slot::BYTES;
 
   __device__ Mma consumer(Pipeline pipeline, int warp, int cluster_size) const {
-    return Mma(pipeline, warp / 4 * 64 * ROW_BYTES, A_BYTES, cluster_size, 0);
+    return Mma(pipeline, warp / 4 * 64 * ROW_BYTES, A_BYTES, cluster_size);
   }
 
   __device__ __forceinline__ void produce_scales(Pipeline pipeline, const Scheduler &scheduler, int k_tiles) const {

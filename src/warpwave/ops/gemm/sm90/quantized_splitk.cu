@@ -9,8 +9,8 @@ struct Mainloop : SwappedWithScales<Dense, PROMOTION_K, 1> {
 
   WW_FUNCTION int stage_bytes(int tile_n) { return Dense::stage_bytes(tile_n) + Slot::BYTES; }
 
-  __device__ Mma consumer(Pipeline pipeline, int warp, int tile_n, int rank) const {
-    return Mma(pipeline, warp / 4 * 64 * ROW_BYTES, b_bytes(tile_n), 1, rank);
+  __device__ Mma consumer(Pipeline pipeline, int warp, int tile_n, int) const {
+    return Mma(pipeline, warp / 4 * 64 * ROW_BYTES, b_bytes(tile_n), 1);
   }
 };
 

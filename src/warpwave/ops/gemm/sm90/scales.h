@@ -114,15 +114,14 @@ template <int A_COUNT, int B_COUNT, int K_TILE, int GROUPS = 1> struct ScaleSlot
         if (B_ZERO_POINTS) store_shared(at + 4 * OFFSETS_AT, WeightScale::offsets_of(loaded->zero_points[group][own]));
       }
     }
-    __syncwarp();
-    mbarrier_arrive_if(threadIdx.x % WARP == 0, barriers + FULL);
+    mbarrier_arrive(barriers + FULL);
     pipeline.advance();
   }
 };
 
 // What a quantised mainloop adds to the `Dense` one whose loads it shares.
 template <class Dense> struct WithScales : Dense {
-  static constexpr int PRODUCER_WARPS = 3, PRODUCERS = 3;
+  static constexpr int PRODUCER_WARPS = 3, PRODUCERS = 2 + WARP;
   static constexpr bool IS_QUANTIZED = true;
 
   const ScaleSource &scales;
@@ -145,17 +144,19 @@ template <class Dense, int K_TILE, int GROUPS> struct SwappedWithScales : WithSc
   }
 };
 
-// A consumer warp's walk through the stages. It reads shared memory itself, so each warp releases a stage.
+// A consumer warp's walk through the stages. Its lanes read shared memory themselves, so each of them
+// releases a stage, which is the only order that racecheck can see. Other CTAs hear from the warp once.
 struct StageReader {
-  static constexpr int RELEASES = 4;
+  WW_FUNCTION int releases(int loading_ctas) { return 4 * (WARP + loading_ctas - 1); }
 
   Pipeline pipeline;
-  ww_u32 empty;  // the first stage's barrier, in the CTA that this lane reports to
+  ww_u32 remote_empty;  // the first stage's barrier, in the CTA that this lane reports to
   bool reports;
 
-  __device__ StageReader(Pipeline pipeline, int loading_ctas, int first_rank)
-      : pipeline(pipeline), reports(threadIdx.x % WARP < loading_ctas) {
-    empty = map_to_cta(shared_start() + EMPTY, first_rank + (reports ? threadIdx.x % WARP : 0));
+  __device__ StageReader(Pipeline pipeline, int loading_ctas) : pipeline(pipeline) {
+    const int lane = threadIdx.x % WARP;
+    reports = loading_ctas > 1 && lane < loading_ctas && lane != rank_in_cluster();
+    remote_empty = map_to_cta(shared_start() + EMPTY, reports ? lane : 0);
   }
 
   // Returns what to add to a descriptor of the first stage.
@@ -165,7 +166,7 @@ struct StageReader {
   }
 
   __device__ void release(int stage, bool wanted = true) const {
-    __syncwarp();
-    mbarrier_arrive_if(reports && wanted, empty + BARRIER_PAIR * stage);
+    if (wanted) mbarrier_arrive(shared_start() + EMPTY + BARRIER_PAIR * stage);
+    mbarrier_arrive_if(wanted && reports, remote_empty + BARRIER_PAIR * stage);
   }
 };

@@ -117,7 +117,7 @@ WW_FUNCTION void splitk_gemm(const Mainloop &mainloop, const Scheduler &schedule
   mainloop.prefetch(tile.columns, scheduler.shared_out_column(threadIdx.x / 2),
                     (part.first_k_tile + threadIdx.x % 2) * BLOCK_K);
   if (warp == WARPS - 1 && elect_one_lane()) reduction.init_barrier();
-  pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4 * Mainloop::Mma::RELEASES, warp, WARPS);
+  pipeline.init_barriers(Mainloop::PRODUCERS, WARPS / 4 * Mainloop::Mma::releases(1), warp, WARPS);
   named_barrier<BARRIERS_READY, THREADS>();
   if (warp == WARPS - 1 && elect_one_lane()) reduction.expect_partials();
   __syncwarp();
