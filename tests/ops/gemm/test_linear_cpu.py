@@ -1,6 +1,5 @@
 """The CPU's families at every vector width, whichever width this CPU has."""
 
-
 import pytest
 
 import warpwave as ww

@@ -1,11 +1,16 @@
 // Quantised operands in NVIDIA's registers: the 8-bit forms of mma.sync, and the conversion of
 // weights to pairs of the type INPUT. With BLOCKWISE a scale changes along K, so that conversion
-// applies it. Otherwise the pairs are exact, and the scale waits for the accumulators.
+// applies it, unless the kernel SCALES_SUMS of each block. Otherwise the pairs are exact.
 #pragma once
 #include "../quantized/operands.h"
 #include "ptx/mma.h"
 
 constexpr bool IS_WEIGHT_ONLY = A_FORMAT == UNQUANTIZED;
+#if SCALES_SUMS
+constexpr bool SCALES_WEIGHTS = false;
+#else
+constexpr bool SCALES_WEIGHTS = IS_WEIGHT_ONLY && BLOCKWISE;
+#endif
 constexpr int B_BITS = FORMAT_BITS(B_FORMAT);
 constexpr int PROMOTION_K = 128;  // the columns that tensor cores add up in their own, narrower way
 
@@ -28,7 +33,7 @@ constexpr bool IS_BFLOAT16 = false;
 #endif
 // Where INPUT holds every scale exactly, a pair is scaled by one instruction.
 #if HOLDS(INPUT, B_SCALE)
-constexpr bool SCALES_PAIRS = IS_WEIGHT_ONLY && BLOCKWISE && B_BITS == 4;
+constexpr bool SCALES_PAIRS = SCALES_WEIGHTS && B_BITS == 4;
 #else
 constexpr bool SCALES_PAIRS = false;
 #endif
@@ -90,9 +95,9 @@ struct WeightScale {
 
  private:
   template <bool FROM_BFLOAT16> __device__ ww_u32 scaled(ww_u32 pair) const {
-    if (!BLOCKWISE && FROM_BFLOAT16 == IS_BFLOAT16) return pair;
+    if (!SCALES_WEIGHTS && FROM_BFLOAT16 == IS_BFLOAT16) return pair;
     if (SCALES_PAIRS) return pair_fma<IS_BFLOAT16>(pair, scale, MINUS_ZEROS);
-    const float factor = BLOCKWISE ? ww_float(scale) : 1;
+    const float factor = SCALES_WEIGHTS ? ww_float(scale) : 1;
     const float low = FROM_BFLOAT16 ? ww_float(pair << 16) : ww_widen_float16(pair);
     const float high = FROM_BFLOAT16 ? ww_float(pair & 0xffff0000) : ww_widen_float16(pair >> 16);
     return WW_PACK(INPUT, low * factor, high * factor);

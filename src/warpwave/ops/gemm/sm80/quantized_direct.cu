@@ -3,8 +3,6 @@
 // A lane's vector of B holds 16 or 32 elements, and so meets several vectors of a 16-bit A. With
 // fewer than 8 rows of A, those vectors are spread over the instruction's spare columns: a lane then
 // loads only one, and each vector has accumulators of its own, of which only its columns count.
-//
-// Dequantising takes about as long as loading, so a step's registers are reloaded as soon as it ends.
 #include "direct.h"
 #include "quantized.h"
 
@@ -80,7 +78,7 @@ DIRECT_KERNEL void gemm_quantized_direct(const a_t *a, ww_i64 a_row_stride, cons
   extern __shared__ float partials[];
   if (pdl_trigger == AT_START) pdl_launch_dependents();
 
-  const int warps = blockDim.x / WARP, warp = __shfl_sync(~0u, threadIdx.x / WARP, 0);
+  const int warps = blockDim.x / WARP, warp = threadIdx.x / WARP;
   const int g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
   const ww_u32 row_tiles = WW_CEIL_DIV(M, BLOCK_M);
   const int first_m = blockIdx.x % row_tiles * BLOCK_M, first_n = blockIdx.x / row_tiles * COLUMNS;
@@ -108,50 +106,55 @@ DIRECT_KERNEL void gemm_quantized_direct(const a_t *a, ww_i64 a_row_stride, cons
   LaneScales scales[BLOCKWISE ? STEPS / PERIOD : 1];
   // Past the end they repeat the last ones, which then meet zeros.
   const auto scale_k = [&](int step) { return min(k + step * STEP_K, K - 1); };
-  const auto has_scales = [&](int step, bool is_first_round) { return BLOCKWISE ? step % PERIOD == PERIOD - 1 : is_first_round && !step; };
-  const auto load_b = [&](int step, bool is_first_round) {
-    WW_UNROLLED(i, B_LOADS) b_tile[step][i] = stream_or_zero<STREAMS_B>(b_rows[i] + 64 * step, k + step * STEP_K < K);
-    if (!has_scales(step, is_first_round)) return;
-    LaneScales &own = scales[step / PERIOD * BLOCKWISE];
+  const auto load_b_scales = [&](int step) {
+    LaneScales &own = scales[step / PERIOD];
     WW_UNROLLED(i, B_LOADS) {
       own.b[i] = load_now(scale_of_column<B_BLOCK>(b_scale_rows[i], b_scales_layout, scale_k(step)));
       if (B_ZERO_POINTS)
         own.zero_points[i] = load_now(scale_of_column<B_BLOCK>(zero_point_rows[i], zero_points_layout, scale_k(step)));
     }
   };
-  const auto load_a = [&](int step, bool is_first_round) {
+  const auto load_a_scales = [&](int step) {
+    if (!IS_WEIGHT_ONLY) WW_UNROLLED(j, A_LOADS) WW_UNROLLED(e, 2)
+      scales[step / PERIOD].a[j][e] = load_now(scale_of_column<A_BLOCK>(a_scale_rows[j][e], a_scales_layout, scale_k(step)));
+  };
+  const auto load_b = [&](int step) {
+    WW_UNROLLED(i, B_LOADS) b_tile[step][i] = stream_or_zero<STREAMS_B>(b_rows[i] + 64 * step, k + step * STEP_K < K);
+    if (BLOCKWISE && step % PERIOD == 0) load_b_scales(step);
+  };
+  const auto load_a = [&](int step) {
     WW_UNROLLED(j, A_LOADS) WW_UNROLLED(part, A_PARTS) {
       const int at = step * STEP_K + part * A_VECTOR;
       a_tile[step][j][part] = load_or_zero(a_rows[j] + at, k + a_k + at < K);
     }
-    if (IS_WEIGHT_ONLY || !has_scales(step, is_first_round)) return;
-    LaneScales &own = scales[step / PERIOD * BLOCKWISE];
-    WW_UNROLLED(j, A_LOADS) WW_UNROLLED(e, 2)
-      own.a[j][e] = load_now(scale_of_column<A_BLOCK>(a_scale_rows[j][e], a_scales_layout, scale_k(step)));
+    if (BLOCKWISE && step % PERIOD == 0) load_a_scales(step);
   };
 
   const bool reads_early = early_b && early_scales && early_zero_points;
   if (!reads_early) pdl_wait();
-  WW_UNROLLED(step, STEPS) load_b(step, true);
+  WW_UNROLLED(step, STEPS) load_b(step);
+  if (!BLOCKWISE) load_b_scales(0);
   if (reads_early && prefetch_bytes && first_m == 0 && blockIdx.x < prefetch_blocks)
     prefetch_rows(b, b_row_stride, first_n, N, round_k / (8 / B_BITS), prefetch_bytes);
   if (reads_early) pdl_wait();
   if (pdl_trigger == AFTER_WAIT) pdl_launch_dependents();
-  WW_UNROLLED(step, STEPS) load_a(step, true);
   results.start_loads(epilogue);
+  if (!BLOCKWISE) load_a_scales(0);
 
   Mainloop mainloop;
+  int left = K - warp * WARP_K;
 #pragma unroll 1
-  for (int left = K - warp * WARP_K; left > 0; left -= round_k) {
+  while (true) {
+    WW_UNROLLED(step, STEPS) load_a(step);
+    __syncwarp();  // or the assembler saves registers by holding loads back behind the MMAs
     k += round_k;
     advance(a_rows, round_k), advance(b_rows, round_k / (8 / B_BITS));
-    // Without these branches, the assembler would hold all loads back until the round's last MMA.
-    WW_UNROLLED(period, STEPS / PERIOD) if (period * PERIOD * STEP_K < left) {
-      const int first = period * PERIOD;
-      WW_UNROLLED(i, PERIOD) mainloop.multiply(b_tile[first + i], a_tile[first + i], scales[period * BLOCKWISE]);
+    WW_UNROLLED(period, STEPS / PERIOD) {
+      WW_UNROLLED(i, PERIOD) mainloop.multiply(b_tile[period * PERIOD + i], a_tile[period * PERIOD + i], scales[period * BLOCKWISE]);
       if (!IS_WEIGHT_ONLY) mainloop.promote(scales[period * BLOCKWISE]);
-      if (first * STEP_K < left - round_k) WW_UNROLLED(i, PERIOD) load_b(first + i, false), load_a(first + i, false);
     }
+    if ((left -= round_k) <= 0) break;
+    WW_UNROLLED(step, STEPS) load_b(step);
   }
   if (pdl_trigger == AFTER_MAINLOOP) pdl_launch_dependents();
 

@@ -4,6 +4,9 @@
 //
 // A stage holds TILE_K columns: first B's rows, swizzled over their own length, then A in boxes of 64
 // columns, and then the scales, of which a row has one for every GROUP_K columns.
+//
+// With few rows of A, scaling a group's sums is less work than scaling its weights. With SCALES_SUMS, a
+// k-tile's two groups therefore have accumulators of their own, which are promoted before the next.
 #include "scales.h"
 #include "splitk.h"
 
@@ -22,6 +25,8 @@ struct DequantizingConsumer : StageReader {
 
   ww_u32 desc_b = wgmma_descriptor(shared_start() + BARRIER_BYTES + B_BYTES, false);
   int first_row = threadIdx.x / WARP * 16, g = threadIdx.x % WARP / 4;
+  Accum sums[2] = {};
+  float pending[2][2] = {};  // their scales
 
   __device__ __forceinline__ void multiply(Accum &accum, int first, int end) {
     WW_UNROLLED(group, BLOCK_M / 8) WW_UNROLLED(e, 4) accum[group][e] = 0;
@@ -34,7 +39,8 @@ struct DequantizingConsumer : StageReader {
       previous = pipeline.stage;
       pipeline.advance();
     }
-    wgmma_wait(accum);
+    if (SCALES_SUMS) promote(accum);
+    else wgmma_wait(accum);
     if (!BLOCKWISE) WW_UNROLLED(group, BLOCK_M / 8) WW_UNROLLED(e, 4) accum[group][e] *= ww_float(scale_of(0, e / 2).scale);
   }
 
@@ -42,6 +48,14 @@ struct DequantizingConsumer : StageReader {
   // Of a row's 16 bytes in the stage.
   WW_FUNCTION int offset_of(int row, int vector) {
     return row * B_ROW_BYTES + 16 * (vector ^ (row * B_ROW_BYTES / 128 % (B_ROW_BYTES / 16)));
+  }
+
+  __device__ __forceinline__ void promote(Accum &accum) {
+    wgmma_wait(sums[0]), wgmma_fence_operand(sums[1]);
+    WW_UNROLLED(own, 2) {
+      WW_UNROLLED(i, BLOCK_M / 8) WW_UNROLLED(e, 4) accum[i][e] += sums[own][i][e] * pending[own][e / 2], sums[own][i][e] = 0;
+      wgmma_fence_operand(sums[own]);
+    }
   }
 
   __device__ WeightScale scale_of(int group, int half) const {
@@ -73,14 +87,17 @@ struct DequantizingConsumer : StageReader {
         else fragments[i][at] = scale.bytes(((const ww_u16 *)(rows + offset_of(first_row + g + 8 * half, step)))[threadIdx.x % 4 + at / 2 * 4]);
       }
       WW_UNROLLED(i, BATCH) WW_UNROLLED(at, 4) asm volatile("" : "+r"(fragments[i][at]));
+      const int group = 16 * BATCH * batch / GROUP_K;
+      if (SCALES_SUMS && batch == 0) promote(accum);
       wgmma_fence();
       WW_UNROLLED(i, BATCH) {
         const int step = batch * BATCH + i;
-        wgmma_from_registers(accum, fragments[i], desc_b + along + step / 4 * (A_BOX_BYTES / 16) + step % 4 * 2);
+        wgmma_from_registers(SCALES_SUMS ? sums[group % 2] : accum, fragments[i], desc_b + along + step / 4 * (A_BOX_BYTES / 16) + step % 4 * 2);
       }
       wgmma_commit();
       wgmma_wait_for_all_but_last();
       if (batch == 0) release(max(previous, 0), previous >= 0);
+      if (SCALES_SUMS) WW_UNROLLED(half, 2) pending[group % 2][half] = ww_float(scales[group][half].scale);
     }
   }
 };

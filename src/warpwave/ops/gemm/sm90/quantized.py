@@ -153,7 +153,9 @@ class MixedInput(_QuantizedSplitK):
         return Cost(self.family, cost.serial, limits, cost.tile)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
-        macros = {"TILE_K": self.k_tile(problem), "GROUP_K": self._group_k(problem)}
+        k_tile, group_k = self.k_tile(problem), self._group_k(problem)
+        scales_sums = self.m <= 16 and (k_tile, group_k) == (256, 128)
+        macros = {"TILE_K": k_tile, "GROUP_K": group_k, "SCALES_SUMS": scales_sums}
         return self._plan("sm90/mixed_input.cu", operands, target, **macros)
 
 
