@@ -44,8 +44,8 @@ FIELDS = {
     "correlate": "height width window dtype mode",
     "stencil": "height width depth window points steps boundary dtype",
     "life": "depth height width steps birth survive",
-    "quantize": "rows width dtype format block zero_points batch rms_norm wide_x",
-    "dequantize": "rows width dtype format block zero_points batch scale_dtype reordered",
+    "quantize": "rows width dtype array_format block zero_points batch rms_norm wide_x",
+    "dequantize": "rows width dtype array_format block zero_points batch scale_dtype reordered",
     "quantized_linear": "M N K dtype weight_format weight_block weight_scale_dtype zero_points"
     " reordered x_format x_block x_scale_dtype",
 }

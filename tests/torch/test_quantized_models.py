@@ -71,6 +71,14 @@ def test_every_way_of_running_it(place, format):
         assert distance(*(one.get_parameter(name).grad for one in (model, exact))) < 0.01
 
 
+@pytest.mark.parametrize(("columns", "expected"), [(64, None), (128, (1, 128)), (500, (1, 320))])
+def test_inputs_are_quantised_only_in_blocks_that_tensor_cores_take(
+    with_8_bit_inputs, cpu, columns, expected
+):
+    weight = ww.quantize(torch.randn(8, 320).half(), "int8", (1, columns))
+    assert QuantizedLinear(weight, quantizes_input=True).input_block == expected
+
+
 def test_only_many_rows_of_a_prompt_are_quantised(place, with_8_bit_inputs):
     _, model, exact = trio(place, "fp8")
 

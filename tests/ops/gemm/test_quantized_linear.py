@@ -135,6 +135,12 @@ def test_nan_reaches_its_own_results_and_no_others(device, name, m):
     check(device, x, (weight, exact))
 
 
+def test_a_bias_beside_two_quantised_operands_has_16_bits(cpu):
+    (x, _), (weight, _) = pair("fp8 rows", 2, 8, 32)
+    with pytest.raises(TypeError, match="bias has dtype float32: expected bfloat16"):
+        ww.linear(x, weight, normal(8, F32))
+
+
 def test_views_need_no_copy_by_the_caller(cpu):
     (x, exact_x), (weight, exact) = drawn((4, 6, 96), "int8"), drawn((96, 50), "int8", (96, 1))
     x = ww.Quantized(x.values[::2, :3], x.scale[::2, :3])

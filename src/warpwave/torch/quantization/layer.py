@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from warpwave import api
 from warpwave.api import Quantized
+from warpwave.ops.gemm.quantized.family import PROMOTION_K
 from warpwave.ops.quantization.scheme import BYTE_FORMATS, FORMATS, STORED_TYPES
 from warpwave.torch import hooks
 from warpwave.torch.autocast import autocast_type
@@ -18,7 +19,7 @@ NARROW_TYPES = (torch.bfloat16, torch.float16)
 MOST_WEIGHT_ONLY_ROWS = 64
 # The buffers, in the order of a `Quantized`'s arrays.
 PARTS = ("weight_values", "weight_scale", "weight_zero_point", "weight_order")
-_HEADER_VERSION = 1
+_HEADER_VERSION = 1  # saved models hold it, and a format's place in FORMATS
 _LEAST_CAPABILITY = {"fp8": (8, 9), "int8": (8, 0)}
 
 
@@ -92,9 +93,10 @@ class QuantizedLinear(nn.Module):  # type: ignore[misc]
     @property
     def input_block(self) -> tuple[int, int] | None:
         """Of the scales of a large call's input, if that is quantised on the present device."""
-        if self.quantizes_input and has_8_bit_mma(self.format, self.weight_values.device):
-            return 1, min(self.block[1], self.in_features)
-        return None
+        columns, device = min(self.block[1], self.in_features), self.weight_values.device
+        has_kernel = columns == self.in_features or columns % PROMOTION_K == 0
+        is_faster = self.quantizes_input and has_kernel and has_8_bit_mma(self.format, device)
+        return (1, columns) if is_faster else None
 
     def forward(self, input: Tensor) -> Tensor:
         weight, bias, dtype = self.quantized, self._parameters["bias"], autocast_type(input)

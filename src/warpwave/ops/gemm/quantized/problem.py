@@ -149,6 +149,9 @@ def describe(tensors: Tensors, options: Options) -> QuantizedLinearProblem:
             "x_block": block_name(x_scheme.block),
             "x_scale_dtype": x_scheme.scale_dtype,
         }
+        for name in ("rms_weight", "bias"):
+            if (given := tensors.get(name)) and given.dtype != dtype:
+                raise TypeError(f"{name} has dtype {given.dtype}: expected {dtype}")
         x = replace(x, dtype=dtype)
     elif x.dtype not in NARROW_TYPES and not (x.dtype == "float32" and "rms_weight" in tensors):
         raise TypeError(
