@@ -143,6 +143,12 @@ def cpu_generate():
         script("generate.py", *options.split(), "--dtype", dtype)
 
 
+def quantized():
+    script("quantized.py")
+    script("quantized.py", "--seed", "1")
+    script("generate.py", "--sizes", "8B", "--batches", "1", "--quantize", "none", "fp8", "int4")
+
+
 def _script(*command):
     return functools.partial(script, *command)
 
@@ -155,6 +161,7 @@ SECTIONS = {
         "layers": _script("layers.py"),
         "models": models,
         "generate": _script("generate.py"),
+        "quantized": quantized,
         "attention": _script("attention.py"),
         "fused": lambda: bench("fused", "cuda:0"),
         "gemm": lambda: bench("gemm", "cuda:0", _by_type),

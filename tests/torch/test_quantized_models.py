@@ -206,6 +206,23 @@ def test_another_architecture(place, tmp_path, build):
     assert_same_bits(from_pretrained(tmp_path, place), model)
 
 
+def test_a_saved_layer_of_version_1_keeps_its_meaning(cpu):
+    """Do not change these numbers: users' files hold such headers and this packing."""
+    saved = {
+        "weight": torch.tensor([1, 2, 1, 32, 1, 32, 0]),
+        "weight_values": torch.tensor(
+            [[0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE] + [0x33] * 8]
+        ).byte(),
+        "weight_scale": torch.tensor([[0.5]], dtype=torch.bfloat16),
+        "weight_zero_point": torch.tensor([[3]], dtype=torch.uint8),
+    }
+    codes = [code for j in range(4) for code in (j, j + 4, j + 8, j + 12, 3, 3, 3, 3)]
+    weight, quantizes_input = quantized_layer.saved_weight(saved)
+    assert ww.dequantize(weight).tolist() == [[(code - 3) / 2 for code in codes]]
+    state = QuantizedLinear(weight, quantizes_input=quantizes_input).state_dict()
+    torch.testing.assert_close(dict(state), saved, rtol=0, atol=0)
+
+
 def test_what_stays_in_16_bits(place):
     parts = {name: nn.Linear(64, 64) for name in ("plain", "tied", "twin", "gate")}
     parts["tied"].weight = parts["twin"].weight
