@@ -88,12 +88,12 @@ struct Results {
   }
 };
 
-// So many bytes of each of the block's rows of B, from `bytes_in` on.
-WW_FUNCTION void prefetch_rows(const void *b, ww_i64 row_bytes, int first_n, int N, int bytes_in, int bytes) {
+// So many bytes of each of the block's rows of B, from the element `first` on.
+template <class T> WW_FUNCTION void prefetch_rows(const T *b, ww_i64 row_stride, int first_n, int N, int first, int bytes) {
 #pragma unroll 1
   for (int n = first_n + threadIdx.x / WARP; n < min(first_n + COLUMNS, N); n += blockDim.x / WARP) {
-    prefetch_span_to_l2((const char *)b + n * row_bytes + bytes_in, bytes);
-    if (GATED) prefetch_span_to_l2((const char *)b + (N + n) * row_bytes + bytes_in, bytes);
+    prefetch_span_to_l2(b + n * row_stride + first, bytes);
+    if (GATED) prefetch_span_to_l2(b + (N + n) * row_stride + first, bytes);
   }
 }
 

@@ -90,7 +90,7 @@ DIRECT_KERNEL void gemm_mma_direct(
   if (!reads_early) pdl_wait();
   load_b();
   if (reads_early && prefetch_bytes && first_m == 0 && blockIdx.x < prefetch_blocks)
-    prefetch_rows(b, 2 * b_row_stride, first_n, N, 2 * round_k, prefetch_bytes);
+    prefetch_rows(b, b_row_stride, first_n, N, round_k, prefetch_bytes);
   if (reads_early) pdl_wait();
   if (pdl_trigger == AFTER_WAIT) pdl_launch_dependents();
   results.start_loads(epilogue);
