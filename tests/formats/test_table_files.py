@@ -10,7 +10,7 @@ import pytest
 import warpwave as ww
 from tests.support.cli import json_rows, result_for, warpwave
 from warpwave.formats.shapes.reader import InputTime, read_shapes
-from warpwave.formats.tables.aiter import aiter_text, fits_aiter
+from warpwave.formats.tables.aiter import aiter_text, fitting_aiter
 from warpwave.formats.tables.native import read_table, table_text
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results import shipped, store
@@ -73,9 +73,9 @@ def test_aiters_columns_hold_its_units(result):
 @pytest.mark.parametrize(
     "fields", [{"activation": "relu"}, {"gated": True}, {"residual": True}, {"x_layout": "columns"}]
 )
-def test_aiters_columns_take_no_problem_that_they_would_misstate(fields):
-    assert fits_aiter(LinearProblem(1, 2, 3, bias=True))
-    assert not fits_aiter(LinearProblem(1, 2, 3, **fields))
+def test_aiters_columns_take_no_problem_that_they_would_misstate(result, fields):
+    assert fitting_aiter([replace(result, problem=LinearProblem(1, 2, 3, bias=True))])
+    assert not fitting_aiter([replace(result, problem=LinearProblem(1, 2, 3, **fields))])
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", "\r\n=1"])

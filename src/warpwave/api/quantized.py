@@ -6,9 +6,8 @@ from typing import Any, Self
 from warpwave.api import packings
 from warpwave.api.packings import tensor_of
 from warpwave.ops.quantization.operand import described
-from warpwave.ops.quantization.scheme import BYTE_FORMATS, FORMATS, STORED_TYPES, block_sizes
+from warpwave.ops.quantization.scheme import BYTE_FORMAT_OF, FORMATS, block_sizes
 
-_BYTE_FORMATS = {STORED_TYPES[format]: format for format in BYTE_FORMATS}
 _PARTS = ("values", "scale", "zero_point", "order")
 
 
@@ -30,9 +29,9 @@ class Quantized:
 
     def __init__(self, values: Any, scale: Any, block: tuple[int, int] | None = None) -> None:
         given, grid = tensor_of(values, "values"), tensor_of(scale, "scale")
-        if given.dtype not in _BYTE_FORMATS:
+        if given.dtype not in BYTE_FORMAT_OF:
             raise TypeError(
-                f"values has dtype {given.dtype}: expected {' or '.join(_BYTE_FORMATS)}"
+                f"values has dtype {given.dtype}: expected {' or '.join(BYTE_FORMAT_OF)}"
             )
         rows, columns = (max(size, 1) for size in (1, 1, *given.shape)[-2:])
         sizes = (1, columns) if block is None else block_sizes("block", block)
@@ -40,7 +39,7 @@ class Quantized:
             sizes = rows, columns
         elif sizes[0] == 1 and sizes[1] >= columns and grid.shape == given.shape[:-1] != ():
             scale = scale[..., None]
-        self._hold(_BYTE_FORMATS[given.dtype], given.shape, sizes, values, scale, None, None)
+        self._hold(BYTE_FORMAT_OF[given.dtype], given.shape, sizes, values, scale, None, None)
 
     @classmethod
     def from_packed(

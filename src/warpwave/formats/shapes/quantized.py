@@ -23,6 +23,7 @@ from warpwave.formats.shapes.sheet import Record, shortened
 from warpwave.ops.gemm.problem import ALL_TYPES, NARROW_TYPES
 from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem
 from warpwave.ops.quantization.scheme import (
+    DEFAULT_BLOCKS,
     FORMATS,
     block_name,
     block_within,
@@ -271,7 +272,7 @@ class _Reading:
         if has_defaults and not stated:
             return own
         if block is None:
-            block = {"int4": "1x128", "mxfp4": "1x32"}.get(str(weight.format), "row")
+            block = DEFAULT_BLOCKS[str(weight.format)]
             if has_x and record.sheet.has_any("scaleAB"):  # aiter's, for one number each
                 block = "tensor"
             # Rows are all that aiter's a8w8 kernels take, and mxfp4 has only one block.

@@ -24,10 +24,6 @@ _COLUMNS = {
 }
 
 
-def fits_aiter(problem: Problem) -> bool:
-    return _table_of(problem) is not None
-
-
 def fitting_aiter(results: Sequence[Result]) -> list[Result]:
     """Those of one table: the dense one if any result fits it, or else that of the first."""
     tables = [_table_of(result.problem) for result in results]

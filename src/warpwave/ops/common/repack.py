@@ -10,6 +10,7 @@ from typing import NamedTuple
 from warpwave.core import Cost, Kernel, Plan, Pointer, Target, Tensor, ceil_div, power_of_two
 from warpwave.core.hardware import hardware_of
 from warpwave.core.tensor import FULL_ALIGNMENT
+from warpwave.ops.common.axes import Operand
 from warpwave.ops.common.streaming import launched
 from warpwave.ops.common.structs import packed_struct
 
@@ -74,6 +75,12 @@ def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: 
         pointers = Pointer(source_name), Pointer(destination_name)
         plan += launched(kernel, blocks, _THREADS, target, *pointers, shape)
     return plan
+
+
+def dense_copy(source: Operand, target: Target) -> tuple[Plan, Operand]:
+    """In scratch memory."""
+    copy = Operand(f"packed_{source.name}", Tensor.dense(source.tensor.shape, source.tensor.dtype))
+    return copy.as_scratch + repack(source, copy, target), copy
 
 
 def repack_cost(nbytes: int, transposes: bool, target: Target) -> Cost:

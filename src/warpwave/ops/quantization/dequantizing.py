@@ -11,13 +11,12 @@ from warpwave.core import (
     Plan,
     Pointer,
     Target,
-    Tensor,
     Tensors,
     ceil_div,
     power_of_two,
 )
 from warpwave.ops.common.axes import Operand
-from warpwave.ops.common.repack import repack
+from warpwave.ops.common.repack import dense_copy
 from warpwave.ops.common.streaming import launched
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.layouts import Matrix, as_matrix
@@ -39,8 +38,7 @@ def dequantize_plan(
     if not out.tensor.size:
         return plan
     if as_matrix(values.tensor) is None:
-        copy = Operand(f"packed_{name}", Tensor.dense(values.tensor.shape, scheme.stored_dtype))
-        plan, values = copy.as_scratch + repack(values, copy, target), copy
+        plan, values = dense_copy(values, target)
     (copies_scales, scales), (copies_zero_points, zero_points) = (
         grid_of(f"{name}_{part}", tensors, scheme, shape, target)
         for part in ("scale", "zero_point")

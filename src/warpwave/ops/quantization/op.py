@@ -41,23 +41,22 @@ from warpwave.ops.quantization.problem import (
     conversion_fields,
 )
 from warpwave.ops.quantization.scheme import (
-    BYTE_FORMATS,
+    BLOCK_KIND,
+    BYTE_FORMAT_OF,
     CHUNK,
     DEFAULT_BLOCKS,
     FORMATS,
     SCALE_TYPES,
-    STORED_TYPES,
     Scheme,
-    block_sizes,
     block_within,
     named_block,
     scale_type,
+    scale_types,
 )
 from warpwave.ops.quantization.variants import Rows, Tiles
 from warpwave.ops.rms_norm.op import DEFAULT_EPS, normalized, require_norm_shape
 
 _P = TypeVar("_P", bound=ConversionProblem)
-_BLOCK = kinds.Kind(block_sizes, ("int[2]",))
 _FORMAT = kinds.one_of(*FORMATS)
 # The most that each format changes an element by, in a block whose magnitudes are below 1.
 _STEPS = {
@@ -73,8 +72,8 @@ def _parse_format(name: str, value: Any) -> Any:
     try:
         stored = dtype_name(value)
     except ValueError:
-        stored = None
-    return _FORMAT.parse(name, next((f for f in BYTE_FORMATS if STORED_TYPES[f] == stored), value))
+        stored = ""
+    return _FORMAT.parse(name, BYTE_FORMAT_OF.get(stored, value))
 
 
 def _narrowest(tensors: Tensors) -> str:
@@ -126,7 +125,7 @@ class Quantize(_Conversion[QuantizeProblem]):
     signature = Signature(
         Input("a"),
         Option("dtype", kinds.Kind(_parse_format, ("str",))),
-        Option("block", _BLOCK, None),
+        Option("block", BLOCK_KIND, None),
         keywords=(
             Option("zero_point", kinds.FLAG, False),
             Input("rms_weight", optional=True),
@@ -209,7 +208,7 @@ class Dequantize(_Conversion[DequantizeProblem]):
         keywords=(
             Input("q_zero_point", optional=True),
             Input("q_order", optional=True),
-            Option("block", _BLOCK, None),
+            Option("block", BLOCK_KIND, None),
             Option("columns", kinds.at_least(0), None),  # of a 4-bit format
         ),
         shape=_dequantized_array,
@@ -235,7 +234,7 @@ class Dequantize(_Conversion[DequantizeProblem]):
 
     def require_supported(self, problem: DequantizeProblem) -> None:
         super().require_supported(problem)
-        allowed = ("uint8",) if problem.array_format == "mxfp4" else SCALE_TYPES
+        allowed = scale_types(problem.array_format)
         if problem.scale_dtype not in allowed:
             raise UnsupportedError(
                 f"scale_dtype={problem.scale_dtype}:"

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from warpwave.core import NULL, Arguments, Plan, Pointer, Target, Tensor, Tensors
-from warpwave.ops.common.repack import repack
+from warpwave.ops.common.axes import Operand
+from warpwave.ops.common.repack import dense_copy
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.layouts import one_stride
 from warpwave.ops.quantization.scheme import (
     CHUNK,
-    SCALE_TYPES,
     STORED_TYPES,
     Scheme,
     block_within,
+    scale_types,
 )
 
 HEADER = Path(__file__).with_name("quantized.h")
@@ -35,7 +36,7 @@ def described(
         raise TypeError(f"{name} has dtype {values.dtype}: {format} is {STORED_TYPES[format]}")
     if not values.shape:
         raise ValueError(f"{name} has shape (): expected (..., K)")
-    allowed = ("uint8",) if format == "mxfp4" else SCALE_TYPES
+    allowed = scale_types(format)
     if scale.dtype not in allowed:
         raise TypeError(f"{name}'s scale has dtype {scale.dtype}: expected {', '.join(allowed)}")
     shape = (*values.shape[:-1], columns)
@@ -106,8 +107,7 @@ def grid_of(
     given = tensors[name]
     if grid := Grid.of(name, given, scheme, shape):
         return Plan(()), grid
-    copy, dense = f"packed_{name}", Tensor.dense(given.shape, given.dtype)
-    scratch = Plan((), ((copy, dense.size * dense.itemsize),))
-    packed = Grid.of(copy, dense, scheme, shape)
+    plan, copy = dense_copy(Operand(name, given), target)
+    packed = Grid.of(*copy, scheme, shape)
     assert packed
-    return scratch + repack((name, given), (copy, dense), target), packed
+    return plan, packed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from warpwave.core import Tensor, ceil_div
+from warpwave.core import Tensor, ceil_div, kinds
 from warpwave.core.arguments import is_whole
 from warpwave.core.problem import MAX_SIZE, Pair, parse_pair
 
@@ -11,6 +11,7 @@ from warpwave.core.problem import MAX_SIZE, Pair, parse_pair
 STORED_TYPES = {"fp8": "float8_e4m3fn", "int8": "int8", "int4": "uint8", "mxfp4": "uint8"}
 FORMATS = tuple(STORED_TYPES)
 BYTE_FORMATS = FORMATS[:2]
+BYTE_FORMAT_OF = {STORED_TYPES[format]: format for format in BYTE_FORMATS}
 SCALE_TYPES = ("float32", "bfloat16", "float16")
 # A row of a 4-bit format is made of chunks of so many elements, as `host.packed` lays them out.
 CHUNK = 32
@@ -76,12 +77,20 @@ def scale_type(format: str, dtype: str) -> str:
     return dtype if format == "int4" and dtype in SCALE_TYPES else "float32"
 
 
+def scale_types(format: str) -> tuple[str, ...]:
+    """All that its scales may have."""
+    return ("uint8",) if format == "mxfp4" else SCALE_TYPES
+
+
 def block_sizes(name: str, value: Any) -> tuple[int, int]:
     """Validates a call's block."""
     is_pair = isinstance(value, tuple | list) and len(value) == 2 and all(map(is_whole, value))
     if not is_pair or not all(1 <= size <= MAX_SIZE for size in value):
         raise ValueError(f"{name}={value!r}: expected (rows, columns), two positive whole numbers")
     return int(value[0]), int(value[1])
+
+
+BLOCK_KIND = kinds.Kind(block_sizes, ("int[2]",))
 
 
 def block_within(block: tuple[int, int], shape: tuple[int, ...]) -> Pair:

@@ -23,7 +23,7 @@ from warpwave.core import (
 )
 from warpwave.core.dtypes import itemsize
 from warpwave.ops.common.axes import Operand
-from warpwave.ops.common.repack import repack
+from warpwave.ops.common.repack import dense_copy, repack
 from warpwave.ops.common.streaming import THREAD_COUNTS, fits_threads, launched, passes_us
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.layouts import Matrix, as_matrix
@@ -103,9 +103,8 @@ class Tiles(Variant[QuantizeProblem]):
         for name in ("a", "rms_weight")[: 1 + problem.rms_norm]:
             operand, flat = Operand(name, tensors[name]), as_matrix(tensors[name])
             if flat is None or flat.strides[1] != 1:
-                dense = Tensor.dense(operand.tensor.shape, operand.tensor.dtype)
-                copy = Operand(f"packed_{name}", dense)
-                plan, operand = plan + copy.as_scratch + repack(operand, copy, target), copy
+                copying, operand = dense_copy(operand, target)
+                plan += copying
             given[name] = Matrix.of(*operand)
         (tiling, norm), stages = self._tiling(problem), [_Stage.MEASURES | _Stage.ENCODES]
         if norm is _Norm.STORED:

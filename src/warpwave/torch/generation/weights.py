@@ -77,10 +77,6 @@ def unmerge(model: nn.Module) -> None:
     merging.remove_hooks(model)
 
 
-# Pickles of optimised models name it in this module.
-_separate_storages = merging._separate_storages
-
-
 def _block(block: Any, architecture: Architecture) -> Block:
     attention, mlp, (qkv, gate_up) = block.self_attn, block.mlp, merged_layers(block)
     gating = {"gated": True, "activation": ACTIVATIONS[type(mlp.act_fn).__name__]}

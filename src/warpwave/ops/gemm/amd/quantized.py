@@ -12,12 +12,15 @@ from warpwave.core.hardware import hardware_of
 from warpwave.ops.gemm.amd.matrix_cores import MatrixDirect, MatrixTiled, VectorRows, step_columns
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
-from warpwave.ops.gemm.quantized.family import QuantizedFamily, block_columns, has_blocks_of
+from warpwave.ops.gemm.quantized.family import (
+    QuantizedFamily,
+    block_macros,
+    has_blocks_of,
+    scales_along_k,
+)
 
 # The columns of an 8-bit k-tile, and a multiple of those of every step.
 _BLOCK_K = 128
-# So many products of -128 by itself overflow an int32.
-_OVERFLOWING_K = 2**17
 # The most rows of B that one wave multiplies.
 _WAVE_N = 64
 # The registers for the direct kernel's loads in flight, and the most that a single step may take.
@@ -44,9 +47,7 @@ class _Scaling(enum.IntEnum):
 def _scaling(problem: Gemm, target: Target) -> _Scaling:
     if not has_blocks_of(problem, step_columns(problem, target)):
         return _Scaling.IN_DECODING
-    may_overflow = problem.a.dtype == "int8" and problem.K >= _OVERFLOWING_K
-    has_blocks = block_columns(problem.a) or block_columns(problem.b)
-    return _Scaling.EACH_STEP if has_blocks or may_overflow else _Scaling.AT_END
+    return _Scaling.EACH_STEP if scales_along_k(problem) else _Scaling.AT_END
 
 
 def _shares_b_scale(problem: Gemm) -> bool:
@@ -77,8 +78,7 @@ class _Quantized(QuantizedFamily, VectorRows):
     def _file(self, name: str, operands: Operands, target: Target, **macros: int) -> Kernel:
         problem = operands.problem
         macros |= {
-            "A_BLOCK": block_columns(problem.a),
-            "B_BLOCK": block_columns(problem.b),
+            **block_macros(problem),
             "SCALING": _scaling(problem, target).value,
             "SHARED_B_SCALE": _shares_b_scale(problem),
         }

@@ -10,7 +10,7 @@ from warpwave.ops.gemm.cpu.unpacked import LINE, PackedA, part_size
 from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
-from warpwave.ops.gemm.quantized.family import QuantizedFamily, block_columns
+from warpwave.ops.gemm.quantized.family import QuantizedFamily, block_columns, block_macros
 
 # The most columns that a kernel decodes with one load of a scale.
 _MAX_GROUP = 128
@@ -37,8 +37,7 @@ class _Decoding(QuantizedFamily):
     def _macros(self, problem: Gemm, target: Target) -> dict[str, int]:
         return {
             "LANES": cost_model.lanes(problem, target),
-            "A_BLOCK": block_columns(problem.a),
-            "B_BLOCK": block_columns(problem.b),
+            **block_macros(problem),
             "GROUP": math.gcd(block_columns(problem.b), _MAX_GROUP),
         }
 

@@ -21,7 +21,7 @@ from warpwave.ops.gemm.linear.baselines import TorchLinear
 from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem
 from warpwave.ops.gemm.quantized.reference import on_host
 from warpwave.ops.quantization import host
-from warpwave.ops.quantization.scheme import CHUNK, WHOLE, Scheme, named_block
+from warpwave.ops.quantization.scheme import CHUNK, WHOLE, named_block
 
 _Problem = QuantizedLinearProblem
 _Arrays = Mapping[str, Any]
@@ -93,7 +93,7 @@ class NumPyQuantizedLinear(QuantizedBaseline):
             host.dequantized(scheme, arrays, name, problem.K, np.float32)
             if scheme
             else arrays[name].astype(np.float32)
-            for name, scheme in _schemes(problem).items()
+            for name, scheme in problem.schemes.items()
         )
         return functools.partial(np.matmul, x, weight.T)
 
@@ -112,7 +112,7 @@ class TorchQuantizedLinear(QuantizedBaseline, TorchBaseline[_Problem]):
         return 1 if eight_bit_routine(problem, target.capability) else 2
 
     def run(self, problem: _Problem, arrays: _Arrays) -> None:
-        wide = {name: _in_float32(problem, arrays, name) for name in _schemes(problem)}
+        wide = {name: _in_float32(problem, arrays, name) for name in problem.schemes}
         wide |= {name: arrays[name].float() for name in ("bias", "rms_weight") if name in arrays}
         TorchLinear().run(replace(problem.dense, dtype="float32"), {**arrays, **wide})
 
@@ -198,13 +198,9 @@ def _spread(grid: Any, block: Pair, rows: int, columns: int) -> Any:
     return grid.expand(rows, columns)
 
 
-def _schemes(problem: _Problem) -> dict[str, Scheme | None]:
-    return {"x": problem.x_scheme, "weight": problem.weight_scheme}
-
-
 def _in_float32(problem: _Problem, arrays: _Arrays, name: str) -> Any:
     """`host.dequantized` for a matrix, on PyTorch's device."""
-    torch, scheme, values = importlib.import_module("torch"), _schemes(problem)[name], arrays[name]
+    torch, scheme, values = importlib.import_module("torch"), problem.schemes[name], arrays[name]
     if scheme is None:
         return values.float()
     rows, columns = values.shape[0], problem.K

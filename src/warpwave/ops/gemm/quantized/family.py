@@ -48,12 +48,20 @@ def block_columns(operand: Operand) -> int:
     return operand.scheme.block.x if operand.scheme else 0
 
 
+def block_macros(problem: Gemm) -> dict[str, int]:
+    return {"A_BLOCK": block_columns(problem.a), "B_BLOCK": block_columns(problem.b)}
+
+
+def scales_along_k(problem: Gemm) -> bool:
+    """Whether a scale changes along K, or an integer sum must be scaled before it overflows."""
+    may_overflow = problem.a.dtype == "int8" and problem.K >= _INT8_K
+    return bool(block_columns(problem.a) or block_columns(problem.b) or may_overflow)
+
+
 def is_blockwise(problem: Gemm) -> bool:
     """Whether the mainloop needs the scales. If not, they wait for its end."""
     assert problem.b.scheme
-    has_blocks = block_columns(problem.a) or block_columns(problem.b)
-    may_overflow = problem.a.dtype == "int8" and problem.K >= _INT8_K
-    return bool(has_blocks or problem.b.scheme.has_zero_points or may_overflow)
+    return scales_along_k(problem) or problem.b.scheme.has_zero_points
 
 
 def has_8bit_mma(problem: Gemm) -> bool:

@@ -31,11 +31,10 @@ from warpwave.ops.gemm.quantized.families import QUANTIZED_FAMILIES
 from warpwave.ops.gemm.quantized.preparing import prepared
 from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem, describe, result_type
 from warpwave.ops.gemm.quantized.reference import QuantizedReference
-from warpwave.ops.quantization.scheme import FORMATS, block_sizes
+from warpwave.ops.quantization.scheme import BLOCK_KIND, FORMATS, SCALE_TYPES, scale_types
 from warpwave.ops.rms_norm.op import DEFAULT_EPS
 
 _Problem = QuantizedLinearProblem
-BLOCK = kinds.Kind(block_sizes, ("int[2]",))
 
 
 def _result(tensors: Tensors, options: Options) -> Tensor:
@@ -86,8 +85,8 @@ class QuantizedLinear(_Policy, QuantizedReference, GemmMeaning[_Problem], Op[_Pr
             Input("bias", optional=True, follows_autocast=True),
             Input("residual", optional=True, may_be_out=True),
             Input("rms_weight", optional=True, follows_autocast=True),
-            Option("weight_block", BLOCK, None),
-            Option("x_block", BLOCK, None),
+            Option("weight_block", BLOCK_KIND, None),
+            Option("x_block", BLOCK_KIND, None),
             Option("activation", kinds.one_of(*ACTIVATIONS), None),
             Option("out_dtype", kinds.DTYPE, None),
             Option("gated", kinds.FLAG, False),
@@ -107,7 +106,8 @@ class QuantizedLinear(_Policy, QuantizedReference, GemmMeaning[_Problem], Op[_Pr
         return {
             "dtype": NARROW_TYPES,
             "out_dtype": output_types(problem.dtype),
-            **problem.scale_types,
+            "weight_scale_dtype": scale_types(problem.weight_format),
+            "x_scale_dtype": SCALE_TYPES,
         }
 
     def require_supported(self, problem: _Problem) -> None:

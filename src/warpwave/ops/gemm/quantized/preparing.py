@@ -5,7 +5,7 @@ from pathlib import Path
 
 from warpwave.core import Int32, Int64, Kernel, Plan, Pointer, Target, Tensor, Tensors, ceil_div
 from warpwave.ops.common.axes import Operand
-from warpwave.ops.common.repack import repack
+from warpwave.ops.common.repack import dense_copy
 from warpwave.ops.common.streaming import launched
 from warpwave.ops.gemm.layouts import Matrix, as_matrix
 from warpwave.ops.gemm.normalizing import normalized_first
@@ -44,8 +44,8 @@ def prepared(
 def _reorder_plan(x: Operand, order: Tensor, result: Operand, target: Target) -> Plan:
     plan = result.as_scratch
     if as_matrix(x.tensor) is None:
-        copy = Operand("packed_x", result.tensor)
-        plan, x = plan + copy.as_scratch + repack(x, copy, target), copy
+        copying, x = dense_copy(x, target)
+        plan += copying
     source, columns, threads = Matrix.of(*x), x.tensor.shape[-1], 1 if target.is_cpu else 256
     return plan + launched(
         Kernel.of(_REORDER, "reorder", THREADS=threads),

@@ -14,18 +14,16 @@ from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm, Operand
 from warpwave.ops.quantization.operand import described
 from warpwave.ops.quantization.scheme import (
+    BYTE_FORMAT_OF,
     BYTE_FORMATS,
     CHUNK,
+    DEFAULT_BLOCKS,
     FORMATS,
-    SCALE_TYPES,
-    STORED_TYPES,
     Scheme,
     block_name,
     named_block,
     parse_block,
 )
-
-_DEFAULT_BLOCKS = {"fp8": "row", "int8": "row", "int4": "1x128", "mxfp4": "1x32"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class QuantizedLinearProblem(LinearProblem):
         format = self.weight_format
         scale_dtype = {"int4": self.dtype, "mxfp4": "uint8"}.get(format, "float32")
         object.__setattr__(self, "weight_scale_dtype", self.weight_scale_dtype or scale_dtype)
-        object.__setattr__(self, "weight_block", self.weight_block or _DEFAULT_BLOCKS[format])
+        object.__setattr__(self, "weight_block", self.weight_block or DEFAULT_BLOCKS[format])
         if self.zero_points and format != "int4":
             raise FieldError("zero_points", True, "only int4 has them")
         if not self.x_format and (self.x_block, self.x_scale_dtype) != ("row", "float32"):
@@ -80,6 +78,10 @@ class QuantizedLinearProblem(LinearProblem):
         return Scheme(self.x_format, block, self.x_scale_dtype) if self.x_format else None
 
     @property
+    def schemes(self) -> dict[str, Scheme | None]:
+        return {"x": self.x_scheme, "weight": self.weight_scheme}
+
+    @property
     def dense(self) -> LinearProblem:
         """The same on dequantised operands."""
         return LinearProblem(*(getattr(self, name) for name in LinearProblem.field_names()))
@@ -97,11 +99,6 @@ class QuantizedLinearProblem(LinearProblem):
         if self.weight_scheme.bits == 4 and self.weight_scheme.block.x % CHUNK:
             return f"weight_block={self.weight_block}: expected a multiple of {CHUNK} columns"
         return None
-
-    @property
-    def scale_types(self) -> dict[str, tuple[str, ...]]:
-        of_weight = ("uint8",) if self.weight_format == "mxfp4" else SCALE_TYPES
-        return {"weight_scale_dtype": of_weight, "x_scale_dtype": SCALE_TYPES}
 
     @functools.cached_property
     def gemm(self) -> Gemm:
@@ -140,10 +137,10 @@ def describe(tensors: Tensors, options: Options) -> QuantizedLinearProblem:
     k, x_fields = x.shape[-1], {}
     scheme = described(tensors, "weight", options.weight_format, options.weight_block or (1, k), k)
     if "x_scale" in tensors:
-        formats = {STORED_TYPES[format]: format for format in BYTE_FORMATS}
-        if x.dtype not in formats:
-            raise TypeError(f"x has dtype {x.dtype}: with a scale, expected {' or '.join(formats)}")
-        x_scheme = described(tensors, "x", formats[x.dtype], options.x_block or (1, k), k)
+        if x.dtype not in BYTE_FORMAT_OF:
+            expected = " or ".join(BYTE_FORMAT_OF)
+            raise TypeError(f"x has dtype {x.dtype}: with a scale, expected {expected}")
+        x_scheme = described(tensors, "x", BYTE_FORMAT_OF[x.dtype], options.x_block or (1, k), k)
         x_fields = {
             "x_format": x_scheme.format,
             "x_block": block_name(x_scheme.block),

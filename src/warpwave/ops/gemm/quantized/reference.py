@@ -26,7 +26,7 @@ _FP8_ERROR = 2**-9
 def on_host(
     problem: QuantizedLinearProblem, inputs: Mapping[str, Any], dtype: Any = np.float64
 ) -> NDArray[Any]:
-    schemes = {"x": problem.x_scheme, "weight": problem.weight_scheme}
+    schemes = problem.schemes
     exact = {n: dequantized(s, inputs, n, problem.K, dtype) for n, s in schemes.items() if s}
     return reference.on_host(problem, {**inputs, **exact}, dtype)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from warpwave.core import NULL, Arguments, Cost, EarlyRead, Int32, Plan, Target, ceil_div, choice
+from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.family import streams_weights
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -13,7 +14,7 @@ from warpwave.ops.gemm.quantized.family import (
     PROMOTION_K,
     QuantizedVectorFamily,
     as_pairs,
-    block_columns,
+    block_macros,
     has_8bit_mma,
     has_blocks_of,
     is_blockwise,
@@ -43,8 +44,7 @@ _DIRECT_TILES = (
 
 def scale_macros(problem: Gemm) -> dict[str, int]:
     """For quantized.h."""
-    blocks = {"A_BLOCK": block_columns(problem.a), "B_BLOCK": block_columns(problem.b)}
-    return blocks | {"BLOCKWISE": is_blockwise(problem)}
+    return block_macros(problem) | {"BLOCKWISE": is_blockwise(problem)}
 
 
 def scale_arguments(operands: Operands) -> Arguments:
@@ -84,9 +84,10 @@ class QuantizedDirect(QuantizedVectorFamily, MmaDirect):
         ]
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        if (self.m, self.n) not in self._tiles(problem) or self.threads * self._tile(problem)[
-            1
-        ] > 2**16:
+        if (self.m, self.n) not in self._tiles(problem):
+            return False
+        _, registers = self._tile(problem)
+        if self.threads * registers > REGISTERS_PER_SM:
             return False
         has_room = self.blocks(problem) < 2**31 and self.shared_bytes <= target.shared_bytes
         sharing = PROMOTION_K if problem.a.scheme else 128 // problem.b.bits
