@@ -1,10 +1,14 @@
-"""One suite for every device present. `--devices cpu,cuda:0` narrows it down."""
+"""One suite for every device present. `--devices cpu,cuda:0` narrows it down.
+
+`--slow` adds the tests marked `slow`, the remaining cases of those marked `sweep`, and more draws.
+"""
 
 import os
 
 import pytest
 
 import warpwave as ww
+from tests import sweeps
 from warpwave.backends import get_device
 from warpwave.runtime import call, dispatch
 
@@ -22,14 +26,26 @@ def pytest_addoption(parser):
         default=os.environ.get("WARPWAVE_TEST_DEVICES", ""),
         help="comma-separated devices to test on (default: $WARPWAVE_TEST_DEVICES, else all)",
     )
+    parser.addoption(
+        "--slow", action="store_true", help="run the slow tests too, and sweeps in full"
+    )
 
 
 def pytest_configure(config):
+    sweeps.is_full = config.getoption("slow")
     # A misspelt name would otherwise skip every test and pass.
     try:
         _named_devices(config)
     except (ValueError, ww.DeviceError) as error:
         raise pytest.UsageError(f"--devices: {error}") from None
+
+
+@pytest.hookimpl(trylast=True)  # after `-k`, so that a case which is asked for alone does run
+def pytest_collection_modifyitems(config, items):
+    if not sweeps.is_full:
+        kept = sweeps.quick(items)
+        config.hook.pytest_deselected(items=list(set(items).difference(kept)))
+        items[:] = kept
 
 
 def pytest_generate_tests(metafunc):
@@ -84,6 +100,14 @@ def cpu(pytestconfig):
 @pytest.fixture(scope="session")
 def cuda(pytestconfig):
     return _first_device(pytestconfig, "cuda", "needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def torch(cuda):
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("needs a PyTorch that is built for CUDA")
+    return module
 
 
 @pytest.fixture(scope="session")

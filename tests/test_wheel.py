@@ -25,3 +25,8 @@ def test_the_wheel_holds_every_file_of_the_package_and_the_command(tmp_path):
         assert sources - set(wheel.namelist()) == set()
         (entry_points,) = (name for name in wheel.namelist() if name.endswith("entry_points.txt"))
         assert b"warpwave = warpwave.cli:main" in wheel.read(entry_points)
+        (metadata,) = (name for name in wheel.namelist() if name.endswith("METADATA"))
+        # Our messages list an extra's packages, and must not send anyone to an index for ours.
+        assert b"Requires-Dist: warpwave" not in wheel.read(metadata)
+        for extra in (b"cuda", b"cuda12", b"cuda13", b"isa", b"all"):
+            assert b"Provides-Extra: %s\n" % extra in wheel.read(metadata)

@@ -60,7 +60,15 @@ class StoreError(Error):
 
 
 def missing_extra(purpose: str, extra: str) -> DeviceError:
-    return DeviceError(f'{purpose} needs the "{extra}" extra: pip install "warpwave[{extra}]"')
+    """For "cuda" and "isa", it names the extra for the CUDA that fits this machine."""
+    # Reading the packages' metadata needs modules that would slow `import warpwave` down.
+    from warpwave.installation import commands, cuda_advice, cuda_stack
+
+    if extra in ("cuda", "isa"):
+        stack = cuda_stack.read_stack()
+        major = cuda_advice.fitting_major(stack)
+        extra = f"cuda{major}" if extra == "cuda" else {12: "isa-cuda12", 13: "isa"}[major]
+    return DeviceError(f'{purpose} needs the "{extra}" extra: {commands.install_extra(extra)}')
 
 
 def shorten_warnings() -> None:

@@ -24,14 +24,6 @@ SLEEP_CYCLES = 100_000_000  # 50 ms, for the host to queue what follows
 
 
 @pytest.fixture
-def torch(cuda):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("needs a PyTorch that is built for CUDA")
-    return module
-
-
-@pytest.fixture
 def cupy(cuda):
     return pytest.importorskip("cupy")
 
@@ -185,14 +177,14 @@ def test_threads_that_first_use_a_gpu_at_once_share_one_stream(cuda):
 
 @pytest.fixture
 def old_and_new_gpu(monkeypatch):
-    """A machine with a V100, an A100 and a GPU from the future."""
+    """A machine with a P100, an A100 and a GPU from the future."""
     device = pytest.importorskip("warpwave.backends.cuda.device")
 
     class StandIn(device.CudaDevice):
         memory_bytes = 1 << 30
 
         def __init__(self, index):
-            name, arch = [("Tesla V100", "sm_70"), ("A100", "sm_80"), ("Z100", "sm_990")][index]
+            name, arch = [("Tesla P100", "sm_60"), ("A100", "sm_80"), ("Z100", "sm_990")][index]
             backends.Device.__init__(self, f"cuda:{index}", Target("cuda", arch, name))
 
     driver = types.SimpleNamespace(
@@ -213,10 +205,10 @@ def old_and_new_gpu(monkeypatch):
 @pytest.mark.usefixtures("old_and_new_gpu")
 def test_a_gpu_that_nothing_compiles_for_is_listed_with_the_reason_and_not_used():
     assert str(backends.default_device()) == str(backends.get_device("cuda:1")) == "cuda:1"
-    reason = r"Tesla V100 is sm_70, and NVRTC 13\.\d+ compiles only for sm_75 and newer"
+    reason = "Tesla P100 is sm_60, and warpwave needs sm_70 or newer"
     for name in ("cuda", "cuda:0"):
         with pytest.raises(ww.DeviceError, match=reason):
             backends.get_device(name)
     listing = " ".join(warpwave("devices").stdout.split())
-    assert "cuda:0 is unsupported: Tesla V100 is sm_70" in listing
+    assert "cuda:0 is unsupported: Tesla P100 is sm_60" in listing
     assert "cuda:2 is unsupported: Z100 is sm_990" in listing

@@ -1,5 +1,6 @@
 """Devices by name, their memory, and what is said when a part is not installed."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -74,8 +75,8 @@ for device in (None, "opencl:0", "cuda:0", "emu:gfx942"):
         print(error)
 """).splitlines()
     assert lines[0] == "[]"
-    for line, extra in zip(lines[1:], ("cpu", "cpu", "cuda", "amd"), strict=True):
-        assert f'pip install "warpwave[{extra}]"' in line
+    for line, extra in zip(lines[1:], ("cpu", "cpu", "cuda1[23]", "amd"), strict=True):
+        assert re.search(rf'needs the "({extra})" extra: .*pip install .*\[\1\]', line)
 
 
 def test_memory_is_filled_and_copied_at_any_offset(device):
@@ -122,5 +123,5 @@ def test_without_an_opencl_runtime_the_message_serves_gpus_too(monkeypatch):
 
     monkeypatch.setattr(opencl.cl, "get_platforms", no_platforms)
     monkeypatch.setattr(opencl_loader, "_bundled_runtimes", list)
-    with pytest.raises(ww.DeviceError, match=r"GPU's comes with its driver.*warpwave\[cpu\]"):
+    with pytest.raises(ww.DeviceError, match=r"GPU's comes with its driver.*\[cpu\]"):
         opencl.discover.__wrapped__()  # past its cache

@@ -75,10 +75,7 @@ def _by_name(name: str) -> Device:
         if numbered == device.name or (api == "opencl" and numbered == f"opencl:{index}"):
             return device
     if name == "cpu":
-        raise DeviceError(
-            'device cpu needs an OpenCL runtime for the CPU: pip install "warpwave[cpu]"'
-            " (on Arm, also install the system's PoCL)"
-        )
+        raise missing_extra("device cpu, which on Arm runs on the system's PoCL,", "cpu")
     reason = reasons.get(numbered) or reasons.get(api)
     raise DeviceError(f"no device {name}: {reason or 'found ' + ', '.join(map(str, found))}")
 
@@ -93,8 +90,10 @@ def _discover(api: str) -> tuple[Sequence[Device], dict[str, str]]:
 def _discover_once(api: str) -> tuple[Sequence[Device], dict[str, str]]:
     try:
         found = importlib.import_module(f"{__name__}.{api}").discover()
-    except ImportError:
-        return (), {api: str(missing_extra(f"the {api} back end", _BACKENDS[api]))}
+    except ImportError as error:
+        # A package that is there but does not load is of a version that the extra replaces.
+        cause = "" if isinstance(error, ModuleNotFoundError) else f"{error}, so "
+        return (), {api: cause + str(missing_extra(f"the {api} back end", _BACKENDS[api]))}
     except DeviceError as error:
         return (), {api: str(error)}
     unsupported = dict(one for one in found if isinstance(one, Unsupported))

@@ -1,5 +1,6 @@
 """What every back end provides."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -25,6 +26,8 @@ Stream = Any
 # The values of a plan's `Number`s, by name.
 Numbers = Mapping[str, Any]
 NO_NUMBERS: Numbers = {}
+# The models that the kernels have run on.
+PROVEN_GPUS = ("NVIDIA H100 80GB HBM3",)
 _T = TypeVar("_T")
 
 
@@ -126,6 +129,10 @@ class Device(ABC):
     def allocate_scratch(self, nbytes: int) -> Buffer:
         """For one call. The caller keeps it alive until the kernels have finished."""
         return self.allocate(nbytes)
+
+    def spilling_to_host(self) -> contextlib.AbstractContextManager[None]:
+        """Within it, a device that is full may give this thread slow buffers in host memory."""
+        return contextlib.nullcontext()
 
     @property
     def shares_host_memory(self) -> bool:

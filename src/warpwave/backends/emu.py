@@ -56,7 +56,7 @@ def current_settings() -> Settings:
 def discover() -> list["EmulatedDevice"]:
     for package in ("ziglang", "rocm", "elftools"):
         if not importlib.util.find_spec(package):
-            raise ImportError(package)
+            raise ModuleNotFoundError(package)
     return [EmulatedDevice(arch) for arch in CHIPS]
 
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from warpwave.backends.base import (
     NO_NUMBERS,
+    PROVEN_GPUS,
     Buffer,
     Device,
     Numbers,
@@ -34,12 +35,10 @@ from warpwave.backends.opencl_threads import InlineQueue, pool
 from warpwave.backends.user_kernel import UserFile, require_suffix
 from warpwave.compile.opencl import build_program
 from warpwave.core import NULL, Kernel, Launch, Number, Plan, Pointer, Scalar, Target, round_up
-from warpwave.errors import DeviceError
+from warpwave.errors import DeviceError, missing_extra
 
 _pack_offset = struct.Struct("q").pack
-# Not PoCL, whose releases before 7 compile some loops with barriers wrongly.
 _INTEL_CPU_PLATFORM = "Intel(R) OpenCL"
-_PROVEN_PLATFORMS = ("NVIDIA CUDA", _INTEL_CPU_PLATFORM, "Oclgrind")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +54,8 @@ class BufferAddress:
 @functools.cache
 def discover() -> list["OpenCLDevice"]:
     if not (found := platforms()):
-        raise DeviceError(
-            "no OpenCL runtime was found: a GPU's comes with its driver, and the CPU's with"
-            ' pip install "warpwave[cpu]"'
-        )
+        absent = "no OpenCL runtime was found. A GPU's comes with its driver, and the CPU's"
+        raise missing_extra(absent, "cpu")
     handles = [handle for platform in found for handle in platform.get_devices()]
     # Of several runtimes for the CPU, Intel's compiles our kernels best.
     cpus = sorted(filter(_is_cpu, handles), key=lambda h: "Intel" not in h.platform.name)
@@ -78,6 +75,15 @@ def device_of(context: Any, handle: Any) -> "OpenCLDevice":
 def _is_cpu(handle: Any) -> bool:
     # Simulators such as Oclgrind claim every type at once.
     return bool(handle.type & ~cl.device_type.DEFAULT == cl.device_type.CPU)
+
+
+def _is_proven(handle: Any) -> bool:
+    if handle.platform.name == "NVIDIA CUDA":
+        return handle.name.strip() in PROVEN_GPUS
+    if handle.platform.name == _INTEL_CPU_PLATFORM:  # the name of an old runtime for GPUs too
+        return _is_cpu(handle)
+    # Not PoCL, whose releases before 7 compile some loops with barriers wrongly.
+    return bool(handle.platform.name == "Oclgrind")
 
 
 def _arch(handle: Any) -> str:
@@ -101,7 +107,7 @@ class OpenCLDevice(Device):
         )
         super().__init__(name, target)
         self.handle = handle
-        self.is_proven = handle.platform.name in _PROVEN_PLATFORMS
+        self.is_proven = _is_proven(handle)
         self.survives_fork = handle.platform.name == _INTEL_CPU_PLATFORM
         self._can_limit_threads = handle.platform.name == _INTEL_CPU_PLATFORM and os.name == "posix"
         self.borrowing_limit = handle.max_mem_alloc_size - mmap.PAGESIZE

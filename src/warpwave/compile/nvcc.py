@@ -24,7 +24,9 @@ from warpwave.compile.programs import (
 )
 from warpwave.compile.shims import headers_for_nvcc, write_headers
 from warpwave.compile.user_macros import split_macros
-from warpwave.errors import CompileError, missing_extra
+from warpwave.errors import CompileError, DeviceError, missing_extra
+from warpwave.installation.cuda_advice import fitting_major
+from warpwave.installation.cuda_stack import read_stack
 
 _PACKAGE_FOLDER = "cu13/bin"
 _LENIENT = ("--extended-lambda", "--expt-relaxed-constexpr", "--allow-unsupported-compiler", "-w")
@@ -88,7 +90,7 @@ def compile_object(path: Path, options: Options, arch: str, is_cuda: bool) -> by
 def runtime_libraries() -> list[str]:
     top = Path(_tool("nvcc")).parents[1]
     if not (found := [*top.glob("lib*/libcudart_static.a"), *top.glob("lib/*/libcudart_static.a")]):
-        raise missing_extra("linking a CUDA program", "isa")
+        raise _missing("linking a CUDA program")
     return [str(found[0])]
 
 
@@ -122,6 +124,12 @@ def include_folders() -> list[Path]:
     return [top / "include", *top.glob("targets/*/include")]
 
 
+def is_installed() -> bool:
+    with contextlib.suppress(DeviceError):
+        return bool(_tool("nvcc"))
+    return False
+
+
 def require_disassembler() -> None:
     """Ask before NVRTC compiles, whose own error names an extra that has no disassembler."""
     _tool("nvdisasm")
@@ -144,4 +152,10 @@ def _tool(name: str) -> str:
             return str(path)
     if found := shutil.which(name):
         return str(Path(found).resolve())  # it finds its helpers from its own folder
-    raise missing_extra(f"NVIDIA's {name}", "isa")
+    raise _missing("NVIDIA's nvcc") if name == "nvcc" else missing_extra(f"NVIDIA's {name}", "isa")
+
+
+def _missing(purpose: str) -> DeviceError:
+    if fitting_major(read_stack()) == 12:
+        return DeviceError(f"{purpose} needs a CUDA 12 toolkit on PATH: it has no Python package")
+    return missing_extra(purpose, "isa")

@@ -1,6 +1,7 @@
 """CUDA source to cubin."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +12,40 @@ from warpwave.compile.sources import source_text
 from warpwave.compile.user_macros import macros_header
 from warpwave.core import Kernel, Target
 from warpwave.errors import CompileError, missing_extra
+from warpwave.installation.cuda_advice import OLDEST_CAPABILITY, for_unknown_gpu
+from warpwave.installation.cuda_stack import Release, read_stack, spelled
+
+_HAS_FAST_COMPILE = (12, 9)
 
 
 def compile_cubin(kernel: Kernel, arch: str, with_lines: bool = False) -> bytes:
     source, failure = source_text(kernel), f"{kernel.entry} did not compile for {arch}"
     options = ["-lineinfo"] * with_lines
-    recipe = ("nvrtc", str(_bindings().nvrtcVersion()[1:]), arch, *options, source)
+    recipe = ("nvrtc", str(release()), arch, *options, source)
     return cached(recipe, lambda: _compile(source, "kernel", arch, options, failure)[0])
 
 
+def release() -> Release:
+    _, major, minor = _bindings().nvrtcVersion()
+    return major, minor
+
+
 def version() -> str:
-    return "NVRTC {}.{}".format(*_bindings().nvrtcVersion()[1:])
+    return f"NVRTC {spelled(release())}"
 
 
 def unsupported_reason(target: Target) -> str | None:
     """Why NVRTC cannot compile for this GPU, if it cannot."""
-    try:
-        _, known = _bindings().nvrtcGetSupportedArchs()
-    except RuntimeError:  # the bindings find no NVRTC
-        raise missing_extra("compiling for NVIDIA", "cuda") from None
+    _, known = _bindings().nvrtcGetSupportedArchs()
+    card = f"{target.name} is {target.arch}"
+    if target.capability < OLDEST_CAPABILITY:
+        return f"{card}, and warpwave needs sm_{OLDEST_CAPABILITY} or newer"
     if target.capability in known:
         return None
     is_old = target.capability < min(known)
-    return f"{target.name} is {target.arch}, and {version()} " + (
-        f"compiles only for sm_{min(known)} and newer"
-        if is_old
-        else "does not know that yet: pip install --upgrade nvidia-cuda-nvrtc"
-    )
+    lack = f"compiles only for sm_{min(known)} and newer" if is_old else "does not know that yet"
+    command = for_unknown_gpu(replace(read_stack(), capabilities=(target.capability,)))
+    return f"{card}, and {version()} {lack}. Run: {command}"
 
 
 def compile_user_source(
@@ -52,7 +60,8 @@ def compile_user_source(
 
 def user_ptx(source: str, path: Path, arch: str, options: Sequence[str]) -> str:
     """Quickly, and not to be run."""
-    only_ptx = arch.replace("sm_", "compute_"), [*options, "--Ofast-compile=max"]
+    quickly = ["--Ofast-compile=max"] * (release() >= _HAS_FAST_COMPILE)
+    only_ptx = arch.replace("sm_", "compute_"), [*options, *quickly]
     return compile_user_source(source, path, *only_ptx)[1]
 
 
@@ -68,7 +77,9 @@ def compile_program(stage: Stage, arch: str) -> bytes:
 def _bindings() -> Any:
     try:
         from cuda.bindings import nvrtc
-    except ImportError:
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):  # the second if the bindings find no NVRTC
         raise missing_extra("compiling for NVIDIA", "cuda") from None
     return nvrtc
 

@@ -24,7 +24,11 @@ def check_before_first_use(problem: Problem, variant: Variant[Any], device: Devi
     if kernels <= _passed:
         return
     small = _smallest_with_same_kernels(problem, variant, device.target)
-    if failure := routines.own(Harness(small, device, rotation=0), variant).check().failure:
+    # The caller's allocator may hold all of the GPU. Its stream, which may be in a capture, is not
+    # touched: the check has the device's own.
+    with device.spilling_to_host():
+        failure = routines.own(Harness(small, device, rotation=0), variant).check().failure
+    if failure:
         raise DeviceError(
             f"{variant.name} failed its first check on {device}, on {small}: {failure}"
         )

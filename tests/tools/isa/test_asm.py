@@ -92,11 +92,12 @@ def test_the_listing_is_of_the_code_that_runs(arch):
     assert {place.path for line in shown.code.lines for place in line.places} > {kernel.path}
 
 
-@pytest.mark.parametrize("has_gcc", [True, False])
-def test_instructions_know_their_lines_through_inlining(has_gcc, monkeypatch):
-    monkeypatch.setattr(builds, "has_host_compiler", lambda: has_gcc)
+@pytest.mark.parametrize("absent", [None, "gcc", "nvcc"])
+def test_instructions_know_their_lines_through_inlining(absent, monkeypatch):
+    monkeypatch.setattr(builds, "has_host_compiler", lambda: absent != "gcc")
+    monkeypatch.setattr(builds.nvcc, "is_installed", lambda: absent != "nvcc")
     shown = document_of("asm", "scale.cu", "--threads", 100, "--shared", 30000)
-    assert shown["columns"][0]["tool"].startswith("nvcc" if has_gcc else "NVRTC")
+    assert shown["columns"][0]["tool"].startswith("NVRTC" if absent else "nvcc")
     nvidia, amd = shown["kernels"][0]["columns"]
     for place in ("twice.cuh:2", "scale.cu:4"):
         assert "FMUL" in instructions_of(nvidia, place)

@@ -7,18 +7,28 @@ loaded without a context, so that they run in whichever one the caller's stream 
 import contextlib
 import ctypes
 import functools
+import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cuda.core
 from cuda.bindings import driver
+from cuda.core import Device as Card
+from cuda.core import ObjectCode
 from numpy.typing import NDArray
 
-from warpwave.backends.base import Buffer, Device, Runner, Unsupported, format_bytes, made_once
+from warpwave.backends.base import (
+    PROVEN_GPUS,
+    Buffer,
+    Device,
+    Runner,
+    Unsupported,
+    format_bytes,
+    made_once,
+)
 from warpwave.backends.cuda.driver import (
-    API_VERSION,
     RELAXED_CAPTURE,
     check,
     current,
@@ -34,36 +44,56 @@ from warpwave.backends.user_kernel import (
     read_source,
     require_suffix,
 )
+from warpwave.compile import nvrtc
 from warpwave.compile.cuda_users import compile_user_file
-from warpwave.compile.nvrtc import compile_cubin, unsupported_reason
 from warpwave.core import Int64, Kernel, Launch, Plan, Target
 from warpwave.errors import DeviceError
+from warpwave.installation.cuda_advice import driver_trouble, obstacle
+from warpwave.installation.cuda_stack import read_capabilities, read_stack, release_of
 
 _ATTRIBUTE = driver.CUfunction_attribute
 _DELAY_CYCLES = 300_000  # about 150 µs, several times what launching a graph takes
 _DELAY = Launch(
     Kernel.of(Path(__file__).with_name("delay.cu"), "delay"), 1, 1, (Int64(_DELAY_CYCLES),)
 )
+# What the whole suite has run on. Another ptxas may schedule `wgmma` wrongly.
+_PROVEN_COMPILER = "NVRTC 13.0"
+# Host memory that kernels can address, in every context.
+_MAPPED = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
+# Spilling starts before the GPU is quite full, since kernels' code and stacks cannot spill.
+_SPARE_BYTES = 256 * 2**20
+
+
+class _Spilling(threading.local):
+    is_allowed = False
+
+
+_spilling = _Spilling()
 
 
 def discover() -> list["CudaDevice | Unsupported"]:
     try:
-        check(driver.cuInit(0))
-    except (RuntimeError, DeviceError):  # the bindings raise the first when there is no driver
-        raise DeviceError("no NVIDIA GPU with a working driver was found") from None
-    if check(driver.cuDriverGetVersion()) < API_VERSION:
-        raise DeviceError("the NVIDIA driver is too old: CUDA 13 needs version 580 or newer")
+        (status,) = driver.cuInit(0)
+    except RuntimeError:  # the bindings find no driver, or one from before CUDA 12
+        raise DeviceError(obstacle(read_stack()) or driver_trouble(None)) from None
+    if status:
+        raise DeviceError(driver_trouble(status.name))
+    release = release_of(check(driver.cuDriverGetVersion()))
+    found = read_capabilities()
+    stack = replace(read_stack(), driver=release, nvrtc=nvrtc.release(), capabilities=found)
+    if reason := obstacle(stack):
+        raise DeviceError(reason)
     return list(map(_if_supported, map(CudaDevice, range(check(driver.cuDeviceGetCount())))))
 
 
 def _if_supported(device: "CudaDevice") -> "CudaDevice | Unsupported":
-    reason = unsupported_reason(device.target)
+    reason = nvrtc.unsupported_reason(device.target)
     return Unsupported(device.name, reason) if reason else device
 
 
 class CudaDevice(Device):
     def __init__(self, index: int) -> None:
-        card = cuda.core.Device(index)
+        card = Card(index)
         properties = card.properties
         target = Target(
             api="cuda",
@@ -76,6 +106,7 @@ class CudaDevice(Device):
         )
         super().__init__(f"cuda:{index}", target)
         self.index = index
+        self.is_proven = card.name in PROVEN_GPUS and nvrtc.version() == _PROVEN_COMPILER
         self._handle = check(driver.cuDeviceGet(index))
         self._modules: list[Any] = []
 
@@ -104,17 +135,32 @@ class CudaDevice(Device):
         return int(check(driver.cuDeviceTotalMem(self._handle)))
 
     def require_room(self, sizes: Sequence[int]) -> None:
-        free, _ = self._call(driver.cuMemGetInfo)
-        if sum(sizes) > free:
+        if not _spilling.is_allowed and sum(sizes) > (free := self._free_bytes()):
             raise DeviceError(
                 f"too large for the memory of {self}: it needs {format_bytes(sum(sizes))}"
                 f" and {format_bytes(free)} are free"
             )
 
+    def _free_bytes(self) -> int:
+        return int(self._call(driver.cuMemGetInfo)[0])
+
     def allocate(self, nbytes: int) -> Buffer:
-        buffer = Buffer(int(self._call(driver.cuMemAlloc, max(nbytes, 1))))
-        self._release_with(buffer, driver.cuMemFree, buffer.address)
+        if _spilling.is_allowed and nbytes + _SPARE_BYTES > self._free_bytes():
+            host = int(self._call(driver.cuMemHostAlloc, max(nbytes, 1), _MAPPED))
+            buffer = Buffer(int(self._call(driver.cuMemHostGetDevicePointer, host, 0)))
+            self._release_with(buffer, driver.cuMemFreeHost, host)
+        else:
+            buffer = Buffer(int(self._call(driver.cuMemAlloc, max(nbytes, 1))))
+            self._release_with(buffer, driver.cuMemFree, buffer.address)
         return buffer
+
+    @contextlib.contextmanager
+    def spilling_to_host(self) -> Iterator[None]:
+        before, _spilling.is_allowed = _spilling.is_allowed, True
+        try:
+            yield
+        finally:
+            _spilling.is_allowed = before
 
     def fill(self, address: int, byte: int, nbytes: int) -> None:
         self._call(driver.cuMemsetD8Async, address, byte, nbytes, self.stream)
@@ -227,11 +273,11 @@ class CudaDevice(Device):
         weakref.finalize(owner, finalize).atexit = False
 
     def _load_kernel(self, kernel: Kernel) -> int:
-        module = self._module_of(compile_cubin(kernel, self.target.arch))
+        module = self._module_of(nvrtc.compile_cubin(kernel, self.target.arch))
         return self._kernel_in(module, kernel.entry)
 
     def _module_of(self, cubin: bytes) -> Any:
-        module = cuda.core.ObjectCode.from_cubin(cubin)
+        module = ObjectCode.from_cubin(cubin)
         self._modules.append(module)  # a graph may hold its kernels
         return module
 

@@ -9,8 +9,10 @@ from typing import Any
 from cuda.bindings import driver
 
 from warpwave.errors import DeviceError
+from warpwave.installation.cuda_stack import Release, release_of
 
-API_VERSION = 13000
+# From this release on, a graph's edges carry data, which PDL needs.
+_EDGE_DATA = (12, 3)
 RELAXED_CAPTURE = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
@@ -27,9 +29,23 @@ def check(returned: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
+def driver_release() -> Release:
+    """The newest CUDA that the driver runs."""
+    return release_of(check(driver.cuDriverGetVersion()))
+
+
+def has_edge_data() -> bool:
+    return driver_release() >= _EDGE_DATA
+
+
+@functools.cache
 def entry_point(name: str, may_block: bool = False) -> Callable[..., int]:
-    """A driver function that converts nothing: pass pointers as ctypes objects, never as ints."""
-    address, _ = check(driver.cuGetProcAddress(name.encode(), API_VERSION, 0))
+    """A driver function that converts nothing: pass pointers as ctypes objects, never as ints.
+
+    It has the signature of CUDA 12.3 under every newer driver, and else that of 12.0.
+    """
+    version = 12030 if has_edge_data() else 12000
+    address, _ = check(driver.cuGetProcAddress(name.encode(), version, 0))
     # Releasing the interpreter's lock would take longer than the quick functions do.
     return (ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE)(ctypes.c_int)(int(address))
 
@@ -40,7 +56,7 @@ def is_current_device(handle: int) -> bool:
     # Asking without a context only fails, but compute-sanitizer counts that as an error.
     if entry_point("cuCtxGetCurrent")(ctypes.byref(context)) or not context:
         return False
-    return not entry_point("cuCtxGetDevice")(ctypes.byref(found), None) and found.value == handle
+    return not entry_point("cuCtxGetDevice")(ctypes.byref(found)) and found.value == handle
 
 
 @contextlib.contextmanager

@@ -10,7 +10,14 @@ from typing import Any
 from cuda.bindings import driver
 
 from warpwave.backends.base import NO_NUMBERS, Numbers
-from warpwave.backends.cuda.driver import current, entry_point, failure, is_current_device
+from warpwave.backends.cuda.driver import (
+    current,
+    driver_release,
+    entry_point,
+    failure,
+    has_edge_data,
+    is_current_device,
+)
 from warpwave.backends.cuda.pdl_chain import PdlChain, Tip
 from warpwave.backends.cuda.tensor_maps import PLACEHOLDER_ADDRESS, encode_map
 from warpwave.core import NULL, Argument, EarlyRead, Launch, Number, Plan, Pointer, Scalar, round_up
@@ -20,6 +27,7 @@ _MAP_BYTES = 128
 # In percent. An SM divides its storage between L1 and shared memory only while it is idle, which
 # under PDL it never is. Unasked, it would keep a wgmma kernel's tiny L1 for all launches after it.
 _SMALL_CARVEOUT = 20
+_HAS_CARVEOUT = (12, 5)  # as an attribute of a launch
 _pointer = ctypes.c_void_p.from_param
 
 
@@ -153,12 +161,13 @@ def _configuration(launch: Launch) -> Any:
         size = cluster.value.clusterDim
         size.x, size.y, size.z = launch.cluster, 1, 1
         attributes.append(cluster)
-    if launch.pdl:
+    # Under an older driver a graph cannot hold PDL, and the kernels are right without it.
+    if launch.pdl and has_edge_data():
         early = driver.CUlaunchAttribute()
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         attributes.append(early)
-    if launch.pdl and launch.needs_l1:
+    if launch.pdl and launch.needs_l1 and driver_release() >= _HAS_CARVEOUT:
         share = driver.CUlaunchAttribute()
         share.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
         share.value.sharedMemCarveout = _SMALL_CARVEOUT

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cuda.bindings import driver
 
-from warpwave.backends.cuda.driver import entry_point
+from warpwave.backends.cuda.driver import entry_point, has_edge_data
 from warpwave.core import EarlyRead, Plan
 
 _CAPTURING = int(driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE)
@@ -45,8 +45,8 @@ class PdlChain:
         self._stream, self._state = ctypes.c_void_p(), ctypes.c_int()
         self._capture, self._count = ctypes.c_uint64(), ctypes.c_size_t()
         self._nodes = ctypes.POINTER(ctypes.c_uint64)()
-        graph, edges = ctypes.c_void_p(), ctypes.c_void_p()
-        answers = (self._state, self._capture, graph, self._nodes, edges, self._count)
+        graph, edges = ctypes.c_void_p(), [ctypes.c_void_p()] * has_edge_data()
+        answers = (self._state, self._capture, graph, self._nodes, *edges, self._count)
         self._arguments = (self._stream, *map(ctypes.byref, answers))
 
     def cell(self, argument: EarlyRead) -> ctypes.c_int32:

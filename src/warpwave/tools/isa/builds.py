@@ -69,21 +69,23 @@ def build_plan(name: str, plan: Plan, arch: str) -> Build:
 
 
 def build_program(program: Program, arch: str) -> Build:
-    """Without gcc, only a file of device code compiles."""
+    """Without gcc, or for NVIDIA without nvcc, only a file of device code compiles."""
     if program.path.suffix.lower() == ".s":
         if is_nvidia(arch):
             raise ValueError(f"{program.path} is AMD assembly: give a --target such as gfx942")
         text, includes = source_as_text(program.source), program.options.includes
         binary = clang.assemble(modernised(text), program.path, arch, [f"-I{i}" for i in includes])
         return _build(program.path, arch, clang.version(), amd_binary.kernels_in(binary))
-    with_host = has_host_compiler()
+    lacks_nvcc = is_nvidia(arch) and not nvcc.is_installed()
+    with_host = has_host_compiler() and not lacks_nvcc
     with staged(program) as stage:
         try:
             tool, kernels = _compile(stage, arch, with_host)
         except CompileError as error:
             if with_host:
                 raise
-            advice = "Host code needs gcc and g++, which are not both on PATH."
+            tools = "nvcc, which is not" if lacks_nvcc else "gcc and g++, which are not both"
+            advice = f"Host code needs {tools} on PATH."
             failure = f"{program.path} did not compile for {arch}. {advice}"
             raise CompileError(failure, stage.translated(error.log)) from None
     return _build(program.path, arch, tool, kernels)
