@@ -33,6 +33,7 @@ def ordinary(device, level="-O3"):
     return ww.load(ORDINARY, device, options=[level] * (device.target.api == "hip"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("level", ["-O0", "-O1", "-O2", "-O3"])
 def test_clangs_output_is_right_and_raises_no_alarm(emulator, level):
     assert_ordinary_kernels_are_right(ordinary(emulator, level))
@@ -53,6 +54,7 @@ def test_the_same_file_compiles_for_nvidia_with_its_parameters_known():
     assert len(sizes) == 11
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "dtype"), [("float", "f4"), ("double", "f8")])
 @np.errstate(all="ignore")
 def test_divisions_and_roots_round_correctly_over_the_whole_range(emulator, name, dtype):

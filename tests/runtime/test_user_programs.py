@@ -8,7 +8,7 @@ from tests.support.machine_code import needs_compilers, write_files
 from tests.support.running import device_called, needs_gcc
 from warpwave.compile import programs
 from warpwave.compile.cuda_users import compile_user_file
-from warpwave.compile.symbols import demangled, plain
+from warpwave.compile.symbols import readable
 
 pytestmark = needs_gcc
 FILES = {
@@ -112,7 +112,7 @@ def test_nvcc_tells_the_same_of_the_file(program):
 def test_a_private_variable_does_not_hide_the_types_on_nvidia(tmp_path):
     source = "namespace { __device__ int own; }\n__global__ void k(int *out) { *out = own; }"
     code = compile_user_file(source, tmp_path / "k.cu", "sm_80", [])
-    assert [plain(demangled(symbol)) for symbol in code.variables] == ["own"]
+    assert [readable(symbol) for symbol in code.variables] == ["own"]
     assert list(code.variable_types.values()) == ["int"]
 
 

@@ -30,6 +30,8 @@ from warpwave.errors import DeviceError
 
 # Launches one kernel, given its packed kernarg segment.
 Dispatcher = Callable[[Geometry, bytes, Stream], Any]
+# Compiles a source file again with more text at its end, to learn its types. Machine code has none.
+_Probe = Callable[[str], str] | None
 _pack_address = struct.Struct("<Q").pack
 
 
@@ -62,43 +64,27 @@ class AmdDevice(Device):
         return run
 
     def load_file(self, path: Path, options: Sequence[str]) -> UserFile:
-        arch, suffix = self.target.arch, require_suffix(path, self, *AMD_SUFFIXES)
-
-        def compiled(with_host: bool) -> tuple[UserSource | None, bytes]:
-            source = UserSource(path, arch, [KEEP_NAMES, *options], with_host)
-            return source, source.code_object(annotate=self.is_emulated)
-
+        suffix = require_suffix(path, self, *AMD_SUFFIXES)
         try:
-            if suffix in (".cu", ".hip"):
-                source, binary = with_host_if_needed(path, compiled)
-            elif suffix == ".s":
-                source, binary = (
-                    None,
-                    clang.assemble(modernised(read_source(path)), path, arch, options),
-                )
-            else:
-                source, binary = None, path.read_bytes()
+            binary, probe = self._built(path, suffix, options)
             code, module = self._loaded(binary)
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
-        probe = source.followed_by if source else None
-        types, names = (
-            parameter_types(list(code.kernels), probe),
-            list(filter(is_nameable, code.variables)),
-        )
-        declared = declared_types(names, probe) if probe else {}
-        kernels = _user_kernels(code, module)
-        return UserFile(
-            [kernel.with_types(types.get(symbol, ())) for symbol, kernel in kernels.items()],
-            {
-                name: UserVariable(
-                    len(code.contents_of(name)),
-                    declared.get(name, ""),
-                    functools.partial(module.locate, name),
-                )
-                for name in names
-            },
-        )
+        types, kernels = parameter_types(list(code.kernels), probe), _user_kernels(code, module)
+        typed = [kernel.with_types(types.get(symbol, ())) for symbol, kernel in kernels.items()]
+        return UserFile(typed, _user_variables(code, module, probe))
+
+    def _built(self, path: Path, suffix: str, options: Sequence[str]) -> tuple[bytes, _Probe]:
+        def compiled(with_host: bool) -> tuple[bytes, _Probe]:
+            source = UserSource(path, self.target.arch, [KEEP_NAMES, *options], with_host)
+            return source.code_object(annotate=self.is_emulated), source.followed_by
+
+        if suffix in (".cu", ".hip"):
+            return with_host_if_needed(path, compiled)
+        if suffix == ".s":
+            text = modernised(read_source(path))
+            return clang.assemble(text, path, self.target.arch, options), None
+        return path.read_bytes(), None
 
     def _kernels_in(self, binary: bytes) -> dict[str, UserKernel]:
         return _user_kernels(*self._loaded(binary))
@@ -113,6 +99,17 @@ class AmdDevice(Device):
 
 def _user_kernels(code: CodeObject, module: LoadedModule) -> dict[str, UserKernel]:
     return {name: _user_kernel(code.kernels[name], one) for name, one in module.dispatchers.items()}
+
+
+def _user_variables(
+    code: CodeObject, module: LoadedModule, probe: _Probe
+) -> dict[str, UserVariable]:
+    names, variables = list(filter(is_nameable, code.variables)), {}
+    types = declared_types(names, probe) if probe else {}
+    for name in names:
+        locate = functools.partial(module.locate, name)
+        variables[name] = UserVariable(len(code.contents_of(name)), types.get(name, ""), locate)
+    return variables
 
 
 def _value(argument: Argument, buffers: dict[str, int], numbers: Numbers) -> bytes | int:

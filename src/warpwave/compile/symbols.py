@@ -37,7 +37,14 @@ def plain(signature: str) -> str:
     )
 
 
-def without_parameters(signature: str) -> str:
+def readable(symbol: str) -> str:
+    """As the source has it: a variable's name, or a kernel's with its parameter types."""
+    return plain(demangled(symbol))
+
+
+def kernel_name(symbol: str) -> str:
+    """With its namespaces and template arguments, but without its parameters."""
+    signature = readable(symbol)
     return signature[: _parameters_start(signature)] if signature.endswith(")") else signature
 
 
@@ -79,7 +86,7 @@ def declared_types(symbols: Sequence[str], compile_with: Callable[[str], str]) -
     """
     probes = "".join(
         f"template __global__ void {_PROBE}<{at}, ww_referent<decltype(({name}))>::ww_type>();\n"
-        for at, name in enumerate(map(plain, map(demangled, symbols)))
+        for at, name in enumerate(map(readable, symbols))
     )
     output = ""
     if symbols:
@@ -92,8 +99,7 @@ def declared_types(symbols: Sequence[str], compile_with: Callable[[str], str]) -
 
 def is_nameable(symbol: str) -> bool:
     """Whether a variable is the user's own, and outside any function or class template."""
-    name = plain(demangled(symbol))
-    return bool(re.fullmatch(r"(?!__|ww_)[\w:]+", name, re.ASCII))
+    return bool(re.fullmatch(r"(?!__|ww_)[\w:]+", readable(symbol), re.ASCII))
 
 
 def _parameters_start(signature: str) -> int:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from warpwave.compile.code_object import KernelEntry
-from warpwave.compile.symbols import demangled, plain, without_parameters
+from warpwave.compile.symbols import kernel_name
 from warpwave.emulator import steps
 from warpwave.emulator.buffer_names import BufferNames, Spot
 from warpwave.emulator.checks import KINDS, MOST_FAULTS
@@ -41,7 +41,7 @@ class Diagnosis:
         """`error` is what the kernel wrote to stderr."""
         self._program, self._launch, self._error = program, launch, error
         self._regions = regions
-        self._kernel = without_parameters(plain(demangled(kernel.symbol)))
+        self._kernel = kernel_name(kernel.symbol)
         self._buffers = BufferNames(program, kernel, arguments, launch.lds_bytes)
 
     def fault(self, noted: Sequence[Fault]) -> KernelFault:

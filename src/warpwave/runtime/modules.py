@@ -9,7 +9,7 @@ from typing import Any
 from warpwave.arrays import get_library
 from warpwave.backends import Device, default_device, get_device
 from warpwave.backends.forks import in_call
-from warpwave.compile.symbols import demangled, is_called, plain, spellings
+from warpwave.compile.symbols import is_called, readable, spellings
 from warpwave.core.arguments import as_path
 from warpwave.runtime.functions import Function
 from warpwave.runtime.variables import Variable
@@ -53,8 +53,8 @@ class Module(Mapping[str, "Function"]):
         self._kernels_on = functools.cache(
             lambda home: {k.symbol: k for k in file_on(home).kernels}
         )
-        self._variables = {plain(demangled(s)): one for s, one in file_on(device).variables.items()}
-        self._signatures = {symbol: plain(demangled(symbol)) for symbol in self._kernels_on(device)}
+        self._variables = {readable(s): one for s, one in file_on(device).variables.items()}
+        self._signatures = {symbol: readable(symbol) for symbol in self._kernels_on(device)}
         if not self._signatures:
             raise ValueError(f"{path} has no kernels. A template needs an explicit instantiation")
 

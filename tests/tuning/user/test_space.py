@@ -13,6 +13,7 @@ import warpwave as ww
 from tests.support import ROOT
 from tests.support.autotune import RIGHT, doubling, kernel_in, one_thread_each, write_kernel
 from warpwave.backends.user_kernel import Geometry
+from warpwave.tuning.supervisor import Supervisor
 from warpwave.tuning.user import trials
 from warpwave.tuning.user.proposer import Proposer
 from warpwave.tuning.user.space import Space
@@ -175,3 +176,12 @@ def test_a_bad_search_is_refused(cpu, tmp_path):
             call(x, y, n)
     with pytest.raises(KeyError, match="TILE"):
         kernel_in(tmp_path, cpu, {"MODE": [0]}, geometry=lambda c, *_: c["TILE"])(x, y, n)
+
+
+def test_a_spent_budget_never_shortens_the_wait_for_a_winner(device, tmp_path, monkeypatch):
+    """On a shared GPU, a stall of two seconds would cost the only configuration that passed."""
+    waits, call = [], Supervisor.call
+    monkeypatch.setattr(Supervisor, "call", lambda *given: waits.append(given[-1]) or call(*given))
+    arguments, expected = doubling()
+    kernel_in(tmp_path, device, {"MODE": [RIGHT]}).tune(*arguments, expected=expected, budget=1e-3)
+    assert min(waits) >= trials.hang_seconds()

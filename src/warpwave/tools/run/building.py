@@ -58,6 +58,13 @@ class Executable(NamedTuple):
     is_cuda: bool  # or else HIP
 
 
+class _Object(NamedTuple):
+    path: Path
+    # Its symbols, which only a build for AMD needs.
+    defined: frozenset[str] = frozenset()
+    undefined: frozenset[str] = frozenset()
+
+
 def build(sources: Sources, device: Device, folder: Path) -> Executable:
     """Raises CompileError, which names any runtime call that we lack."""
     return _Builder(sources, device, folder).executable()
@@ -84,30 +91,31 @@ class _Builder:
             runtime = [self._embedding(), *self._hip_runtime()]
         folders = [str(folder.absolute()) for folder in self._sources.library_folders]
         binaries = [str(path.absolute()) for path in self._sources.ending_in(*_BINARY)]
-        inputs = [*map(str, objects), *binaries, *runtime]
+        inputs = [*(str(one.path) for one in objects), *binaries, *runtime]
         gcc.link(inputs, folders, self._sources.libraries, result := self._folder / "program")
         return Executable(result, not self._is_hip)
 
-    def _object(self, path: Path, number: int) -> Path:
+    def _object(self, path: Path, number: int) -> _Object:
         """A C or C++ file may need no GPU's compiler, or be CUDA or HIP in all but its name."""
         options, suffix = self._sources.options, path.suffix.lower()
         is_cuda = suffix == ".cu" or (suffix != ".hip" and not self._is_hip)
         result = self._folder / f"{number}.o"
         if suffix in _PLAIN and gcc.compile_if_plain(path, options, result):
-            return result
+            return _Object(result) if self._is_nvidia else _read_object(result)
         if self._is_nvidia:
             result.write_bytes(nvcc.compile_object(path, options, self._arch, is_cuda))
-            return result
+            return _Object(result)
         flags = [*options.as_flags(), KEEP_NAMES, f"-cuid=ww{number}"]
         source = UserSource(path, self._arch, flags, with_host=True, is_cuda=is_cuda)
         result.write_bytes(source.host_object())
-        for symbol in _symbols(result, undefined=True):
+        compiled = _read_object(result)
+        for symbol in compiled.undefined:
             if symbol.startswith(_FATBIN):
                 binary = source.code_object(annotate=self._device.is_emulated)
                 self._embed(symbol, bundled(binary, self._arch))
             elif symbol.startswith(_HANDLE):
                 self._embedded.append(f".comm {symbol}, 8, 8")
-        return result
+        return compiled
 
     def _embed(self, symbol: str, contents: bytes) -> None:
         (self._folder / symbol).write_bytes(contents)
@@ -144,13 +152,13 @@ class _Builder:
         (stub := self._folder / "stub.o").write_bytes(gcc.compile_own(stub_source()))
         return [str(stub)]
 
-    def _require_calls(self, objects: Sequence[Path]) -> None:
+    def _require_calls(self, objects: Sequence[_Object]) -> None:
         """Those of cuda_compat/host/missing.h are templates without a body."""
-        defined = {symbol for path in objects for symbol in _symbols(path, undefined=False)}
+        defined = {symbol for one in objects for symbol in one.defined}
         missing = {
             found[0]: source
-            for source, path in zip(self._files, objects, strict=True)
-            for symbol in _symbols(path, undefined=True) - defined
+            for source, one in zip(self._files, objects, strict=True)
+            for symbol in one.undefined - defined
             if symbol.startswith("_Z") and (found := _RUNTIME_CALL.search(demangled(symbol)))
         }
         if missing:
@@ -167,9 +175,10 @@ def _contents(path: Path) -> bytes:
         raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def _symbols(path: Path, undefined: bool) -> set[str]:
+def _read_object(path: Path) -> _Object:
     from elftools.elf.elffile import ELFFile
 
     tables = ELFFile(io.BytesIO(path.read_bytes())).iter_sections("SHT_SYMTAB")
-    found = (one for table in tables for one in table.iter_symbols())
-    return {one.name for one in found if (one["st_shndx"] == "SHN_UNDEF") == undefined}
+    symbols = [one for table in tables for one in table.iter_symbols()]
+    defined = frozenset(one.name for one in symbols if one["st_shndx"] != "SHN_UNDEF")
+    return _Object(path, defined, frozenset(one.name for one in symbols) - defined)

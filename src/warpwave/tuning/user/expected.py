@@ -49,8 +49,6 @@ def expectation(expected: object, copy: Snapshot, rtol: Any, atol: Any) -> Expec
 
 def _fill(target: Any, contents: Any, name: str, label: str) -> None:
     library = library_of(type(contents))
-    if library and library.name == "torch" and contents.dtype.itemsize == 1:
-        contents = contents.float()  # PyTorch gives NumPy no 8-bit floats
     values = library.to_host(contents) if library else np.asarray(contents)
     is_flat = values.size == target.size and min(values.ndim, target.ndim) <= 1
     if values.shape != target.shape and not is_flat:

@@ -18,7 +18,7 @@ from warpwave.verify.stability import Times
 
 # The emulator finds a kernel that never ends by counting its instructions.
 _EMULATOR_SECONDS = 3600
-# Once there is a winner, a hang may overrun the budget by this share of the usual wait.
+# Once there is a winner, an untimed one's hang may overrun the budget by this share of the wait.
 _LATE_HANG_SHARE = 0.2
 # Drivers keep what they have loaded, so a worker is replaced after this many compilations.
 _COMPILATIONS_PER_WORKER = 1000
@@ -189,4 +189,6 @@ class UserTrials:
         if not self.times:
             return wait + seconds
         seconds += launches * HANG_FACTOR * self.times.get(point, self.best_us()) / 1e6
+        if point in self.times:  # it has run, so a stall is likelier than a hang
+            return seconds + wait
         return seconds + min(wait, max(self.budget.seconds_left(), _LATE_HANG_SHARE * wait))

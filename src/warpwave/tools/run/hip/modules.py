@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from warpwave.compile.bundles import code_objects_at, code_objects_in
 from warpwave.compile.code_object import KernelEntry, read_code_object
-from warpwave.compile.symbols import demangled, plain, without_parameters
+from warpwave.compile.symbols import kernel_name, readable
 from warpwave.emulator import Program
 from warpwave.tools.run.hip.allocations import Allocation, Allocations
 from warpwave.tools.run.hip.calls import Code, Handles, Int, Refused, exported
@@ -17,7 +17,7 @@ class Function(NamedTuple):
     entry: KernelEntry
 
     def __str__(self) -> str:
-        return without_parameters(plain(demangled(self.entry.symbol)))
+        return kernel_name(self.entry.symbol)
 
 
 class Modules:
@@ -59,9 +59,7 @@ class Modules:
             part for at, own in program.annotations.parts.items() if at in code for part in own
         )
         read = {one for part in parts for one in part.targets or () if one.space == "global"}
-        return sorted(
-            plain(demangled(one.symbol)) for one in read if start + one.first in self._unset
-        )
+        return sorted(readable(one.symbol) for one in read if start + one.first in self._unset)
 
     def _loaded(self, binaries: list[bytes]) -> int:
         found = {(code := read_code_object(binary)).arch: (code, binary) for binary in binaries}
@@ -101,7 +99,7 @@ class Modules:
     ) -> None:
         symbol = self._host.channel.read_string(name)
         if (addresses := self._addresses(module, symbol)) is not None:
-            self._variables[address] = plain(demangled(symbol)), addresses
+            self._variables[address] = readable(symbol), addresses
             if (
                 is_constant
                 and not self._allocations.memory.view(addresses.start, len(addresses)).any()
@@ -119,7 +117,7 @@ class Modules:
             view(start, nbytes)[:] = view(int(devices[0]), nbytes)
             devices[0] = start
         self._host.give(pointer, "Q", start)
-        self._variables[start] = plain(demangled(symbol)), one.addresses
+        self._variables[start] = readable(symbol), one.addresses
 
     @exported("hipGetSymbolAddress")
     def symbol_address(self, result: int, symbol: int) -> None:
