@@ -10,6 +10,7 @@ weights and is drawn to them, so those that the timings say little about stay as
 import argparse
 import collections
 import copy
+import dataclasses
 import json
 import statistics
 from pathlib import Path
@@ -20,10 +21,12 @@ import scipy.optimize
 import scipy.sparse
 
 from warpwave.core import Problem, cost
+from warpwave.core.hardware import further_launch_us
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import get_op, parse_problem
 
-TARGET = TYPICAL_TARGETS[0]
+H100 = TYPICAL_TARGETS[0]
+TARGETS = {"sm_90a": H100, "sm_86": dataclasses.replace(H100, arch="sm_86", shared_bytes=99 * 1024)}
 # How firmly the logarithms of a weight, a tile's factor and a power are drawn to their last value.
 PRIORS = {"weights": 0.03, "tiles": 0.15, "power": 0.1}
 # Of an error that all kernels of a problem share, and that so changes no choice, the part ignored.
@@ -49,13 +52,23 @@ def read(paths):
         problem = parse_problem(record["problem"])
         op, times = get_op(problem.op), {n: statistics.mean(us) for n, us in record["us"].items()}
         right = (name for name in times if name not in record["failures"])
-        variants = filter(None, (op.variant(name, problem, TARGET) for name in right))
-        costs = {v: v.costs(op.kernel_problem(problem), TARGET) for v in variants}
+        target = TARGETS[record["arch"]]
+        variants = filter(None, (op.variant(name, problem, target) for name in right))
+        costs = {v: _costs(v, op.kernel_problem(problem), target) for v in variants}
         # A family that overrides `estimate` has no terms.
         costs = {v: own for v, own in costs.items() if any(one.model for one in own)}
         if costs:
             found.append(Timed(problem, times["vendor"], {v: times[v.name] for v in costs}, costs))
     return found
+
+
+def _costs(variant, problem, target):
+    """A fit for the held GPU starts from the model's usual one."""
+    costs, fits = list(variant.costs(problem, target)), cost.fits()
+    for model in (one.model for one in costs if one.model and target is not H100):
+        fits.setdefault(model + cost.HELD, fits.get(model, cost.Fit()))
+    further = cost.Cost.unfitted((len(costs) - 1) * further_launch_us(target))
+    return [*(one.on(target) for one in costs), further]
 
 
 class Design:

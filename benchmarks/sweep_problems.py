@@ -73,6 +73,11 @@ def large_gemm(dtype: str, rng: random.Random) -> Problem:
     return GemmProblem(m, n, k, dtype, *rng.choice(_EVERY_LAYOUT))
 
 
+def batched_gemm(rng: random.Random) -> Problem:
+    m, n, k = (round_up(log_uniform(rng, 16, 1024), 8) for _ in "mnk")
+    return GemmProblem(m, n, k, "bfloat16", *rng.choice(_EVERY_LAYOUT), log_uniform(rng, 2, 512))
+
+
 def conv2d(dtype: str, rng: random.Random) -> Problem:
     channels, filters = (round_up(log_uniform(rng, 32, 512), 8) for _ in "cf")
     side, window = log_uniform(rng, 7, 56), rng.choice((1, 3, 5))
@@ -134,6 +139,7 @@ SWEEP: dict[str, tuple[Callable[[random.Random], Problem], int]] = {
 # The cost models are fitted on these.
 KINDS = SWEEP | {
     "models": (model_linear, GEMM_DRAWS),
+    "batched": (batched_gemm, GEMM_DRAWS),
     "large-float32": (partial(large_gemm, "float32"), GEMM_DRAWS),
     "complex64": (partial(gemm, "complex64", _EVERY_LAYOUT), GEMM_DRAWS),
     "large-float64": (partial(large_gemm, "float64"), GEMM_DRAWS),

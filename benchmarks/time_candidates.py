@@ -19,6 +19,7 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+from held import hold
 from sweep_problems import KINDS, draw
 
 from warpwave.backends import get_device
@@ -78,7 +79,7 @@ def time_problem(problem, device, path):
     timers = {name: [routine.timer(calls)] for name, routine in timed.items()}
     for name, routine in timed.items() if in_model else ():
         timers[name].append(model_timer(routine, calls // 2))
-    record = {"problem": problem.fields(), "failures": {}}
+    record = {"problem": problem.fields(), "arch": target.arch, "failures": {}}
     with gpu_turn(path, device) as file:
         for name, routine in itertools.islice(timed.items(), 1, None):
             Path(f"{path}.{os.getpid()}").write_text(f"{problem.op} {problem} {name}")
@@ -101,13 +102,15 @@ def load_libraries(device):
         torch.conv2d(x @ x, x)
 
 
-def work(queue, device, path):
+def work(queue, device, path, is_held):
+    if is_held:
+        hold(get_device(device))
     load_libraries(device)
     for problem in iter(queue.get, None):
         time_problem(problem, get_device(device), path)
 
 
-def run(problems, device, path, processes):
+def run(problems, device, path, processes, is_held):
     """A kernel that crashes or hangs costs its process, and is named in a file beside `path`."""
     context = multiprocessing.get_context("spawn")
     queue = context.Queue()
@@ -115,7 +118,7 @@ def run(problems, device, path, processes):
         queue.put(item)
 
     def started():
-        process = context.Process(target=work, args=(queue, device, path), daemon=True)
+        process = context.Process(target=work, args=(queue, device, path, is_held), daemon=True)
         process.start()
         return process
 
@@ -138,10 +141,11 @@ def main():
     parser.add_argument("--draws", type=int, default=150)
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--processes", type=int, default=6)
+    parser.add_argument("--held", action="store_true", help="to sm_86, as held.py does")
     options = parser.parse_intermixed_args()
     drawn = (draw(kind, options.seed, options.draws) for kind in options.kinds or KINDS)
     problems = itertools.chain(*zip(*drawn, strict=True))
-    run(problems, options.device, options.timings, options.processes)
+    run(problems, options.device, options.timings, options.processes, options.held)
 
 
 if __name__ == "__main__":

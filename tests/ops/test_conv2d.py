@@ -24,8 +24,12 @@ torch = pytest.importorskip("torch")
 
 X = np.random.default_rng(0).standard_normal((2, 8, 9, 10)).astype(F32)
 WEIGHT = np.random.default_rng(1).standard_normal((6, 8, 3, 2)).astype(F32)
-# All that a GPU, or a CPU, is offered for small 16-bit or float32 operands.
-NOT_OFFERED = ("mma_double", "pipelined", "skinny", "wgmma_persistent_splitk")
+# Some device is never offered these for small 16-bit or float32 operands. Other tests name them.
+NOT_OFFERED = (
+    *("mma_double", "pipelined", "skinny"),
+    *("wgmma_persistent_splitk", "mma_splitk", "mma_implicit_splitk"),
+    *("wgmma_bf16x3", "mma_bf16x3", "mma_implicit_bf16x3"),
+)
 FAMILIES = [f for f in CONV2D.families if f.family not in NOT_OFFERED]
 
 
@@ -158,11 +162,6 @@ def test_empty_operands(device):
     bias = WEIGHT[:, 0, 0, 0]
     for weight in (WEIGHT[:, :0], WEIGHT[:, :0, :1, :1]):
         assert (ww.conv2d(X[:, :0], weight, bias, device=device) == bias[:, None, None]).all()
-
-
-def test_a_tensor_that_needs_a_gradient_is_refused(cpu):
-    with pytest.raises(ValueError, match="weight requires a gradient"):
-        ww.conv2d(torch.tensor(X), torch.tensor(WEIGHT, requires_grad=True))
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import warpwave as ww
+from tests import sweeps
 from tests.support.linear import H100
 from tests.support.planning import assert_compile, each, plan_of
 from tests.support.small_cases import check_in_exact_buffers, problem_of
 from warpwave.core.target import TYPICAL_TARGETS
 from warpwave.ops import CONV2D
 from warpwave.ops.conv2d.digits import radix
+from warpwave.ops.conv2d.mma import MmaImplicitSplitK
 from warpwave.ops.conv2d.patch import Patch
 from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.conv2d.winograd import Winograd
@@ -39,13 +41,22 @@ def test_a_patch_is_right_however_its_warps_and_blocks_divide_the_work(device, d
     draw, space, ran = random.Random(dtype), Patch.space(), []
     # So little shared memory makes even these channels come in several chunks.
     target = replace(device.target, shared_bytes=32 * 1024)
-    while len(ran) < 25:
+    while len(ran) < sweeps.draws(25):
         problem = drawn_problem(draw, dtype)
         variant = Patch(m, n, *draw.choices(space["warps_m"], k=2), *draw.choices((1, 2), k=2), 1)
         if variant.fits(problem, target):
             check_in_exact_buffers(problem, device, [variant], target)
             ran.append(variant)
     assert {(v.split_k, v.stages) for v in ran} == {(1, 1), (1, 2), (2, 1), (2, 2)}
+
+
+def test_mma_sync_is_right_however_many_parts_k_has(cuda):
+    if not MmaImplicitSplitK.runs_on(cuda.target):
+        pytest.skip("needs sm_80")
+    draw = random.Random(0)
+    for parts in (2, 3, 5, 16):
+        variant = MmaImplicitSplitK(64, draw.choice((64, 128)), 3, 1, parts)
+        check_in_exact_buffers(drawn_problem(draw, "bfloat16"), cuda, [variant])
 
 
 def test_a_radix_is_never_more_than_one_short_of_the_quotient():
@@ -64,6 +75,7 @@ def test_a_radix_is_never_more_than_one_short_of_the_quotient():
             assert index // value - estimate in (0, 1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sizes", ["channels=32,filters=9", "channels=99,filters=15,groups=3"])
 @pytest.mark.parametrize(("window", "layout"), [(3, "nchw"), (5, "nhwc")])
 def test_winograd_takes_its_tiles_in_batches(device, monkeypatch, window, layout, sizes):
@@ -102,11 +114,13 @@ AWKWARD = [
 ]
 
 
+@pytest.mark.sweep
 @each(*(target for target in TYPICAL_TARGETS if target.api != "opencl"))
-def test_the_defaults_of_awkward_problems_compile_and_fit(target):
-    plans = [plan_of(CONV2D.default(p, target), p, target) for p in map(conv, AWKWARD)]
-    assert all(one.shared_bytes <= target.shared_bytes for p in plans for one in p.launches)
-    assert_compile([kernel for plan in plans for kernel in plan.kernels], target)
+@pytest.mark.parametrize("fields", AWKWARD)
+def test_the_defaults_of_awkward_problems_compile_and_fit(target, fields):
+    plan = plan_of(CONV2D.default(problem := conv(fields), target), problem, target)
+    assert all(launch.shared_bytes <= target.shared_bytes for launch in plan.launches)
+    assert_compile(plan.kernels, target)
 
 
 def test_on_an_h100_groups_need_no_copy_and_one_image_fills_the_sms():

@@ -53,6 +53,7 @@ def test_seeded_calls_match_scipy(device, family):
             assert_filtered(result, functools.partial(by_scipy, **options), image, weights)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("width", [264, 387])
 def test_the_interior_meets_the_edges(device, mode, width):

@@ -18,6 +18,11 @@ HEADS += [(10, 1, 256, BF16)]
 LENGTHS, STARTS, POSITIONS = [150, 141, 1, 0, 9], [0, 70, 0, 0, 9], 150
 
 
+def test_the_smallest_cases_are_clean_under_oclgrind():
+    assert_ragged_edges_clean(__file__, 3, "test_ragged_edges and float32")
+
+
+@pytest.mark.slow
 def test_the_kernels_are_clean_under_oclgrind():
     assert_ragged_edges_clean(__file__, 2 * len(HEADS) + 3)
 

@@ -33,6 +33,7 @@ def test_ragged_edges(device, fields, name):
     check_in_exact_buffers(problem, device, name and [variant])
 
 
+@pytest.mark.slow
 def test_the_kernels_are_clean_under_oclgrind():
     portable = [name for _, name in NAMED_CASES if not name.startswith("wgmma")]
     assert_ragged_edges_clean(__file__, len(GRID_PROBLEMS) + len(portable))

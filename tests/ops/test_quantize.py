@@ -18,7 +18,7 @@ from tests.support.quantizing import (
     spread,
 )
 from warpwave.core.target import TYPICAL_TARGETS
-from warpwave.ops import QUANTIZE
+from warpwave.ops import QUANTIZE, parse_problem
 from warpwave.ops.quantization.problem import QuantizeProblem
 from warpwave.verify import routines
 from warpwave.verify.harness import Harness
@@ -27,6 +27,7 @@ each = pytest.mark.parametrize
 each_kind = each(("format", "zero_point"), KINDS)
 
 
+@pytest.mark.sweep
 @each_kind
 @each("dtype", [BF16, F16, F32])
 def test_every_size_of_number(device, format, zero_point, dtype):
@@ -44,6 +45,7 @@ def test_every_size_of_number(device, format, zero_point, dtype):
     assert_follows_the_rules(ww.quantize(a, format, zero_point=zero_point, device=device), a)
 
 
+@pytest.mark.sweep
 @each_kind
 @each("dtype", [BF16, F16, F32])
 def test_the_largest_numbers_stay_finite(device, format, zero_point, dtype):
@@ -147,6 +149,7 @@ def test_any_layout_on_either_side(device, layout):
         assert np.array_equal(memory, out.initial)
 
 
+@pytest.mark.sweep
 @each_kind
 @each("shape", [(0, 64), (3, 0), (0,), (2, 0, 64)])
 def test_empty_arrays(device, format, zero_point, shape):
@@ -215,6 +218,19 @@ def test_the_check_sees_each_result(cpu, format, zero_point):
                 cpu.fill(harness.address(name) + offset, 0x70, 4 + offset)
 
             assert failure in dataclasses.replace(right, enqueue=spoilt).check().failure
+
+
+@pytest.mark.parametrize(
+    ("shape", "format", "block"),
+    [((1, 4, 128), "int4", None), ((2, 64, 256), "fp8", (128, 128)), ((3, 4, 64), "int8", None)],
+)
+def test_a_typed_problem_is_that_of_the_call(cpu, shape, format, block):
+    a = np.ones(shape, BF16)
+    fields = dict(zip(("batch", "rows", "width"), shape, strict=True))
+    fields |= {"array_format": format, "block": block and f"{block[0]}x{block[1]}"}
+    called = ww.explain(ww.quantize, a, format, block, device=cpu).problem
+    assert parse_problem({"op": "quantize", **fields}) == called
+    assert parse_problem({"op": "dequantize", **fields}).block == called.block
 
 
 def test_a_format_may_be_named_by_its_type(cpu):

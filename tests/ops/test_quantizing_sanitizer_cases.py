@@ -42,6 +42,7 @@ STORED = [
 each = pytest.mark.parametrize
 
 
+@pytest.mark.slow
 def test_the_kernels_are_clean_under_oclgrind():
     assert_ragged_edges_clean(__file__, len(PLAIN) + len(NORMALIZED) + len(STORED) + 2)
 

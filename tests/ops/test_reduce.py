@@ -101,6 +101,7 @@ def test_infinities_and_limits_are_elements_like_any_other(device, op):
         assert_same(ww.reduce(values, op, device=device), getattr(values, op)())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("op", ["max", "argmax"])
 @pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("f4", "f8", "i1")], ids=str)
 @pytest.mark.parametrize("length", [3, 8, 50, 100, 1027])

@@ -62,14 +62,11 @@ def test_edges_that_the_device_writes_or_is_sent_are_numpys(device, span):
             assert_same(library_of(type(x)).to_host(result), expected)
 
 
-def test_tensors_widen_and_refuse_gradients_as_pytorch_users_expect(cpu):
+def test_tensors_widen_as_pytorch_users_expect(cpu):
     torch = pytest.importorskip("torch")
     x = torch.full((300,), 255, dtype=torch.uint8)
     assert torch.equal(ww.reduce(x), x.sum())
     assert (ww.reduce(x).dtype, ww.scan(x).dtype) == (torch.int64, torch.int64)
-    for function in (ww.reduce, ww.scan, ww.histogram, ww.transpose):
-        with pytest.raises(ValueError, match="x requires a gradient"):
-            function(torch.ones(3, requires_grad=True))
 
 
 @pytest.mark.parametrize("fields", STREAMING_PROBLEMS[::3])

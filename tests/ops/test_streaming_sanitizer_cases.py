@@ -13,5 +13,6 @@ def test_ragged_edges(device, fields):
     check_in_exact_buffers(problem_of(fields), device)
 
 
+@pytest.mark.slow
 def test_the_kernels_are_clean_under_oclgrind():
     assert_ragged_edges_clean(__file__, len(STREAMING_PROBLEMS))

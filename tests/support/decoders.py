@@ -27,7 +27,10 @@ LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 32, "long_factor": 
 SOME_SLIDING = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
 MODELS = {
     "llama": ("Llama", {}),
-    "llama with biases": ("Llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama with biases": (
+        "Llama",
+        {"attention_bias": True, "mlp_bias": True, "hidden_act": "gelu"},
+    ),
     "llama 3": ("Llama", {"rope_parameters": ROPE | LLAMA3, "tie_word_embeddings": True}),
     "dynamic rope": (
         "Llama",

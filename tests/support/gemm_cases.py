@@ -55,6 +55,8 @@ CASES = {
     "wgmma_unaligned-m192-n128-split_k2": "dtype=bfloat16,M=196,N=67,K=200,trans_a=T,trans_b=T",
     "wgmma_unaligned-m256-n64-split_k8": "dtype=bfloat16,M=261,N=72,K=532",
     "mma_tiled-m32-n64-stages2": "dtype=bfloat16,K=200,trans_b=T,batch=3",
+    "mma_tiled-m64-n128-stages3": "dtype=float16,M=136,N=152,K=203,trans_a=T,epilogue=beta",
+    "mma_splitk-m32-n64-stages4-split_k5": "dtype=bfloat16,N=72,K=456",
     "wgmma_persistent-m64-n64-cluster_m2-cluster_n2-group_m8"
     "-ctas_per_sm1-l2_prefetch2-pdl_trigger8": (
         "dtype=bfloat16,M=136,N=152,K=200,trans_a=T,batch=3,epilogue=beta"

@@ -22,8 +22,8 @@ def under_oclgrind(*arguments):
     return done.stdout, re.sub(r"\d+ warnings? generated\.\n", "", done.stderr)  # it ignores -w
 
 
-def assert_ragged_edges_clean(file, passes):
-    tests = (file, "-k", "test_ragged_edges")
+def assert_ragged_edges_clean(file, passes, cases="test_ragged_edges"):
+    tests = (file, "--slow", "-k", cases)
     output, errors = under_oclgrind("-m", "pytest", "-qs", "--devices={device}", *tests)
     assert f"{passes} passed" in output
     assert not errors

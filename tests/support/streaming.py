@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import warpwave as ww
+from tests import sweeps
 from tests.support.linear import NAN_BYTE, Guarded, Layout, libraries_on
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype, unit_roundoff
 
@@ -83,7 +84,7 @@ def seeded_calls(family, device, count):
     """Yields a generator of random numbers, and a function that picks a variant for a call."""
     if not family.runs_on(device.target):
         pytest.skip(f"needs another device than {device}")
-    picked = []
+    picked, wanted = [], sweeps.draws(count)
     for seed in range(100 * count):
         draw = random.Random(f"{family.family} {seed}")
 
@@ -94,7 +95,7 @@ def seeded_calls(family, device, count):
             return picked[-1] if names else None
 
         yield draw, pick
-        if len(picked) == count:
+        if len(picked) == wanted:
             return
     pytest.fail(f"only {len(picked)} of the seeded calls had a variant of {family.family}")
 

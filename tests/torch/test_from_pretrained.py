@@ -19,8 +19,11 @@ from tests.support.decoders import (
     transformers,
 )
 from tests.support.pytorch import place as place
+from warpwave import api
+from warpwave.ops.quantization.host import E8M0_NAN
 from warpwave.torch import from_pretrained, modules, optimize, report
 from warpwave.torch.quantization import layer as quantized_layer
+from warpwave.torch.quantization.quantizing import mark
 
 DOWN = "model.layers.1.mlp.down_proj"
 
@@ -210,3 +213,15 @@ def test_bad_options(tmp_path, options, message):
     write(tmp_path, *SCHEMES["awq"][:2])
     with pytest.raises(ValueError, match=message):
         from_pretrained(tmp_path, **options)
+
+
+def test_a_saved_layer_with_a_nan_among_its_mxfp4_scales_is_refused(tmp_path):
+    model = decoder("Llama", "cpu")
+    layer = model.get_submodule(DOWN)
+    weight = api.quantize(layer.weight.data, "mxfp4")
+    weight.scale[3, 0] = E8M0_NAN
+    quantized_layer.QuantizedLinear.take_over(layer, weight, False, torch.bfloat16)
+    mark(model)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=f"{DOWN}: its scales have NaN"):
+        from_pretrained(tmp_path, "cpu")

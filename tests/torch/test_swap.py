@@ -138,6 +138,15 @@ def test_inputs_that_we_cannot_serve_get_torchs_answer(place, ran):
     assert not ran
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="needs TorchScript")
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("kind", [nn.Linear, Labelled])
+def test_a_layer_that_has_run_can_be_scripted(kind):
+    layer, x = swap_linears(kind(32, 24)), torch.ones(2, 32)
+    before = layer(x)
+    assert torch.equal(torch.jit.script(layer)(x), before)
+
+
 def test_a_device_without_a_back_end_falls_to_torch(monkeypatch, request, ran):
     def absent(device):
         raise ww.DeviceError("no runtime")

@@ -10,7 +10,7 @@ import warpwave as ww
 from tests.support.cli import json_rows, warpwave
 from tests.support.linear import H100
 from warpwave.formats.shapes.reader import FileError, read_shapes
-from warpwave.ops import GEMM, LINEAR
+from warpwave.ops import GEMM, LINEAR, QUANTIZE, RMS_NORM, TOP_EXPERTS
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.results.lookup import Lookup, variant_fingerprint
 from warpwave.results.result import Attempt, Result
@@ -110,6 +110,14 @@ def test_few_lengths_other_layers_and_other_operations_are_all_tuned():
     ]
     problems += [replace(GEMM.typical, M=m) for m in range(100, 120)]
     assert grouped(problems) == {problem: [] for problem in problems}
+
+
+@pytest.mark.parametrize(
+    ("op", "field"), [(RMS_NORM, "rows"), (QUANTIZE, "rows"), (TOP_EXPERTS, "tokens")]
+)
+def test_the_operations_between_the_gemms_are_grouped_too(op, field):
+    problems = [replace(op.typical, **{field: length}) for length in range(100, 200)]
+    assert len(grouped(problems)) <= MOST_SIZES
 
 
 @pytest.mark.parametrize("most", [150, 1000, 4096, 100_000])

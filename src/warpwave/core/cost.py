@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from warpwave.core.target import Target
+
 # Written by benchmarks/fit_cost_models.py, from timings on an H100. Other GPUs use them too.
 FITS_FILE = Path(__file__).with_name("h100_costs.json")
+# Ends the name of a model's fit to timings of the H100 held to sm_86, without wgmma or PDL.
+HELD = " as sm_86"
 # The limit that a tile's own factor scales.
 COMPUTE = "compute"
 DEFAULT_POWER = 3.0
@@ -33,6 +37,11 @@ class Cost(NamedTuple):
     @classmethod
     def unfitted(cls, microseconds: float) -> Self:
         return cls("", {"": microseconds})
+
+    def on(self, target: Target) -> Self:
+        """With the fit that suits this target best."""
+        is_held = target.capability not in (0, 90) and self.model + HELD in fits()
+        return self._replace(model=self.model + HELD) if is_held else self
 
     @property
     def microseconds(self) -> float:

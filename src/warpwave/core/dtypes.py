@@ -61,6 +61,11 @@ def real_dtype(name: str) -> str:
     return {"complex64": "float32", "complex128": "float64"}.get(name, name)
 
 
+def accumulator_dtype(name: str) -> str:
+    """What kernels compute in, for a real floating-point type."""
+    return "float64" if name == "float64" else "float32"
+
+
 def unit_roundoff(name: str) -> float:
     """The largest relative error of rounding to this floating-point type."""
     return float(ml_dtypes.finfo(numpy_dtype(name)).eps) / 2

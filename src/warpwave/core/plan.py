@@ -124,6 +124,10 @@ class Plan:
     extents: tuple[tuple[str, tuple[int, int]], ...] = ()  # each operand's `Tensor.extent`
     written: tuple[str, ...] = ()  # the operands that it writes to, beside "out" and its scratch
 
+    @classmethod
+    def of_scratch(cls, name: str, nbytes: int) -> Self:
+        return cls((), ((name, nbytes),))
+
     def __add__(self, then: "Plan") -> "Plan":
         return Plan(self.launches + then.launches, self.scratch + then.scratch)
 

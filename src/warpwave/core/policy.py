@@ -1,6 +1,6 @@
 """Which kernels may run an operation's problem, and which tuned problems may stand in for it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,9 @@ from warpwave.core.meaning import Meaning
 from warpwave.core.plan import Plan
 from warpwave.core.target import Target
 from warpwave.core.tensor import Tensors
-from warpwave.core.variant import P, Variant
+from warpwave.core.variant import P, Variant, ranked
 from warpwave.core.vendor import Vendor
+from warpwave.errors import DeviceError
 
 
 class TuningPolicy(Meaning[P]):
@@ -54,23 +55,22 @@ class TuningPolicy(Meaning[P]):
     def families_for(self, problem: P) -> Sequence[type[Variant[Any]]]:
         return self.families
 
+    def needs_float64(self, problem: P) -> bool:
+        return False
+
     def default(self, problem: P, target: Target) -> Variant[Any]:
         return self.candidates(problem, target)[0]
 
     def candidates(self, problem: P, target: Target) -> list[Variant[Any]]:
         """The variants worth trying, most promising first."""
-        seen = self.kernel_problem(problem)
-        found = dict.fromkeys(
-            variant
-            for family in self.families_for(problem)
-            if family.runs_on(target) and family.serves(seen)
-            for variant in family.candidates(seen, target)
-            if variant.fits(seen, target)
-        )
-        return sorted(found, key=lambda variant: variant.estimate(seen, target))
+        if self.needs_float64(problem) and not target.has_float64:
+            raise DeviceError(f"{target.name} has no float64 arithmetic, which {problem} needs")
+        return ranked(self.families_for(problem), self.kernel_problem(problem), target)
 
     def variant(self, name: str, problem: P, target: Target) -> Variant[Any] | None:
         """The variant of that name, if we would generate it and it can run this problem."""
+        if self.needs_float64(problem) and not target.has_float64:
+            return None
         for family in self.families_for(problem):
             if family.runs_on(target) and (variant := family.parse(name)):
                 return variant if self.fits(variant, problem, target) else None
@@ -82,6 +82,11 @@ class TuningPolicy(Meaning[P]):
         `bench --ladder` puts the tuned choice on top. A rung need not be among the candidates.
         """
         return ()
+
+    def runnable(
+        self, rungs: Mapping[str, Variant[Any]], problem: P, target: Target
+    ) -> list[tuple[str, Variant[Any]]]:
+        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
 
     def vendor(self, library: str | None) -> Vendor[P] | None:
         return next((v for v in self.vendors if v.library == library and v.is_installed), None)

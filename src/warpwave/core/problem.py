@@ -74,12 +74,16 @@ class Problem:
 
     def __str__(self) -> str:
         """The notation of `--problem`, without the fields that have their default."""
-        plain = type(self)(**{name: getattr(self, name) for name in self.size_names()}).fields()
-        return ",".join(
-            f"{name}={value}"
-            for name, value in self.fields().items()
-            if name in self.size_names() or value != plain[name]
-        )
+        own = {name: getattr(self, name) for name in self.field_names()}
+        shown = {name: own[name] for name in self.size_names()}
+        # A default may follow from other fields, as that of `out_dtype` does from `dtype`.
+        for _ in range(2):
+            try:
+                implied = vars(type(self)(**shown))
+            except ValueError:  # those rule a default out
+                implied = {}
+            shown |= {name: value for name, value in own.items() if value != implied.get(name)}
+        return ",".join(f"{name}={value}" for name, value in own.items() if name in shown)
 
 
 def field(parse: Callable[[Any], Value], default: Any = dataclasses.MISSING) -> Any:

@@ -69,6 +69,8 @@ TYPICAL_TARGETS = (
     Target("cuda", "sm_80", "NVIDIA A100", 108, 163 * 1024),
     Target("cuda", "sm_86", "NVIDIA A10", 72, 99 * 1024),
     Target("cuda", "sm_89", "NVIDIA L4", 58, 99 * 1024),
+    Target("cuda", "sm_100", "NVIDIA B200", 148, 227 * 1024),
+    Target("cuda", "sm_120", "NVIDIA GeForce RTX 5090", 170, 99 * 1024),
     Target("hip", "gfx942", "AMD Instinct MI300X", 304, 64 * 1024),
     Target("hip", "gfx950", "AMD Instinct MI355X", 256, 160 * 1024),
     Target("hip", "gfx90a", "AMD Instinct MI210", 104, 64 * 1024),

@@ -119,3 +119,13 @@ def require_dtype_of(leader: str, tensors: Tensors, *names: str) -> None:
     for name in names:
         if (other := tensors.get(name)) and other.dtype != dtype:
             raise TypeError(f"{name} has dtype {other.dtype} but {leader} has dtype {dtype}")
+
+
+def require_dtype_in(name: str, tensor: Tensor, allowed: Sequence[str]) -> None:
+    if tensor.dtype not in allowed:
+        raise TypeError(f"{name} has dtype {tensor.dtype}: expected one of {', '.join(allowed)}")
+
+
+def require_rows(name: str, tensor: Tensor) -> None:
+    if not tensor.shape:
+        raise ValueError(f"{name} has shape (): expected (..., K)")

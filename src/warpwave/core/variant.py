@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -34,6 +34,10 @@ class Variant(ABC, Generic[P_contra]):
         return {f.name: f.metadata["values"] for f in dataclasses.fields(cls)}
 
     @classmethod
+    def every(cls) -> Iterator[Self]:
+        return itertools.starmap(cls, itertools.product(*cls.space().values()))
+
+    @classmethod
     def parse(cls, name: str) -> Self | None:
         """The variant of this family with that name, if its values are all declared ones."""
         space = cls.space()
@@ -61,7 +65,7 @@ class Variant(ABC, Generic[P_contra]):
     @classmethod
     def candidates(cls, problem: P_contra, target: Target) -> Iterable[Self]:
         """Configurations worth a look for this problem. Those that do not fit are dropped."""
-        return itertools.starmap(cls, itertools.product(*cls.space().values()))
+        return cls.every()
 
     def fits(self, problem: P_contra, target: Target) -> bool:
         """Whether it computes this problem correctly within the device's resources."""
@@ -71,7 +75,7 @@ class Variant(ABC, Generic[P_contra]):
         """Expected microseconds. Ranks defaults and prunes the search; never reported."""
         costs = self.costs(problem, target)
         further = (len(costs) - 1) * further_launch_us(target)
-        return further + sum(cost.microseconds for cost in costs)
+        return further + sum(cost.on(target).microseconds for cost in costs)
 
     def costs(self, problem: P_contra, target: Target) -> Sequence[Cost]:
         """One for each launch. A family whose model is not fitted may override `estimate`."""
@@ -86,3 +90,21 @@ class Variant(ABC, Generic[P_contra]):
 
     @abstractmethod
     def plan(self, problem: P_contra, tensors: Tensors, target: Target) -> Plan: ...
+
+
+V = TypeVar("V", bound=Variant[Any])
+
+
+def fitting(families: Iterable[type[V]], problem: Any, target: Target) -> Iterator[V]:
+    """The families' candidates that can run the problem."""
+    for family in families:
+        if family.runs_on(target) and family.serves(problem):
+            yield from (
+                one for one in family.candidates(problem, target) if one.fits(problem, target)
+            )
+
+
+def ranked(families: Iterable[type[V]], problem: Any, target: Target) -> list[V]:
+    """Each of those once, with the best estimate first."""
+    found = dict.fromkeys(fitting(families, problem, target))
+    return sorted(found, key=lambda variant: variant.estimate(problem, target))

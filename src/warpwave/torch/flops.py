@@ -18,7 +18,7 @@ def _inner_size(name: str, arguments: dict[str, Any]) -> int:
         return int(arguments["x"].shape[-1] * (1 + arguments["gated"]))
     if name == "conv2d":
         return math.prod(arguments["weight"].shape[1:])
-    is_transposed = arguments.get("trans_a", "N") != "N"
+    is_transposed = arguments.get("trans_a", "N") != "N" and arguments["a"].ndim > 1
     return arguments["a"].shape[-1 - is_transposed]  # type: ignore[no-any-return]
 
 

@@ -1,7 +1,7 @@
 """The classes of swapped layers. Each decides on every call, so it may be moved or cast later."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,7 @@ class Linear(nn.Linear):  # type: ignore[misc]
 
     _is_small_head = False  # see `policy.small_heads`
     # Of its bounds in `guarded`. Asking for the weight's identity instead costs ViT 1.5%.
-    _bounds_key: object = None
+    _bounds_key = cast(object, None)  # TorchScript refuses an attribute annotated as `object`
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not is_scripting():

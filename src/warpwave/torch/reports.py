@@ -15,7 +15,12 @@ from torch.nn.utils.parametrize import is_parametrized
 from warpwave.arrays.torch_internals import allows_tf32
 from warpwave.torch import hooks, layers, policy
 from warpwave.torch.experts import interface
-from warpwave.torch.experts.weights import is_experts, is_quantized, moe_arguments, weight_names
+from warpwave.torch.experts.weights import (
+    dense_experts,
+    is_experts,
+    moe_arguments,
+    weight_names,
+)
 from warpwave.torch.generation import architectures, models
 from warpwave.torch.policy import Rule, Weight
 from warpwave.torch.quantization.layer import (
@@ -97,7 +102,7 @@ def report(model: nn.Module) -> Report:
     served, left = _quantized_sizes(model, "every call")
     for size, rule in rules.values():
         (left if rule.refusal else served)[rule.refusal or str(rule)] += size
-    dense = _dense_experts(model)
+    dense = _sizes_of_experts(model)
     refusals = [interface.refusal(experts, devices.get(experts)) for experts in dense]
     for (experts, size), reason in zip(dense.items(), refusals, strict=True):
         (left if reason else served)[reason or _experts_route(experts)] += size
@@ -130,7 +135,7 @@ def _fused_report(model: nn.Module) -> Report:
     }
     served, generation = _quantized_sizes(model, _FUSED)[0], [_NOT_FUSED]
     served[_FUSED] += sum(weight.numel() for weight in weights.values())
-    dense = _dense_experts(model)
+    dense = _sizes_of_experts(model)
     served[_FUSED] += sum(dense.values())
     if not all(map(interface.refusal, dense)):
         generation.append("On that path too we compute the experts, in inference without autocast.")
@@ -139,12 +144,11 @@ def _fused_report(model: nn.Module) -> Report:
     return Report(dict((+served).most_common()), {}, (), tuple(generation))
 
 
-def _dense_experts(model: nn.Module) -> dict[nn.Module, int]:
-    """With the number of weights of each."""
+def _sizes_of_experts(model: nn.Module) -> dict[nn.Module, int]:
+    """The number of weights of each dense module."""
     return {
         experts: sum(getattr(experts, name).numel() for name in weight_names(experts))
-        for experts in model.modules()
-        if is_experts(experts) and not is_quantized(experts)
+        for experts in dense_experts(model)
     }
 
 

@@ -40,6 +40,7 @@ def spread_out(array, stride):
     return view
 
 
+@pytest.mark.sweep
 @each(*TARGETS)
 @pytest.mark.parametrize(
     ("tokens", "format", "family"),
@@ -60,6 +61,7 @@ def test_the_default_is_on_the_matrix_cores_and_spills_nothing(target, tokens, f
         assert entry.descriptor.private_bytes == 0
 
 
+@pytest.mark.sweep
 @on_matrix_cores
 @pytest.mark.parametrize("kernel", ["direct", "tiled", "quantized"])
 def test_a_layer_with_ragged_groups(emulator, kernel):

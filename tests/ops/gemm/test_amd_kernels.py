@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import warpwave as ww
+from tests import sweeps
 from tests.support import ROOT, gemm_cases
 from tests.support.amd_targets import SIBLINGS, TARGETS, WITH_MATRIX_CORES, on_matrix_cores
 from tests.support.linear import BF16, assert_right, operands
@@ -26,17 +27,18 @@ def whole_numbers(*shape):
 
 @each(*WITH_MATRIX_CORES)
 def test_every_model_problem_has_a_default_on_the_matrix_cores_that_fits(target):
-    kernels = set()
+    kernels = {}
     for row in read_shapes(ROOT / "benchmarks" / "llm_shapes.csv"):
         variant = LINEAR.default(row.problem, target)
         assert variant.family in ("matrix_direct", "matrix_tiled"), row.problem
-        kernels.add(plan_of(variant, row.problem, target).kernels[0])
-    for kernel in kernels if target in TARGETS else ():
+        kernels[plan_of(variant, row.problem, target).kernels[0]] = None
+    for kernel in list(kernels)[: sweeps.draws(len(kernels))] if target in TARGETS else ():
         entry = read_code_object(compile_code_object(kernel, target.arch)).kernels[kernel.entry]
         assert entry.descriptor.private_bytes == 0, kernel
         assert entry.descriptor.lds_bytes <= target.shared_bytes, kernel
 
 
+@pytest.mark.sweep
 @each(*SIBLINGS)
 @pytest.mark.parametrize(
     "fields",
@@ -56,8 +58,17 @@ def test_the_other_chips_of_an_architecture_compile_its_kernels(target, fields):
     assert ".private_segment_fixed_size: 0\n" in assembly
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
-    "name", [name for name in gemm_cases.CASES if name.startswith(("matrix", "mfma"))]
+    ("emulator", "name"),
+    [
+        (target.arch, name)
+        for target in TARGETS
+        for name, case in gemm_cases.CASES.items()
+        if name.startswith(("matrix", "mfma"))
+        and GEMM.variant(name, gemm_cases.problem_of(case), target)
+    ],
+    indirect=["emulator"],
 )
 def test_ragged_edges_on_the_matrix_cores(emulator, name):
     with ww.emulation() as counts:
@@ -65,6 +76,7 @@ def test_ragged_edges_on_the_matrix_cores(emulator, name):
     assert counts.by_class["matrix"]
 
 
+@pytest.mark.sweep
 @on_matrix_cores
 @pytest.mark.parametrize("m", [3, 150])
 def test_a_default_call_with_its_epilogue(emulator, m):
@@ -106,7 +118,7 @@ def test_large_float32_and_float64_products_default_to_the_matrix_cores(target):
 @pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 @pytest.mark.parametrize("arch", [target.arch for target in TARGETS])
 def test_the_large_tiles_main_loop_is_as_lean_as_tritons(arch, monkeypatch, compiled_kernels):
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", minversion="3.9")  # the release that the docs compare with
     monkeypatch.setenv("TRITON_CACHE_DIR", str(compiled_kernels / "triton"))
     counts = runpy.run_path(str(ROOT / "benchmarks" / "amd_counts.py"))
     ours, theirs = (

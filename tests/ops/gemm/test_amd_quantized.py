@@ -68,6 +68,7 @@ def product(emulator, x, weight, variant, **options):
     return result
 
 
+@pytest.mark.sweep
 @each(*TARGETS)
 @pytest.mark.parametrize(
     ("m", "fields"),
@@ -104,6 +105,7 @@ def test_what_they_do_not_take_goes_elsewhere(target, m, fields, family):
     assert QUANTIZED_LINEAR.default(problem_of(m, fields), target).family == family
 
 
+@pytest.mark.sweep
 @on_matrix_cores
 @pytest.mark.parametrize("kernel", ["direct", "tiled", "weight only"])
 def test_every_code_of_fp8_has_its_value(emulator, kernel):
@@ -122,6 +124,7 @@ def test_every_code_of_fp8_has_its_value(emulator, kernel):
             np.testing.assert_array_equal(product(emulator, operand, other, variant)[:, 0], exact)
 
 
+@pytest.mark.sweep
 @on_matrix_cores
 @pytest.mark.parametrize(
     ("format", "dtype"), [("int8", F16), ("int4", BF16), ("mxfp4", BF16), ("mxfp4", F16)]
@@ -160,6 +163,7 @@ def test_int8_does_not_overflow_at_long_k(emulator, k):
     assert product(emulator, operand, operand, tiled(emulator, 16)) == k * 2**14
 
 
+@pytest.mark.sweep
 @on_matrix_cores
 @pytest.mark.parametrize(
     ("format", "x_block", "block", "kernel", "tile"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests import sweeps
 from tests.support.gemm import ALL_TYPES, C128, F64, Case, failures_of, variants_of
 from tests.support.linear import BF16, F16, F32
 from warpwave.ops import GEMM
@@ -12,6 +13,7 @@ from warpwave.ops.gemm.bf16x3.tiles import LEAST_K, Tiles
 from warpwave.ops.gemm.matmul.problem import GemmProblem
 from warpwave.ops.gemm.portable.skinny import Skinny
 from warpwave.ops.gemm.sm80.mma_double import MmaDouble
+from warpwave.ops.gemm.sm80.mma_tiled import MmaSplitK, MmaTiled
 from warpwave.ops.gemm.sm80.mma_unaligned import MmaUnaligned
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 from warpwave.ops.gemm.sm90.wgmma_persistent_splitk import WgmmaPersistentSplitK
@@ -27,7 +29,7 @@ def test_seeded_calls(device, family):
     if not family.runs_on(device.target):
         pytest.skip(f"needs another device than {device}")
     dtypes = [dtype for dtype in ALL_TYPES if dtype.name in family.dtypes]
-    failures, ran = {}, set()
+    failures, ran, wanted = {}, set(), max(sweeps.draws(DRAWS), len(dtypes))
     for draw in range(32 * DRAWS):
         case = Case.drawn(f"{family.family} {draw}", [dtypes[len(ran) % len(dtypes)]])
         case = replace(case, k=case.k + LEAST_K * issubclass(family, Tiles))
@@ -40,9 +42,9 @@ def test_seeded_calls(device, family):
 
         if found := failures_of(case, device, choose):
             failures[case] = found
-        if len(ran) == DRAWS:
+        if len(ran) == wanted:
             break
-    assert len(ran) == DRAWS
+    assert len(ran) == wanted
     assert not failures
 
 
@@ -62,6 +64,24 @@ def test_wgmma_reads_every_layout_where_it_lies(cuda, trans, batches):
         return variants
 
     case = Case(F16 if trans == "TT" else BF16, 296, 424, 200, trans=trans, batches=batches)
+    assert not failures_of(case, cuda, choose)
+
+
+@pytest.mark.parametrize("trans", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize("batches", [((), ()), ((), (3,))], ids=str)
+def test_mma_sync_reads_every_layout_where_it_lies(cuda, trans, batches):
+    if not MmaTiled.runs_on(cuda.target):
+        pytest.skip("needs sm_80")
+    variants = [MmaTiled(128, 256, 2), MmaTiled(64, 64, 4), MmaTiled(128, 128, 3)]
+    variants += [MmaSplitK(64, 128, 3, 3)] * (batches == ((), ()))
+
+    def choose(problem):
+        for variant in variants:
+            plan = GEMM.plan(variant, problem, GEMM.operands(problem), cuda.target)
+            assert dict(plan.scratch).keys() <= {"partials"}
+        return variants
+
+    case = Case(F16 if trans == "TT" else BF16, 296, 424, 328, trans=trans, batches=batches)
     assert not failures_of(case, cuda, choose)
 
 

@@ -124,7 +124,7 @@ def test_linear_has_float64_gradients(cpu):
     assert torch.autograd.gradcheck(lambda *t: ww.linear(*t, activation="gelu"), inputs)
 
 
-def test_torch_conjugate_views_gradients_and_compilation(cpu):
+def test_torch_conjugate_views_and_compilation(cpu):
     torch = pytest.importorskip("torch")
     a, b = normal((6, 4), C128), normal((6, 5), C128, 1)
     left, right = torch.from_numpy(a), torch.from_numpy(b)
@@ -135,8 +135,6 @@ def test_torch_conjugate_views_gradients_and_compilation(cpu):
     assert_right(compiled(left, right), a.T, b, alpha=2)
     with pytest.raises(TypeError, match="c is a lazily conjugated tensor"):
         ww.gemm(left.mT, right, right[:4].conj(), beta=1)
-    with pytest.raises(ValueError, match="b requires a gradient, but matmul has none"):
-        ww.matmul(left.mT, right.requires_grad_())
 
 
 @pytest.mark.parametrize(
@@ -170,7 +168,9 @@ def test_a_device_without_float64_says_so(cpu):
     modest.target = dataclasses.replace(cpu.target, has_float64=False)
     assert_right(ww.matmul(A, B, device=modest), A, B)
     for dtype in (F64, C128):
-        with pytest.raises(ww.DeviceError, match=f"has no float64 arithmetic, which {dtype} needs"):
+        with pytest.raises(
+            ww.DeviceError, match=f"has no float64 arithmetic, which .*{dtype}.* needs"
+        ):
             ww.matmul(A.astype(dtype), B.astype(dtype), device=modest)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests import sweeps
 from tests.support.gemm import variants_of
 from tests.support.linear import A100, H100
 from tests.support.machine_code import needs_compilers
@@ -27,6 +28,7 @@ PROBLEMS = [
 SIZES = [(1, 1, 1, 1), (1, 16, 12, 7_200_000), (8, 8, 2**24, 1), (40_960, 128_256, 64, 1)]
 
 
+@pytest.mark.sweep
 @each(A100, H100, MI300)
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype)
 def test_each_family_compiles(target, problem):
@@ -36,7 +38,9 @@ def test_each_family_compiles(target, problem):
 
 
 @needs_compilers
-@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.dtype)
+@pytest.mark.parametrize(
+    "problem", [PROBLEMS[0], *map(sweeps.slow, PROBLEMS[1:])], ids=lambda problem: problem.dtype
+)
 def test_no_family_reaches_global_memory_through_generic_addresses(problem):
     variants = [v for family in GEMM.families for v in variants_of(family, problem, H100)[-1:]]
     for kernel in {k for v in variants for k in plan_of(v, problem, H100).kernels}:

@@ -87,7 +87,7 @@ def test_offsets_on_a_device_are_made_to_rise_within_the_rows(device, monkeypatc
             ValueError,
             r"expected \(3,\), with each group's end",
         ),
-        ({"offsets": np.array([1.0, 3, 9])}, TypeError, "expected int32 or int64"),
+        ({"offsets": np.array([1.0, 3, 9])}, TypeError, "one of int32, int64"),
         ({"offsets": [1, 3, 9]}, TypeError, "offsets is of type list"),
         ({"x": normal((9, 40))}, ValueError, "expected 40 columns"),
         ({"x": normal((9, 32), F16)}, TypeError, "weights has dtype bfloat16 but x has"),

@@ -20,7 +20,7 @@ TYPE_ERRORS = [
     ({"weight": None}, "weight=None"),
     ({"bias": 1.5}, "bias is of type float"),
     ({"out": [0]}, "out is of type list"),
-    ({"x": X.astype("F")}, "x has dtype complex64: linear takes bfloat16, float16, float32, "),
+    ({"x": X.astype("F")}, "x has dtype complex64: expected one of bfloat16, float16, "),
     ({"x": X.astype(np.int16)}, "x has dtype int16"),
     ({"x": X.astype(object)}, "x has dtype object"),
     ({"weight": WEIGHT.astype(F16)}, "weight has dtype float16 but x has dtype bfloat16"),

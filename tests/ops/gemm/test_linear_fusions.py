@@ -34,12 +34,14 @@ def residual_of(shape, dtype=BF16):
     return np.random.default_rng(1).standard_normal(shape).astype(dtype)
 
 
+@pytest.mark.sweep
 @FEW_AND_MANY_ROWS
 @pytest.mark.parametrize("n", [1, 75, 136])
 def test_gated(device, m, n):
     check(device, *operands(m, 2 * n, 136), activation="silu", gated=True, sampling=ONE_EACH)
 
 
+@pytest.mark.sweep
 @FEW_AND_MANY_ROWS
 @pytest.mark.parametrize(("n", "in_place"), [(75, False), (136, True), (74, True)])
 def test_residual(device, m, n, in_place):
@@ -48,7 +50,8 @@ def test_residual(device, m, n, in_place):
 
 
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(5, 72, 2600), pytest.param(150, 272, 1096, marks=pytest.mark.large)]
+    ("m", "n", "k"),
+    [(5, 72, 2600), pytest.param(150, 272, 1096, marks=[pytest.mark.large, pytest.mark.slow])],
 )
 def test_everything_at_once_in_the_largest_tiles_and_splits(device, m, n, k):
     options = {"activation": "gelu_tanh", "gated": True, "out_dtype": F32, "in_place": True}
@@ -61,6 +64,7 @@ def test_in_place_with_more_tiles_than_multiprocessors(cuda):
     check(cuda, *operands(2100, 4208, 136), activation="silu", **options)
 
 
+@pytest.mark.sweep
 @FEW_AND_MANY_ROWS
 @pytest.mark.parametrize("kind", ["columns", "unaligned", "broadcast"])
 def test_any_layout(device, m, kind):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests import sweeps
 from tests.support.linear import F32, ONE_EACH, Layout, check, operands
 
 MATRIX_LAYOUTS = {
@@ -24,6 +25,7 @@ OVERLAPPING_LAYOUTS = {
 SIZES = [(12, 72, 136), (133, 136, 72)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("operand", ["x", "weight"])
 @pytest.mark.parametrize("layout", MATRIX_LAYOUTS | OVERLAPPING_LAYOUTS)
 def test_input_layouts(device, operand, layout):
@@ -90,7 +92,7 @@ def any_layout(draw, shape, may_repeat=True):
 
 
 @settings(
-    max_examples=60,
+    max_examples=sweeps.draws(60),
     derandomize=True,
     database=None,
     deadline=None,

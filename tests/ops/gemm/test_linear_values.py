@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests import sweeps
 from tests.support.linear import BF16, F16, F32, ONE_EACH, check, mismatch, operands, reference
 
 # Some families take only few rows, and others differ once there are several tiles of them.
@@ -32,10 +33,8 @@ def test_sizes(device, m, n, k):
     ("m", "n", "k"),
     [
         (5, 77, 2600),
-        *(
-            pytest.param(*sizes, marks=pytest.mark.large)
-            for sizes in ((32, 512, 7168), (150, 270, 1096))
-        ),
+        pytest.param(32, 512, 7168, marks=[pytest.mark.large, pytest.mark.slow]),
+        pytest.param(150, 270, 1096, marks=pytest.mark.large),
     ],
 )
 def test_largest_tiles_and_splits_keep_float32_accuracy(device, m, n, k):
@@ -58,10 +57,10 @@ def test_more_tiles_than_multiprocessors(cuda):
         (BF16, BF16, False, None),
         (BF16, F16, True, "relu"),
         (BF16, F32, True, "gelu"),
-        (BF16, BF16, False, "silu"),
-        (F16, F16, True, "gelu"),
+        sweeps.slow(BF16, BF16, False, "silu"),
+        sweeps.slow(F16, F16, True, "gelu"),
         (F16, F32, True, "silu"),
-        (F16, BF16, False, "relu"),
+        sweeps.slow(F16, BF16, False, "relu"),
         (F16, BF16, False, "gelu_tanh"),
     ],
     ids=str,

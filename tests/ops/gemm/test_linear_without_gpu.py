@@ -50,6 +50,7 @@ def assert_launchable(variant, problem, target):
         assert launch.shared_bytes <= target.shared_bytes, (variant, problem)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "family"),
     [
@@ -130,6 +131,7 @@ def test_only_a_large_weight_that_is_read_once_gets_a_cache_hint(m, n, variant, 
         assert packed.call_args.kwargs["streams_weights"] == is_hinted
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("use_shipped", ["0", "1"], ids=["untuned", "shipped"])
 @pytest.mark.parametrize(("n", "k"), WEIGHTS)
 def test_a_few_kernels_serve_every_m_of_a_weight(monkeypatch, use_shipped, n, k):

@@ -12,6 +12,7 @@ from warpwave.verify import routines
 from warpwave.verify.harness import Harness
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tokens", [1, 21])
 @pytest.mark.parametrize("scheme", [None, *SCHEMES])
 def test_every_format(device, scheme, tokens):
@@ -121,7 +122,7 @@ def test_the_tuners_check_passes_our_kernel_and_fails_without_it(device, fields)
             "gate_up is dense and down is fp8",
         ),
         ({"expert_ids": np.zeros((4, 2), int)}, ValueError, "k ids for each token"),
-        ({"expert_ids": np.zeros((5, 2), "f")}, TypeError, "expected int32 or int64"),
+        ({"expert_ids": np.zeros((5, 2), "f")}, TypeError, "one of int32, int64"),
         ({"expert_weights": np.ones((5, 3), "f")}, ValueError, r"expected \(5, 2\)"),
         ({"expert_weights": np.ones((5, 2))}, TypeError, "expert_weights has dtype float64"),
         ({"down_bias": normal((3, 16))}, ValueError, r"expected \(3, 32\)"),

@@ -19,6 +19,7 @@ CASES = [
     (None, "grouped_wgmma-m64-n128-cluster2"),
     (None, "grouped_wgmma-m176-n256-cluster1"),
     ("int4", "grouped_quantized_direct-m2-n16" + DIRECT),
+    ("int4", "grouped_mma_mixed_input-m32-n128-stages3"),
     ("int4", "grouped_mixed_input-m16-n256"),
     ("fp8 128x128", "grouped_mixed_input-m128-n128"),
 ]

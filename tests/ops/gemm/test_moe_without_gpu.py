@@ -11,6 +11,7 @@ from warpwave.ops.gemm.grouped.problems import MoeProblem
 L4 = Target("cuda", "sm_89", "NVIDIA L4", 58, 99 * 1024)
 
 
+@pytest.mark.sweep
 @each(H100, A100, L4)
 @pytest.mark.parametrize("format", [None, "mxfp4"])
 def test_the_default_is_a_tensor_core_kernel_that_compiles(target, format):

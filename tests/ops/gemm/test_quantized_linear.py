@@ -52,18 +52,21 @@ def pair(name, m, n, k, dtype=BF16):
     return (x, exact * 16), drawn((n, k), format, block)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
 @pytest.mark.parametrize("name", WEIGHT_ONLY | BOTH)
 def test_every_format(device, name, sizes):
     check(device, *pair(name, *sizes))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["fp8 128x128", "int8", "int4 32", "int4", "mxfp4"])
 @pytest.mark.parametrize("m", [2, 40])
 def test_float16(device, name, m):
     check(device, normal((m, 384), F16), drawn((72, 384), **WEIGHT_ONLY[name]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("m", [3, pytest.param(140, marks=pytest.mark.large)])
 @pytest.mark.parametrize("name", ["int4", "int4 reordered", "fp8 rows", "fp8 blocks", "int8 rows"])
 def test_every_fused_argument(device, name, m):
@@ -81,6 +84,7 @@ def test_a_float32_residual_stream_is_normalised(device):
     check(device, normal((2, 256), F32), drawn((40, 256), "int4"), **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "sizes", [(5, 33, 1), (5, 33, 77), (0, 8, 32), (3, 0, 32), (3, 8, 0)], ids=str
 )
@@ -89,6 +93,7 @@ def test_odd_and_empty_sizes(device, name, sizes):
     check(device, *pair(name, *sizes), seeded=0)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("m", [(), (2, 3), (3, 1, 5)], ids=str)
 @pytest.mark.parametrize("block", [None, (2, 128), (3, 40)], ids=str)
 def test_leading_axes_and_any_blocks(device, m, block):

@@ -60,6 +60,7 @@ def every_code(name):
     return weight, exact.astype(F32)
 
 
+@pytest.mark.sweep
 @each_width
 @pytest.mark.parametrize("name", ["fp8", "int8", "int4 float32", "int4 float16", "mxfp4"])
 def test_every_code_is_decoded_exactly(cpu, lanes, name):

@@ -25,6 +25,8 @@ OF_BOTH = [
 ]
 OF_WEIGHTS = [
     (13, DIRECT.format(8, 32)),
+    (70, "mma_mixed_input-m64-n128-stages3-split_k3"),
+    (140, "mma_mixed_input-m128-n128-stages4-split_k1"),
     (13, "mixed_input" + SPLIT_K.format(16, 112, 3)),
     (140, "mixed_input" + SPLIT_K.format(128, 64, 1)),
 ]
@@ -34,7 +36,7 @@ N, K = 192, 2448
 
 def assert_right(cuda, x, weight, variant, gated):
     if (
-        not variant.startswith(("quantized_direct", "quantized_mma"))
+        not variant.startswith(("quantized_direct", "quantized_mma", "mma_"))
         and cuda.target.arch != "sm_90a"
     ):
         pytest.skip(f"needs another GPU than {cuda.target.arch}")

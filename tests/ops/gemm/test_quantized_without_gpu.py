@@ -18,11 +18,12 @@ SCHEMES = {
 }
 TENSOR_CORES = {
     H100: {"quantized_direct", "quantized_splitk", "quantized_persistent", "mixed_input"},
-    A100: {"quantized_direct", "quantized_mma"},
-    L4: {"quantized_direct", "quantized_mma"},
+    A100: {"quantized_direct", "quantized_mma", "mma_mixed_input"},
+    L4: {"quantized_direct", "quantized_mma", "mma_mixed_input"},
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", TENSOR_CORES, ids=lambda target: target.arch)
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_the_choice_is_a_tensor_core_kernel_that_compiles(target, scheme):

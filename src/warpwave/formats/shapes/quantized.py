@@ -25,8 +25,8 @@ from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem
 from warpwave.ops.quantization.scheme import (
     DEFAULT_BLOCKS,
     FORMATS,
+    block_as_called,
     block_name,
-    block_within,
     named_block,
     parse_block,
 )
@@ -86,13 +86,9 @@ def as_called(problem: Problem) -> Problem:
     """With its blocks as a call describes them, so that the call finds the tuned row."""
     if not isinstance(problem, QuantizedLinearProblem):
         return problem
-
-    def within(name: str, rows: int) -> str:
-        block = named_block(name)
-        return block_name(block_within((block.y, block.x), (rows, problem.K)))
-
-    weight_block = within(problem.weight_block, problem.weight_rows)
-    return replace(problem, weight_block=weight_block, x_block=within(problem.x_block, problem.M))
+    weight_block = block_as_called(problem.weight_block, (problem.weight_rows, problem.K))
+    x_block = block_as_called(problem.x_block, (problem.M, problem.K))
+    return replace(problem, weight_block=weight_block, x_block=x_block)
 
 
 def read_quantization(record: Record, is_named: bool, is_default: bool) -> Quantization | None:

@@ -64,14 +64,15 @@ WW_FUNCTION void prefetch_span_to_l2(const void *start, int bytes) {
 }
 
 // Four 8x8 matrices from shared memory. Lane 8i + r gives the address of row r of matrix i, and
-// lane 4g + t receives in word i that matrix's row g, columns 2t and 2t + 1.
-WW_FUNCTION Vector ldmatrix_x4(ww_u32 row_address) {
+// lane 4g + t receives in word i row g, columns 2t and 2t + 1, of that matrix or of its transpose.
+template <bool TRANSPOSES = false> WW_FUNCTION Vector ldmatrix_x4(ww_u32 row_address) {
+#define LDMATRIX_X4(form)                                                                          \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"          \
+               : "=r"(loaded.word[0]), "=r"(loaded.word[1]), "=r"(loaded.word[2]), "=r"(loaded.word[3]) \
+               : "r"(row_address) : "memory")
   Vector loaded;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(loaded.word[0]), "=r"(loaded.word[1]), "=r"(loaded.word[2]),
-                 "=r"(loaded.word[3])
-               : "r"(row_address)
-               : "memory");
+  if constexpr (TRANSPOSES) LDMATRIX_X4(".trans");
+  else LDMATRIX_X4("");
   return loaded;
 }
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from warpwave.core import FieldError, Problem, Tensor, Tensors
 from warpwave.core.dtypes import INTEGER_TYPES, dtype_name, itemsize
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
-from warpwave.core.tensor import FULL_ALIGNMENT, require_dtype_of
+from warpwave.core.tensor import FULL_ALIGNMENT, require_dtype_in, require_dtype_of
 
 TYPES = ("bfloat16", "float16", "float32")
 MAX_HEAD_SIZE = 1024
@@ -66,8 +66,7 @@ class FusedAttentionProblem(AttentionProblem):
 def common_fields(tensors: Tensors, first: str, kv_rows: int) -> dict[str, Any]:
     """The array `first` has the query heads, and so many rows more for each head of the caches."""
     query, keys, values = tensors[first], tensors["keys"], tensors["values"]
-    if query.dtype not in TYPES:
-        raise TypeError(f"{first} has dtype {query.dtype}: expected one of {', '.join(TYPES)}")
+    require_dtype_in(first, query, TYPES)
     require_dtype_of(first, tensors, "keys", "values")
     rows = "H + 2 Hkv" if kv_rows else "H"
     if len(query.shape) != 3:

@@ -112,7 +112,7 @@ class _Operands:
         """With the scratch memory that the splits write to."""
         problem, threads = self.problem, 1 if target.is_cpu else 128
         blocks, kernel = problem.sequences * problem.heads, self.kernel("merge.cl", THREADS=threads)
-        scratch = Plan((), (("partials", blocks * self.splits * _partial_bytes(problem)),))
+        scratch = Plan.of_scratch("partials", blocks * self.splits * _partial_bytes(problem))
         arguments = Pointer("partials"), Pointer("out"), self.layout
         return scratch + launched(kernel, blocks, threads, target, *arguments)
 
@@ -159,7 +159,7 @@ class Tiled(Variant[AttentionProblem]):
         operands, plan = _Operands.of(problem, tensors, self.splits), Plan(())
         if problem.appends:
             rotated = Tensor.dense(tensors["out"].shape, problem.dtype)
-            plan = Plan((), (("rotated", rotated.size * rotated.itemsize),)) + launched(
+            plan = Plan.of_scratch("rotated", rotated.size * rotated.itemsize) + launched(
                 operands.kernel("append.cl", THREADS=self.threads),
                 *(math.prod(tensors["qkv"].shape[:2]), self.threads, target),
                 *(*operands.arguments(out="rotated"), *operands.rope_arguments),

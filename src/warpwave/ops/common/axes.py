@@ -35,7 +35,11 @@ class Operand(NamedTuple):
 
     @property
     def as_scratch(self) -> Plan:
-        return Plan((), ((self.name, self.tensor.size * self.tensor.itemsize),))
+        return Plan.of_scratch(self.name, self.tensor.size * self.tensor.itemsize)
+
+    def dense(self, name: str) -> "Operand":
+        """A scratch array of its shape and type."""
+        return Operand(name, Tensor.dense(self.tensor.shape, self.tensor.dtype))
 
 
 class Access(enum.IntEnum):

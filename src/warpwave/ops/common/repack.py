@@ -5,14 +5,14 @@ Unlike those of `transpose`, its one kernel serves every size, so that `prepare`
 
 import itertools
 from pathlib import Path
-from typing import NamedTuple
 
 from warpwave.core import Cost, Kernel, Plan, Pointer, Target, Tensor, ceil_div, power_of_two
 from warpwave.core.hardware import hardware_of
 from warpwave.core.tensor import FULL_ALIGNMENT
-from warpwave.ops.common.axes import Operand
+from warpwave.ops.common.axes import NO_AXIS, Axis, Operand
 from warpwave.ops.common.streaming import launched
 from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.gemm.layouts import as_matrix
 
 _SOURCE = Path(__file__).with_suffix(".cl")
 _THREADS = 128
@@ -20,12 +20,6 @@ _ROWS = 2  # of a thread
 _ELEMENTS = {1: "ww_u8", 2: "ww_u16", 4: "ww_u32", 8: "ww_i64"}
 # A shorter axis would leave most of a transposing block idle.
 _SHORTEST_TRANSPOSED = 8
-
-
-class _Axis(NamedTuple):
-    size: int
-    source: int
-    target: int
 
 
 def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: Target) -> Plan:
@@ -41,9 +35,9 @@ def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: 
         stores_vectors = False
     else:
         stores_vectors = _has_vectors(wanted)
-    *axes, columns = map(_Axis, wanted.shape, given.strides, wanted.strides)
+    *axes, columns = map(Axis, wanted.shape, given.strides, wanted.strides)
     # The kernel takes three of these axes. Any others cost a launch for each of their indices.
-    axes = sorted([_Axis(1, 0, 0)] * 3 + axes)
+    axes = sorted([NO_AXIS] * 3 + axes)
     across = [a for a in axes if a.size >= _SHORTEST_TRANSPOSED and a.source == 1 < columns.source]
     rows = axes.pop(axes.index(across[-1]) if across else -1)
     *looped, outer, inner = axes
@@ -79,8 +73,13 @@ def repack(source: tuple[str, Tensor], destination: tuple[str, Tensor], target: 
 
 def dense_copy(source: Operand, target: Target) -> tuple[Plan, Operand]:
     """In scratch memory."""
-    copy = Operand(f"packed_{source.name}", Tensor.dense(source.tensor.shape, source.tensor.dtype))
+    copy = source.dense(f"packed_{source.name}")
     return copy.as_scratch + repack(source, copy, target), copy
+
+
+def with_one_stride(source: Operand, target: Target) -> tuple[Plan, Operand]:
+    """Itself if a single stride steps through its rows, and otherwise a dense copy."""
+    return (Plan(()), source) if as_matrix(source.tensor) else dense_copy(source, target)
 
 
 def repack_cost(nbytes: int, transposes: bool, target: Target) -> Cost:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from warpwave.core import Plan, Tensor, UnsupportedError
+from warpwave.core import Plan, UnsupportedError
 from warpwave.core.problem import MAX_SIZE
 from warpwave.ops.common.axes import Operand
 
@@ -19,7 +19,7 @@ def ping_pong(
     advance: Callable[[Operand, Operand, int], Plan],
 ) -> Plan:
     """Passes of up to `steps_per_pass` steps, which alternate between `out` and a scratch grid."""
-    pong = Operand("pong", Tensor.dense(out.tensor.shape, out.tensor.dtype))
+    pong = out.dense("pong")
     passes = [min(steps_per_pass, steps - done) for done in range(0, steps, steps_per_pass)]
     advance = functools.cache(advance)
     plans = []

@@ -18,7 +18,7 @@ from warpwave.core import (
     Vendor,
     ceil_div,
 )
-from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
+from warpwave.core.dtypes import FLOAT_TYPES, numpy_dtype
 from warpwave.core.hardware import hardware_of
 from warpwave.core.variant import P
 
@@ -42,9 +42,9 @@ class ArrayBaseline(Vendor[P]):
         return {"numpy": "NumPy", "cupy": "CuPy", "torch": "PyTorch"}[self.library]
 
 
-def require_ordered(x: Tensor) -> None:
-    if x.dtype not in ORDERED_TYPES:
-        raise TypeError(f"x has dtype {x.dtype}: expected one of {', '.join(ORDERED_TYPES)}")
+def block_size(wanted: int, target: Target) -> int:
+    """For a kernel whose threads are no parameter of its variant."""
+    return 1 if target.is_cpu else min(wanted, target.max_threads)
 
 
 def fits_threads(threads: int, target: Target) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
 
 from warpwave.core import (
     Meaning,
@@ -10,11 +9,9 @@ from warpwave.core import (
     Target,
     TuningPolicy,
     UnsupportedError,
-    Variant,
 )
 from warpwave.core.dtypes import ORDERED_TYPES
 from warpwave.core.variant import P
-from warpwave.errors import DeviceError
 
 # Far past any memory, and far enough below 2⁶³ for products of sizes and strides.
 MAX_ELEMENTS = 2**48
@@ -54,22 +51,8 @@ class StreamingPolicy(_StreamingMeaning[P], TuningPolicy[P]):
         octaves = sum(abs(math.log2(max(own, 1) / theirs)) for own, theirs in pairs)
         return octaves if octaves <= _NEAR_OCTAVES else None
 
-    def candidates(self, problem: P, target: Target) -> list[Variant[P]]:
-        if self._lacks_float64(problem, target):
-            raise DeviceError(f"{target.name} has no float64 arithmetic, which {problem} needs")
-        return super().candidates(problem, target)
-
-    def variant(self, name: str, problem: P, target: Target) -> Variant[P] | None:
-        lacks_type = self._lacks_float64(problem, target)
-        return None if lacks_type else super().variant(name, problem, target)
-
-    def runnable(
-        self, rungs: Mapping[str, Variant[P]], problem: P, target: Target
-    ) -> list[tuple[str, Variant[P]]]:
-        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
-
-    def _lacks_float64(self, problem: P, target: Target) -> bool:
-        return "float64" in self.types(problem).values() and not target.has_float64
+    def needs_float64(self, problem: P) -> bool:
+        return "float64" in self.types(problem).values()
 
 
 class StreamingOp(StreamingPolicy[P], Op[P]):

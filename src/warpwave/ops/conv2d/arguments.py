@@ -11,7 +11,7 @@ from warpwave.core import (
 from warpwave.core.arguments import is_whole
 from warpwave.core.kinds import Kind
 from warpwave.core.problem import Pair
-from warpwave.core.tensor import require_dtype_of
+from warpwave.core.tensor import require_dtype_in, require_dtype_of
 from warpwave.ops.conv2d.problem import CONV_TYPES, Conv2dProblem, in_layout, pixel_stride
 
 
@@ -76,8 +76,7 @@ def _has_channels_last(x: Tensor) -> bool:
 
 def _require_operands(tensors: Tensors, groups: int) -> None:
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
-    if x.dtype not in CONV_TYPES:
-        raise TypeError(f"x has dtype {x.dtype}: conv2d takes {', '.join(CONV_TYPES)}")
+    require_dtype_in("x", x, CONV_TYPES)
     require_dtype_of("x", tensors, "weight", "bias")
     if len(x.shape) not in (3, 4):
         raise ValueError(f"x has shape {x.shape}: expected (N, C, H, W) or (C, H, W)")

@@ -50,8 +50,11 @@ class ChannelsLast(Variant[Conv2dProblem]):
         return launches
 
     def plan(self, problem: Conv2dProblem, tensors: Tensors, target: Target) -> Plan:
-        given = Operands.of(problem, tensors)
-        x, weight, out, after = given.x.tensor, given.weight.tensor, given.out, Plan(())
+        return self._with_copies(Operands.of(problem, tensors), target)
+
+    def _with_copies(self, given: Operands, target: Target) -> Plan:
+        problem, x, weight = given.problem, given.x.tensor, given.weight.tensor
+        out, after = given.out, Plan(())
         is_whole = problem.group_channels % VECTOR == 0
         has_vectors = is_whole and channel_access(x, VECTOR) == Access.ALIGNED
         before, packed = pack.packed(

@@ -28,7 +28,7 @@ from warpwave.ops.conv2d.baselines import NumPyConv2d, TorchConv2d, on_host
 from warpwave.ops.conv2d.bf16x3 import MmaImplicitBf16x3, WgmmaImplicitBf16x3
 from warpwave.ops.conv2d.cpu import Cpu
 from warpwave.ops.conv2d.depthwise import Depthwise
-from warpwave.ops.conv2d.mma import MmaImplicit
+from warpwave.ops.conv2d.mma import MmaImplicit, MmaImplicitSplitK
 from warpwave.ops.conv2d.patch import Patch
 from warpwave.ops.conv2d.portable import Direct, Implicit, Naive
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, CONV_TYPES, Conv2dProblem, in_layout
@@ -40,6 +40,7 @@ _FAMILIES = (
     WgmmaImplicit,
     WgmmaImplicitSplitK,
     MmaImplicit,
+    MmaImplicitSplitK,
     WgmmaImplicitBf16x3,
     MmaImplicitBf16x3,
     Patch,

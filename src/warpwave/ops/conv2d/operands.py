@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from warpwave.core import Arguments, Kernel, Plan, Pointer, Scalar, Target, Tensor, Tensors
+from warpwave.core.dtypes import accumulator_dtype
 from warpwave.core.problem import Pair
 from warpwave.ops.common.axes import Access, Operand, access
 from warpwave.ops.common.structs import packed_struct
@@ -58,7 +59,7 @@ class Operands:
             f"conv_{Path(file).stem}",
             INPUT=problem.dtype,
             OUTPUT=result,
-            REAL="float64" if result == "float64" else "float32",
+            REAL=accumulator_dtype(result),
             RESIDUAL=problem.dtype,
             COMPLEX=False,
             **problem.gemm.epilogue.macros | macros,

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
-from warpwave.core import Cost, Plan, Target, Tensor, Tensors, Variant, ceil_div, choice, round_up
+from warpwave.core import Cost, Plan, Target, Tensors, Variant, ceil_div, choice, round_up
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.core.problem import Pair
 from warpwave.core.tensor import FULL_ALIGNMENT
-from warpwave.ops.common.axes import Access, access
 from warpwave.ops.common.streaming import MAX_BLOCKS, launched
 from warpwave.ops.conv2d import costs
 from warpwave.ops.conv2d.depthwise import Depthwise
-from warpwave.ops.conv2d.operands import Operands
+from warpwave.ops.conv2d.operands import Operands, channel_access
 from warpwave.ops.conv2d.patch import SMALLEST_PATCH, Patch
 from warpwave.ops.conv2d.problem import CHANNELS_LAST, Conv2dProblem
 from warpwave.ops.gemm.problem import NARROW_TYPES
@@ -45,11 +44,6 @@ class _Effort(NamedTuple):
             "memory": costs.memory_us(costs.least_bytes(problem), target),
         }
         return Cost(model + "_planar" * (problem.layout != "nhwc"), serial, limits, tile)
-
-
-def _access(tensor: Tensor, vector: int, axis: int = 1) -> Access:
-    others = tensor.strides[:axis] + tensor.strides[axis + 1 :]
-    return access(tensor, vector, tensor.strides[axis], others)
 
 
 @dataclass(frozen=True)
@@ -134,9 +128,11 @@ class Direct(Variant[Conv2dProblem]):
             THREADS=self.threads,
             PIXELS=self.pixels,
             VEC_SIZE=self.filters,
-            X_ACCESS=_access(operands.x.tensor, self.filters),
-            WEIGHT_ACCESS=_access(operands.weight.tensor, self.filters, axis=0),
-            OUT_ACCESS=_access(operands.out.tensor, self.filters),
+            X_ACCESS=channel_access(operands.x.tensor, self.filters),
+            WEIGHT_ACCESS=channel_access(
+                operands.weight.tensor.permuted((1, 0, 2, 3)), self.filters
+            ),
+            OUT_ACCESS=channel_access(operands.out.tensor, self.filters),
         )
         blocks = self._blocks(problem)
         return plan + launched(kernel, blocks, self.threads, target, *operands.arguments)
@@ -197,8 +193,8 @@ class Implicit(Variant[Conv2dProblem]):
             BLOCK_N=self.n,
             THREADS=self.threads,
             VEC_SIZE=vector,
-            X_ACCESS=_access(operands.x.tensor, vector),
-            WEIGHT_ACCESS=_access(operands.weight.tensor, vector),
+            X_ACCESS=channel_access(operands.x.tensor, vector),
+            WEIGHT_ACCESS=channel_access(operands.weight.tensor, vector),
         )
         return plan + launched(kernel, blocks, self.threads, target, *operands.arguments)
 

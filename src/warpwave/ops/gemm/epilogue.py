@@ -6,6 +6,7 @@ from dataclasses import dataclass
 ACTIVATIONS = (None, "relu", "gelu", "silu", "gelu_tanh")
 # gpt-oss's gate also changes the up, so only a gated GEMM can have it.
 GATES = (*ACTIVATIONS, "swiglu_oai")
+SWIGLU_LIMIT, SWIGLU_ALPHA = 7, 1.702  # its constants, as in activations.h
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ from warpwave.ops.quantization.operand import Grid, grid_of
 # A part of K is a multiple of every kernel's k-tile.
 SPLIT_K_ALIGNMENT = 32
 # The most scratch memory that split-K may take.
-MAX_PARTIAL_BYTES = 2**28
+_MAX_PARTIAL_BYTES = 2**28
 _REDUCE_THREADS = 128
 # What an H100's cache of 50 MB can keep, given that its two halves duplicate lines.
 _L2_BYTES = 2**25
@@ -101,6 +101,9 @@ class Family(Variant[Gemm]):
 
     def partial_bytes(self, problem: Gemm) -> int:
         return self.splits * problem.batch * problem.M * problem.N * itemsize(problem.accum_dtype)
+
+    def has_room_for_partials(self, problem: Gemm) -> bool:
+        return self.splits == 1 or self.partial_bytes(problem) <= _MAX_PARTIAL_BYTES
 
     def plan(self, problem: Gemm, tensors: Tensors, target: Target) -> Plan:
         """The tensors are named by their roles, as `GemmBased.views` gives them."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from warpwave.core import Cost, Plan, Target, Tensor, Tensors
 from warpwave.core.hardware import hardware_of
 from warpwave.ops.common.axes import Operand
+from warpwave.ops.common.streaming import block_size
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.rms_norm.problem import RmsNormProblem
 from warpwave.ops.rms_norm.variants import Rows
@@ -21,7 +22,7 @@ def normalized_first(problem: Gemm, tensors: Tensors, target: Target) -> tuple[P
     plan = result.as_scratch
     if problem.K:
         rows, norm = RmsNormProblem(problem.M, problem.K, problem.a.dtype), tensors[WEIGHT]
-        variant = Rows(1 if target.is_cpu else min(256, target.max_threads))
+        variant = Rows(block_size(256, target))
         plan += variant.launch(rows, given, Operand(WEIGHT, norm), result, EPS, target)
     return plan, rest, {**tensors, "a": result.tensor}
 

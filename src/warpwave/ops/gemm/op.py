@@ -24,7 +24,6 @@ from warpwave.core import (
 )
 from warpwave.core.dtypes import itemsize, real_dtype, unit_roundoff
 from warpwave.core.problem import MAX_SIZE
-from warpwave.errors import DeviceError
 from warpwave.ops.gemm.amd import matrix_cores
 from warpwave.ops.gemm.bf16x3 import family as bf16x3
 from warpwave.ops.gemm.cpu import packed, unpacked
@@ -35,7 +34,8 @@ from warpwave.ops.gemm.portable import pipelined, simple, skinny
 from warpwave.ops.gemm.portable.pipelined import Pipelined
 from warpwave.ops.gemm.portable.simple import Naive, Shared, Tiled
 from warpwave.ops.gemm.problem import NARROW_TYPES, Gemm, GemmBased
-from warpwave.ops.gemm.sm80 import mma, mma_double, mma_unaligned
+from warpwave.ops.gemm.sm80 import mma_double, mma_tiled, mma_unaligned
+from warpwave.ops.gemm.sm80.mma import MmaDirect
 from warpwave.ops.gemm.sm90 import default_tiles
 from warpwave.ops.gemm.sm90.wgmma_persistent import WgmmaPersistent
 from warpwave.ops.gemm.sm90.wgmma_persistent_splitk import WgmmaPersistentSplitK
@@ -46,7 +46,7 @@ from warpwave.ops.gemm.sm90.wgmma_unaligned import WgmmaUnaligned
 P = TypeVar("P", bound=GemmBased)
 
 _MODULES = (
-    mma,
+    mma_tiled,
     mma_unaligned,
     mma_double,
     bf16x3,
@@ -63,6 +63,7 @@ GEMM_FAMILIES: tuple[type[Family], ...] = (
     WgmmaPersistentSplitK,
     WgmmaSwapped,
     WgmmaUnaligned,
+    MmaDirect,
     *(family for module in _MODULES for family in module.FAMILIES),
 )
 # An error in a gate is multiplied by its up, and the reverse. Samples of both stay below this.
@@ -115,17 +116,8 @@ class GemmPolicy(TuningPolicy[P]):
     def kernel_tensors(self, problem: P, tensors: Tensors) -> Tensors:
         return problem.views(tensors)
 
-    def candidates(self, problem: P, target: Target) -> list[Variant[Any]]:
-        if _lacks_float64(problem.gemm, target):
-            raise DeviceError(
-                f"{target.name} has no float64 arithmetic, which {problem.gemm.dtype} needs"
-            )
-        return super().candidates(problem, target)
-
-    def variant(self, name: str, problem: P, target: Target) -> Variant[Any] | None:
-        if _lacks_float64(problem.gemm, target):
-            return None
-        return super().variant(name, problem, target)
+    def needs_float64(self, problem: P) -> bool:
+        return real_dtype(problem.gemm.dtype) == "float64"
 
     def default(self, problem: P, target: Target) -> Variant[Any]:
         is_hopper = WgmmaSplitK.runs_on(target) and WgmmaSplitK in self.families_for(problem)
@@ -148,7 +140,7 @@ class GemmPolicy(TuningPolicy[P]):
             "bfloat16 parts on tensor cores": bf16x3.MmaBf16x3(64, 3, 0, 1),
             "wgmma, warp specialisation": bf16x3.WgmmaBf16x3(128, 1, 0, 1),
         }
-        return [(label, v) for label, v in rungs.items() if self.variant(v.name, problem, target)]
+        return self.runnable(rungs, problem, target)
 
 
 class GemmMeaning(Meaning[P]):
@@ -201,7 +193,3 @@ class _Reference(Naive):
 
 class _NormalizingReference(_Reference):
     normalizes = True
-
-
-def _lacks_float64(problem: Gemm, target: Target) -> bool:
-    return real_dtype(problem.dtype) == "float64" and not target.has_float64

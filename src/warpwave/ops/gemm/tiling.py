@@ -11,7 +11,7 @@ from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.common.streaming import launched, spreading_bytes
-from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
+from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm, Operand
 
@@ -41,14 +41,12 @@ class Tiling(Family):
         return self.split_k
 
     def with_splits(self, problem: Gemm, target: Target) -> Iterable[Self]:
-        """Itself, and the most parts of K that leave each SM at most 1, 2, 3, 4 or 6 blocks."""
-        most, blocks = problem.K // max(2 * SPLIT_K_ALIGNMENT, self.k), self._blocks(problem)
-        wanted = (min(per_sm * target.compute_units // blocks, most) for per_sm in (1, 2, 3, 4, 6))
-        splits = {SPLITS[max(bisect.bisect(SPLITS, split) - 1, 0)] for split in wanted}
-        return [self, *(replace(self, split_k=split) for split in sorted(splits - {1}))]
+        most = problem.K // max(2 * SPLIT_K_ALIGNMENT, self.k)
+        splits = useful_splits(self._blocks(problem), most, target)
+        return [self, *(replace(self, split_k=split) for split in splits)]
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        if self.split_k > 1 and self.partial_bytes(problem) > MAX_PARTIAL_BYTES:
+        if not self.has_room_for_partials(problem):
             return False
         return self.threads <= target.max_threads and self._blocks(problem) < 2**31
 
@@ -131,6 +129,12 @@ class Tiling(Family):
             "own_loads": problem.a.nbytes(own) / hardware.most_bytes,
         }
         return Cost(f"{self.family} {problem.dtype}", serial, limits, tile)
+
+
+def useful_splits(tiles: int, most: int, target: Target) -> list[int]:
+    """The most parts of K, from 2 on, that leave each SM at most 1, 2, 3, 4 or 6 blocks."""
+    wanted = (min(per_sm * target.compute_units // tiles, most) for per_sm in (1, 2, 3, 4, 6))
+    return sorted({SPLITS[max(bisect.bisect(SPLITS, split) - 1, 0)] for split in wanted} - {1})
 
 
 def _vector(operand: Operand) -> int:

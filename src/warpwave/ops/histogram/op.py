@@ -25,7 +25,8 @@ from warpwave.core import (
     kinds,
 )
 from warpwave.core.dtypes import FLOAT_TYPES, ORDERED_TYPES, numpy_dtype
-from warpwave.ops.common.streaming import ArrayBaseline, random_values, require_ordered
+from warpwave.core.tensor import require_dtype_in
+from warpwave.ops.common.streaming import ArrayBaseline, random_values
 from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
 from warpwave.ops.histogram.binning import Binning, bin_count, binning_for, measured
 from warpwave.ops.histogram.problem import (
@@ -151,7 +152,7 @@ class Histogram(_Reference, _Policy, StreamingOp[HistogramProblem]):
         return (x, None), Bins.of(binning), binning.numbers
 
     def describe(self, tensors: Tensors, options: Bins) -> HistogramProblem:
-        require_ordered(x := tensors["x"])
+        require_dtype_in("x", x := tensors["x"], self.dtypes)
         bins = max(options.edge_count - 1, 0)
         return HistogramProblem(x.size, bins, x.dtype, options.edge_dtype, options.spacing)
 

@@ -15,11 +15,12 @@ from warpwave.core import (
     ceil_div,
     power_of_two,
 )
+from warpwave.core.dtypes import accumulator_dtype
 from warpwave.ops.common.axes import Operand
-from warpwave.ops.common.repack import dense_copy
-from warpwave.ops.common.streaming import launched
+from warpwave.ops.common.repack import with_one_stride
+from warpwave.ops.common.streaming import block_size, launched
 from warpwave.ops.common.structs import packed_struct
-from warpwave.ops.gemm.layouts import Matrix, as_matrix
+from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.quantization.operand import grid_of
 from warpwave.ops.quantization.scheme import Scheme
 
@@ -34,17 +35,16 @@ def dequantize_plan(
 
     A column that the operand's order does not name exactly once becomes NaN.
     """
-    shape, values, plan = out.tensor.shape, Operand(name, tensors[name]), Plan(())
     if not out.tensor.size:
-        return plan
-    if as_matrix(values.tensor) is None:
-        plan, values = dense_copy(values, target)
+        return Plan(())
+    shape = out.tensor.shape
+    plan, values = with_one_stride(Operand(name, tensors[name]), target)
     (copies_scales, scales), (copies_zero_points, zero_points) = (
         grid_of(f"{name}_{part}", tensors, scheme, shape, target)
         for part in ("scale", "zero_point")
     )
     source, result, columns = Matrix.of(*values), Matrix.of(*out), shape[-1]
-    threads = threads or (1 if target.is_cpu else 128)
+    threads = threads or block_size(128, target)
     # So many neighbours are sure to share a scale.
     run = 1 if scheme.is_reordered else math.gcd(columns, scheme.block.x)
     is_contiguous = source.col_stride == result.col_stride == 1
@@ -53,7 +53,7 @@ def dequantize_plan(
         _SOURCE,
         "dequantize",
         ELEMENT=result.dtype,
-        REAL="float64" if result.dtype == "float64" else "float32",
+        REAL=accumulator_dtype(result.dtype),
         THREADS=threads,
         WW_SIMD=simd,
         VECTORS=simd == 1 and run % _VECTOR == 0 and source.aligned and result.aligned,
@@ -91,8 +91,8 @@ def simd_width(threads: int, dtype: str) -> int:
 
 def _inverse_plan(order: Operand, sources: Pointer, target: Target) -> Plan:
     (columns,), (stride,) = order.tensor.shape, order.tensor.strides
-    threads = 1 if target.is_cpu else min(256, target.max_threads)
+    threads = block_size(256, target)
     kernel = Kernel.of(_SOURCE.with_name("invert_order.cl"), "invert_order", THREADS=threads)
     arguments = order.pointer, Int64(stride), sources, Int32(columns)
-    scratch = Plan((), ((sources.name, 8 * columns),))
+    scratch = Plan.of_scratch(sources.name, 8 * columns)
     return scratch + launched(kernel, 1, threads, target, *arguments)

@@ -28,6 +28,7 @@ from warpwave.core.arguments import requested_dtype
 from warpwave.core.dtypes import FLOAT_TYPES, dtype_name, numpy_dtype, unit_roundoff
 from warpwave.core.meaning import Bound
 from warpwave.core.problem import MAX_SIZE
+from warpwave.core.tensor import require_dtype_in, require_rows
 from warpwave.ops.common.axes import Operand
 from warpwave.ops.common.streaming import random_values
 from warpwave.ops.common.streaming_op import StreamingOp
@@ -143,10 +144,8 @@ class Quantize(_Conversion[QuantizeProblem]):
 
     def describe(self, tensors: Tensors, options: Options) -> QuantizeProblem:
         a, format, dtype = tensors["a"], options.dtype, _narrowest(tensors)
-        if a.dtype not in FLOAT_TYPES:
-            raise TypeError(f"a has dtype {a.dtype}: expected one of {', '.join(FLOAT_TYPES)}")
-        if not a.shape:
-            raise ValueError("a has shape (): expected (..., K)")
+        require_dtype_in("a", a, FLOAT_TYPES)
+        require_rows("a", a)
         if dtype != a.dtype and not (a.dtype == "float32" and dtype in SCALE_TYPES):
             raise TypeError(f"rms_weight has dtype {dtype} but a has dtype {a.dtype}")
         require_norm_shape(a, tensors, "rms_weight")
@@ -155,7 +154,7 @@ class Quantize(_Conversion[QuantizeProblem]):
         default = named_block(DEFAULT_BLOCKS[format])
         block = block_within(options.block or (1, default.x or MAX_SIZE), a.shape)
         scheme = Scheme(format, block, has_zero_points=options.zero_point)
-        if scheme.bits == 4 and block.x % CHUNK:
+        if scheme.splits_chunks:
             raise ValueError(f"block={options.block}: {format} needs a multiple of {CHUNK} columns")
         problem = QuantizeProblem(
             rms_norm="rms_weight" in tensors,
@@ -217,8 +216,7 @@ class Dequantize(_Conversion[DequantizeProblem]):
     families = (Rows,)
 
     def describe(self, tensors: Tensors, options: Options) -> DequantizeProblem:
-        if not tensors["q"].shape:
-            raise ValueError("q has shape (): expected (..., K)")
+        require_rows("q", tensors["q"])
         out = _dequantized_array(tensors, options)
         if out.dtype not in FLOAT_TYPES:
             raise TypeError(f"dtype={options.dtype!r}: expected one of {', '.join(FLOAT_TYPES)}")

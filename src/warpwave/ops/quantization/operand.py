@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from warpwave.core import NULL, Arguments, Plan, Pointer, Target, Tensor, Tensors
+from warpwave.core.tensor import require_rows
 from warpwave.ops.common.axes import Operand
 from warpwave.ops.common.repack import dense_copy
 from warpwave.ops.common.structs import packed_struct
@@ -34,8 +35,7 @@ def described(
     values, scale = tensors[name], tensors[f"{name}_scale"]
     if values.dtype != STORED_TYPES[format]:
         raise TypeError(f"{name} has dtype {values.dtype}: {format} is {STORED_TYPES[format]}")
-    if not values.shape:
-        raise ValueError(f"{name} has shape (): expected (..., K)")
+    require_rows(name, values)
     allowed = scale_types(format)
     if scale.dtype not in allowed:
         raise TypeError(f"{name}'s scale has dtype {scale.dtype}: expected {', '.join(allowed)}")
@@ -44,7 +44,7 @@ def described(
     scheme = Scheme(format, block_within(block, shape), scale.dtype, *extras)
     if scheme.has_zero_points and format != "int4":
         raise ValueError(f"{name} has zero points: we take those only with int4, not with {format}")
-    if scheme.bits == 4 and scheme.block.x % CHUNK:
+    if scheme.splits_chunks:
         raise ValueError(f"{name} has block={block}: {format} needs a multiple of {CHUNK} columns")
     for part, wanted in scheme.tensors(name, shape).items():
         given, label = tensors[part], part.replace(f"{name}_", f"{name}'s ")

@@ -1,8 +1,9 @@
 """The problems of `quantize` and `dequantize`."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from warpwave.core import FieldError, Problem
 from warpwave.core.dtypes import dtype_name
@@ -12,7 +13,9 @@ from warpwave.ops.quantization.scheme import (
     DEFAULT_BLOCKS,
     FORMATS,
     Scheme,
+    block_as_called,
     block_name,
+    check_zero_points,
     named_block,
     parse_block,
     scale_type,
@@ -33,10 +36,17 @@ class ConversionProblem(Problem):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "block", self.block or DEFAULT_BLOCKS[self.array_format])
-        if self.zero_points and self.array_format != "int4":
-            raise FieldError("zero_points", True, "only int4 has them")
-        if self.scheme.bits == 4 and self.scheme.block.x % CHUNK:
+        check_zero_points(self.array_format, self.zero_points)
+        if self.scheme.splits_chunks:
             raise FieldError("block", self.block, f"expected a multiple of {CHUNK} columns")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, object]) -> Self:
+        """With the block and the batch that a call has, so that the call finds its tuned row."""
+        problem = super().parse(given)
+        block = named_block(block_as_called(problem.block, problem.shape))
+        scheme = replace(problem.scheme, block=block)
+        return replace(problem, **conversion_fields(problem.shape, problem.dtype, scheme))
 
     @property
     def shape(self) -> tuple[int, ...]:

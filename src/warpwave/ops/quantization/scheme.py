@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from warpwave.core import Tensor, ceil_div, kinds
+from warpwave.core import FieldError, Tensor, ceil_div, kinds
 from warpwave.core.arguments import is_whole
 from warpwave.core.problem import MAX_SIZE, Pair, parse_pair
 
@@ -38,6 +38,11 @@ class Scheme:
     @property
     def stored_dtype(self) -> str:
         return STORED_TYPES[self.format]
+
+    @property
+    def splits_chunks(self) -> bool:
+        """Whether a scale changes within a 4-bit chunk, which no kernel allows."""
+        return self.bits == 4 and self.block.x % CHUNK > 0
 
     def stored_columns(self, columns: int) -> int:
         return columns if self.bits == 8 else ceil_div(columns, CHUNK) * CHUNK // 2
@@ -77,6 +82,11 @@ def scale_type(format: str, dtype: str) -> str:
     return dtype if format == "int4" and dtype in SCALE_TYPES else "float32"
 
 
+def check_zero_points(format: str | None, zero_points: bool) -> None:
+    if zero_points and format != "int4":
+        raise FieldError("zero_points", True, "only int4 has them")
+
+
 def scale_types(format: str) -> tuple[str, ...]:
     """All that its scales may have."""
     return ("uint8",) if format == "mxfp4" else SCALE_TYPES
@@ -108,6 +118,12 @@ def block_name(block: Pair) -> str:
 
 def named_block(name: str) -> Pair:
     return Pair.of(_BLOCK_NAMES.get(name, name))
+
+
+def block_as_called(name: str, shape: tuple[int, ...]) -> str:
+    """The name that this block has in the problem of a call on an array of that shape."""
+    rows, columns = named_block(name)
+    return block_name(block_within((rows or MAX_SIZE, columns or MAX_SIZE), shape))
 
 
 def parse_block(value: object) -> str:

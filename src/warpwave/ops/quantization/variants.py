@@ -14,7 +14,6 @@ from warpwave.core import (
     Pointer,
     Scalar,
     Target,
-    Tensor,
     Tensors,
     Variant,
     ceil_div,
@@ -109,11 +108,11 @@ class Tiles(Variant[QuantizeProblem]):
         (tiling, norm), stages = self._tiling(problem), [_Stage.MEASURES | _Stage.ENCODES]
         if norm is _Norm.STORED:
             rows = replace(tiling, rows=1, columns=problem.width, is_tall=False)
-            plan += Plan((), (("norms", 4 * problem.batch * problem.rows),))
+            plan += Plan.of_scratch("norms", 4 * problem.batch * problem.rows)
             plan += self._launch(problem, given, rows, _Norm.FUSED, _Stage.STORES_NORMS, target)
         if tiling.pieces > 1 and norm is not _Norm.FUSED:
             nbytes = tensors["out_scale"].size * tiling.pieces * _SUMMARY_BYTES
-            plan, stages = plan + Plan((), (("partials", nbytes),)), list(stages[0])
+            plan, stages = plan + Plan.of_scratch("partials", nbytes), list(stages[0])
         for stage in stages:
             plan += self._launch(problem, given, tiling, norm, stage, target)
         return plan
@@ -220,6 +219,6 @@ class Rows(Variant[DequantizeProblem]):
         out = Operand("out", tensors["out"])
         if as_matrix(out.tensor) is not None:
             return dequantize_plan(problem.scheme, tensors, "q", out, target, self.threads)
-        dense = Operand("dense_out", Tensor.dense(out.tensor.shape, out.tensor.dtype))
+        dense = out.dense("dense_out")
         first = dequantize_plan(problem.scheme, tensors, "q", dense, target, self.threads)
         return dense.as_scratch + first + repack(dense, out, target)

@@ -27,8 +27,9 @@ from warpwave.core import (
 )
 from warpwave.core.dtypes import FLOAT_TYPES, numpy_dtype, unit_roundoff
 from warpwave.core.kinds import Kind
+from warpwave.core.tensor import require_dtype_in
 from warpwave.ops.common.axes import axis_index, axis_indices, element_count
-from warpwave.ops.common.streaming import ArrayBaseline, random_values, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline, random_values
 from warpwave.ops.common.streaming_op import StreamingOp, StreamingPolicy
 from warpwave.ops.reduce.assembly import Assembly
 from warpwave.ops.reduce.passes import Lines
@@ -145,7 +146,7 @@ class Reduce(_Policy, LinesOp[ReduceProblem]):
 
     def describe(self, tensors: Tensors, options: Options) -> ReduceProblem:
         x, reduction = tensors["x"], options.op
-        require_ordered(x)
+        require_dtype_in("x", x, self.dtypes)
         axes = _reduced_axes(options, len(x.shape))
         if reduction != "sum" and not all(x.shape[axis] for axis in axes):
             raise ValueError(f"x has shape {x.shape}: the {reduction} of no elements is undefined")

@@ -31,7 +31,7 @@ class ReduceVariant(Variant[ReduceProblem]):
         x, out, plan = Operand("x", tensors["x"]), Operand("out", tensors["out"]), Plan(())
         reduced, kept = split_axes(x.tensor, out.tensor, problem.finds_index)
         if problem.finds_index and len(reduced) > 1:  # the index runs over all of them
-            flat = Operand("flat", Tensor.dense(x.tensor.shape, x.tensor.dtype))
+            flat = x.dense("flat")
             plan, x = flat.as_scratch + strided_copy(x, flat, target), flat
             reduced, kept = split_axes(x.tensor, out.tensor, True)
         while True:

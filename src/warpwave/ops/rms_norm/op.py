@@ -21,7 +21,7 @@ from warpwave.core import (
 )
 from warpwave.core.dtypes import FLOAT_TYPES, unit_roundoff
 from warpwave.core.meaning import Bound
-from warpwave.core.tensor import require_dtype_of
+from warpwave.core.tensor import require_dtype_in, require_dtype_of, require_rows
 from warpwave.ops.common.streaming import ArrayBaseline
 from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.rms_norm.problem import RmsNormProblem
@@ -70,6 +70,7 @@ class RmsNorm(StreamingOp[RmsNormProblem]):
     )
     typical = RmsNormProblem(4096, 4096)
     dtypes = FLOAT_TYPES
+    length_field = "rows"
     families = (Rows,)
     vendors = (_ArrayRmsNorm("numpy"), _TorchRmsNorm("torch"), _ArrayRmsNorm("cupy"))
 
@@ -78,10 +79,8 @@ class RmsNorm(StreamingOp[RmsNormProblem]):
 
     def describe(self, tensors: Tensors, options: Options) -> RmsNormProblem:
         x = tensors["x"]
-        if x.dtype not in FLOAT_TYPES:
-            raise TypeError(f"x has dtype {x.dtype}: expected one of {', '.join(FLOAT_TYPES)}")
-        if not x.shape:
-            raise ValueError("x has shape (): expected (..., K)")
+        require_dtype_in("x", x, FLOAT_TYPES)
+        require_rows("x", x)
         dtype = tensors["weight"].dtype
         is_wide = x.dtype == "float32" and dtype in ("bfloat16", "float16")
         require_dtype_of("weight" if is_wide else "x", tensors, "weight")

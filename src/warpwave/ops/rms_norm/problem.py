@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from warpwave.core import Problem
-from warpwave.core.dtypes import dtype_name, itemsize
+from warpwave.core.dtypes import accumulator_dtype, dtype_name, itemsize
 from warpwave.core.problem import field, parse_flag, parse_size
 
 
@@ -22,4 +22,4 @@ class RmsNormProblem(Problem):
 
     @property
     def accum_dtype(self) -> str:
-        return "float64" if self.dtype == "float64" else "float32"
+        return accumulator_dtype(self.dtype)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from warpwave.core import Input, Option, Options, Signature, Target, Tensor, Tensors, Variant, kinds
 from warpwave.core.dtypes import FLOAT_TYPES
+from warpwave.core.tensor import require_dtype_in
 from warpwave.ops.common.axes import axis_index
-from warpwave.ops.common.streaming import ArrayBaseline, require_ordered
+from warpwave.ops.common.streaming import ArrayBaseline
 from warpwave.ops.common.streaming_op import StreamingPolicy
 from warpwave.ops.reduce.op import LinesOp
 from warpwave.ops.reduce.problem import result_type
@@ -71,7 +72,7 @@ class Scan(_Policy, LinesOp[ScanProblem]):
     typical = ScanProblem(2**26)
 
     def describe(self, tensors: Tensors, options: Options) -> ScanProblem:
-        require_ordered(x := tensors["x"])
+        require_dtype_in("x", x := tensors["x"], self.dtypes)
         result = _result(tensors, options)
         views = self.arrange({"x": x, "out": result}, options)
         lines = lines_of(views["x"], views["out"]) if x.size else None

@@ -60,7 +60,7 @@ class ScanVariant(Variant[ScanProblem]):
     def plan(self, problem: ScanProblem, tensors: Tensors, target: Target) -> Plan:
         x, out, plan = Operand("x", tensors["x"]), Operand("out", tensors["out"]), Plan(())
         if (lines := lines_of(x.tensor, out.tensor, self.allows_columnwise)) is None:
-            flat = Operand("flat", Tensor.dense(x.tensor.shape, x.tensor.dtype))
+            flat = x.dense("flat")
             plan, x = flat.as_scratch + strided_copy(x, flat, target), flat
             lines = Lines((), Axis(x.tensor.size, 1, out.tensor.strides[0]))
         return plan + self.scan(Pass(problem, x, out, lines), problem.exclusive, target)

@@ -26,6 +26,7 @@ from warpwave.core import (
     kinds,
 )
 from warpwave.core.dtypes import unit_roundoff
+from warpwave.core.tensor import require_dtype_in
 from warpwave.ops.common.streaming import ArrayBaseline, launched
 from warpwave.ops.common.streaming_op import StreamingOp
 from warpwave.ops.top_experts.problem import MAX_EXPERTS, TopExpertsProblem
@@ -89,8 +90,7 @@ class TopExperts(StreamingOp[TopExpertsProblem]):
 
     def describe(self, tensors: Tensors, options: Options) -> TopExpertsProblem:
         shape, dtype = tensors["logits"].shape, tensors["logits"].dtype
-        if dtype not in self.dtypes:
-            raise TypeError(f"logits has dtype {dtype}: expected one of {', '.join(self.dtypes)}")
+        require_dtype_in("logits", tensors["logits"], self.dtypes)
         if not shape or shape[-1] > MAX_EXPERTS:
             raise ValueError(
                 f"logits has shape {shape}: expected (..., E), with E up to {MAX_EXPERTS}"

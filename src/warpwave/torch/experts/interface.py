@@ -1,6 +1,5 @@
 """Our entry in transformers' experts interface: which calls it takes, and how a model gets it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,9 +17,10 @@ from warpwave.ops.gemm.layouts import VECTOR
 from warpwave.torch import policy
 from warpwave.torch.experts.computing import compute, needs_gradient
 from warpwave.torch.experts.weights import (
+    dense_experts,
     dispatch_of,
     is_experts,
-    is_quantized,
+    parameter_names,
     weight_names,
     weights_obstacle,
 )
@@ -61,7 +61,7 @@ def install(model: nn.Module) -> None:
     # One configuration names the implementation of all its modules, and others have none of ours.
     kinds: dict[Any, type] = {one: type(one) for one in model.modules()}
     foreign = [one.config for one in kinds if dispatch_of(kinds[one]) and not is_experts(one)]
-    chosen = [one for one in _dense_experts(model) if not any(one.config is c for c in foreign)]
+    chosen = [one for one in dense_experts(model) if not any(one.config is c for c in foreign)]
     for experts in chosen:
         if (present := experts.config._experts_implementation) != NAME:
             vars(experts)[_FORMER] = _Former(type(experts), present)
@@ -73,7 +73,7 @@ def install(model: nn.Module) -> None:
 
 
 def uninstall(model: nn.Module) -> None:
-    for experts in _dense_experts(model):
+    for experts in dense_experts(model):
         if former := vars(experts).pop(_FORMER, None):
             _lay_out(experts, 2)
             if experts.config._experts_implementation == NAME:  # or the user has chosen since
@@ -99,11 +99,10 @@ def _takes(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> bool:
         return False
     if needs_gradient(experts, x, weights) or not _can_run(x.dtype, x.device, _is_aligned(experts)):
         return False
-    for name in weight_names(experts):
-        for suffix in ("", "_bias") if experts.has_bias else ("",):
-            parameter = getattr(experts, name + suffix)
-            if parameter.dtype != x.dtype or parameter.device != x.device:
-                return False
+    for name in parameter_names(experts):
+        parameter = getattr(experts, name)
+        if parameter.dtype != x.dtype or parameter.device != x.device:
+            return False
     return (
         x.ndim == ids.ndim == 2
         and ids.shape == weights.shape
@@ -128,10 +127,6 @@ def _is_aligned(experts: Any) -> bool:
     """Each of these two sizes is the K of one weight."""
     _, rows, columns = experts.down_proj.shape
     return not (rows % VECTOR or columns % VECTOR)
-
-
-def _dense_experts(model: nn.Module) -> Iterator[Any]:
-    return (one for one in model.modules() if is_experts(one) and not is_quantized(one))
 
 
 def _choose(experts: Any, implementation: str | None) -> None:

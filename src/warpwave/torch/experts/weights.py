@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from warpwave.api import Quantized
 from warpwave.arrays.torch_internals import constant_under_dynamo
+from warpwave.ops.gemm.epilogue import SWIGLU_ALPHA, SWIGLU_LIMIT
 from warpwave.ops.gemm.grouped.scheduling import MAX_GROUPS
 from warpwave.torch.quantization.layer import QuantizedWeight
 from warpwave.torch.serving import is_dense
@@ -36,7 +37,6 @@ _CLAMPED_GATES = {
     "OpenAIPrivacyFilterExperts._apply_gate": ("alpha", "limit"),
     "MiniMaxM3VLExperts._apply_gate": ("swiglu_alpha", "swiglu_limit"),
 }
-_SWIGLU_OAI_ALPHA, _SWIGLU_OAI_LIMIT = 1.702, 7.0
 
 
 class Projection(NamedTuple):
@@ -71,9 +71,19 @@ def is_quantized(experts: nn.Module) -> bool:
     return isinstance(getattr(experts, QUANTIZED_NAMES[1], None), QuantizedWeight)
 
 
+def dense_experts(model: nn.Module) -> list[Any]:
+    return [one for one in model.modules() if is_experts(one) and not is_quantized(one)]
+
+
 def weight_names(experts: Any) -> tuple[str, str]:
     """Of the parameters of a module that is not quantised. A bias adds "_bias" to its weight's."""
     return "gate_up_proj" if experts.has_gate else "up_proj", "down_proj"
+
+
+def parameter_names(experts: Any) -> list[str]:
+    """With those of the biases."""
+    suffixes = ("", "_bias") if experts.has_bias else ("",)
+    return [name + suffix for name in weight_names(experts) for suffix in suffixes]
 
 
 def projections(experts: Any) -> list[Projection]:
@@ -140,12 +150,12 @@ def _fused_gate(experts: Any) -> str | None:
     gate = _gate_name(type(experts))
     if gate in _CLAMPED_GATES:
         alpha, limit = [getattr(experts, name) for name in _CLAMPED_GATES[gate]]
-        return "swiglu_oai" if alpha == _SWIGLU_OAI_ALPHA and limit == _SWIGLU_OAI_LIMIT else None
+        return "swiglu_oai" if alpha == SWIGLU_ALPHA and limit == SWIGLU_LIMIT else None
     if gate != "_default_apply_gate" or not experts.is_concatenated:
         return None
     if experts.act_fn is functional.silu:
         return "silu"
-    return _activation_name(type(experts.act_fn))
+    return activation_name(type(experts.act_fn))
 
 
 @constant_under_dynamo
@@ -157,7 +167,8 @@ def _gate_name(kind: Any) -> str | None:
 
 
 @constant_under_dynamo
-def _activation_name(kind: type) -> str | None:
+def activation_name(kind: type) -> str | None:
+    """Ours for a module of that class, if we have one."""
     return _ACTIVATIONS.get((kind.__module__, kind.__name__))
 
 

@@ -12,7 +12,13 @@ from warpwave.arrays.torch_internals import forward_hooks, has_global_hooks
 from warpwave.ops.attention.problem import MAX_HEAD_SIZE, TYPES
 from warpwave.ops.top_experts.problem import MAX_EXPERTS
 from warpwave.torch import hooks, layers, policy
-from warpwave.torch.experts.weights import dispatch_of, is_experts, is_quantized, moe_arguments
+from warpwave.torch.experts.weights import (
+    activation_name,
+    dispatch_of,
+    is_experts,
+    is_quantized,
+    moe_arguments,
+)
 from warpwave.torch.generation.merging import merge_obstacle
 from warpwave.torch.quantization.experts import QuantizedExperts
 from warpwave.torch.quantization.layer import NARROW_TYPES, QuantizedLinear, QuantizedWeight
@@ -43,11 +49,8 @@ ARCHITECTURES = {
     "qwen3_moe.modeling_qwen3_moe.Qwen3MoeForCausalLM": Architecture("each head", "sliding_window"),
     "olmoe.modeling_olmoe.OlmoeForCausalLM": Architecture("all heads", clip="config.clip_qkv"),
 }
-# Our names for them, by their classes'.
-ACTIVATIONS = {"SiLUActivation": "silu", "SiLU": "silu", "GELUTanh": "gelu_tanh", "ReLU": "relu"}
 _QUANTIZED_MODULES = (QuantizedLinear, QuantizedWeight)
 _TORCH_MODULES = (nn.Linear, layers.Linear, *_QUANTIZED_MODULES, nn.Embedding, nn.ModuleList)
-_LIBRARIES = ("torch.", "transformers.")
 _PLAIN_ATTENTION = ("eager", "sdpa", "flash_attention", "flex_attention")
 # Once a call has asked for hidden states, transformers leaves these hooks in place, doing nothing.
 _IDLE_HOOKS = "transformers.utils.output_capturing"
@@ -92,7 +95,7 @@ def _module_obstacle(module: nn.Module, home: str, is_activation: bool) -> str |
     if kind.__bases__[0] is QuantizedExperts and kind.forward is QuantizedExperts.forward:
         kind = kind.__bases__[-1]  # the class that it had
     if is_activation:
-        is_known = kind.__name__ in ACTIVATIONS and kind.__module__.startswith(_LIBRARIES)
+        is_known = activation_name(kind) is not None
     else:
         is_known = kind in _TORCH_MODULES or kind.__module__ == kind.forward.__module__ == home
     if not is_known:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from warpwave.api import Quantized
 from warpwave.arrays.torch_internals import state_dict_hooks
-from warpwave.ops.quantization.host import INT4_ZERO_POINT
+from warpwave.torch.quantization.grids import common_grids
 from warpwave.torch.quantization.layer import PARTS, QuantizedLinear
 
 
@@ -71,23 +71,12 @@ def _joined_quantized(layers: Sequence[QuantizedLinear]) -> Quantized:
 
 
 def _give_one_grid(layers: Sequence[QuantizedLinear]) -> None:
-    """Repeats scales and adds zero points where that is needed, which changes no element."""
-    rows = layers[0].block[0]
-    is_tiled = all(one.block[0] == rows and one.out_features % rows == 0 for one in layers)
-    # A layer's single scale becomes one for each row, for which there are fast kernels.
-    is_tiled &= rows == 1 or layers[0].block[1] < layers[0].in_features
-    is_tiled &= all(layer.weight_scale.ndim == 2 for layer in layers)
-    has_zero_points = any(layer.weight_zero_point is not None for layer in layers)
-    for layer in layers:
-        if not is_tiled:
-            for name in PARTS[1:3]:
-                if (grid := getattr(layer, name)) is not None:
-                    grid = torch.atleast_2d(grid).repeat_interleave(layer.block[0], 0)
-                    setattr(layer, name, grid[: layer.out_features])
-            layer.block = 1, layer.block[1]
-        if has_zero_points and layer.weight_zero_point is None:
-            scale = layer.weight_scale
-            layer.weight_zero_point = torch.full_like(scale, INT4_ZERO_POINT, dtype=torch.uint8)
+    rows, grids = common_grids([layer.quantized for layer in layers], are_joined=True)
+    for layer, (scale, zero_point) in zip(layers, grids, strict=True):
+        # Every `generate` comes here, and assigning a buffer is slow.
+        if scale is not layer.weight_scale or zero_point is not layer.weight_zero_point:
+            layer.block = rows, layer.block[1]
+            layer.weight_scale, layer.weight_zero_point = scale, zero_point
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from warpwave.api import Quantized
-from warpwave.torch.experts.weights import MoeArguments, moe_arguments
+from warpwave.torch.experts.weights import MoeArguments, activation_name, moe_arguments
 from warpwave.torch.generation import merging
 from warpwave.torch.generation.architectures import (
-    ACTIVATIONS,
     Architecture,
     architecture_of,
     is_mixture,
@@ -138,7 +137,7 @@ def _norm(module: Any) -> Norm:
 
 
 def _mlp(block: Any) -> Mlp:
-    gating = {"gated": True, "activation": ACTIVATIONS[type(block.mlp.act_fn).__name__]}
+    gating = {"gated": True, "activation": activation_name(type(block.mlp.act_fn))}
     gate_up = _projection(merged_layers(block)[1], block.post_attention_layernorm, **gating)
     return Mlp(gate_up, _projection([block.mlp.down_proj]))
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from warpwave.api import Quantized
 from warpwave.core import UnsupportedError
+from warpwave.ops.quantization.host import E8M0_NAN
 from warpwave.torch.quantization.layer import PARTS, saved_weight
 from warpwave.torch.quantization.quantizing import METHOD
 
@@ -59,6 +60,15 @@ def naming(owner: str) -> Iterator[None]:
         raise ValueError(f"the checkpoint lacks {owner}.{error.args[0]}") from None
     except (TypeError, ValueError) as error:
         raise type(error)(f"{owner}: {error}") from error
+
+
+def require_sound(weight: Quantized, shape: tuple[int, ...]) -> None:
+    """`shape` is the one that the model needs."""
+    if weight.shape != shape:
+        raise ValueError(f"its weight has shape {weight.shape}: the model needs {shape}")
+    is_bad = weight.scale == E8M0_NAN if weight.dtype == "mxfp4" else ~weight.scale.isfinite()
+    if is_bad.any():
+        raise ValueError("its scales have NaN or infinity")
 
 
 class Ours:

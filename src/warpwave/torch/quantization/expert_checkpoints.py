@@ -9,13 +9,19 @@ from torch import Tensor, nn
 from warpwave.api import Quantized
 from warpwave.core import UnsupportedError
 from warpwave.torch.experts.weights import QUANTIZED_NAMES, Projection, projections, weight_names
-from warpwave.torch.quantization.checkpoints import UNUSED, Mxfp4, Ours, Reader, naming
+from warpwave.torch.quantization.checkpoints import (
+    UNUSED,
+    Mxfp4,
+    Ours,
+    Reader,
+    naming,
+    require_sound,
+)
 from warpwave.torch.quantization.experts import halves, reordered_bias, stacked
 from warpwave.torch.quantization.layer import QuantizedWeight
 
 # An expert's gate, up and down layers, in the checkpoints that have a module for each expert.
 _LAYER_NAMES = (("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2"))
-_MXFP4_NAN = 255
 
 
 class StoredExperts:
@@ -124,11 +130,7 @@ class StoredExperts:
 def _checked(layer: Projection, wanted: Projection) -> Projection:
     (weight, bias), shape = layer, tuple(wanted.weight.shape)
     assert isinstance(weight, Quantized)
-    if weight.shape != shape:
-        raise ValueError(f"a weight has shape {weight.shape}: the model needs {shape}")
-    is_bad = weight.scale == _MXFP4_NAN if weight.dtype == "mxfp4" else ~weight.scale.isfinite()
-    if is_bad.any():
-        raise ValueError("its scales have NaN or infinity")
+    require_sound(weight, shape)
     if bias is None or wanted.bias is None:
         return layer
     if bias.shape != shape[:2]:

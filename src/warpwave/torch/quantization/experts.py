@@ -10,11 +10,16 @@ from torch import Tensor, nn
 from warpwave.api import Quantized
 from warpwave.arrays.torch_internals import is_any_autocast_enabled
 from warpwave.core import UnsupportedError
-from warpwave.ops.quantization.host import INT4_ZERO_POINT
 from warpwave.torch import hooks
 from warpwave.torch.autocast import autocast_type
 from warpwave.torch.experts.computing import compute, compute_in_steps, needs_gradient
-from warpwave.torch.experts.weights import QUANTIZED_NAMES, Projection, projections, weight_names
+from warpwave.torch.experts.weights import (
+    QUANTIZED_NAMES,
+    Projection,
+    parameter_names,
+    projections,
+)
+from warpwave.torch.quantization.grids import common_grids
 from warpwave.torch.quantization.layer import NARROW_TYPES, QuantizedWeight
 
 
@@ -36,12 +41,6 @@ class QuantizedExperts(nn.Module):  # type: ignore[misc]
             for weight, bias in projections(self)
         ]
         return compute_in_steps(self, layers, x.to(dtype), *routing).to(x.dtype)
-
-
-def parameter_names(experts: Any) -> list[str]:
-    """Of those that `take_over` replaces."""
-    suffixes = ("", "_bias") if experts.has_bias else ("",)
-    return [name + suffix for name in weight_names(experts) for suffix in suffixes]
 
 
 def take_over(experts: Any, layers: Sequence[Projection], dtype: torch.dtype) -> None:
@@ -79,36 +78,14 @@ def stacked(parts: Sequence[Quantized], count: int) -> Quantized:
         )
     if len({(one.dtype, one.shape, min(one.block[1], columns)) for one in parts}) > 1:
         raise UnsupportedError("we cannot read a layer's experts unless they are quantised alike")
-    block_rows, block_columns = first.block
-    is_tiled = all(one.block[0] == block_rows and one.scale.ndim == 2 for one in parts)
-    is_tiled &= len(parts) == count or first.shape[0] % block_rows == 0
-    # A matrix's single scale becomes one for each row, for which there are fast kernels.
-    is_tiled &= block_rows == 1 or block_columns < columns
-
-    def joined(grids: Sequence[Tensor]) -> Tensor:
-        if not is_tiled:
-            grids = [
-                torch.atleast_2d(grid).repeat_interleave(one.block[0], 0)[: one.shape[0]]
-                for one, grid in zip(parts, grids, strict=True)
-            ]
-        return torch.cat(grids).unflatten(0, (count, -1))
-
-    has_zero_points = any(one.zero_point is not None for one in parts)
-    values = torch.cat([one.values for one in parts]).unflatten(0, (count, -1))
-    return Quantized.from_packed(
-        first.dtype,
-        (*values.shape[:2], columns),
-        (block_rows if is_tiled else 1, block_columns),
-        values,
-        joined([one.scale for one in parts]),
-        joined([_zero_points(one) for one in parts]) if has_zero_points else None,
+    block_rows, grids = common_grids(parts, are_joined=len(parts) > count)
+    values, scale, zero_point = (
+        None if arrays[0] is None else torch.cat(arrays).unflatten(0, (count, -1))
+        for arrays in ([one.values for one in parts], *zip(*grids, strict=True))
     )
-
-
-def _zero_points(weight: Quantized) -> Tensor:
-    if weight.zero_point is None:
-        return torch.full_like(weight.scale, INT4_ZERO_POINT, dtype=torch.uint8)
-    return weight.zero_point
+    shape = count, first.shape[0] * len(parts) // count, columns
+    block = block_rows, first.block[1]
+    return Quantized.from_packed(first.dtype, shape, block, values, scale, zero_point)
 
 
 @functools.cache

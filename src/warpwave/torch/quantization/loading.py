@@ -23,10 +23,17 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from warpwave import api
 from warpwave.core import UnsupportedError
 from warpwave.torch import layers
-from warpwave.torch.experts.weights import is_experts
-from warpwave.torch.quantization.checkpoints import UNUSED, Reader, Stored, naming, reader_for
+from warpwave.torch.experts.weights import is_experts, parameter_names
+from warpwave.torch.quantization.checkpoints import (
+    UNUSED,
+    Reader,
+    Stored,
+    naming,
+    reader_for,
+    require_sound,
+)
 from warpwave.torch.quantization.expert_checkpoints import StoredExperts
-from warpwave.torch.quantization.experts import parameter_names, take_over
+from warpwave.torch.quantization.experts import take_over
 from warpwave.torch.quantization.layer import NARROW_TYPES, QuantizedLinear
 from warpwave.torch.quantization.quantizing import METHOD, ROUTERS, mark
 
@@ -179,10 +186,7 @@ class _Loader(HfQuantizer):
     def _weight(self, name: str, kind: type, module: Any, tensors: dict[str, Tensor]) -> Stored:
         weight, _ = stored = self._reader.read(name, kind, tensors)
         shape = tuple(module.weight.shape)[:: -1 if layers.is_transposed(kind) else 1]
-        if weight.shape != shape:
-            raise ValueError(f"its weight has shape {weight.shape}: the model needs {shape}")
-        if not weight.scale.isfinite().all():
-            raise ValueError("its scales have NaN or infinity")
+        require_sound(weight, shape)
         has_bias = "bias" in tensors and tensors["bias"].any()  # AutoGPTQ writes zeros for none
         if has_bias and getattr(module, "bias", None) is None:
             raise ValueError("it has a bias, and the model's layer has none")

@@ -3,7 +3,7 @@
 from warpwave.core import Cost, Target, ceil_div
 from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
-from warpwave.ops.conv2d import costs
+from warpwave.ops.conv2d import costs, splitting
 from warpwave.ops.conv2d.costs import CYCLES, WARP_INSTRUCTIONS
 from warpwave.ops.conv2d.patch.tiling import THREADS, VECTOR_BYTES, WARPS, Work
 from warpwave.ops.conv2d.problem import Conv2dProblem
@@ -12,7 +12,7 @@ from warpwave.ops.conv2d.problem import Conv2dProblem
 def of(work: Work, problem: Conv2dProblem, target: Target) -> list[Cost]:
     launches = [_convolution(work, problem, target)]
     if work.split_k > 1:
-        launches.append(_reduction(work.split_k, problem, target))
+        launches.append(splitting.reduction_cost(work.split_k, problem, target))
     return launches
 
 
@@ -64,12 +64,3 @@ def _convolution(work: Work, problem: Conv2dProblem, target: Target) -> Cost:
     }
     model = "conv_patch_mma" if work.on_tensor_cores else "conv_patch"
     return Cost(model, serial, limits, f"{work.warp_m}x{work.warp_n}")
-
-
-def _reduction(split_k: int, problem: Conv2dProblem, target: Target) -> Cost:
-    serial = {
-        "start": costs.start_us(target),
-        "latency": 0.3 * ceil_div(split_k, 8),
-        "partials": costs.l2_us(8 * split_k * problem.M * problem.filters, target),
-    }
-    return Cost("conv_reduce", serial)

@@ -12,19 +12,20 @@ from warpwave.core import (
     NULL,
     Cost,
     Plan,
-    Pointer,
     Scalar,
     Target,
     Tensors,
     ceil_div,
     choice,
+    power_of_two,
+    round_up,
 )
 from warpwave.core.dtypes import itemsize
 from warpwave.core.problem import Pair
-from warpwave.core.tensor import power_of_two
-from warpwave.ops.common.axes import Access, Operand
+from warpwave.ops.common.axes import Access
 from warpwave.ops.common.streaming import MAX_BLOCKS, launched, spreading_bytes
 from warpwave.ops.common.structs import packed_struct
+from warpwave.ops.conv2d import splitting
 from warpwave.ops.conv2d.costs import FittedOnNvidia
 from warpwave.ops.conv2d.digits import radix
 from warpwave.ops.conv2d.operands import Operands, channel_access
@@ -38,11 +39,10 @@ from warpwave.ops.conv2d.patch.tiling import (
     Work,
     best_box,
 )
-from warpwave.ops.conv2d.problem import Conv2dProblem, in_layout
+from warpwave.ops.conv2d.problem import Conv2dProblem
 from warpwave.ops.gemm.problem import NARROW_TYPES
 
 _FOLDER = Path(__file__).parent
-_MAX_PARTIALS = 2**26
 
 
 @dataclass(frozen=True)
@@ -113,11 +113,10 @@ class Patch(FittedOnNvidia):
         given = Operands.of(problem, tensors)
         if self.split_k == 1:
             return self._convolve(given, given, target)
-        shape, is_last = (problem.filters, *problem.out_sides), problem.layout == "nhwc"
-        parts = in_layout((self.split_k * problem.images, *shape), "float32", is_last)
-        partials = Operand("partials", parts)
+        is_last = problem.layout == "nhwc"
+        partials = splitting.partials_of(self.split_k, problem, is_last)
         plan = partials.as_scratch + self._convolve(given, replace(given, out=partials), target)
-        return plan + self._reduce(given, target)
+        return plan + splitting.reduction(self.split_k, given, is_last, target)
 
     def _convolve(self, given: Operands, used: Operands, target: Target) -> Plan:
         """`used` has the array that this launch writes."""
@@ -213,21 +212,6 @@ class Patch(FittedOnNvidia):
             is_out_aligned=is_whole and out == Access.ALIGNED,
         )
 
-    def _reduce(self, operands: Operands, target: Target) -> Plan:
-        problem, size = operands.problem, operands.out.tensor.size
-        parts = packed_struct(
-            _FOLDER / "reduce.cl",
-            "Parts",
-            filters=radix(problem.filters),
-            height=radix(problem.out_sides.y),
-            width=radix(problem.out_sides.x),
-            size=size,
-            split_k=self.split_k,
-        )
-        kernel = operands.general_kernel("patch/reduce.cl", CHANNELS_LAST=problem.layout == "nhwc")
-        arguments = (Pointer("partials"), *operands.arguments[2:], parts)
-        return launched(kernel, ceil_div(size, THREADS), THREADS, target, *arguments)
-
 
 SMALLEST_PATCH = Patch(32, 8, 1, 1, 1, 1, 0)
 
@@ -241,12 +225,12 @@ def _work(tile: Patch, problem: Conv2dProblem, target: Target) -> Work | None:
     split_vectors = ceil_div(vectors, tile.split_k)
     if not slices or problem.groups % groups or split_vectors * (tile.split_k - 1) >= vectors:
         return None
-    if tile.split_k > 1 and tile.split_k * problem.M * problem.filters > _MAX_PARTIALS:
+    if not splitting.has_room(tile.split_k, problem):
         return None
     box, panels = best_box(problem, tile.m * tile.warps_m), ceil_div(problem.N, columns * tile.n)
     filters = ceil_div(problem.N, panels)
     if panels > 1:  # so that each panel starts at a whole vector of the result
-        filters = ceil_div(filters, OUT_VECTOR) * OUT_VECTOR
+        filters = round_up(filters, OUT_VECTOR)
     blocks = box.copies * panels * problem.groups // groups * tile.split_k
     on_tensor_cores = problem.dtype in NARROW_TYPES and target.capability >= 80
     overread = -filters % tile.n + (tile.n % 16) * on_tensor_cores

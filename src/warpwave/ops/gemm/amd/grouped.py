@@ -1,6 +1,5 @@
 """The grouped families on AMD's matrix cores. Their estimates go by data sheets: none is timed."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -20,8 +19,8 @@ class _Grouped(GroupedFamily):
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         """No group has more rows than there are tokens."""
-        every = itertools.starmap(cls, itertools.product(*cls.space().values()))
-        return (one for one in every if one.heights.most < 2 * max(_argument_rows(problem), 16))
+        limit = 2 * max(_argument_rows(problem), 16)
+        return (one for one in cls.every() if one.heights.most < limit)
 
     def fits(self, problem: Gemm, target: Target) -> bool:
         """A dense copy is the most that can be done for rows that lie too far apart."""

@@ -13,7 +13,7 @@ from warpwave.core.dtypes import itemsize
 from warpwave.core.hardware import hardware_of
 from warpwave.core.tensor import FULL_ALIGNMENT
 from warpwave.ops.gemm.amd.architectures import ARCHITECTURES, architecture_of
-from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
+from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
 from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.portable.pipelined import tile_loader_macros
@@ -49,7 +49,7 @@ class _MatrixCores(Family):
         return self.split_k
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        has_room = self.split_k == 1 or self.partial_bytes(problem) <= MAX_PARTIAL_BYTES
+        has_room = self.has_room_for_partials(problem)
         return has_room and self._blocks(problem) * self.threads(target) < 2**32
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:

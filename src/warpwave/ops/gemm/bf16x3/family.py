@@ -17,7 +17,7 @@ from warpwave.ops.gemm.bf16x3.tiles import (
     Tiles,
     WgmmaTiles,
 )
-from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, SPLIT_K_ALIGNMENT, Family
+from warpwave.ops.gemm.family import SPLIT_K_ALIGNMENT, Family
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 
@@ -60,7 +60,7 @@ class _Bf16x3(Tiles, Family):
         return self.split_k
 
     def fits(self, problem: Gemm, target: Target) -> bool:
-        has_partials = self.split_k == 1 or self.partial_bytes(problem) <= MAX_PARTIAL_BYTES
+        has_partials = self.has_room_for_partials(problem)
         return has_partials and self.has_room(self._shape(problem), target)
 
     def gemm_cost(self, problem: Gemm, target: Target) -> Cost:

@@ -1,6 +1,5 @@
 """The grouped families for CPUs. A work-item has some columns of one row tile."""
 
-import itertools
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ class _Grouped(GroupedFamily):
 
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
-        return itertools.starmap(cls, itertools.product(*cls.space().values()))
+        return cls.every()
 
     @abstractmethod
     def _column_limits(self, problem: Gemm, target: Target) -> tuple[int, int]:

@@ -19,14 +19,12 @@ from warpwave.ops.gemm.baselines import TorchBaseline
 from warpwave.ops.gemm.grouped.family import grouping_of
 from warpwave.ops.gemm.grouped.problems import GroupedLinearProblem, MoeProblem
 from warpwave.ops.gemm.grouped.reference import (
-    SWIGLU_ALPHA,
-    SWIGLU_LIMIT,
     grouped_on_host,
     moe_on_host,
     parts_of_group,
     weight_on_host,
 )
-from warpwave.ops.gemm.linear.baselines import activated_by_torch
+from warpwave.ops.gemm.linear.baselines import activated_by_torch, gated_by_torch
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.quantized.baselines import capability_of, dequantized_by_torch
 
@@ -194,7 +192,7 @@ def _moe(
     counting = torch.arange(max(experts, len(order)), dtype=ids.dtype, device=ids.device)
     ends = torch.searchsorted(sorted_ids, counting[:experts], right=True, out_int32=True)
     hidden = _biased(gate_up(x.index_select(0, order // top_k), ends), biases[0], sorted_ids)
-    terms = _biased(down(_gated(hidden, activation), ends), biases[1], sorted_ids)
+    terms = _biased(down(gated_by_torch(hidden, activation), ends), biases[1], sorted_ids)
     # Gathering rows is vectorised, and scattering them is not.
     places = torch.empty_like(sorted_ids).scatter_(0, order, counting[: len(order)])
     terms = terms.index_select(0, places).view(tokens, top_k, x.shape[1])
@@ -207,7 +205,7 @@ def _grouped_linear(problem: GroupedLinearProblem, arrays: _Arrays, gemm: _Group
     if problem.bias:
         rows = torch.arange(problem.M, dtype=ends.dtype, device=ends.device)
         result = _biased(result, arrays["bias"], torch.searchsorted(ends, rows, right=True))
-    return (_gated if problem.gated else activated_by_torch)(result, problem.activation)
+    return (gated_by_torch if problem.gated else activated_by_torch)(result, problem.activation)
 
 
 def _by_grouped_mm(weights: Any) -> _GroupedMm:
@@ -217,14 +215,6 @@ def _by_grouped_mm(weights: Any) -> _GroupedMm:
 
 def _biased(values: Any, bias: Any, groups: Any) -> Any:
     return values if bias is None else values.add_(bias.index_select(0, groups))
-
-
-def _gated(values: Any, activation: str | None) -> Any:
-    gate, up = values.chunk(2, dim=1)
-    if activation != "swiglu_oai":
-        return activated_by_torch(gate, activation) * up
-    gate, up = gate.clamp(max=SWIGLU_LIMIT), up.clamp(-SWIGLU_LIMIT, SWIGLU_LIMIT)
-    return gate * (SWIGLU_ALPHA * gate).sigmoid() * (up + 1)
 
 
 def _weight(gemm: Gemm, group: int, arrays: _Arrays) -> Any:
@@ -240,6 +230,3 @@ def _rows_of_groups(groups: int, arrays: _Arrays) -> list[slice]:
     else:
         ends = arrays["expert_ids"].flatten().bincount(minlength=groups).cumsum(0)
     return list(itertools.starmap(slice, itertools.pairwise([0, *ends.tolist()])))
-
-
-GROUPED_LINEAR_BASELINES = MOE_BASELINES = (NumPyGrouped(), TorchGrouped())

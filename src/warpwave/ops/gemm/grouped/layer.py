@@ -19,10 +19,12 @@ from warpwave.core import (
     Variant,
     ceil_div,
 )
+from warpwave.core.dtypes import accumulator_dtype
 from warpwave.core.hardware import hardware_of
+from warpwave.core.variant import ranked
 from warpwave.ops.common.axes import Access, Operand, access
-from warpwave.ops.common.repack import dense_copy, repack
-from warpwave.ops.common.streaming import launched
+from warpwave.ops.common.repack import repack, with_one_stride
+from warpwave.ops.common.streaming import block_size, launched
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.grouped import scheduling
 from warpwave.ops.gemm.grouped.families import GROUPED_FAMILIES
@@ -66,7 +68,7 @@ class MoeLayer(Variant[MoeProblem]):
     @classmethod
     def candidates(cls, problem: MoeProblem, target: Target) -> Iterable[Self]:
         """For each height of row tiles, either GEMM's best beside each variant of the other."""
-        firsts, seconds = (_ranked(gemm, target) for gemm in problem.gemms)
+        firsts, seconds = (_by_row_tiles(gemm, target) for gemm in problem.gemms)
         for key, own in firsts.items():
             alike = (others for other, others in seconds.items() if other[1] == key[1])
             if others := seconds.get(key) or next(alike, None):
@@ -125,17 +127,10 @@ class MoeLayer(Variant[MoeProblem]):
         return problem.tokens > 1 or not (self.gate_up.takes_ids and self.down.takes_ids)
 
 
-def _ranked(gemm: Gemm, target: Target) -> dict[tuple[str, object], list[GroupedFamily]]:
+def _by_row_tiles(gemm: Gemm, target: Target) -> dict[tuple[str, object], list[GroupedFamily]]:
     """By family and heights."""
     found: dict[tuple[str, object], list[GroupedFamily]] = {}
-    variants = (
-        variant
-        for family in GROUPED_FAMILIES
-        if family.runs_on(target) and family.serves(gemm)
-        for variant in family.candidates(gemm, target)
-        if variant.fits(gemm, target)
-    )
-    for variant in sorted(variants, key=lambda one: one.estimate(gemm, target)):
+    for variant in ranked(GROUPED_FAMILIES, gemm, target):
         found.setdefault((variant.family, variant.heights), []).append(variant)
     return found
 
@@ -150,15 +145,16 @@ def _combine(
 ) -> Plan:
     before = after = Plan(())
     given = {}
-    for name in filter(tensors.__contains__, ("expert_weights", "residual", "out")):
-        given[name] = operand = Operand(name, tensors[name])
-        if as_matrix(operand.tensor) is None:
-            copying, given[name] = dense_copy(operand, target)
-            before += given[name].as_scratch if name == "out" else copying
-            after = repack(given[name], operand, target) if name == "out" else after
+    for name in filter(tensors.__contains__, ("expert_weights", "residual")):
+        copying, given[name] = with_one_stride(Operand(name, tensors[name]), target)
+        before += copying
+    given["out"] = result = Operand("out", tensors["out"])
+    if as_matrix(result.tensor) is None:
+        given["out"] = dense = result.dense("packed_out")
+        before, after = before + dense.as_scratch, repack(dense, result, target)
     weights, out = Matrix.of(*given["expert_weights"]), Matrix.of(*given["out"])
     residual = Matrix.of(*given.get("residual", given["out"]))
-    vector, threads = 1 if problem.hidden % _VECTOR else _VECTOR, 1 if target.is_cpu else _THREADS
+    vector, threads = 1 if problem.hidden % _VECTOR else _VECTOR, block_size(_THREADS, target)
     accesses = (
         access(given[name].tensor, vector, matrix.col_stride, [matrix.row_stride])
         for name, matrix in (("out", out), ("residual", residual))
@@ -172,7 +168,7 @@ def _combine(
         ACCESS=min(accesses, default=Access.ALIGNED),
         SORTED=not schedule.id_words,
         HAS_RESIDUAL=problem.residual,
-        REAL="float64" if out.dtype == "float64" else "float32",
+        REAL=accumulator_dtype(out.dtype),
         INPUT=terms.tensor.dtype,
         WEIGHT=weights.dtype,
         RESIDUAL=residual.dtype,

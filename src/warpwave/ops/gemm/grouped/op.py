@@ -14,7 +14,7 @@ from warpwave.core import (
 from warpwave.core.arguments import requested_dtype
 from warpwave.core.problem import MAX_SIZE
 from warpwave.ops.gemm.epilogue import GATES
-from warpwave.ops.gemm.grouped.baselines import GROUPED_LINEAR_BASELINES, MOE_BASELINES
+from warpwave.ops.gemm.grouped.baselines import NumPyGrouped, TorchGrouped
 from warpwave.ops.gemm.grouped.families import GROUPED_FAMILIES
 from warpwave.ops.gemm.grouped.family import grouping_of
 from warpwave.ops.gemm.grouped.layer import MoeLayer
@@ -56,6 +56,7 @@ def _grouped_result(tensors: Tensors, options: Options) -> Tensor:
 
 
 class _GroupedOp(LengthPolicy[P]):
+    vendors = (NumPyGrouped(), TorchGrouped())
     vendor_may_serve = False
 
     def lookup_key(self, problem: P) -> str:
@@ -91,7 +92,6 @@ class GroupedLinear(
 ):
     name = "grouped_linear"
     families = GROUPED_FAMILIES
-    vendors = GROUPED_LINEAR_BASELINES
     cold = ("weights", "weights_scale", "weights_zero_point")
     minor_fields = ("bias", "activation", "gated")
     signature = Signature(
@@ -132,7 +132,6 @@ class GroupedLinear(
 class Moe(_GroupedOp[MoeProblem], MoeReference, Op[MoeProblem]):
     name = "moe"
     families = (MoeLayer,)
-    vendors = MOE_BASELINES
     length_field = "tokens"
     cold = tuple(f"{a}{b}" for a in ("gate_up", "down") for b in ("", "_scale", "_zero_point"))
     minor_fields = ("activation", "gate_up_bias", "down_bias", "residual", "routing_dtype")

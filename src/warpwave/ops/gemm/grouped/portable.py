@@ -1,6 +1,5 @@
 """The grouped family that runs on every device."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -28,7 +27,7 @@ class GroupedTiled(GroupedFamily, QuantizedTiled):
 
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
-        return itertools.starmap(cls, itertools.product(*cls.space().values()))
+        return cls.every()
 
     @property
     def heights(self) -> Heights:

@@ -8,12 +8,12 @@ from typing import ClassVar
 from warpwave.core import FieldError, Options, Problem, Tensors
 from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
+from warpwave.core.tensor import require_dtype_in
 from warpwave.ops.gemm.epilogue import GATES, Epilogue
 from warpwave.ops.gemm.grouped.weights import (
+    INDEX_TYPES,
     TYPES,
     Weights,
-    require_indices,
-    require_x,
     settle_format,
 )
 from warpwave.ops.gemm.layouts import layout_of
@@ -144,7 +144,7 @@ def _result_type(tensors: Tensors, options: Options) -> str:
 
 def describe_grouped_linear(tensors: Tensors, options: Options) -> GroupedLinearProblem:
     x, offsets = tensors["x"], tensors["offsets"]
-    require_x(x)
+    require_dtype_in("x", x, TYPES)
     if len(x.shape) != 2 or x.shape[0] > MAX_SIZE // 2:
         raise ValueError(f"x has shape {x.shape}: expected (M, K), with M up to {MAX_SIZE // 2:,}")
     quantization = options.weight_format, options.weight_block
@@ -156,7 +156,7 @@ def describe_grouped_linear(tensors: Tensors, options: Options) -> GroupedLinear
             " which is N gate rows and then N up rows"
         )
     weights.require_bias(tensors, "bias")
-    require_indices(tensors, "offsets")
+    require_dtype_in("offsets", offsets, INDEX_TYPES)
     if offsets.shape != (groups,):
         raise ValueError(
             f"offsets has shape {offsets.shape}: expected ({groups},), with each group's end row"
@@ -174,7 +174,7 @@ def describe_grouped_linear(tensors: Tensors, options: Options) -> GroupedLinear
 
 def describe_moe(tensors: Tensors, options: Options) -> MoeProblem:
     x, ids, factors = tensors["x"], tensors["expert_ids"], tensors["expert_weights"]
-    require_x(x)
+    require_dtype_in("x", x, TYPES)
     if not x.shape:
         raise ValueError("x has shape (): expected (..., H)")
     format, hidden = options.weight_format, x.shape[-1]
@@ -195,7 +195,7 @@ def describe_moe(tensors: Tensors, options: Options) -> MoeProblem:
             raise TypeError(f"gate_up and down differ in {name}: quantise them alike")
     gate_up.require_bias(tensors, "gate_up_bias")
     down.require_bias(tensors, "down_bias")
-    require_indices(tensors, "expert_ids")
+    require_dtype_in("expert_ids", ids, INDEX_TYPES)
     if len(ids.shape) != len(x.shape) or ids.shape[:-1] != x.shape[:-1]:
         raise ValueError(
             f"expert_ids has shape {ids.shape} and x has shape {x.shape}:"
@@ -203,10 +203,7 @@ def describe_moe(tensors: Tensors, options: Options) -> MoeProblem:
         )
     if factors.shape != ids.shape:
         raise ValueError(f"expert_weights has shape {factors.shape}: expected {ids.shape}")
-    if factors.dtype not in TYPES:
-        raise TypeError(
-            f"expert_weights has dtype {factors.dtype}: expected one of {', '.join(TYPES)}"
-        )
+    require_dtype_in("expert_weights", factors, TYPES)
     if ids.size > MAX_SIZE // 2:
         raise ValueError(f"expert_ids has {ids.size:,} elements: at most {MAX_SIZE // 2:,}")
     if residual := tensors.get("residual"):

@@ -15,7 +15,7 @@ from warpwave.ops.gemm.grouped.family import GroupedFamily
 from warpwave.ops.gemm.grouped.layer import MoeLayer
 from warpwave.ops.gemm.grouped.problems import GroupedLinearProblem, MoeProblem
 from warpwave.ops.gemm.grouped.scheduling import Heights
-from warpwave.ops.gemm.linear.reference import activate
+from warpwave.ops.gemm.linear.reference import activate, gate
 from warpwave.ops.gemm.op import LARGEST_GATE, gemm_tolerance
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -29,7 +29,6 @@ _Inputs = Mapping[str, Any]
 WeightOf = Callable[[Gemm, int, _Inputs, Any], NDArray[Any]]
 _TILE = 64  # as in reference.cl
 _TOKENS_AT_ONCE = 4096  # a score for every token and expert could take a gigabyte
-SWIGLU_LIMIT, SWIGLU_ALPHA = 7, 1.702
 
 
 def parts_of_group(name: str, group: int, inputs: _Inputs) -> _Inputs:
@@ -53,13 +52,7 @@ def expert_on_host(
     accum = rows @ weight_of(gemm, group, inputs, dtype).T
     if epilogue.bias:
         accum += inputs[epilogue.bias][group].astype(dtype)
-    if not epilogue.is_gated:
-        return activate(accum, epilogue.activation)
-    gate, up = np.split(accum, 2, axis=1)
-    if epilogue.activation != "swiglu_oai":
-        return np.asarray(activate(gate, epilogue.activation) * up)
-    gate, up = np.minimum(gate, SWIGLU_LIMIT), np.clip(up, -SWIGLU_LIMIT, SWIGLU_LIMIT)
-    return np.asarray(gate / (1 + np.exp(-SWIGLU_ALPHA * gate)) * (up + 1))
+    return (gate if epilogue.is_gated else activate)(accum, epilogue.activation)
 
 
 @np.errstate(over="ignore", invalid="ignore")

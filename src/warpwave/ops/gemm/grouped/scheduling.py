@@ -19,7 +19,7 @@ from warpwave.core import (
 )
 from warpwave.ops.common.axes import Operand
 from warpwave.ops.common.repack import dense_copy
-from warpwave.ops.common.streaming import launched
+from warpwave.ops.common.streaming import block_size, launched
 from warpwave.ops.common.structs import packed_struct
 from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.problem import Grouping
@@ -97,15 +97,14 @@ def by_sorting(ids: Operand, grouping: Grouping, heights: Heights, target: Targe
         *(Int32(share), Int32(top_k)),
     )
     kernel = _kernel("sort_by_group", grouping, threads, SORTS=1)
-    scratch = Plan((), ((SOURCES.name, 4 * rows), (PLACES.name, 4 * rows)))
+    scratch = Plan.of_scratch(SOURCES.name, 4 * rows) + Plan.of_scratch(PLACES.name, 4 * rows)
     launch = launched(kernel, ceil_div(rows, share), threads, target, *arguments)
     return scratch + _listing(grouping, heights) + launch
 
 
 def _threads(wanted: int, target: Target) -> int:
     """Under OpenCL the scan takes shared memory for each thread."""
-    most = min(256, target.max_threads) if target.api == "opencl" else wanted
-    return 1 if target.is_cpu else min(wanted, most)
+    return block_size(min(wanted, 256) if target.api == "opencl" else wanted, target)
 
 
 def _kernel(entry: str, grouping: Grouping, threads: int, **macros: int | str) -> Kernel:
@@ -114,7 +113,7 @@ def _kernel(entry: str, grouping: Grouping, threads: int, **macros: int | str) -
 
 
 def _listing(grouping: Grouping, heights: Heights) -> Plan:
-    return Plan((), ((ROW_TILES.name, _ROW_TILE_BYTES * most_row_tiles(grouping, heights)),))
+    return Plan.of_scratch(ROW_TILES.name, _ROW_TILE_BYTES * most_row_tiles(grouping, heights))
 
 
 def _sizes(indices: Operand, grouping: Grouping, heights: Heights) -> Scalar:

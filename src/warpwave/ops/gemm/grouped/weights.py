@@ -5,6 +5,7 @@ from typing import Any
 
 from warpwave.core import FieldError, Tensor, Tensors, UnsupportedError
 from warpwave.core.problem import MAX_SIZE
+from warpwave.core.tensor import require_dtype_of
 from warpwave.ops.gemm.grouped.scheduling import MAX_GROUPS
 from warpwave.ops.gemm.layouts import layout_of, matrix_in_layout
 from warpwave.ops.gemm.problem import NARROW_TYPES, Operand
@@ -13,8 +14,9 @@ from warpwave.ops.quantization.scheme import (
     CHUNK,
     DEFAULT_BLOCKS,
     Scheme,
+    block_as_called,
     block_name,
-    block_within,
+    check_zero_points,
     named_block,
     scale_type,
     scale_types,
@@ -58,10 +60,10 @@ class Weights:
             raise TypeError(f"x has dtype {dtype}: beside quantised weights, expected {expected}")
         if format:
             scheme = described(tensors, name, format, block or (1, max(columns, 1)), columns)
-        elif given.dtype != dtype:
-            raise TypeError(f"{name} has dtype {given.dtype} but x has dtype {dtype}")
-        elif stored != columns:
-            raise ValueError(f"{name} has shape {given.shape}: expected {columns} columns")
+        else:
+            require_dtype_of("x", tensors, name)
+            if stored != columns:
+                raise ValueError(f"{name} has shape {given.shape}: expected {columns} columns")
         weights = cls(name, (groups, rows, columns), dtype, layout_of(given.trailing(2)), scheme)
         if weights.refusal:
             raise ValueError(weights.refusal)
@@ -106,7 +108,7 @@ class Weights:
             return f"dtype={self.dtype}: expected one of {', '.join(allowed)}"
         if scheme and scheme.scale_dtype not in (types := scale_types(scheme.format)):
             return f"weight_scale_dtype={scheme.scale_dtype}: expected one of {', '.join(types)}"
-        if scheme and scheme.bits == 4 and scheme.block.x % CHUNK:
+        if scheme and scheme.splits_chunks:
             return f"weight_block={scheme.block}: expected a multiple of {CHUNK} columns"
         return None
 
@@ -115,11 +117,8 @@ class Weights:
             raise UnsupportedError(self.refusal)
 
     def require_bias(self, tensors: Tensors, name: str) -> None:
-        if (bias := tensors.get(name)) is None:
-            return
-        if bias.dtype != self.dtype:
-            raise TypeError(f"{name} has dtype {bias.dtype} but x has dtype {self.dtype}")
-        if bias.shape != self.shape[:2]:
+        require_dtype_of("x", tensors, name)
+        if (bias := tensors.get(name)) and bias.shape != self.shape[:2]:
             raise ValueError(f"{name} has shape {bias.shape}: expected {self.shape[:2]}")
 
 
@@ -132,27 +131,12 @@ def settle_format(problem: Any, blocks: dict[str, tuple[int, ...]]) -> None:
     for name in (*blocks, "weight_scale_dtype", "zero_points"):
         if getattr(problem, name) and not format:
             raise FieldError(name, getattr(problem, name), "it needs a weight_format")
-    if problem.zero_points and format != "int4":
-        raise FieldError("zero_points", True, "only int4 has them")
+    check_zero_points(format, problem.zero_points)
     if format:
         default = scale_type(format, problem.dtype)
         values["weight_scale_dtype"] = problem.weight_scale_dtype or default
         for name, shape in blocks.items():
-            block = named_block(
-                getattr(problem, name) or problem.weight_block or DEFAULT_BLOCKS[format]
-            )
-            values[name] = block_name(
-                block_within((block.y or MAX_SIZE, block.x or MAX_SIZE), shape)
-            )
+            block = getattr(problem, name) or problem.weight_block or DEFAULT_BLOCKS[format]
+            values[name] = block_as_called(block, shape)
     for name, value in values.items():
         object.__setattr__(problem, name, value)
-
-
-def require_x(x: Tensor) -> None:
-    if x.dtype not in TYPES:
-        raise TypeError(f"x has dtype {x.dtype}: expected one of {', '.join(TYPES)}")
-
-
-def require_indices(tensors: Tensors, name: str) -> None:
-    if (dtype := tensors[name].dtype) not in INDEX_TYPES:
-        raise TypeError(f"{name} has dtype {dtype}: expected {' or '.join(INDEX_TYPES)}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from warpwave.core import Target, Vendor
 from warpwave.ops.gemm.baselines import CuPyBaseline, TorchBaseline
-from warpwave.ops.gemm.epilogue import Epilogue
+from warpwave.ops.gemm.epilogue import SWIGLU_ALPHA, SWIGLU_LIMIT, Epilogue
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.gemm.linear.reference import gelu_tanh_logit, on_host
 from warpwave.ops.gemm.problem import NARROW_TYPES
@@ -61,9 +61,9 @@ class TorchLinear(TorchBaseline[LinearProblem]):
             accum = torch.mm(x.float(), weight.float())
         if bias is not None:
             accum += bias
-        result = activated_by_torch(accum[:, : problem.N], problem.activation)
-        if problem.gated:
-            result = result * accum[:, problem.N :]
+        result = (gated_by_torch if problem.gated else activated_by_torch)(
+            accum, problem.activation
+        )
         if residual is not None:
             result += residual
         out.copy_(result.view(out.shape))
@@ -94,6 +94,14 @@ def activated_by_torch(values: Any, activation: str | None) -> Any:
     if activation == "gelu_tanh":
         return functional.gelu(values, approximate="tanh")
     return getattr(functional, activation)(values) if activation else values
+
+
+def gated_by_torch(values: Any, activation: str | None) -> Any:
+    gates, ups = values.tensor_split(2, -1)
+    if activation != "swiglu_oai":
+        return activated_by_torch(gates, activation) * ups
+    gates, ups = gates.clamp(max=SWIGLU_LIMIT), ups.clamp(-SWIGLU_LIMIT, SWIGLU_LIMIT)
+    return gates * (SWIGLU_ALPHA * gates).sigmoid() * (ups + 1)
 
 
 def _activated_by_cupy(values: Any, activation: str | None) -> Any:

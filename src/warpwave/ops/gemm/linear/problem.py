@@ -9,7 +9,7 @@ from warpwave.core import FieldError, Options, Tensor, Tensors
 from warpwave.core.arguments import requested_dtype
 from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_flag, parse_size
-from warpwave.core.tensor import require_dtype_of
+from warpwave.core.tensor import require_dtype_in, require_dtype_of, require_rows
 from warpwave.ops.gemm.epilogue import ACTIVATIONS, Epilogue
 from warpwave.ops.gemm.layouts import layout_of
 from warpwave.ops.gemm.problem import NARROW_TYPES, REAL_TYPES, Gemm, GemmBased, Operand
@@ -88,12 +88,10 @@ def result_shape(tensors: Tensors, options: Options) -> tuple[int, ...]:
 
 def describe(tensors: Tensors, options: Options) -> LinearProblem:
     x, weight, bias = tensors["x"], tensors["weight"], tensors.get("bias")
-    if x.dtype not in REAL_TYPES:
-        raise TypeError(f"x has dtype {x.dtype}: linear takes {', '.join(REAL_TYPES)}")
+    require_dtype_in("x", x, REAL_TYPES)
     is_wide = "rms_weight" in tensors and x.dtype == "float32" and weight.dtype in NARROW_TYPES
     require_dtype_of("weight" if is_wide else "x", tensors, "weight", "bias", "rms_weight")
-    if not x.shape:
-        raise ValueError("x has shape (): expected (..., K)")
+    require_rows("x", x)
     require_norm_shape(x, tensors, "rms_weight")
     if len(weight.shape) not in (1, 2):
         raise ValueError(f"weight has shape {weight.shape}: expected (N, K)")
@@ -135,10 +133,7 @@ def require_fitting_residual(
 ) -> None:
     if residual.shape != shape:
         raise ValueError(f"residual has shape {residual.shape}: expected the result's, {shape}")
-    if residual.dtype not in allowed:
-        raise TypeError(
-            f"residual has dtype {residual.dtype}: expected one of {', '.join(allowed)}"
-        )
+    require_dtype_in("residual", residual, allowed)
 
 
 def output_type(out_dtype: object, allowed: tuple[str, ...]) -> str:

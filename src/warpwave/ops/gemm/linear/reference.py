@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from warpwave.ops.gemm.epilogue import SWIGLU_ALPHA, SWIGLU_LIMIT
 from warpwave.ops.gemm.linear.problem import LinearProblem
 from warpwave.ops.rms_norm.op import normalized
 
@@ -31,6 +32,15 @@ def activate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
     return result
 
 
+def gate(values: NDArray[Any], activation: str | None) -> NDArray[Any]:
+    """The first half of the last axis has the gates, and the second half their ups."""
+    gates, ups = np.split(values, 2, axis=-1)
+    if activation != "swiglu_oai":
+        return np.asarray(activate(gates, activation) * ups)
+    gates, ups = np.minimum(gates, SWIGLU_LIMIT), np.clip(ups, -SWIGLU_LIMIT, SWIGLU_LIMIT)
+    return np.asarray(gates / (1 + np.exp(-SWIGLU_ALPHA * gates)) * (ups + 1))
+
+
 def on_host(
     problem: LinearProblem, inputs: Mapping[str, Any], dtype: DTypeLike = np.float64
 ) -> NDArray[Any]:
@@ -42,8 +52,5 @@ def on_host(
         if problem.bias:
             bias = inputs["bias"].astype(dtype)
             accum = accum + (bias if inputs["weight"].ndim == 2 else bias.reshape(()))
-        gate = np.asarray(accum[..., : problem.N] if problem.gated else accum)
-        result = activate(gate, problem.activation)
-        if problem.gated:
-            result = result * accum[..., problem.N :]
+        result = (gate if problem.gated else activate)(np.asarray(accum), problem.activation)
         return result + inputs["residual"].astype(dtype) if problem.residual else result

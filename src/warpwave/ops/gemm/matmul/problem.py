@@ -10,7 +10,7 @@ import numpy as np
 from warpwave.core import Tensor, Tensors
 from warpwave.core.dtypes import dtype_name
 from warpwave.core.problem import MAX_SIZE, field, parse_choice, parse_size
-from warpwave.core.tensor import require_dtype_of
+from warpwave.core.tensor import require_dtype_in, require_dtype_of
 from warpwave.ops.gemm.epilogue import Epilogue
 from warpwave.ops.gemm.layouts import Matrix, as_matrix
 from warpwave.ops.gemm.problem import ALL_TYPES, Gemm, GemmBased, Operand
@@ -98,8 +98,7 @@ def _letter(is_row_major: bool, is_conjugate: bool) -> str:
 def _result(tensors: Tensors) -> Tensor:
     """Validates the operands."""
     a, b, c = tensors["a"], tensors["b"], tensors.get("c")
-    if a.dtype not in ALL_TYPES:
-        raise TypeError(f"a has dtype {a.dtype}: expected one of {', '.join(ALL_TYPES)}")
+    require_dtype_in("a", a, ALL_TYPES)
     require_dtype_of("a", tensors, "b", "c")
     for name, operand in (("a", a), ("b", b)):
         if not operand.shape:

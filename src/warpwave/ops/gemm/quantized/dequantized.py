@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from warpwave.core import Cost, Plan, Target, Tensor, Tensors, Variant
 from warpwave.core.hardware import further_launch_us, hardware_of
+from warpwave.core.variant import fitting, ranked
 from warpwave.ops.common import axes
 from warpwave.ops.gemm.op import GEMM_FAMILIES
 from warpwave.ops.gemm.problem import Gemm, Operand
@@ -33,12 +34,8 @@ class Dequantized(Variant[Gemm]):
 
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
-        has_better = (
-            MixedInput.runs_on(target)
-            and MixedInput.serves(problem)
-            and any(one.fits(problem, target) for one in MixedInput.candidates(problem, target))
-        )
-        return [] if has_better and problem.M < _LEAST_HOPPER_ROWS else [cls()]
+        has_better = problem.M < _LEAST_HOPPER_ROWS and any(fitting([MixedInput], problem, target))
+        return [] if has_better else [cls()]
 
     def costs(self, problem: Gemm, target: Target) -> list[Cost]:
         elements, hardware = problem.N * problem.K, hardware_of(target)
@@ -65,11 +62,4 @@ def _dense(problem: Gemm) -> Gemm:
 def _best(problem: Gemm, target: Target) -> Variant[Any]:
     if target.arch == "sm_90a" and (chosen := default_tiles.best_for_any_m(problem, target)):
         return chosen
-    variants = (
-        variant
-        for family in GEMM_FAMILIES
-        if family.runs_on(target) and family.serves(problem)
-        for variant in family.candidates(problem, target)
-        if variant.fits(problem, target)
-    )
-    return min(variants, key=lambda variant: variant.estimate(problem, target))
+    return ranked(GEMM_FAMILIES, problem, target)[0]

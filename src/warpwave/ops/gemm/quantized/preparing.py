@@ -5,9 +5,9 @@ from pathlib import Path
 
 from warpwave.core import Int32, Int64, Kernel, Plan, Pointer, Target, Tensor, Tensors, ceil_div
 from warpwave.ops.common.axes import Operand
-from warpwave.ops.common.repack import dense_copy
-from warpwave.ops.common.streaming import launched
-from warpwave.ops.gemm.layouts import Matrix, as_matrix
+from warpwave.ops.common.repack import with_one_stride
+from warpwave.ops.common.streaming import block_size, launched
+from warpwave.ops.gemm.layouts import Matrix
 from warpwave.ops.gemm.normalizing import normalized_first
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.quantized.problem import QuantizedLinearProblem
@@ -42,11 +42,9 @@ def prepared(
 
 
 def _reorder_plan(x: Operand, order: Tensor, result: Operand, target: Target) -> Plan:
-    plan = result.as_scratch
-    if as_matrix(x.tensor) is None:
-        copying, x = dense_copy(x, target)
-        plan += copying
-    source, columns, threads = Matrix.of(*x), x.tensor.shape[-1], 1 if target.is_cpu else 256
+    copying, x = with_one_stride(x, target)
+    plan = result.as_scratch + copying
+    source, columns, threads = Matrix.of(*x), x.tensor.shape[-1], block_size(256, target)
     return plan + launched(
         Kernel.of(_REORDER, "reorder", THREADS=threads),
         *(x.tensor.size // columns * ceil_div(columns, _SPAN), threads, target),

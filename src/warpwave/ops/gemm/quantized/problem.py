@@ -21,8 +21,10 @@ from warpwave.ops.quantization.scheme import (
     FORMATS,
     Scheme,
     block_name,
+    check_zero_points,
     named_block,
     parse_block,
+    scale_type,
 )
 
 
@@ -44,11 +46,10 @@ class QuantizedLinearProblem(LinearProblem):
     def __post_init__(self) -> None:
         super().__post_init__()
         format = self.weight_format
-        scale_dtype = {"int4": self.dtype, "mxfp4": "uint8"}.get(format, "float32")
+        scale_dtype = scale_type(format, self.dtype)
         object.__setattr__(self, "weight_scale_dtype", self.weight_scale_dtype or scale_dtype)
         object.__setattr__(self, "weight_block", self.weight_block or DEFAULT_BLOCKS[format])
-        if self.zero_points and format != "int4":
-            raise FieldError("zero_points", True, "only int4 has them")
+        check_zero_points(format, self.zero_points)
         if not self.x_format and (self.x_block, self.x_scale_dtype) != ("row", "float32"):
             raise FieldError("x_format", "", "x_block and x_scale_dtype need it")
         if self.x_format and self.wide_x:
@@ -96,7 +97,7 @@ class QuantizedLinearProblem(LinearProblem):
             )
         if self.x_format and self.reordered:
             return "weight is reordered, which needs a 16-bit x"
-        if self.weight_scheme.bits == 4 and self.weight_scheme.block.x % CHUNK:
+        if self.weight_scheme.splits_chunks:
             return f"weight_block={self.weight_block}: expected a multiple of {CHUNK} columns"
         return None
 

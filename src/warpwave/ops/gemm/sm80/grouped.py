@@ -9,8 +9,9 @@ from warpwave.core import Argument, Cost, Int32, Target, choice
 from warpwave.ops.gemm.grouped.family import GroupedFamily, grouping_of, schedule_of
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
-from warpwave.ops.gemm.sm80.mma import AFTER_MAINLOOP, AFTER_WAIT, MmaDirect, MmaTiled
-from warpwave.ops.gemm.sm80.quantized import QuantizedDirect
+from warpwave.ops.gemm.sm80.mma import AFTER_MAINLOOP, AFTER_WAIT, MmaDirect
+from warpwave.ops.gemm.sm80.mma_tiled import MmaTiles
+from warpwave.ops.gemm.sm80.quantized import MixedInputTiles, QuantizedDirect
 from warpwave.ops.gemm.sm90.family import width_step
 
 _FEW_ROWS, _FEW_BYTES = 4, 2**27
@@ -41,7 +42,7 @@ class _Direct(GroupedFamily, MmaDirect):
         tiles = self.expected_row_tiles(problem)
         stacked = replace(problem, M=round(problem.M / tiles), N=round(problem.N * tiles))
         cost = super(GroupedFamily, self).gemm_cost(replace(stacked, grouping=None), target)
-        return cost._replace(model=self.family) if cost.model else cost
+        return cost._replace(model=self.family)
 
     def _reads_early(self, operands: Operands) -> Argument:
         return Int32(schedule_of(operands).is_settled)
@@ -60,8 +61,6 @@ class GroupedDirect(_Direct):
 
 @dataclass(frozen=True)
 class GroupedQuantizedDirect(_Direct, QuantizedDirect):
-    """Before Hopper, it also serves groups of many rows."""
-
     family: ClassVar[str] = "grouped_quantized_direct"
 
     m: int = choice(2, 4, 8, 16)
@@ -71,19 +70,30 @@ class GroupedQuantizedDirect(_Direct, QuantizedDirect):
 
 
 @dataclass(frozen=True)
-class GroupedMma(GroupedFamily, MmaTiled):
+class GroupedMma(GroupedFamily, MmaTiles):
     """For many rows in each group."""
 
     family: ClassVar[str] = "grouped_mma"
 
     @classmethod
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
-        grouping = grouping_of(problem)
-        rows = round(grouping.rows / grouping.active)
-        return super().candidates(replace(problem, M=2 * rows), target)
-
-    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        return Cost.unfitted(super().gemm_cost(problem, target).microseconds)
+        return super().candidates(_large_group(problem), target)
 
 
-FAMILIES = (GroupedDirect, GroupedQuantizedDirect, GroupedMma)
+@dataclass(frozen=True)
+class GroupedMmaMixedInput(GroupedFamily, MixedInputTiles):
+    family: ClassVar[str] = "grouped_mma_mixed_input"
+
+    @classmethod
+    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
+        if target.arch == "sm_90a":  # which has grouped_mixed_input
+            return []
+        return super().candidates(_large_group(problem), target)
+
+
+def _large_group(problem: Gemm) -> Gemm:
+    grouping = grouping_of(problem)
+    return replace(problem, M=2 * round(grouping.rows / grouping.active))
+
+
+FAMILIES = (GroupedDirect, GroupedQuantizedDirect, GroupedMma, GroupedMmaMixedInput)

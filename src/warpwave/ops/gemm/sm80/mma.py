@@ -1,4 +1,4 @@
-"""The families that use `mma.sync`, on NVIDIA's sm_80 and newer."""
+"""What the families that use `mma.sync` share, and the one for small M. They need sm_80."""
 
 import itertools
 from abc import abstractmethod
@@ -25,7 +25,6 @@ from warpwave.core import (
     choice,
     round_up,
 )
-from warpwave.core.hardware import hardware_of
 from warpwave.core.target import REGISTERS_PER_SM
 from warpwave.ops.gemm.family import TensorCoreFamily, streams_weights
 from warpwave.ops.gemm.layouts import VECTOR
@@ -34,12 +33,8 @@ from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
 from warpwave.ops.gemm.sm90 import cost_model
 
-_WARP = 32
+WARP = 32
 _STEP_BYTES = 64  # of each row of B, in one load of a warp of mma_direct
-_ROW_BYTES = 128  # of a k-tile, as in mma_tile.h
-
-# The share of its time that a limit other than the tightest still adds.
-_EXPOSED = 0.08
 
 # The values of `pdl_trigger`, as in mma_direct.cu.
 AT_START, AFTER_WAIT, AFTER_MAINLOOP = range(3)
@@ -59,7 +54,7 @@ _DIRECT_TILES = {
 
 
 @dataclass(frozen=True)
-class _MmaFamily(TensorCoreFamily):
+class MmaFamily(TensorCoreFamily):
     """A block computes `m` rows by `n` columns of the result."""
 
     needs_l1: ClassVar[bool] = False
@@ -71,9 +66,8 @@ class _MmaFamily(TensorCoreFamily):
     @abstractmethod
     def threads(self) -> int: ...
 
-    @property
     @abstractmethod
-    def shared_bytes(self) -> int: ...
+    def shared_bytes(self, problem: Gemm) -> int: ...
 
     @classmethod
     def runs_on(cls, target: Target) -> bool:
@@ -81,27 +75,12 @@ class _MmaFamily(TensorCoreFamily):
 
     def fits(self, problem: Gemm, target: Target) -> bool:
         in_grid = self.blocks(problem) < 2**31
-        return problem.K > 0 and in_grid and self.shared_bytes <= target.shared_bytes
+        return problem.K > 0 and in_grid and self.shared_bytes(problem) <= target.shared_bytes
 
     def blocks(self, problem: Gemm) -> int:
-        return problem.batch * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
-
-    def _microseconds(
-        self, problem: Gemm, target: Target, resident: int, trips: float, efficiency: float
-    ) -> float:
-        """An SM holds `resident` blocks, and each waits for memory `trips` times."""
-        blocks, hardware = self.blocks(problem), hardware_of(target)
-        blocks_per_sm = ceil_div(blocks, target.compute_units)
-        row_bytes = problem.b.nbytes(problem.K)
-        block_bytes = (min(self.m, problem.M) + min(self.n, problem.N)) * row_bytes
-        limits = (
-            problem.operand_bytes / (hardware.memory_bytes * target.compute_units),
-            blocks * block_bytes / (hardware.l2_bytes * target.compute_units),
-            blocks_per_sm * block_bytes / hardware.most_bytes,
-            blocks_per_sm * self.m * self.n * problem.K / (hardware.tensor_core_fmas * efficiency),
-            ceil_div(blocks_per_sm, max(resident, 1)) * trips * hardware.load_latency_us,
+        return (
+            problem.batch * self.splits * ceil_div(problem.M, self.m) * ceil_div(problem.N, self.n)
         )
-        return hardware.pdl_launch_us + max(limits) + _EXPOSED * (sum(limits) - max(limits))
 
     def _launch(
         self,
@@ -112,18 +91,21 @@ class _MmaFamily(TensorCoreFamily):
         *settings: Argument,
     ) -> Plan:
         a, b = operands.a, operands.b
+        a_stride, b_stride = (m.row_stride if m.col_stride == 1 else m.col_stride for m in (a, b))
         arguments: Arguments = (
-            *(a.pointer, Int64(a.row_stride), b.pointer, Int64(b.row_stride)),
+            *(a.pointer, Int64(a_stride), b.pointer, Int64(b_stride)),
             *map(Int32, (problem.M, problem.out_columns, problem.K)),
             *settings,
             *operands.epilogue_arguments,
         )
-        launch = Launch(kernel, self.blocks(problem), self.threads, arguments, self.shared_bytes)
+        launch = Launch(
+            kernel, self.blocks(problem), self.threads, arguments, self.shared_bytes(problem)
+        )
         return Plan((replace(launch, pdl=target.has_pdl, needs_l1=self.needs_l1),))
 
 
 @dataclass(frozen=True)
-class MmaDirect(_MmaFamily):
+class MmaDirect(MmaFamily):
     """For small M: operands go straight to registers, and the warps of a block split K.
 
     Only `m` and `n` select the compiled kernel.
@@ -144,10 +126,9 @@ class MmaDirect(_MmaFamily):
 
     @property
     def threads(self) -> int:
-        return self.warps * _WARP
+        return self.warps * WARP
 
-    @property
-    def shared_bytes(self) -> int:
+    def shared_bytes(self, problem: Gemm) -> int:
         return self.warps * self.m * (self.n + 4) * 4  # each warp's accumulators, in padded rows
 
     def fits(self, problem: Gemm, target: Target) -> bool:
@@ -177,11 +158,8 @@ class MmaDirect(_MmaFamily):
         steps, registers = self._tile(problem)
         resident = REGISTERS_PER_SM // (self.threads * registers)
         rounds = ceil_div(problem.b.nbytes(problem.K), self.warps * steps * _STEP_BYTES)
-        if target.arch == "sm_90a":
-            shape = {"m": self.m, "n": self.n, "warps": self.warps}
-            return cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
-        time = self._microseconds(problem, target, resident, rounds, efficiency=0.5)
-        return Cost.unfitted(time + 0.005 * self.warps + hardware_of(target).load_latency_us / 2)
+        shape = {"m": self.m, "n": self.n, "warps": self.warps}
+        return cost_model.direct(problem, target, **shape, rounds=rounds, resident=resident)
 
     def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
         steps, registers = self._tile(problem)
@@ -212,67 +190,3 @@ class MmaDirect(_MmaFamily):
 
     def _reads_early(self, operands: Operands) -> Argument:
         return EarlyRead(operands.b.name)
-
-
-@dataclass(frozen=True)
-class MmaTiled(_MmaFamily):
-    """For any M: k-tiles of both operands pass through a cp.async pipeline."""
-
-    family: ClassVar[str] = "mma_tiled"
-    batch_axes: ClassVar[int] = 1
-    block_k: ClassVar[int] = 64
-
-    m: int = choice(32, 64, 128)
-    n: int = choice(64, 128, 256)
-    stages: int = choice(2, 3, 4)
-
-    @property
-    def threads(self) -> int:
-        return 2 * self._warps_n * _WARP
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.stages * (self.m + self.n) * _ROW_BYTES
-
-    @property
-    def macros(self) -> dict[str, int]:
-        """For mma_tile.h."""
-        tile = {"BLOCK_M": self.m, "BLOCK_N": self.n}
-        return tile | {"STAGES": self.stages, "WARPS_N": self._warps_n}
-
-    @property
-    def _warps_n(self) -> int:
-        return 4 if self.m + self.n >= 256 else 2
-
-    @classmethod
-    def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
-        # Where wgmma is faster, more would only lengthen the search.
-        if target.arch == "sm_90a" and problem.batch == 1:
-            return [cls(128, 128, 3)]
-        return [
-            cls(m, n, stages)
-            for m, n, stages in itertools.product(*cls.space().values())
-            if m < 2 * max(problem.M, 32) and n < 2 * max(problem.N, 64) and n <= 4 * m
-        ]
-
-    def gemm_cost(self, problem: Gemm, target: Target) -> Cost:
-        # Filling the pipeline and storing the result are a trip each that nothing hides.
-        trips = 2 + ceil_div(problem.K, self.block_k) / (self.stages - 1)
-        # Small tiles spend more of their time reading shared memory.
-        efficiency = 1 / (0.75 + 24 / self.m + 24 / self.n)
-        resident = target.shared_bytes // self.shared_bytes
-        time = self._microseconds(problem, target, resident, trips, efficiency)
-        time += hardware_of(target).load_latency_us
-        if target.arch != "sm_90a":
-            return Cost.unfitted(time)
-        stores = ceil_div(self.blocks(problem), target.compute_units) * self.m * self.n * 1e-4
-        return Cost("mma_tiled", {"time": time, "stores": stores})
-
-    def gemm_plan(self, problem: Gemm, operands: Operands, target: Target) -> Plan:
-        kernel = operands.kernel("sm80/mma_tiled.cu", BATCHED=problem.batch > 1, **self.macros)
-        batch_strides = (Int64(sum(one.items)) for one in (operands.a, operands.b))
-        settings = Int32(operands.out.aligned), *batch_strides
-        return self._launch(kernel, problem, operands, target, *settings)
-
-
-FAMILIES = (MmaDirect, MmaTiled)

@@ -1,34 +1,25 @@
 // One tile of a 16-bit GEMM on the tensor cores of sm_80 and newer.
 //
-// A block multiplies BLOCK_M rows of A by BLOCK_N rows of B, and its 2 by WARPS_N warps a rectangle
-// each. K-tiles of 64 columns pass through STAGES pipeline stages in shared memory. `cp.async` runs
-// STAGES - 1 k-tiles ahead of the MMAs, and `ldmatrix` one step ahead.
+// A block multiplies BLOCK_M rows of A by BLOCK_N rows of B, and its WARPS_M by WARPS_N warps a
+// rectangle each. K-tiles of 64 columns pass through STAGES pipeline stages in shared memory.
+// `cp.async` runs STAGES - 1 k-tiles ahead of the MMAs, and `ldmatrix` one step ahead.
 #pragma once
 #include "ptx/async_copy.h"
-#include "../epilogue.h"
-#include "ptx/mma.h"
+#include "../grouped/row_tiles.h"
+#include "mma_stores.h"
 
-constexpr int WARPS_M = 2;
 constexpr int THREADS = WARPS_M * WARPS_N * WARP;
-constexpr int WARP_M = BLOCK_M / WARPS_M, WARP_N = BLOCK_N / WARPS_N;
 constexpr int BLOCK_K = 64;
 constexpr int STEPS = BLOCK_K / 16;
 constexpr int ROW_VECTORS = BLOCK_K / VECTOR;
 constexpr int ROW_BYTES = 16 * ROW_VECTORS;
 constexpr int PASS_ROWS = THREADS / ROW_VECTORS;  // that the block copies at once
 constexpr int A_BYTES = BLOCK_M * ROW_BYTES;  // a stage holds A, then B
-constexpr int STAGE_BYTES = (BLOCK_M + BLOCK_N) * ROW_BYTES;
 constexpr int GROUP_M = 8;
-
-typedef float Accum[WARP_M / 16][WARP_N / 8][4];
 
 // A warp's operands for one step of 16 columns, 16 rows to a Vector.
 struct Fragments {
   Vector a[WARP_M / 16], b[WARP_N / 16];
-};
-
-struct Coord {
-  int m, n;
 };
 
 // Grouped rasterisation: blocks go down GROUP_M tiles before they move right, so those that run
@@ -70,34 +61,78 @@ WW_FUNCTION void copy_gated_k_tile(ww_u32 buffer, const input_t *gates, ww_i64 r
                  n + below / 2 < rows && vector * VECTOR < columns ? 16 : 0);
 }
 
-// The k-tile from column k on, of a B with contiguous rows.
+// Which row of B a row of the stage holds, in that order. Those past the end repeat the last one.
+WW_FUNCTION int b_row_of(int row, int first_n, int N) {
+  return (GATED && row & 8 ? N : 0) + min(first_n + (GATED ? row / 16 * 8 + row % 8 : row), N - 1);
+}
+
+// These two copy the k-tile from column k on, of an operand with contiguous rows.
 WW_FUNCTION void copy_b(ww_u32 buffer, const input_t *b, ww_i64 row_stride, int N, int K, int first_n, int k) {
   const input_t *const b_tile = b + first_n * row_stride + k;
   if (GATED) copy_gated_k_tile(buffer + A_BYTES, b_tile, row_stride, N, N - first_n, K - k);
   else copy_k_tile<BLOCK_N>(buffer + A_BYTES, b_tile, row_stride, N - first_n, K - k);
 }
 
-// The same for both operands.
-WW_FUNCTION void copy_operands(ww_u32 buffer, const input_t *a, ww_i64 a_row_stride, const input_t *b,
-                               ww_i64 b_row_stride, int M, int N, int K, Coord tile, int k) {
-  copy_k_tile<BLOCK_M>(buffer, a + tile.m * a_row_stride + k, a_row_stride, M - tile.m, K - k);
-  copy_b(buffer, b, b_row_stride, N, K, tile.n, k);
+WW_FUNCTION void copy_a(ww_u32 buffer, const input_t *a, ww_i64 row_stride, int M, int K, int first_m, int k) {
+  copy_k_tile<BLOCK_M>(buffer, a + first_m * row_stride + k, row_stride, M - first_m, K - k);
 }
 
-WW_FUNCTION void load_fragments(Fragments &into, ww_u32 buffer, Coord warp, int step) {
-  const int lane = threadIdx.x % WARP;
-  // The four matrices of A go down first, as a0 to a3. Those of B go right first, as b0 and b1.
-  const ww_u32 a = buffer + swizzled(warp.m + lane % 16, 2 * step + lane / 16);
-  const ww_u32 b =
-      buffer + A_BYTES + swizzled(warp.n + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2);
-#pragma unroll
-  for (int i = 0; i < WARP_M / 16; ++i) into.a[i] = ldmatrix_x4(a + 16 * i * ROW_BYTES);
-#pragma unroll
-  for (int j = 0; j < WARP_N / 16; ++j) into.b[j] = ldmatrix_x4(b + 16 * j * ROW_BYTES);
+// The rows of a GROUPED A that a thread copies from, which may lie anywhere.
+struct GatheredRows {
+  const input_t *starts[BLOCK_M / PASS_ROWS];
+  int row = threadIdx.x / ROW_VECTORS, vector = threadIdx.x % ROW_VECTORS;
+
+  __device__ GatheredRows(const input_t *a, ww_i64 row_stride, Grouping groups, int first_m, int M) {
+    WW_UNROLLED(pass, BLOCK_M / PASS_ROWS)
+      starts[pass] = a + source_row(groups, min(first_m + row + pass * PASS_ROWS, M - 1)) * row_stride + vector * VECTOR;
+  }
+
+  __device__ void copy(ww_u32 buffer, int rows, int K, int k) const {
+    WW_UNROLLED(pass, BLOCK_M / PASS_ROWS)
+      cp_async<16>(buffer + swizzled(row, vector) + pass * PASS_ROWS * ROW_BYTES, starts[pass] + k,
+                   row + pass * PASS_ROWS < rows && k + vector * VECTOR < K ? 16 : 0);
+  }
+};
+
+// An MN-major k-tile is stored as its transpose, in panels of 64 of the operand's rows.
+WW_FUNCTION ww_u32 transposed_at(int row, int k) {
+  return row / BLOCK_K * BLOCK_K * ROW_BYTES + swizzled(k, row % BLOCK_K / VECTOR);
 }
 
-// What a warp does with its fragments. Quantised operands have a class of their own.
-struct DenseMma {
+// As copy_k_tile, for an operand with contiguous columns. ROWS is 64, 128 or 256.
+template <int ROWS>
+WW_FUNCTION void copy_transposed_k_tile(ww_u32 buffer, const input_t *k_tile, ww_i64 k_stride, int rows, int columns) {
+  constexpr int LINE_VECTORS = ROWS / VECTOR, PASS_LINES = THREADS / LINE_VECTORS;
+  const int k = threadIdx.x / LINE_VECTORS, row = threadIdx.x % LINE_VECTORS * VECTOR;
+  const int valid = min(max(rows - row, 0), VECTOR) * sizeof(input_t);
+  const input_t *source = k_tile + k * k_stride + row;
+#pragma unroll
+  for (int later = 0; later < BLOCK_K; later += PASS_LINES, source += PASS_LINES * k_stride)
+    cp_async<16>(buffer + transposed_at(row, k + later), source, k + later < columns ? valid : 0);
+}
+
+// A warp's COUNT fragments of 16 rows for one step. The four matrices of each go down first for A, as
+// a0 to a3, and right first for B, as b0 and b1.
+template <bool IS_A, bool K_MAJOR, int COUNT>
+WW_FUNCTION void load_operand(Vector (&into)[COUNT], ww_u32 k_tile, int first_row, int step) {
+  const int lane = threadIdx.x % WARP, down = IS_A ? lane / 8 % 2 : lane / 16, right = IS_A ? lane / 16 : lane / 8 % 2;
+  const ww_u32 first = k_tile + swizzled(first_row + 8 * down + lane % 8, 2 * step + right);
+  const ww_u32 turned = transposed_at(first_row + 8 * down, 8 * right + lane % 8);
+  // A warp's rows lie in one panel and start at a multiple of their count, so their vectors differ by XOR.
+  WW_UNROLLED(i, COUNT)
+    into[i] = K_MAJOR ? ldmatrix_x4(first + 16 * i * ROW_BYTES)
+                      : ldmatrix_x4<true>(k_tile + (turned ^ 32 * i) + 16 * step * ROW_BYTES);
+}
+
+// What a warp does with a stage. Quantised operands override parts of it.
+template <bool A_IS_K_MAJOR = true, bool B_IS_K_MAJOR = true> struct DenseMma {
+  static constexpr int STAGE_BYTES = A_BYTES + BLOCK_N * ROW_BYTES;
+
+  WW_FUNCTION void load(Fragments &into, ww_u32 buffer, Coord warp, int step) {
+    load_operand<true, A_IS_K_MAJOR>(into.a, buffer, warp.m, step);
+    load_operand<false, B_IS_K_MAJOR>(into.b, buffer + A_BYTES, warp.n, step);
+  }
+
   // Before the loads of that step of the k-tile from column k on. The last step has the barrier.
   __device__ void begin(int step, int k) {}
 
@@ -109,54 +144,19 @@ struct DenseMma {
   }
 };
 
-struct alignas(2 * sizeof(output_t)) OutputPair {
-  output_t left, right;
-};
-
-// `first` is where the warp's rectangle starts in the result. One that IS_WHOLE needs no checks.
-template <bool IS_WHOLE>
-WW_FUNCTION void store_accum(const Epilogue &e, const Accum &accum, Coord first, bool out_aligned) {
-  const int lane = threadIdx.x % WARP;
-#pragma unroll
-  for (int j = 0; j < WARP_N / 8; j += 1 + GATED) {
-    const int column = first.n + OUT_COLUMNS(8 * j) + lane % 4 * 2;
-    if (!IS_WHOLE && column >= e.N) return;
-    const bool has_right = IS_WHOLE || column + 1 < e.N;
-    const Bias biases[2] = {load_bias(e, 0, column), load_bias(e, 0, column + has_right)};
-    // `out` may be the residual, so the compiler moves none of these loads ahead of a store.
-    residual_t residuals[WARP_M / 8][2];
-    WW_UNROLLED(i, WARP_M / 8) WW_UNROLLED(side, 2) {
-      const int row = first.m + 8 * i + lane / 4;
-      residuals[i][side] = load_residual(e, IS_WHOLE ? row : min(row, e.M - 1), column + (side && has_right));
-    }
-#pragma unroll
-    for (int i = 0; i < WARP_M / 8; ++i) {
-      const int row = first.m + 8 * i + lane / 4;
-      const auto result = [&](int side) {
-        const int at = i % 2 * 2 + side;
-        return WW_NARROW(OUTPUT, apply_epilogue(e, accum[i / 2][j][at], accum[i / 2][j + GATED][at],
-                                                biases[side], residuals[i][side]));
-      };
-      const OutputPair pair = {result(0), result(1)};
-      output_t *at = e.out + row * e.out_row_stride + column;
-      if (!IS_WHOLE && row >= e.M) continue;
-      if (IS_WHOLE || (out_aligned && has_right)) {
-        *(OutputPair *)at = pair;
-      } else {
-        at[0] = pair.left;
-        if (has_right) at[1] = pair.right;
-      }
-    }
-  }
+// With split-K, moves `e` to the partial accumulators of a part, and returns that part's columns.
+WW_FUNCTION int enter_part(Epilogue &e, int part, int split_size, int K) {
+  e.out += (ww_i64)part * e.M * e.N;
+  return (int)min((ww_i64)split_size, K - (ww_i64)part * split_size);
 }
 
 // `copy(buffer, k)` starts this thread's copies of the k-tile from column k on.
-template <class Copier, class Mma = DenseMma>
+template <class Copier, class Mma = DenseMma<>>
 WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &epilogue, bool out_aligned, Mma mma = {}) {
   extern __shared__ __align__(128) char stages[];
   const int warp_index = ww_thread() / WARP;
   const Coord warp = {warp_index / WARPS_N * WARP_M, warp_index % WARPS_N * WARP_N};
-  const auto buffer = [&](int stage) { return shared_address(stages) + stage * STAGE_BYTES; };
+  const auto buffer = [&](int stage) { return shared_address(stages) + stage * Mma::STAGE_BYTES; };
   // Past the end of K the group is empty, which keeps the count of pending groups the same.
   const auto start_copies = [&](int stage, int k) {
     if (k < K) copy(buffer(stage), k);
@@ -172,7 +172,7 @@ WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &ep
   Accum accum = {};
   Fragments fragments[2];
   int current = 0, vacant = STAGES - 1;
-  load_fragments(fragments[0], buffer(current), warp, 0);
+  mma.load(fragments[0], buffer(current), warp, 0);
 #pragma unroll 1
   for (int k = 0; k < K; k += BLOCK_K) {
 #pragma unroll
@@ -186,15 +186,11 @@ WW_FUNCTION void compute_tile(Coord tile, int K, Copier copy, const Epilogue &ep
         current = current == STAGES - 1 ? 0 : current + 1;
       }
       // The very last of these loads reads a stale buffer, and is not used.
-      load_fragments(fragments[(step + 1) % 2], buffer(current), warp, (step + 1) % STEPS);
+      mma.load(fragments[(step + 1) % 2], buffer(current), warp, (step + 1) % STEPS);
       if (step == 0) start_copies(vacant, k + (STAGES - 1) * BLOCK_K);
       mma.multiply(accum, fragments[step % 2], warp, step, k);
     }
   }
   pdl_launch_dependents();
-  const Coord first = {tile.m + warp.m, tile.n + OUT_COLUMNS(warp.n)};
-  if (out_aligned && first.m + WARP_M <= epilogue.M && first.n + OUT_COLUMNS(WARP_N) <= epilogue.N)
-    store_accum<true>(epilogue, accum, first, true);
-  else
-    store_accum<false>(epilogue, accum, first, out_aligned);
+  store_accum(epilogue, accum, {tile.m + warp.m, tile.n + OUT_COLUMNS(warp.n)}, out_aligned);
 }

@@ -5,7 +5,7 @@
 
 static_assert(BLOCK_M + BLOCK_N <= THREADS);
 
-struct QuantizedMma {
+struct QuantizedMma : DenseMma<> {
   const Scales &scales;
   const a_scale_t *a_row;
   const b_scale_t *b_row;
@@ -50,12 +50,12 @@ void gemm_quantized_mma(const input_t *a, ww_i64 a_row_bytes, const input_t *b, 
   OPEN_EPILOGUE(epilogue, M, N);
   OPEN_SCALES(scales);
   const Coord tile = tile_of_block(ww_block(), M, N);
-  const int pairs = WW_CEIL_DIV(K, 2), row = max((int)threadIdx.x - BLOCK_M, 0);
-  const int b_row = (GATED && row & 8 ? N : 0) + min(tile.n + (GATED ? row / 16 * 8 + row % 8 : row), N - 1);
-  const QuantizedMma mma = {scales, a_scales + grid_row(a_scales_layout, min(tile.m + (int)threadIdx.x, M - 1)),
+  const int pairs = WW_CEIL_DIV(K, 2), b_row = b_row_of(max((int)threadIdx.x - BLOCK_M, 0), tile.n, N);
+  const QuantizedMma mma = {{}, scales, a_scales + grid_row(a_scales_layout, min(tile.m + (int)threadIdx.x, M - 1)),
                             b_scales + grid_row(b_scales_layout, b_row), pairs};
   const auto copy = [&](ww_u32 buffer, int k) {
-    copy_operands(buffer, a, a_row_bytes / 2, b, b_row_bytes / 2, M, N, pairs, tile, k);
+    copy_a(buffer, a, a_row_bytes / 2, M, pairs, tile.m, k);
+    copy_b(buffer, b, b_row_bytes / 2, N, pairs, tile.n, k);
   };
   compute_tile(tile, pairs, copy, epilogue, out_aligned, mma);
 }

@@ -20,6 +20,7 @@ ROW_BYTES = 128
 BARRIER_BYTES = 1024
 BOX_ROWS = 64
 MAX_CLUSTER = 8
+MAX_STAGES = 32
 
 
 @dataclass(frozen=True)

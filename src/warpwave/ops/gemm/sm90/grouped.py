@@ -1,6 +1,5 @@
 """The families for grouped GEMMs on Hopper."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -21,6 +20,7 @@ from warpwave.ops.gemm.sm90.family import (
     BARRIER_BYTES,
     BLOCK_K,
     FOLDER,
+    MAX_STAGES,
     ROW_BYTES,
     gains_from_wide_promotion,
     width_step,
@@ -28,7 +28,6 @@ from warpwave.ops.gemm.sm90.family import (
 from warpwave.ops.gemm.sm90.quantized import Dequantizing, MixedInput
 from warpwave.ops.gemm.sm90.wgmma_splitk import interleaved
 
-_MAX_STAGES = 32
 _ROW_STEP = 16
 _SOURCE = "sm90/wgmma_grouped.cu"
 
@@ -50,8 +49,7 @@ class _Persistent(GroupedFamily, Family):
     def candidates(cls, problem: Gemm, target: Target) -> Iterable[Self]:
         """A tall tile costs only stages, and a skewed routing needs it, so it is twice the mean."""
         mean = grouping_of(problem).rows / grouping_of(problem).active
-        variants = itertools.starmap(cls, itertools.product(*cls.space().values()))
-        tall = (one for one in variants if one.heights.most >= min(2 * mean, 128))
+        tall = (one for one in cls.every() if one.heights.most >= min(2 * mean, 128))
         return [one for one in tall if one._cluster == 1 or mean >= 64]
 
     @property
@@ -162,7 +160,7 @@ class _Persistent(GroupedFamily, Family):
 
     def _stages(self, problem: Gemm, target: Target) -> int:
         room = target.shared_bytes - self._fixed_bytes(problem)
-        return min(room // self._stage_bytes(problem), _MAX_STAGES)
+        return min(room // self._stage_bytes(problem), MAX_STAGES)
 
     def _fixed_bytes(self, problem: Gemm) -> int:
         """Beside the barriers, each warpgroup's `StagingEpilogue` has 16 padded rows."""

@@ -82,7 +82,13 @@ struct TileConsumer : Consumer<MmaType::INPUT, BLOCK_M> {
 
   // All sizes share their accumulators, and so one copy of the epilogue.
   __device__ __forceinline__ void multiply(int k_tiles, const TileStore &store) {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+    // This ptxas serialises the wgmma unless the accumulators are defined before the branch.
+    Accum accum[MMAS] = {};
+    WW_UNROLLED(i, MMAS) wgmma_fence_operand(accum[i]);
+#else
     Accum accum[MMAS];
+#endif
     narrowest_mainloop(*this, store.tile.rows.size, k_tiles, accum);
     store(accum);
   }

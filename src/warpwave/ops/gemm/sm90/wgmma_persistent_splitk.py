@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from warpwave.core import Cost, Plan, Target, choice
-from warpwave.ops.gemm.family import MAX_PARTIAL_BYTES, TensorCoreFamily
+from warpwave.ops.gemm.family import TensorCoreFamily
 from warpwave.ops.gemm.layouts import VECTOR, Matrix
 from warpwave.ops.gemm.operands import Operands
 from warpwave.ops.gemm.problem import Gemm
@@ -49,7 +49,7 @@ class WgmmaPersistentSplitK(TensorCoreFamily):
 
     def fits(self, problem: Gemm, target: Target) -> bool:
         is_even = problem.K % (VECTOR * self.split_k) == 0
-        has_room = self.partial_bytes(problem) <= MAX_PARTIAL_BYTES
+        has_room = self.has_room_for_partials(problem)
         return is_even and has_room and self._parts.fits(self._as_batch(problem), target)
 
     def takes(self, role: str, matrix: Matrix, problem: Gemm) -> bool:

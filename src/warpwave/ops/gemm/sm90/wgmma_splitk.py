@@ -29,6 +29,7 @@ from warpwave.ops.gemm.sm90.family import (
     BOX_ROWS,
     FOLDER,
     MAX_CLUSTER,
+    MAX_STAGES,
     ROW_BYTES,
     HopperFamily,
     mainloop_arguments,
@@ -36,7 +37,6 @@ from warpwave.ops.gemm.sm90.family import (
     width_step,
 )
 
-_MAX_STAGES = 32
 # A B of fewer elements takes so little time that the next launch should start at once.
 _SMALL_B = 2**23
 _GATE_GROUP = 8  # as in SwappedMainloop
@@ -103,7 +103,7 @@ class WgmmaSplitK(HopperFamily):
         # A large buffer takes the place of the stages instead of crowding them out.
         own_buffer = buffer if buffer <= room // 6 else 0
         free = room - BARRIER_BYTES - overread - own_buffer
-        stages = min(free // stage, self._k_tiles(problem), _MAX_STAGES)
+        stages = min(free // stage, self._k_tiles(problem), MAX_STAGES)
         end = BARRIER_BYTES + stages * stage + overread
         start = end if own_buffer else BARRIER_BYTES
         return stages, start, max(end, start + buffer)

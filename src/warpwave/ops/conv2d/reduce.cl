@@ -1,7 +1,7 @@
 // Adds up the parts of a split K in their order, and stores the result. Each part is dense, with its
 // channels last if CHANNELS_LAST. A thread has one element, and BATCH of its parts in flight.
-#include "../digits.h"
-#include "../operands.h"
+#include "digits.h"
+#include "operands.h"
 
 #define THREADS 256
 #define BATCH 8
