@@ -178,6 +178,11 @@ def moe():
     script("generate.py", "--sizes", "30B-A3B", "--batches", "1")
 
 
+def held():
+    script("held.py", FOLDER / "sweep.py", "--seed", str(SWEEP_SEED))
+    script("held.py", FOLDER / "../examples/llama_decode.py", "--rounds", "15")
+
+
 def _script(*command):
     return functools.partial(script, *command)
 
@@ -204,6 +209,8 @@ SECTIONS = {
         "life": _script("life.py"),
         "opencl": _script("gemm_opencl.py", FOLDER / "gemm_shapes.csv"),
         "decode": _script("../examples/llama_decode.py", "--rounds", "15"),
+        "held": held,
+        "jax": _script("jax_calls.py"),
         "host": _script("host_cost.py"),
         "tuning": tuning,
         "gpu-autotune": _script("autotune.py", "--device", "cuda:0"),

@@ -3,6 +3,8 @@
 import dataclasses
 import inspect
 import json
+import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +15,14 @@ from tests.support.cli import json_rows, warpwave
 from tests.support.machine_code import document_of, needs_compilers, storing, write_files
 from tests.support.signatures import SIGNATURES
 from warpwave.cli import app
-from warpwave.ops import get_op
+from warpwave.core.target import TYPICAL_TARGETS
+from warpwave.emulator.checks import KINDS
+from warpwave.ops import all_ops, get_op
 from warpwave.ops.life.world_file import write_world
+from warpwave.runtime.launchers import plan_for
+from warpwave.runtime.modules import Module
+from warpwave.tools.autotune.kernel import TunedKernel
+from warpwave.tools.autotune.result import TuningResult
 from warpwave.tools.bench.counters import LaunchFigures
 
 ERRORS = ("Error", "DeviceError", "CompileError", "KernelFault", "StoreError", "TuningError")
@@ -33,8 +41,10 @@ COMMANDS = {
     "run": "files --device -I -D --std -L -l --ignore --all-faults --limit",
     "life": "source result steps --device --birth --survive --picture --json",
 }
+_ATTENTION = "sequences heads kv_heads positions head_size dtype aligned length_dtype start_dtype"
 FIELDS = {
-    "linear": "M N K dtype out_dtype bias activation x_layout weight_layout",
+    "linear": "M N K dtype out_dtype bias activation x_layout weight_layout gated residual rms_norm"
+    " wide_x",
     "gemm": "M N K dtype trans_a trans_b batch epilogue",
     "reduce": "length outer inner dtype reduction out_dtype",
     "scan": "length outer inner dtype reduction out_dtype exclusive",
@@ -45,6 +55,9 @@ FIELDS = {
     "correlate": "height width window dtype mode",
     "stencil": "height width depth window points steps boundary dtype",
     "life": "depth height width steps birth survive",
+    "rms_norm": "rows width dtype wide_x",
+    "decode_attention": _ATTENTION,
+    "fused_decode_attention": f"{_ATTENTION} qk_norm",
     "quantize": "rows width dtype array_format block zero_points batch rms_norm wide_x",
     "dequantize": "rows width dtype array_format block zero_points batch scale_dtype reordered",
     "quantized_linear": "M N K dtype weight_format weight_block weight_scale_dtype zero_points"
@@ -55,6 +68,22 @@ FIELDS = {
     " down_bias residual routing_dtype weight_layout weight_format weight_block down_block"
     " weight_scale_dtype zero_points",
     "top_experts": "tokens experts top_k dtype normalize",
+}
+METHODS = {
+    ww.Quantized: "values, scale, block=None",
+    ww.Quantized.from_gptq: "qweight, qzeros, scales, g_idx=None, version=1, *, group_size=None",
+    ww.Quantized.from_awq: "qweight, qzeros, scales, *, group_size=None",
+    ww.Quantized.from_compressed_tensors: "weight_packed, weight_scale, weight_zero_point=None, *,"
+    " weight_g_idx=None, weight_shape=None, group_size=None",
+    ww.Quantized.from_mxfp4: "blocks, scales",
+    ww.Quantized.from_packed: "dtype, shape, block, values, scale, zero_point=None, order=None",
+    ww.Quantized.map: "self, change",
+    Module.set: "self, name, value",
+    Module.get: "self, name, dtype=None",
+    TunedKernel.__call__: "self, *arguments",
+    TunedKernel.config: "self, *arguments",
+    TunedKernel.tune: "self, *arguments, expected=None, budget=None, rtol=None, atol=None,"
+    " seed=None",
 }
 TUNING = "hardware variant us own_variant own_us error vendor vendor_us peer_us speedup disturbance"
 
@@ -69,6 +98,42 @@ def test_the_functions_and_the_errors():
     assert sorted(dir(ww)) == sorted([*SIGNATURES, *ERRORS, "Quantized"])
     assert {name: spelled(getattr(ww, name)) for name in SIGNATURES} == SIGNATURES
     assert all(issubclass(getattr(ww, name), ww.Error) for name in ERRORS)
+
+
+def test_the_methods_and_attributes():
+    assert {method: spelled(method) for method in METHODS} == METHODS
+    assert " ".join(field.name for field in dataclasses.fields(TuningResult)) == (
+        "kernel hardware config us disturbance seconds failed passed"
+    )
+    q = ww.Quantized(np.ones((2, 8), np.int8), np.ones((2, 1), np.float32))
+    assert (q.dtype, q.shape, q.block, q.zero_point, q.order) == (
+        "int8",
+        (2, 8),
+        (1, 8),
+        None,
+        None,
+    )
+    assert (q.values.shape, q.scale.shape) == ((2, 8), (2, 1))
+
+
+def test_what_the_errors_carry():
+    fault = ww.KernelFault("message", "race", "k.cu", 7)
+    assert (fault.kind, fault.file, fault.line, fault.faults) == ("race", "k.cu", 7, [fault])
+    assert (ww.CompileError("message", "log").log, ww.TuningError("message").failed) == ("log", [])
+    assert " ".join(sorted(set(KINDS.values()))) == (
+        "barrier bounds hazard misaligned race timeout trap uninitialized unsupported waitcnt"
+    )
+
+
+def test_pdl_can_be_switched_off(monkeypatch):
+    problem, target = get_op("linear").typical, TYPICAL_TARGETS[0]
+    device = mock.Mock(target=target, is_proven=True)
+    tensors = get_op("linear").operands(problem)
+    call = mock.Mock(op=get_op("linear"), problem=problem, tensors=tensors, device=device)
+    variant = call.op.default(problem, target)
+    assert all(launch.pdl for launch in plan_for(call, variant).launches)
+    monkeypatch.setenv("WARPWAVE_OVERLAP", "0")
+    assert not any(launch.pdl for launch in plan_for(call, variant).launches)
 
 
 def test_those_for_pytorch():
@@ -89,6 +154,22 @@ def test_those_for_pytorch():
     assert spelled(torch.swap_linears) == "model, max_m=None"
     assert spelled(torch.optimize) == "model, *, quantize=None"
     assert spelled(torch.report) == spelled(torch.restore) == "model"
+    assert (
+        spelled(torch.from_pretrained) == "name_or_path, device=None, *, quantize=None, **options"
+    )
+    assert torch.Report({"decoding": 3}, {"float64": 1}).share == 0.75
+
+
+def test_the_names_in_a_pickle_of_a_swapped_model():
+    nn = pytest.importorskip("torch.nn")
+    from warpwave.torch import Linear
+
+    def named(name):
+        return pickle.loads(f"cwarpwave.torch.modules\n{name}\n.".encode())
+
+    assert named("Linear") is Linear
+    subclass = nn.modules.linear.NonDynamicallyQuantizableLinear
+    assert type(named("_blank_layer")(subclass)).__bases__ == (subclass, Linear)
 
 
 def test_the_commands():
@@ -100,6 +181,7 @@ def test_the_commands():
 
 
 def test_the_fields_of_problems():
+    assert FIELDS.keys() == {op.typical.op for op in all_ops()}
     for op, released in FIELDS.items():
         present = [name for name in get_op(op).typical.field_names() if name in released.split()]
         assert " ".join(present) == released

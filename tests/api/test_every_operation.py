@@ -1,4 +1,4 @@
-"""Each operation on every library's arrays, and through every command."""
+"""Each operation of the registry on every library's arrays, and through every command."""
 
 import functools
 import inspect
@@ -15,25 +15,68 @@ from tests.support.quantized import placed
 from warpwave.arrays import library_of
 from warpwave.compile import opencl
 from warpwave.compile.sources import source_text
-from warpwave.ops import get_op
+from warpwave.formats.shapes.reader import read_shapes
+from warpwave.ops import all_ops, get_op
 from warpwave.runtime import dispatch
 from warpwave.verify import first_use
 
-OPERATIONS = [name for name in CALLS if name in ww.__all__]
+OPERATIONS = [op.name for op in all_ops()]
+FUNCTIONS = [name for name in OPERATIONS if name in ww.__all__]
+each_call = pytest.mark.parametrize("name", list(dict.fromkeys([*OPERATIONS, *CALLS])))
+each_library = pytest.mark.parametrize("library", ["numpy", "torch", "cupy", "pyopencl", "jax"])
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_each_library_gets_its_own_kind_of_array(device, name):
+def call_with(name, library, device):
+    """The function and its arguments, as a user of that library has them."""
+    if library != "jax":
+        if library not in libraries_on(device):
+            pytest.skip(f"{library} has no arrays on {device}")
+        return converted(name, functools.partial(placed, device=device, library=library))
+    from tests.support.jax_arrays import jax, place_of
+
+    function, *arguments = converted(name, lambda one: jax.device_put(one, place_of(device)))
+    written = get_op(function).signature.written
+    named = zip(inspect.signature(function).parameters, arguments, strict=False)
+    return [function, *(jax.new_ref(one) if key in written else one for key, one in named)]
+
+
+def assert_as_on_the_host(result, name, device):
     function, *arguments = CALLS[name]
     expected = first_result(function(*arguments, device=device))
-    for library in libraries_on(device):
-        arrays = converted(name, functools.partial(placed, device=device, library=library))[1:]
-        result = first_result(function(*arrays))
-        assert type(result) is type(leading_array(arrays[0]))
-        assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
+    assert np.allclose(library_of(type(result)).to_host(result), expected, 2e-3, 1e-4)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_each_registered_operation_has_a_call(cpu, name):
+    assert name in CALLS, "add one to tests/support/calls.py"
+    assert ww.explain(*CALLS[name]).problem.op == get_op(name).typical.op
+
+
+@each_library
+@each_call
+def test_each_kind_of_array_is_served_and_recorded(device, library, name, tmp_path):
+    function, *arguments = call_with(name, library, device)
+    with ww.record(shapes := tmp_path / "shapes.csv"):
+        result = first_result(function(*arguments))
+    assert type(result) is type(leading_array(arguments[0]))
+    assert_as_on_the_host(result, name, device)
+    explanation, (row,) = ww.explain(function, *arguments), read_shapes(shapes)
+    assert (row.problem, row.refusal, row.recorded_from) == (explanation.problem, None, library)
+    assert explanation.variant in ww.variants(function, *arguments)
+
+
+@pytest.mark.slow
+@each_library
+@each_call
+def test_each_kind_of_array_is_tuned(device, library, name):
+    function, *arguments = call_with(name, library, device)
+    tuning = ww.tune(function, *arguments, budget=0.001)
+    explanation = ww.explain(function, *arguments)
+    assert (explanation.source, explanation.variant) == ("tuned", tuning.variant)
+    assert_as_on_the_host(first_result(function(*arguments)), name, device)
+
+
+@each_call
 def test_an_unproven_runtime_serves_only_what_it_compiled_rightly(cpu, monkeypatch, name):
     function, *arguments = CALLS[name]
     expected = first_result(function(*arguments))
@@ -56,7 +99,7 @@ def test_an_unproven_runtime_serves_only_what_it_compiled_rightly(cpu, monkeypat
         function(*arguments)
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_bad_argument_is_named(cpu, name):
     function, *arguments = CALLS[name]
     signature = inspect.signature(function)
@@ -98,18 +141,24 @@ def test_record_tune_bench_run(device, tmp_path):
         assert explanation.variant == row["own_variant"] or get_op(call).vendor_may_serve
     for before, after in zip(untuned, results(), strict=True):
         assert np.allclose(before, after, 2e-3, 1e-4)
-    for name in {row["op"] for row in rows}:
+    for name in OPERATIONS:
         run = warpwave("bench", name, *options, "--shapes", shapes)
         timed = {(row["op"], row["status"], row["source"]) for row in json_rows(run)}
-        served = (name, "quantized_linear") if name == "linear" else (name,)
+        served = (name, "quantized_linear") if name == "linear" else (get_op(name).typical.op,)
         assert timed == {(one, "timed", "tuned") for one in served}
         assert "rows of other operations" in run.stderr
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_source_and_asm(amd_extra, name):
-    for language in ("cuda", "hip", "opencl"):
-        assert "\n// Launch 1: " in warpwave("source", name, "--language", language).stdout
+def test_source_takes_the_typical_problem_and_that_of_a_call(cpu, name):
+    for problem in ([], ["--problem", ww.explain(*CALLS[name]).problem]):
+        for language in ("cuda", "hip", "opencl"):
+            run = warpwave("source", name, "--language", language, *problem)
+            assert "\n// Launch 1: " in run.stdout
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_asm(amd_extra, name):
     kernels = json.loads(warpwave("asm", name, "--json").stdout)["kernels"]
     columns = [column for kernel in kernels for column in kernel["columns"] if column]
     assert {column["target"] for column in columns if column["listing"]} == {"sm_90a", "gfx942"}

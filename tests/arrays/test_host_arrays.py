@@ -7,6 +7,7 @@ import pytest
 
 import warpwave as ww
 from tests.support.calls import CALLS, GRID, converted, first_result
+from warpwave.arrays import get_library
 from warpwave.runtime import dispatch
 
 
@@ -101,3 +102,13 @@ def test_new_sizes_make_no_kernel_objects_and_leave_a_bounded_count_of_calls(cpu
     assert all(ww.reduce(x[:length]) == length for length in range(1000, len(x)))
     assert len(made) < 16
     assert len(dispatch._warm) <= 1024
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float16"])
+def test_a_tensor_reaches_the_host_in_its_own_type(dtype):
+    """`module.set` uploads those bytes."""
+    torch = pytest.importorskip("torch")
+    tensor = torch.tensor([[1.5, -2], [0.25, 4]]).to(getattr(torch, dtype)).requires_grad_()
+    for view, expected in ((tensor.T, [[1.5, 0.25], [-2, 4]]), (tensor[0, 1], -2)):
+        values = get_library("torch").to_host(view)
+        assert (values.dtype.name, values.astype(float).tolist()) == (dtype, expected)

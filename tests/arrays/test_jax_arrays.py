@@ -3,20 +3,14 @@ import pytest
 
 import warpwave as ww
 from tests.support.calls import CALLS, GRID, converted, first_result, leading_array
-
-jax = pytest.importorskip("jax")
+from tests.support.jax_arrays import jax, place_of
 
 BYTES = (50 * abs(GRID)).astype(np.uint8)
 
 
 @pytest.fixture
 def put(device):
-    if device.name != "cpu" and device.target.api != "cuda":
-        pytest.skip(f"JAX has no arrays on {device}")
-    try:
-        place = jax.devices(device.target.api if device.name != "cpu" else "cpu")[0]
-    except RuntimeError:
-        pytest.skip("needs JAX for CUDA")
+    place = place_of(device)
     return lambda value: jax.device_put(value, place) if isinstance(value, np.ndarray) else value
 
 
@@ -68,10 +62,8 @@ def test_an_empty_array(put):
     assert ww.transpose(put(GRID[:0])).shape == (40, 20, 0)
 
 
-def test_tracing_writing_and_deleted_arrays_are_refused(put):
+def test_writing_and_deleted_arrays_are_refused(put):
     x = put(GRID)
-    with pytest.raises(TypeError, match="x is being traced"):
-        jax.jit(ww.reduce)(x)
     with pytest.raises(ValueError, match="out is read-only"):
         ww.scan(x, axis=0, out=x + 1)
     ww.reduce(x)
@@ -91,3 +83,11 @@ def test_quantised_arrays_stay_in_jax(device, put, format):
     for found, expected in zip(through(put(x)), through(x, device=device), strict=True):
         assert isinstance(found, jax.Array) and found.dtype == expected.dtype
         assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_types_that_xla_packs_or_hides_are_refused(put, transform):
+    packed = put(np.ones((4, 4), jax.numpy.int4))
+    for array in (packed, jax.device_put(jax.random.key(0), packed.sharding)):
+        with pytest.raises(TypeError, match="expected numbers of at least 8 bits"):
+            transform(ww.transpose)(array)

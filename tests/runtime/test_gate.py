@@ -69,8 +69,6 @@ def test_a_tensor_of_zeros_without_memory_is_refused(place):
 @pytest.mark.parametrize(
     ("argument", "call"),
     [
-        ("weights", ww.correlate),
-        ("weights", lambda image, weights: ww.correlate(image, weights.double())),
         ("weights", lambda image, weights: ww.correlate(image.cpu().numpy(), weights)),
         ("weights", ww.stencil),
         ("bins", lambda x, edges: ww.histogram(x, edges[0])),
@@ -82,7 +80,7 @@ def test_an_argument_that_is_read_on_the_host_loses_no_gradient(place, argument,
     values = torch.arange(9.0, device=place).view(3, 3)
     with pytest.raises(ValueError, match=f"{argument} requires a gradient"):
         call(image, nn.Parameter(values))
-    with forward_ad.dual_level(), pytest.raises(ValueError, match=f"{argument} requires a grad"):
+    with forward_ad.dual_level(), pytest.raises(ValueError, match=f"{argument} has a forward-mode"):
         call(image, forward_ad.make_dual(values, values.clone()))
     with torch.no_grad():
         found = first_result(call(image, nn.Parameter(values)))
@@ -91,7 +89,7 @@ def test_an_argument_that_is_read_on_the_host_loses_no_gradient(place, argument,
 
 def test_the_operator_itself_drops_no_tangent(place):
     x, weight, _ = operands(place)
-    with forward_ad.dual_level(), pytest.raises(ValueError, match="x requires a gradient"):
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="x has a forward-mode"):
         torch.ops.warpwave.linear(forward_ad.make_dual(x, x.clone()), weight)
 
 

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 import warpwave as ww
 import warpwave.torch
 from tests.support.pytorch import place as place
+from warpwave.gradients import GRADIENTS
 from warpwave.ops import all_ops
 from warpwave.runtime import dispatch
 
@@ -110,7 +111,7 @@ CASES = {
 SIZE, OTHER_SIZE = 11, 14
 each_operation = pytest.mark.parametrize("name", CASES)
 without_gradient = pytest.mark.parametrize(
-    "name", sorted(n for n in CASES if not n.startswith(("linear", "life", "rms_norm")))
+    "name", sorted({n for n in CASES if n.partition(",")[0] not in (*GRADIENTS, "life")} | {"scan"})
 )
 
 
@@ -190,6 +191,7 @@ def test_one_compiled_graph_serves_every_size(place, name):
     assert operators_in(backend.graphs[-1].graph) == [str(operator_of(name))]
 
 
+@pytest.mark.sweep
 @each_operation
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic", "pre_dispatch"])
 def test_make_fx(place, name, mode):
@@ -210,6 +212,7 @@ def test_a_tracer_never_records_a_result_as_a_constant(place, name):
         assert operators_in(traced.graph) == [str(operator_of(name))]
 
 
+@pytest.mark.sweep
 @each_operation
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_with_a_dynamic_size(place, name, strict):
@@ -289,7 +292,7 @@ def test_meta_and_fake_tensors_give_the_layout(place, name):
 def test_a_missing_gradient_raises_on_every_route(place, name):
     call, tensors = case(name, place)
     traced = make_fx(call)(*tensors)
-    refusal = f"requires a gradient, but {name.partition(',')[0]} has none"
+    refusal = f"(a gradient|tangent), but {name.partition(',')[0]} has (none|no forward mode)"
     torch.compiler.reset()
     for at, tensor in enumerate(tensors):
 

@@ -5,10 +5,9 @@ from typing import Any, Self
 
 from warpwave.api import packings
 from warpwave.api.packings import tensor_of
+from warpwave.api.pytrees import PARTS, register_with_jax
 from warpwave.ops.quantization.operand import described
 from warpwave.ops.quantization.scheme import BYTE_FORMAT_OF, FORMATS, block_sizes
-
-_PARTS = ("values", "scale", "zero_point", "order")
 
 
 class Quantized:
@@ -112,7 +111,7 @@ class Quantized:
 
     def map(self, change: Callable[[Any], Any]) -> Self:
         """With `change` applied to each of its arrays, as in `q.map(torch.Tensor.cuda)`."""
-        arrays = (getattr(self, part) for part in _PARTS)
+        arrays = (getattr(self, part) for part in PARTS)
         changed = (None if array is None else change(array) for array in arrays)
         return self.from_packed(self.dtype, self.shape, self.block, *changed)
 
@@ -122,11 +121,11 @@ class Quantized:
     def _hold(
         self, dtype: str, shape: tuple[int, ...], block: tuple[int, int], *arrays: Any
     ) -> None:
-        named = zip(_PARTS, arrays, strict=True)
+        named = zip(PARTS, arrays, strict=True)
         tensors = {
             "the array" + f"_{part}" * (part != "values"): tensor_of(array, part)
             for part, array in named
-            if array is not None or part in _PARTS[:2]
+            if array is not None or part in PARTS[:2]
         }
         if not shape or tensors["the array"].shape[:-1] != shape[:-1]:
             raise ValueError(
@@ -135,3 +134,6 @@ class Quantized:
         described(tensors, "the array", dtype, block, shape[-1])
         self.dtype, self.shape, self.block = dtype, shape, block
         self.values, self.scale, self.zero_point, self.order = arrays
+
+
+register_with_jax(Quantized)

@@ -1,5 +1,6 @@
 """The questions that one can ask about a call."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,8 @@ def call_of(op: object, *args: Any, out: Any = None, device: object = None, **kw
         signature = operation.signature
     elif operation in (GROUPED_LINEAR, MOE):
         arrays, options = (moe_call if operation is MOE else grouped_linear_call)(arrays, options)
+    if signature.written and (jax := sys.modules.get("jax")):
+        arrays = tuple(one[...] if isinstance(one, jax.Ref) else one for one in arrays)
     parsed = signature.parse_options(options), signature.parse_per_call(per_call)
     arrays, options, _ = operation.bind(arrays, *parsed)
     return describe_call(operation, arrays, options, out, device)

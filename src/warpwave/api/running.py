@@ -1,10 +1,11 @@
-"""The way from a public function to the runtime, through PyTorch if the call is one of its."""
+"""The way from a public function to the runtime, through PyTorch or JAX for their calls."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from warpwave.arrays import is_torch_imported
+from warpwave.arrays import is_torch_imported, library_of
 from warpwave.core import Arrays
 from warpwave.ops import AnyOp
 from warpwave.runtime import dispatch
@@ -37,7 +38,23 @@ def run(
                 if launcher := find((op, options, device, variant), arrays, out):
                     return launcher(arrays, out)
             return route(op, arrays, options, per_call, out, device, variant)
+    if "jax" in sys.modules and _has_jax_arrays(*arrays, *per_call):
+        return _jax_route()(op, arrays, options, per_call, out, device, variant)
     return execute(dispatch.run, op, arrays, options, per_call, out, device, variant)
+
+
+def _has_jax_arrays(*arguments: Any) -> bool:
+    for argument in arguments:
+        if argument is not None and (found := library_of(type(argument))) and found.name == "jax":
+            return True
+    return False
+
+
+@functools.cache
+def _jax_route() -> Callable[..., Any]:
+    from warpwave.jax.routing import route
+
+    return route
 
 
 @functools.cache

@@ -69,7 +69,7 @@ class Library(ABC):
 
     @abstractmethod
     def to_host(self, array: Any) -> NDArray[Any]:
-        """Waits for the array's pending work."""
+        """In the same type. It waits for the array's pending work."""
 
     def region(self, array: Any) -> tuple[Hashable, int]:
         """Its address space and its place there, to tell whether two arrays overlap."""

@@ -1,6 +1,7 @@
-"""JAX tells nobody its streams, so a call waits for its inputs and for its result."""
+"""JAX's arrays outside XLA, which alone knows their streams. A launch waits before and after."""
 
 import functools
+import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -14,6 +15,16 @@ from warpwave.core import Tensor
 from warpwave.core.dtypes import numpy_dtype
 from warpwave.core.tensor import FULL_ALIGNMENT
 
+# XLA packs several of these into a byte, where NumPy gives each its own.
+_PACKED_TYPE = re.compile(r"u?int[124]|float[46]_.*")
+
+
+def dense_tensor(array: Any, name: str) -> Tensor:
+    """Of anything that has a shape and one of JAX's types."""
+    if not isinstance(array.dtype, np.dtype) or _PACKED_TYPE.fullmatch(array.dtype.name):
+        raise TypeError(f"{name} has dtype {array.dtype}: expected numbers of at least 8 bits")
+    return Tensor.dense(array.shape, array.dtype.name)
+
 
 class Jax(Library):
     name = "jax"
@@ -22,7 +33,7 @@ class Jax(Library):
 
     def admit(self, array: Any, name: str, operation: str) -> None:
         if isinstance(array, jax.core.Tracer):
-            raise TypeError(f"{name} is being traced: call warpwave outside jit, grad and vmap")
+            raise TypeError(f"{name} is being traced: only the operations work under jit or vmap")
         if array.is_deleted():
             raise ValueError(f"{name} has been deleted or donated")
 
@@ -31,7 +42,7 @@ class Jax(Library):
 
     def tensor(self, array: Any, name: str) -> Tensor:
         self.admit(array, name, "")  # neither kind has a device or an address to describe
-        (place, *others), dense = array.devices(), Tensor.dense(array.shape, array.dtype.name)
+        dense, (place, *others) = dense_tensor(array, name), array.devices()
         if others or place.platform not in ("cpu", "gpu"):
             raise ValueError(f"{name} is on {array.devices()}: expected one CPU or one GPU")
         if list(array.format.layout.major_to_minor) != list(range(array.ndim)):

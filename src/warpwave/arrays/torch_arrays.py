@@ -10,6 +10,7 @@ from warpwave.arrays import torch_checks, torch_internals
 from warpwave.arrays.base import Library
 from warpwave.backends import Address, Device, Stream, get_device
 from warpwave.core import Tensor
+from warpwave.core.dtypes import numpy_dtype
 from warpwave.core.tensor import FULL_ALIGNMENT
 
 
@@ -66,9 +67,11 @@ class Torch(Library):
         return torch.tensor(values, device=like.device)
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        values: NDArray[Any] = (array.float() if array.dtype == torch.bfloat16 else array).numpy(
-            force=True
-        )
+        name = str(array.dtype).removeprefix("torch.")
+        if name == "bfloat16" or name.startswith("float8"):  # which PyTorch does not give to NumPy
+            bits = getattr(torch, f"int{8 * array.itemsize}")
+            return self.to_host(array.detach().resolve_neg().view(bits)).view(numpy_dtype(name))
+        values: NDArray[Any] = array.numpy(force=True)
         return values
 
     def view(self, array: Any, tensor: Tensor) -> Any:

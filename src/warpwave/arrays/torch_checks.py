@@ -11,6 +11,7 @@ from warpwave.arrays.torch_internals import (
     dispatch_mode_count,
     has_function_mode,
     in_forward_mode,
+    is_batched,
     is_func_wrapper,
     is_jit_tracing,
 )
@@ -37,8 +38,10 @@ def admit(tensor: torch.Tensor, name: str, operation: str) -> None:
         _refuse_storage(tensor, name, held, needed)
     if dispatch_mode_count() or has_function_mode() or is_jit_tracing():
         _require_untraced(operation)
-    if (tensor.requires_grad and is_grad_enabled()) or has_tangent(tensor):
+    if tensor.requires_grad and is_grad_enabled():
         raise ValueError(gradient_refusal(name, operation))
+    if has_tangent(tensor):
+        raise ValueError(tangent_refusal(name, operation))
 
 
 def _require_untraced(operation: str) -> None:
@@ -55,12 +58,21 @@ def _require_untraced(operation: str) -> None:
     )
 
 
-def gradient_refusal(name: str, operation: str) -> str:
-    return f"{name} requires a gradient, but {operation} has none: use torch.no_grad() or .detach()"
+def gradient_refusal(name: str, operation: str, gap: str = "it") -> str:
+    return (
+        f"{name} requires a gradient, but {operation} has none for {gap}:"
+        " use torch.no_grad() or .detach()"
+    )
+
+
+def tangent_refusal(name: str, operation: str) -> str:
+    return f"{name} has a forward-mode tangent, but {operation} has no forward mode: use .detach()"
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
+    if not in_forward_mode() or is_batched(tensor):  # `vmap` cannot say, but its items will
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _refuse_storage(tensor: torch.Tensor, name: str, held: int, needed: int) -> None:

@@ -22,9 +22,12 @@ is_jit_tracing = _is_tracing
 has_function_mode = _is_torch_function_mode_enabled
 dispatch_mode_count = _len_torch_dispatch_stack
 in_func_transform = _are_functorch_transforms_active
+is_batched = torch._C._functorch.is_batchedtensor
 is_func_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 forward_mode_level = functools.partial(getattr, forward_ad, "_current_level")
 is_profiling = torch._C._autograd._profiler_enabled
+# The dispatch key at which an operator enters `torch.func`'s transforms, while any is active.
+FUNC_TRANSFORM_KEY = "FuncTorchDynamicLayerFrontMode"
 # Context managers.
 profiler_event = torch._C._profiler._RecordFunctionFast  # takes a name and the inputs
 no_autocast = torch._C._DisableAutocast
@@ -33,6 +36,19 @@ no_function_modes = torch._C.DisableTorchFunction
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+
+def reinterpreted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """A view, or a copy under `vmap`, which may have no rule for that view."""
+    if _are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(tensor):
+        return torch.view_copy(tensor, dtype)
+    return tensor.view(dtype)
+
+
+def in_func_derivative() -> bool:
+    """Whether `torch.func.grad`, `vjp` or `jvp` is among the active transforms."""
+    kinds, stack = torch._C._functorch.TransformType, torch._C._functorch.get_interpreter_stack()
+    return any(level.key() in (kinds.Grad, kinds.Jvp) for level in stack or ())
 
 
 def is_observed() -> Any:

@@ -20,13 +20,16 @@ from warpwave.runtime.launchers import Launcher, own_launcher, through_copies, v
 _MAX_WARM_CALLS = {"host": 1024, "device": 32_768}
 _warm_counts: Counter[str] = Counter()
 _warm: dict[Hashable, Launcher] = {}
-# PyTorch's fast path keeps its launchers here, each with its guard, to be forgotten with the rest.
+# PyTorch's fast path keeps its launchers here, each with its guard, and JAX's primitive its
+# programs, to be forgotten with the rest.
 guarded: dict[Hashable, tuple[Any, ...]] = {}
 # What the tables said when those calls were looked up, by problem and device.
 _choices: dict[tuple[Problem, str], Choice] = {}
 _inherited: list[list[Launcher]] = []
 # Each is told the problem, and the arrays' library, of every call that is not warm.
 observers: list[Callable[[Problem, str], None]] = []
+# Each drops the programs of a compiler that has asked `own_variant`.
+program_caches: set[Callable[[], None]] = set()
 
 
 def run(
@@ -83,6 +86,13 @@ def forget() -> None:
     _warm_counts.clear()
     guarded.clear()
     _choices.clear()
+
+
+def forget_programs() -> None:
+    """Also makes the compiled programs that hold our calls tell the observers of them again."""
+    forget()
+    for clear in program_caches:
+        clear()
 
 
 def _make_room(place: str) -> None:
@@ -142,16 +152,31 @@ def _followed_by(launcher: Launcher, change: Callable[[Any], Any]) -> Launcher:
     return launch
 
 
-def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
+def own_variant(call: Call, variant: str | None) -> Variant[Any]:
+    """For a call that a compiled program makes, without `run`."""
+    _tell_observers(call)
+    return pinned_variant(call, variant) or _choose(call).variant
+
+
+def _tell_observers(call: Call) -> None:
     if not call.problem.is_empty:
         for observe in observers:
             observe(call.problem, call.library.name)
+
+
+def _choose(call: Call) -> Choice:
+    choice = _choices[call.problem, call.device.name] = look_up(call)
+    return choice
+
+
+def _prepare(call: Call, variant: str | None, like: Any) -> Launcher:
+    _tell_observers(call)
     if pinned := pinned_variant(call, variant):
         return own_launcher(call, pinned, like)
     vendor = call.vendor
     if vendor and variant == "vendor":
         return vendor_launcher(call, vendor, like)
-    choice = _choices[call.problem, call.device.name] = look_up(call)
+    choice = _choose(call)
     own = own_launcher(call, choice.variant, like)
     if variant == "own" or vendor is None or choice.faster_baseline is None:
         return own

@@ -89,7 +89,7 @@ class _Recording:
         try:
             with _lock:
                 self._begin(name)
-            dispatch.forget()  # a warm call tells nobody
+            dispatch.forget_programs()  # a warm call tells nobody
             yield
             ended_well = True
         finally:

@@ -1,118 +1,142 @@
-"""The gradient formulas. An operation without one refuses arguments that need a gradient."""
+"""Binds the gradient formulas to autograd."""
 
-import math
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from warpwave.arrays.torch_internals import no_autocast
-from warpwave.core import Options
+from warpwave.arrays.torch_checks import gradient_refusal
+from warpwave.arrays.torch_internals import reinterpreted
+from warpwave.gradients import GRADIENTS, Arguments, Framework, Geometry, Margins
 from warpwave.ops.gemm.linear.baselines import activated_by_torch
+from warpwave.torch.schema import torch_dtype
 
-# A call's arguments by name, with `device` and `variant`.
-Arguments = dict[str, Any]
-
-
-class Gradient(NamedTuple):
-    # Takes the arguments, the result or None, its gradient and the names of the inputs that need
-    # one. Returns their gradients, which autograd converts to the inputs' types.
-    backward: Callable[[Arguments, Any, torch.Tensor, Set[str]], dict[str, torch.Tensor]]
-    needs_result: Callable[..., bool]  # takes the options and then the inputs
-    saved: tuple[str, ...]  # the inputs that `backward` reads
+_TF32_BITS = -(2**13)  # of a float32: the sign, the exponent and ten bits of the mantissa
 
 
-def _rms_norm(
-    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
-) -> dict[str, torch.Tensor]:
-    wide = torch.promote_types(arguments["x"].dtype, torch.float32)
-    x, weight, grad = (one.to(wide) for one in (arguments["x"], arguments["weight"], grad))
-    shrink = (x.square().mean(-1, keepdim=True) + arguments["eps"]).rsqrt()
-    unit, weighted = x * shrink, grad * weight
-    return {
-        "x": shrink * (weighted - unit * (weighted * unit).mean(-1, keepdim=True)),
-        "weight": (grad * unit).sum_to_size(weight.shape),
+class _Unsaved(NamedTuple):
+    """What a backward pass knows of a tensor whose values it does not need."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+
+def refusal(operation: str, name: str, arguments: Arguments) -> str | None:
+    """Why this argument has no gradient, if it has none. Dynamo traces this."""
+    if operation not in GRADIENTS:
+        return gradient_refusal(name, operation)
+    gap, wanted = GRADIENTS[operation].gap(name, arguments), arguments.get("dtype")
+    if wanted is not None and (dtype := torch_dtype(wanted)) and not dtype.is_floating_point:
+        gap = "a result of integers"
+    return gap and gradient_refusal(name, operation, gap)
+
+
+def save(ctx: Any, operation: str, names: Sequence[str], call: Arguments) -> None:
+    """`names` are those of the autograd function's arguments. `call` has `device` and `variant`."""
+    needed = {name for name, is_so in zip(names, ctx.needs_input_grad, strict=False) if is_so}
+    read = GRADIENTS[operation].reads(call, needed)
+    saved = [name for name in call if name in read]
+    ctx.save_for_backward(*[call[name] for name in saved])
+    described = {
+        name: _Unsaved(value.shape, value.dtype, value.device)
+        for name, value in call.items()
+        if isinstance(value, Tensor)
     }
+    ctx.call = operation, names, needed, saved, call | described
 
 
-def _normalizing_linear(
-    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
-) -> dict[str, torch.Tensor]:
-    x, weight, eps = (arguments[name] for name in ("x", "rms_weight", "rms_eps"))
-    if weight is None:
-        return _linear(arguments, result, grad, needed)
-    normalized = torch.ops.warpwave.rms_norm(x, weight.to(x.dtype), eps, arguments["device"])
-    normalized = normalized.to(weight.dtype)
-    inner = {"x" if name == "rms_weight" else name for name in needed}
-    grads = _linear(arguments | {"x": normalized}, result, grad, inner)
-    if "x" in inner:
-        outer = _rms_norm({"x": x, "weight": weight, "eps": eps}, None, grads["x"], needed)
-        grads |= {"x": outer["x"], "rms_weight": outer["weight"]}
-    return grads
+def differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    operation, names, needed, saved, call = ctx.call
+    # A variant of one problem need not fit those of its backward pass.
+    device, variant = call["device"], call["variant"]
+    fw = _Torch(device and str(device), variant if variant in (None, "vendor") else "own")
+    tensors = dict(zip(saved, ctx.saved_tensors, strict=True))
+    grads = GRADIENTS[operation].backward(fw, call | tensors, grad, needed)
+    # The dispatcher leaves out the last arguments if they are defaults.
+    given = names[: len(ctx.needs_input_grad)]
+    # A filter's weights may lie on the host.
+    return tuple([grads[name].to(call[name].device) if name in needed else None for name in given])
 
 
-def _linear(
-    arguments: Arguments, result: Any, grad: torch.Tensor, needed: Set[str]
-) -> dict[str, torch.Tensor]:
-    x, weight, bias, activation = (arguments[n] for n in ("x", "weight", "bias", "activation"))
-    m, n, k = math.prod(x.shape[:-1]), math.prod(weight.shape[:-1]), x.shape[-1]
-    # A variant of one problem need not fit the transposed ones.
-    variant = arguments["variant"]
-    placement = arguments["device"], variant if variant in (None, "vendor") else "own"
-    linear = torch.ops.warpwave.linear.default
-    # A gradient of another type would lose range or precision as the operands' type.
-    accumulator_type = torch.promote_types(x.dtype, torch.float32)
-    working_type = x.dtype if grad.dtype == x.dtype else accumulator_type
-    grads = {"residual": grad}
-    if needed == grads.keys():
-        return grads
-    if result is not None:
-        grad = _through("relu", result, grad)
-    elif activation or arguments["gated"]:
-        # The forward pass never stores its accumulators, so recompute them.
-        accumulators = linear(x, weight, bias, None, accumulator_type, *placement)
-        if arguments["gated"]:
-            gate, up = accumulators.chunk(2, -1)
-            to_gate = _through(activation, gate, grad * up)
-            grad = torch.cat([to_gate, grad * activated_by_torch(gate, activation)], -1)
-        else:
-            grad = _through(activation, accumulators, grad)
-    grad = grad.reshape(m, n)
+class _Torch(Framework):
+    xp, conjugates = torch, True
 
-    def matmul(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-        if working_type == x.dtype:
-            return linear(left, right.t(), None, None, None, *placement)
-        with no_autocast():
-            return (left @ right.float()).to(x.dtype)
+    def __init__(self, device: str | None, variant: str | None) -> None:
+        self._placement = {"device": device, "variant": variant}
 
-    rounded = grad.to(working_type)
-    if "x" in needed:
-        grads["x"] = matmul(rounded, weight.reshape(n, k)).reshape(x.shape)
-    if "weight" in needed:
-        grads["weight"] = matmul(rounded.t(), x.reshape(m, k)).reshape(weight.shape)
-    if "bias" in needed:
-        grads["bias"] = grad.sum(0, dtype=accumulator_type).sum_to_size(bias.shape).to(bias.dtype)
-    return grads
+    def run(self, operation: str, **arguments: Any) -> Tensor:
+        return getattr(torch.ops.warpwave, operation).default(**arguments, **self._placement)
+
+    def cast(self, array: Tensor, dtype: torch.dtype) -> Tensor:
+        return array.to(dtype)
+
+    # `jacobian(vectorize=True)` does not take PyTorch's aliases that have NumPy's names.
+    def permuted(self, array: Tensor, order: Sequence[int]) -> Tensor:
+        return array.permute(order)
+
+    def broadcast(self, array: Tensor, shape: Sequence[int]) -> Tensor:
+        return array.expand(shape)
+
+    def joined(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(arrays, axis)
+
+    def zeros(self, like: Any, beside: Tensor) -> Tensor:
+        return beside.new_zeros(like.shape, dtype=like.dtype)
+
+    def pad(self, array: Tensor, margins: Margins, value: float = 0) -> Tensor:
+        return F.pad(array, (*margins[1], *margins[0]), value=value)
+
+    def add_at(self, array: Tensor, index: tuple[Any, ...], values: Tensor) -> Tensor:
+        array[index].add_(values)
+        return array
+
+    def activated(self, activation: str | None, values: Tensor) -> Tensor:
+        return activated_by_torch(values, activation)
+
+    def through(self, activation: str | None, values: Tensor, grad: Tensor) -> Tensor:
+        if activation == "relu":
+            return grad.masked_fill(values <= 0, 0)
+        if activation == "silu":  # spelt out, because aten.silu_backward has no derivative
+            sigmoid = values.sigmoid()
+            return grad * sigmoid * (1 + values * (1 - sigmoid))
+        if activation:
+            form = {"gelu": "none", "gelu_tanh": "tanh"}[activation]
+            return torch.ops.aten.gelu_backward(grad, values, approximate=form)
+        return grad
+
+    def conv2d_input(self, shape: Any, weight: Tensor, grad: Tensor, geometry: Geometry) -> Tensor:
+        routine = torch.nn.grad.conv2d_input
+        return _in_float32(lambda *pair: routine(shape, *pair, *geometry), weight, grad)
+
+    def conv2d_weight(self, x: Tensor, shape: Any, grad: Tensor, geometry: Geometry) -> Tensor:
+        routine = torch.nn.grad.conv2d_weight
+        return _in_float32(lambda x, grad: routine(x, shape, grad, *geometry), x, grad)
+
+    def correlate_weights(self, padded: Tensor, shape: Sequence[int], grad: Tensor) -> Tensor:
+        # Row by row, since PyTorch's convolution may copy the image for every tap, or use TF32.
+        (rows, columns), height = shape, grad.shape[0]
+        windows = (padded[row : row + height].unfold(1, columns, 1) for row in range(rows))
+        return torch.stack([(one * grad[..., None]).sum((0, 1)) for one in windows])
 
 
-def _through(activation: str | None, values: torch.Tensor, grad: torch.Tensor) -> torch.Tensor:
-    """The gradient of `values`, given that of their activations."""
-    if activation == "relu":
-        return grad.masked_fill(values <= 0, 0)
-    if activation == "silu":  # spelt out, because aten.silu_backward has no derivative of its own
-        sigmoid = values.sigmoid()
-        return grad * sigmoid * (1 + values * (1 - sigmoid))
-    if activation:
-        form = {"gelu": "none", "gelu_tanh": "tanh"}[activation]
-        return torch.ops.aten.gelu_backward(grad.to(values.dtype), values, approximate=form)
-    return grad
+def _in_float32(routine: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """Gives a bilinear routine of PyTorch's the accuracy of our own convolution."""
+    if a.dtype == torch.float32 and _may_use_tf32(a):
+        # PyTorch allows cuDNN that by default, and only a switch of the whole process forbids it.
+        # Three products of TF32 parts are nearly exact.
+        a_high, b_high = _tf32_part(a), _tf32_part(b)
+        return routine(a_high, b_high) + (routine(a - a_high, b_high) + routine(a, b - b_high))
+    if a.is_cuda:
+        return routine(a, b)
+    return routine(a.float(), b.float()).to(a.dtype)  # or it may add up a batch in 16 bits
 
 
-def _ends_in_relu(options: Options, x: Any, weight: Any, bias: Any, residual: Any, _: Any) -> bool:
-    return options.activation == "relu" and not options.gated and residual is None
+def _tf32_part(tensor: Tensor) -> Tensor:
+    return reinterpreted(reinterpreted(tensor, torch.int32) & _TF32_BITS, torch.float32)
 
 
-GRADIENTS = {
-    "linear": Gradient(_normalizing_linear, _ends_in_relu, ("x", "weight", "bias", "rms_weight")),
-    "rms_norm": Gradient(_rms_norm, lambda *_: False, ("x", "weight")),
-}
+def _may_use_tf32(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[no-any-return]

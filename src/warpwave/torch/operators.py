@@ -7,24 +7,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from warpwave.arrays.torch_checks import gradient_refusal
-from warpwave.arrays.torch_internals import example_value, no_autocast
-from warpwave.core import Arrays, Options, Tensor
+from warpwave.arrays.torch_checks import tangent_refusal
+from warpwave.arrays.torch_internals import (
+    FUNC_TRANSFORM_KEY,
+    example_value,
+    in_func_derivative,
+    no_autocast,
+)
+from warpwave.core import Options, Tensor
 from warpwave.core.dtypes import numpy_dtype
+from warpwave.gradients import Arguments
 from warpwave.ops import AnyOp, all_ops
-from warpwave.torch import fast_path
-from warpwave.torch.gradients import GRADIENTS, Arguments
+from warpwave.torch import fast_path, gradients
 from warpwave.torch.schema import Schema
 
-# All but a call's arrays: the operation, parsed options, per-call values, device and variant.
-Call = tuple[AnyOp, Options, tuple[Any, ...], object, str | None]
+# All but a call's arrays: the operation, parsed options, device and variant.
+Call = tuple[AnyOp, Options, object, str | None]
+_LIBRARY = torch.library.Library("warpwave", "IMPL")
 
 
 class Operator:
     def __init__(self, op: AnyOp) -> None:
-        self.op, self.schema, self.gradient = op, Schema(op.signature), GRADIENTS.get(op.name)
-        saved = self.gradient.saved if self.gradient else ()
-        self._is_saved = [one.name in saved for one in op.signature.inputs]
+        self.op, self.schema = op, Schema(op.signature)
+        self.names = tuple(slot.parameter for slot in self.schema.slots)
         # A result's layout may follow its input's, so Inductor must not change that.
         tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
         if any("Tensor" in one.kind.types for one in op.signature.per_call):
@@ -34,8 +39,17 @@ class Operator:
         torch.library.impl(name, "default", self._run)
         torch.library.register_fake(name, self._infer)
         if not op.signature.written:  # PyTorch takes no formula for those, not even a refusal
-            torch.library.register_autograd(name, self._backward, setup_context=self._set_up)
+            torch.library.register_autograd(name, _backward, setup_context=self._set_up)
+            self._transform = torch.library.get_kernel(name, FUNC_TRANSFORM_KEY)
+            _LIBRARY.impl(op.name, self._transformed, FUNC_TRANSFORM_KEY, with_keyset=True)
         self.overload = getattr(torch.ops.warpwave, op.name).default
+
+    def _transformed(self, keys: Any, *encoded: Any) -> Any:
+        if not in_func_derivative():
+            return self._transform.call_boxed(keys, *encoded)
+        # `vmap` would take a list of numbers for several arguments.
+        tensors = [one if isinstance(one, torch.Tensor) else None for one in encoded]
+        return _TransformedFunction.apply(_Constants(self, encoded), *tensors)
 
     def _run(self, *encoded: Any) -> Any:
         arguments = self.schema.decode(encoded)
@@ -82,37 +96,25 @@ class Operator:
                 raise ValueError(f"{first} is on the device {home} but {name} is on {value.device}")
 
     def _set_up(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        arguments = self.schema.decode(inputs)
-        if self.gradient is None:
-            name = next(n for n, v in arguments.items() if getattr(v, "requires_grad", False))
-            raise ValueError(gradient_refusal(name, self.op.name))
-        arrays, options, per_call = self.op.signature.grouped(arguments)
-        options = self.op.signature.parse_options(options)
-        call = self.op, options, per_call, arguments["device"], arguments["variant"]
-        self.save(ctx, call, arrays, output)
+        self.save(ctx, self.names, inputs, output)
+        if ctx.refusal:
+            raise ValueError(ctx.refusal)
 
-    def _backward(self, ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return self.differentiate(ctx, [slot.name for slot in self.schema.slots], grad)
+    def save(self, ctx: Any, names: Sequence[str], encoded: Sequence[Any], output: Any) -> None:
+        """`names` are those of the autograd function's arguments."""
+        arguments, operation = self.schema.decode(encoded), self.op.name
+        wanted = itertools.compress(names, ctx.needs_input_grad)
+        reasons = (gradients.refusal(operation, name, arguments) for name in wanted)
+        ctx.refusal = next(filter(None, reasons), None)
+        if any(ctx.needs_input_grad) and not ctx.refusal:
+            options = self.op.signature.parse_options(self.op.signature.grouped(arguments)[1])
+            gradients.save(ctx, operation, names, arguments | options._asdict() | {"out": output})
 
-    def save(self, ctx: Any, call: Call, arrays: Arrays, result: torch.Tensor) -> None:
-        assert self.gradient
-        kept = result if self.gradient.needs_result(call[1], *arrays) else None
-        ctx.save_for_backward(kept, *itertools.compress(arrays, self._is_saved))
-        ctx.call = call
 
-    def differentiate(
-        self, ctx: Any, names: Sequence[str], grad: torch.Tensor
-    ) -> tuple[torch.Tensor | None, ...]:
-        """`names` are those of the forward call's arguments, which may have left out the last."""
-        assert self.gradient
-        (result, *saved), (op, options, per_call, device, variant) = ctx.saved_tensors, ctx.call
-        arrays = tuple(saved.pop(0) if is_saved else None for is_saved in self._is_saved)
-        arguments = op.signature.named(arrays, options, per_call)
-        arguments |= {"device": device and str(device), "variant": variant}
-        wanted = list(zip(names, ctx.needs_input_grad, strict=False))
-        needed = {name for name, is_needed in wanted if is_needed}
-        grads = self.gradient.backward(arguments, result, grad, needed)
-        return tuple(grads[name] if is_needed else None for name, is_needed in wanted)
+def _backward(ctx: Any, grad: torch.Tensor, *_: Any) -> Any:
+    if ctx.refusal:
+        raise ValueError(ctx.refusal)
+    return gradients.differentiate(ctx, grad)
 
 
 class FastPathFunction(torch.autograd.Function):  # type: ignore[misc]
@@ -121,15 +123,52 @@ class FastPathFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: Call, *arrays: Any) -> torch.Tensor:
         # Here gradients and autocast are off, so the call is like any other on plain tensors.
-        op, options, per_call, device, variant = call
-        result = fast_path.call(op, arrays, options, per_call, None, device, variant)
-        OPERATORS[op.name].save(ctx, call, arrays, result)
+        op, options, device, variant = call
+        result = fast_path.call(op, arrays, options, (), None, device, variant)
+        arguments = op.signature.named(arrays, options, ())
+        arguments |= {"out": result, "device": device, "variant": variant}
+        gradients.save(ctx, op.name, ("call", *op.inputs), arguments)
         return result
 
+    backward = staticmethod(gradients.differentiate)
+
+
+class _TransformedFunction(torch.autograd.Function):  # type: ignore[misc]
+    """An operator under `torch.func.grad` or `jvp`, which cannot use its registered formula.
+
+    They refuse it for a gradient, and take a tangent for zero.
+    """
+
+    generate_vmap_rule = True
+
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        op = ctx.call[0]
-        return OPERATORS[op.name].differentiate(ctx, ("call", *op.inputs), grad)
+    def forward(constants: "_Constants", *tensors: Any) -> Any:
+        return constants.operator.overload(*constants.among(tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        constants, *tensors = inputs
+        operator = constants.operator
+        operator.save(ctx, ("constants", *operator.names), constants.among(tensors), output)
+        ctx.operation = operator.op.name
+
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise ValueError(tangent_refusal("an argument", ctx.operation))
+
+
+class _Constants:
+    """An operator, and those of a call's arguments that are no tensors."""
+
+    def __init__(self, operator: Operator, encoded: Sequence[Any]) -> None:
+        self.operator = operator
+        self._values = [None if isinstance(one, torch.Tensor) else one for one in encoded]
+
+    def among(self, tensors: Sequence[Any]) -> list[Any]:
+        pairs = zip(tensors, self._values, strict=True)
+        return [value if tensor is None else tensor for tensor, value in pairs]
 
 
 def _dtype(tensor: torch.Tensor) -> str:

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import is_grad_enabled
 
-from warpwave.arrays.torch_checks import PLAIN_TYPES, gradient_refusal, has_tangent
+from warpwave.arrays.torch_checks import PLAIN_TYPES, has_tangent, tangent_refusal
 from warpwave.arrays.torch_internals import (
     break_graph,
     has_function_mode,
-    in_forward_mode,
     is_any_autocast_enabled,
     is_observed,
     is_profiling,
@@ -20,13 +19,13 @@ from warpwave.arrays.torch_internals import (
     profiler_event,
 )
 from warpwave.core import Arrays
+from warpwave.gradients import GRADIENTS
 from warpwave.ops import AnyOp
 from warpwave.runtime import dispatch, gate
 from warpwave.runtime.call import common_library
 from warpwave.runtime.drivers import execute
-from warpwave.torch import fast_path, flops
+from warpwave.torch import fast_path, flops, gradients
 from warpwave.torch.autocast import cast_inputs
-from warpwave.torch.gradients import GRADIENTS
 from warpwave.torch.operators import OPERATORS, FastPathFunction
 
 
@@ -48,9 +47,12 @@ def route(
         elif array is not None:
             is_plain = False
     for value in per_call:
-        if isinstance(value, torch.Tensor) and (type(value) not in PLAIN_TYPES or value.is_meta):
-            is_plain = False
-    if not is_plain:
+        if isinstance(value, torch.Tensor):
+            needs_gradient = needs_gradient or value.requires_grad
+            is_plain = is_plain and type(value) in PLAIN_TYPES and not value.is_meta
+    needs_gradient = needs_gradient and is_grad_enabled()
+    # The operator keeps a copy of values on the host, which may change before the backward pass.
+    if not is_plain or (per_call and needs_gradient and op.name in GRADIENTS):
         return _observed_call(op, arrays, options, per_call, out, device, variant)
     if is_any_autocast_enabled() or has_function_mode():
         arrays = cast_inputs(op, arrays)
@@ -75,14 +77,11 @@ def _plain_call(
     name: Hashable,
     needs_gradient: bool,
 ) -> Any:
-    if op.name in GRADIENTS and (needs_gradient or in_forward_mode()):  # the gate refuses others
-        if (out is not None or in_forward_mode()) and (
-            reason := _gradient_refusal(op, op.signature.named(arrays, options, per_call), out)
-        ):
+    if needs_gradient and op.name in GRADIENTS:  # the gate refuses the others, and any tangent
+        options = op.signature.parse_options(options)
+        if reason := _gradient_refusal(op, op.signature.named(arrays, options, ()), out):
             raise ValueError(reason)
-        if needs_gradient and is_grad_enabled():
-            options = op.signature.parse_options(options)
-            return FastPathFunction.apply((op, options, per_call, device, variant), *arrays)
+        return FastPathFunction.apply((op, options, device, variant), *arrays)
     return fast_path.call(op, arrays, options, per_call, out, device, variant, name)
 
 
@@ -102,7 +101,7 @@ def traced_call(
         encoded, unfit = _encode(op, arguments, device, variant)
         reason = _gradient_refusal(op, arguments, out) or unfit
         if reason is None:
-            return _call_operator(op, encoded, out)
+            return _into(out, OPERATORS[op.name].overload(*encoded), op)
     break_graph(reason)
     return torch.compiler.disable(_untraced)(op, arrays, options, per_call, out, device, variant)
 
@@ -136,7 +135,7 @@ def _observed_call(
     if unfit:
         raise TypeError(unfit)
     flops.count_in_active_modes()
-    return _call_operator(op, encoded, out)
+    return _into(out, OPERATORS[op.name].overload(*encoded), op)
 
 
 def _as_python(value: Any) -> Any:
@@ -153,13 +152,13 @@ def _array_refusal(op: AnyOp, arrays: Arrays, out: Any) -> str | None:
 def _gradient_refusal(op: AnyOp, arguments: dict[str, Any], out: Any) -> str | None:
     for name, value in (*arguments.items(), ("out", out)):
         if isinstance(value, torch.Tensor):
-            is_reverse, is_forward = value.requires_grad and is_grad_enabled(), has_tangent(value)
-            if op.name not in GRADIENTS and (is_reverse or is_forward):
-                return gradient_refusal(name, op.name)
-            if is_forward:
-                return f"{name} has a forward-mode tangent: {op.name} has only reverse mode"
-            if is_reverse and out is not None:
-                return "out= has no gradient, but an argument requires one: use torch.no_grad()"
+            if has_tangent(value):
+                return tangent_refusal(name, op.name)
+            if value.requires_grad and is_grad_enabled():
+                if out is not None and op.name in GRADIENTS:
+                    return "out= has no gradient, but an argument requires one: use torch.no_grad()"
+                if reason := gradients.refusal(op.name, name, arguments):
+                    return reason
     return None
 
 
@@ -179,8 +178,7 @@ def _encode(
     )
 
 
-def _call_operator(op: AnyOp, encoded: list[Any], out: Any) -> Any:
-    result = OPERATORS[op.name].overload(*encoded)
+def _into(out: Any, result: Any, op: AnyOp) -> Any:
     if out is None:
         return result
     # `copy_` alone would broadcast, convert and move.
