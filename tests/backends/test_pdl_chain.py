@@ -44,6 +44,7 @@ class Capture:
 @pytest.fixture
 def capture(monkeypatch):
     monkeypatch.setattr(pdl_chain, "entry_point", lambda name: None)
+    monkeypatch.setattr(pdl_chain, "has_edge_data", lambda: True)
     monkeypatch.setattr(pdl_chain, "_chains", {})
     return Capture()
 

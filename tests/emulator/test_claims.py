@@ -65,6 +65,7 @@ BY_SCALARS = "for (int i = 0; i < 4; ++i) tile[row][column + i] = x[i + step]"
 BY_STRUCT = "Four v = *(Four *)&tile[row][4 * i]"
 
 
+@pytest.mark.sweep
 @levels
 @pytest.mark.parametrize(
     ("write", "read", "line"),
@@ -206,6 +207,7 @@ __global__ void k(float *out, int rounds) {
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("level", ["-O0", "-O1", "-O3"])
 def test_pointers_that_rightly_go_to_several_arrays(emulator, tmp_path, level):
     kernel = load_source(tmp_path, CORRECT, level, device=emulator)

@@ -205,6 +205,7 @@ assert (ww.linear(x, x, device="emu:gfx942") == x @ x.T).all()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", clang.HOST_LEVELS, ids=" ".join)
 def test_the_core_builds_for_every_cpu_feature_level(level):
     assert clang.compile_host_library(native.SOURCE, level).startswith(b"\x7fELF")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests import sweeps
 from tests.support.small_cases import (
     GRID_PROBLEMS,
     STREAMING_PROBLEMS,
@@ -19,12 +20,15 @@ GEMMS = [
 ]
 ARCHES = ("gfx900", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201")
 PROBLEMS = [*GEMMS, *STREAMING_PROBLEMS, *GRID_PROBLEMS]
-# Each problem gets two of the targets.
+# Each problem gets two of the targets. Every operation has a problem at an even place.
 CASES = [
-    (ARCHES[(at + turn) % len(ARCHES)], one) for at, one in enumerate(PROBLEMS) for turn in (0, 3)
+    (sweeps.slow if at % 2 else pytest.param)(ARCHES[(at + turn) % len(ARCHES)], one)
+    for at, one in enumerate(PROBLEMS)
+    for turn in (0, 3)
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("emulator", "fields"), CASES, indirect=["emulator"])
 def test_one_variant_of_each_family(emulator, fields):
     check_in_exact_buffers(problem_of(fields), emulator)

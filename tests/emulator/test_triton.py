@@ -47,6 +47,7 @@ def assert_near(result, exact, absolute):
     np.testing.assert_allclose(result.astype(float), exact, rounding, absolute)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("kind", "tile"), [("fp16", 64), ("bf16", 32), ("fp32", 32)])
 def test_matmul(run, arch, is_aligned, kind, tile):
     m, n, k = (80, 96, 112) if is_aligned else (67, 75, 101)

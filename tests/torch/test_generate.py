@@ -15,6 +15,7 @@ from warpwave.backends import get_device
 from warpwave.torch import optimize, report
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("lengths", [(11,), (11, 3, 1)], ids=["alone", "padded"])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_logits_are_as_close_to_float32_as_pytorchs(place, name, lengths):

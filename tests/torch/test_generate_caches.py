@@ -46,6 +46,7 @@ def continued(inputs, sequences, more):
     return {"input_ids": tokens, "attention_mask": mask}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", ["mistral", "qwen3"])
 def test_they_grow_and_slide(place, name, dtype):
@@ -66,6 +67,7 @@ def test_a_sliding_window_bounds_them(place, monkeypatch):
     assert max(capacities) == model.config.sliding_window + caches.LEAST_GROWTH
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("lengths", [(19,), (5, 2)], ids=["alone", "padded"])
 @pytest.mark.parametrize("kind", CACHES)
 @pytest.mark.parametrize("name", ["llama", "mistral", "qwen3"])

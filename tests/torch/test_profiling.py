@@ -82,6 +82,8 @@ def test_experts_count_the_gemms_of_every_row(place):
 def test_a_backward_pass_counts_too(place):
     inputs = operands(place, grad=True)
     assert flops_of(lambda: ww.linear(*inputs).sum().backward()) == 3 * 2 * 5 * 24 * 32
+    vector, matrix = inputs[0][0], inputs[1].T
+    assert flops_of(lambda: ww.gemm(vector, matrix, trans_a="T").sum().backward()) == 6 * 24 * 32
 
 
 FIRST_CALL = """

@@ -46,6 +46,7 @@ def test_the_rows_of_a_lost_worker_are_run_again(cpu, cluster):
     assert {outcome.status for outcome in again} == {"cached"}
 
 
+@pytest.mark.slow
 def test_closing_the_run_frees_the_cluster_and_an_empty_one_fails_the_rows(
     cpu, cluster, monkeypatch
 ):

@@ -187,4 +187,4 @@ def test_the_command_line_starts_without_the_extras_and_names_them(tmp_path, arg
     command = [sys.executable, "-c", script, *arguments.split()]
     run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": ""})
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
-    assert 'pip install "warpwave[isa]"' in run.stderr
+    assert 'needs the "isa" extra' in run.stderr
