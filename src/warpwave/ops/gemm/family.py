@@ -131,10 +131,11 @@ class Family(Variant[Gemm]):
                 vector = FULL_ALIGNMENT // view.itemsize if is_padded else 1
                 shape = (*view.shape[:-1], round_up(view.shape[-1], vector))
                 view = Tensor.dense(shape, view.dtype)
+                scratch = Plan.of_scratch(name, view.size * view.itemsize)
                 if role == "out":
-                    after = _scratch(name, view) + repack((name, view), original, target)
+                    after = scratch + repack((name, view), original, target)
                 else:
-                    before += _scratch(name, view) + repack(original, (name, view), target)
+                    before += scratch + repack(original, (name, view), target)
                 flat = view if items and axes == items else _merged(view, items)
                 assert flat is not None
             matrices[role] = Matrix.of(name, flat, len(axes))
@@ -161,7 +162,7 @@ class Family(Variant[Gemm]):
         blocks = ceil_div(threads, _REDUCE_THREADS)
         arguments = (Pointer("partials"), Int32(self.splits), *operands.arguments)
         reduction = launched(kernel, blocks, _REDUCE_THREADS, target, *arguments)
-        scratch = _scratch("partials", Tensor.dense((self.splits, *partials.shape), partials.dtype))
+        scratch = Plan.of_scratch("partials", self.splits * partials.size * partials.itemsize)
         return scratch + self.gemm_plan(bare.problem, bare, target) + reduction
 
 
@@ -240,7 +241,3 @@ def _merged(view: Tensor, items: tuple[int, ...]) -> Tensor | None:
         return None
     shape = (math.prod(items), *view.shape[-2:])
     return replace(view, shape=shape, strides=(stride, *view.strides[-2:]))
-
-
-def _scratch(name: str, tensor: Tensor) -> Plan:
-    return Plan((), ((name, tensor.size * tensor.itemsize),))
