@@ -8,7 +8,6 @@ Results that you have tuned take the place of the shipped ones: name an empty WA
 """
 
 import argparse
-import dataclasses
 import functools
 import json
 import os
@@ -33,7 +32,6 @@ from warpwave.tools.bench.run import benchmark
 from warpwave.tools.bench.summary import summarize
 
 FOLDER = Path(__file__).parent
-AVX2 = {"CL_CONFIG_CPU_TARGET_ARCH": "core-avx2", "OPENBLAS_CORETYPE": "Haswell"}
 SWEEP_SEED = 5
 RATIOS = ("speedup", "speedup_no_overlap", "speedup_interleaved", "floor_share")
 
@@ -148,21 +146,26 @@ def cpu_linear():
             script("warpwave", *command, "--device", "cpu", WARPWAVE_HOME=home)
 
 
-def avx2_gemm():
-    """Limits OpenCL and OpenBLAS to AVX2. Both read the environment only as they load."""
-    if not os.environ.items() >= AVX2.items():
-        with tempfile.TemporaryDirectory() as home:
-            results = ("--results", Path(home, "figures.json"))
-            return script("figures.py", "avx2-gemm", *results, WARPWAVE_HOME=home, **AVX2)
-    cpu = get_device("cpu")
-    cpu.target = dataclasses.replace(cpu.target, arch="cpu-8", vector_floats=8)
-    return bench("gemm_cpu", "cpu", _by_type)
+def avx2(name, *arguments):
+    script("avx2.py", FOLDER / name, *arguments)
 
 
-def cpu_generate():
+def avx2_section(section):
+    with tempfile.TemporaryDirectory() as folder:
+        avx2("figures.py", section, "--results", Path(folder, "figures.json"))
+
+
+def avx2_models():
+    """With AVX-512, a swapped model leaves every call to PyTorch."""
+    options = ["--device", "cpu", "--layers", "2", "--seconds", "2"]
+    avx2("models.py", *options, "--modes", "eager", "decode", "autocast")
+    avx2("models.py", *options, "--models", "bert", "vit", "--modes", "training", "compiled")
+
+
+def cpu_generate(run=script):
     options = "--sizes 135M --peer eager --device cpu --batches 1 4 --tokens 100 --peer-tokens 100"
     for dtype in ("bfloat16", "float32"):
-        script("generate.py", *options.split(), "--dtype", dtype)
+        run("generate.py", *options.split(), "--dtype", dtype)
 
 
 def quantized():
@@ -175,7 +178,9 @@ def moe():
     script("moe.py")
     for option in ("--others", "--skewed", "--format=fp8", "--format=int4", "--format=mxfp4"):
         script("moe.py", option, WARPWAVE_SHIPPED="0")
-    script("generate.py", "--sizes", "30B-A3B", "--batches", "1")
+    peers = ("--peer", "compiled", "--experts", "grouped_mm", "batched_mm")
+    script("generate.py", "--sizes", "30B-A3B", "--batches", "1", *peers)
+    script("generate.py", "--sizes", "30B-A3B", "--batches", "1", "--layers", "3")
 
 
 def held():
@@ -217,9 +222,13 @@ SECTIONS = {
     },
     "cpu": {
         "cpu-linear": cpu_linear,
+        "cpu-untuned": lambda: bench("cpu", "cpu", lambda one: ["all", f"M = {one.M}"]),
+        "avx2-untuned": lambda: avx2_section("cpu-untuned"),
+        "avx2-models": avx2_models,
         "cpu-generate": cpu_generate,
+        "avx2-generate": lambda: cpu_generate(avx2),
         "cpu-gemm": lambda: bench("gemm_cpu", "cpu", _by_type),
-        "avx2-gemm": avx2_gemm,
+        "avx2-gemm": lambda: avx2_section("cpu-gemm"),
         "cpu-primitives": lambda: bench("streaming_cpu", "cpu"),
         "cpu-grids": lambda: bench("grid_cpu", "cpu"),
         "autotune": _script("autotune.py", "--device", "cpu"),
