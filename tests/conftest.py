@@ -4,6 +4,7 @@
 """
 
 import os
+import signal
 
 import pytest
 
@@ -18,6 +19,8 @@ pytest.register_assert_rewrite("tests.support")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Parallel tests disturb each other's timings. tuning/test_stability.py turns the check back on.
 os.environ["WARPWAVE_STABILITY_CHECK"] = "0"
+# A run in the background inherits an ignored SIGINT, and would hand it down to what it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -14,7 +14,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.cli import json_rows, result_for, warpwave
-from tests.support.tuning import INTERRUPTIBLE_PYTHON, is_alive, wait_until, workers_of
+from tests.support.tuning import is_alive, wait_until, workers_of
 from warpwave import backends
 from warpwave.cli.common import parse_problem_option
 from warpwave.formats.shapes.reader import read_shapes
@@ -215,7 +215,7 @@ def test_a_disk_that_fills_up_mid_run_is_named_and_costs_no_finished_row(cpu, sh
 def test_ctrl_c_says_how_to_resume_and_leaves_no_process(cpu, shapes):
     shapes.write_text("M,N,K\n" + "".join(f"{m},512,512\n" for m in range(1, 500)))
     with subprocess.Popen(
-        [*INTERRUPTIBLE_PYTHON, "-m", "warpwave", "tune", shapes, "--device", "cpu", "--json"],
+        [sys.executable, "-m", "warpwave", "tune", shapes, "--device", "cpu", "--json"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

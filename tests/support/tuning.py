@@ -1,6 +1,5 @@
 """What the tuner's tests share."""
 
-import sys
 import time
 
 import psutil
@@ -15,10 +14,6 @@ from warpwave.tuning.run import tune_problems
 def doubling():
     yield ops.register(Doubling())
     del ops._registry[Doubling.name]
-
-
-# A test run in the background hands down an ignored SIGINT.
-INTERRUPTIBLE_PYTHON = ("env", "--default-signal=INT", sys.executable)
 
 
 def tuned(device, *problems, **options):

@@ -11,7 +11,6 @@ import pytest
 from tests.support import ROOT
 from tests.support.toy_op import DoublingProblem, faulty
 from tests.support.tuning import (
-    INTERRUPTIBLE_PYTHON,
     causes,
     doubling,  # noqa: F401
     is_alive,
@@ -36,7 +35,7 @@ def coordinator(cpu):
         script = "from tests.support import toy_op; toy_op.tune_in_this_process()"
         started.append(
             subprocess.Popen(
-                [*INTERRUPTIBLE_PYTHON, "-c", script, *rows],
+                [sys.executable, "-c", script, *rows],
                 cwd=ROOT,
                 env={**os.environ, "WARPWAVE_HANG_SECONDS": "600"},
                 stdout=subprocess.DEVNULL,

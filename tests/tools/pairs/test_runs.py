@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cli import warpwave
 from tests.support.machine_code import document_of, needs_compilers, storing, write_files
-from tests.support.tuning import INTERRUPTIBLE_PYTHON, is_alive, wait_until
+from tests.support.tuning import is_alive, wait_until
 from warpwave.compile import programs
 from warpwave.compile.programs import Options
 from warpwave.tools.pairs.journal import journal_path
@@ -95,7 +95,7 @@ def test_a_run_resumes_after_a_kill_and_sees_a_changed_header(tmp_path):
     files = {"a.cu": storing(1), "b.cu": f'#include "b.h"\n{storing("B")}', "b.h": "#define B 2"}
     tree = write_files(tmp_path / "tree", files | {"c.cu": f'#include "pipe"\n{storing(3)}'})
     os.mkfifo(tree / "pipe")  # where the compiler waits until we end the run
-    command = [*INTERRUPTIBLE_PYTHON, "-m", "warpwave", "pairs", tree, "-o", "o", "--jobs", "1"]
+    command = [sys.executable, "-m", "warpwave", "pairs", tree, "-o", "o", "--jobs", "1"]
     (tmp_path / "o").write_text("an earlier data set")
 
     def stop_at_the_pipe(how):
