@@ -150,7 +150,7 @@ struct Part {
 #define OPEN_TILE(tile)                                                    \
   OPEN_GROUPS(groups);                                                     \
   const Tile tile = tile_on_chiplet(shape, BLOCK_M, OUT_COLUMNS(BLOCK_N)); \
-  ENTER_GROUP()
+  ENTER_GROUP(groups, block, shape.N, OUT_COLUMNS(BLOCK_N), tile.m, tile.n, shape.M)
 #endif
 
 // After that, OPEN_PART declares a Gemm and its Part from the kernel's parameters.

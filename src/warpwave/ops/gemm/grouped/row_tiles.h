@@ -107,5 +107,5 @@ WW_FUNCTION int source_row(Grouping g, int m) { return GROUPED && g.layout.gathe
   bias += own_tile.group * groups.layout.bias_stride;                                      \
   const int first_b_row = own_tile.group * groups.layout.b_rows
 #else
-#define ENTER_GROUP(...) const int first_b_row = 0
+#define ENTER_GROUP(groups, block, N, COLUMNS, first_m, first_n, end_m) const int first_b_row = 0
 #endif
