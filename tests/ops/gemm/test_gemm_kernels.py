@@ -128,7 +128,7 @@ def test_few_rows_or_columns_in_every_layout(device, trans):
 def test_fp64_tensor_cores_in_every_layout(cuda, dtype):
     if not MmaDouble.runs_on(cuda.target):
         pytest.skip("needs sm_80 or newer")
-    variant = MmaDouble(96, 64, 16, 1, 2, 4, 3)
+    variant = MmaDouble(96, 64, 8 if dtype == C128 else 16, 1, 2, 4, 3)  # fits in 99 KB
     for trans, kind in zip(("NN", "NC", "CN", "TT"), itertools.cycle(("rows", "unaligned rows"))):
         case = Case(dtype, 102, 70, 54, (kind,) * 4, trans)
         assert not failures_of(case, cuda, lambda problem: [variant]), case
