@@ -131,12 +131,12 @@ def models():
 
 
 def tuning():
-    shapes = FOLDER / "llm_shapes.csv"
+    shapes = FOLDER / "untuned_shapes.csv"
     with tempfile.TemporaryDirectory() as home:
-        fresh, began = {"WARPWAVE_HOME": home, "WARPWAVE_SHIPPED": "0"}, time.monotonic()
-        script("warpwave", "tune", shapes, **fresh)
+        began = time.monotonic()
+        script("warpwave", "tune", shapes, WARPWAVE_HOME=home)
         print(f"Tuning took {time.monotonic() - began:.0f} s", flush=True)
-        script("search_quality.py", shapes, **fresh)
+        script("search_quality.py", shapes, "--rows", "10", WARPWAVE_HOME=home)
 
 
 def cpu_linear():
@@ -171,16 +171,16 @@ def cpu_generate(run=script):
 def quantized():
     script("quantized.py")
     script("quantized.py", "--seed", "1")
-    script("generate.py", "--sizes", "8B", "--batches", "1", "--quantize", "none", "fp8", "int4")
+    script("generate.py", "--sizes", "8B", "--quantize", "none", "fp8", "int4")
 
 
 def moe():
     script("moe.py")
     for option in ("--others", "--skewed", "--format=fp8", "--format=int4", "--format=mxfp4"):
         script("moe.py", option, WARPWAVE_SHIPPED="0")
-    peers = ("--peer", "compiled", "--experts", "grouped_mm", "batched_mm")
-    script("generate.py", "--sizes", "30B-A3B", "--batches", "1", *peers)
-    script("generate.py", "--sizes", "30B-A3B", "--batches", "1", "--layers", "3")
+    model = ("generate.py", "--sizes", "30B-A3B", "--batches", "1")
+    script(*model, "--layers", "3")  # ranks transformers' settings, which compile for minutes at 48
+    script(*model, "--peer", "compiled", "--experts", "grouped_mm")
 
 
 def held():
